@@ -1,0 +1,9 @@
+fn main() {
+    if std::env::var("CARGO_CFG_TARGET_OS").is_ok_and(|os| os == "linux") {
+        println!("cargo:rustc-cdylib-link-arg=-Wl,-soname,libmxnet.so");
+        // Threads and fork handlers outlive a dlclose, so their code must too.
+        println!("cargo:rustc-cdylib-link-arg=-Wl,-z,nodelete");
+        // With the original loaded as well, as under LD_PRELOAD, our functions must still call each other.
+        println!("cargo:rustc-cdylib-link-arg=-Wl,-Bsymbolic");
+    }
+}

@@ -1,0 +1,13 @@
+//! `libmxnet.so`: thin C functions over the safe crates. Each of [`mx`], [`predict`] and [`nnvm`] is one header.
+//!
+//! Every function has the same contract, which its `SAFETY` comments call the header's: a pointer is null, or valid for
+//! what its type and the neighbouring count say. Handles may be anything, since they are checked.
+
+#![allow(non_snake_case, non_camel_case_types, non_upper_case_globals)]
+#![allow(clippy::missing_safety_doc, reason = "stated once, above")]
+
+mod boundary;
+pub mod mx;
+pub mod nnvm;
+pub mod predict;
+mod registry;

@@ -1,0 +1,116 @@
+//! Puts the operator families together, and describes their operators in C's terms.
+
+use std::ffi::{CString, c_char, c_void};
+use std::sync::OnceLock;
+
+use mxide_graph::params::Field;
+use mxide_graph::{OpDef, Registry};
+use mxide_tensor::{Result, error};
+
+use crate::boundary::{Out, c_string, keep};
+
+pub fn registry() -> &'static Registry {
+    Registry::install(|| {
+        let families = [
+            mxide_ops_elementwise::operators(),
+            mxide_ops_tensor::operators(),
+            mxide_ops_nn::operators(),
+            mxide_ops_random::operators(),
+            mxide_ops_optimizer::operators(),
+            mxide_ops_linalg::operators(),
+            mxide_ops_loss::operators(),
+            mxide_ops_sequence::operators(),
+            mxide_ops_vision::operators(),
+            mxide_ops_numpy::operators(),
+        ];
+        Registry::new(families.into_iter().flatten().collect(), mxide_ops_nn::inference_passes())
+    })
+}
+
+/// An operator's handle is its address in the registry.
+pub fn handle_of(def: &OpDef) -> *mut c_void {
+    std::ptr::from_ref(def).cast_mut().cast()
+}
+
+fn index_of(handle: *const c_void) -> Result<usize> {
+    let defs = registry().defs();
+    let offset = handle.addr().wrapping_sub(defs.as_ptr().addr());
+    let index =
+        Some(offset / size_of::<OpDef>()).filter(|&index| offset % size_of::<OpDef>() == 0 && index < defs.len());
+    index.ok_or_else(|| {
+        if handle.is_null() {
+            error!("the operator handle is null")
+        } else {
+            error!("{handle:?} is not an operator handle")
+        }
+    })
+}
+
+pub fn def_of(handle: *const c_void) -> Result<&'static OpDef> {
+    Ok(&registry().defs()[index_of(handle)?])
+}
+
+/// Every name and alias.
+pub fn all_names() -> &'static [CString] {
+    static NAMES: OnceLock<Vec<CString>> = OnceLock::new();
+    NAMES.get_or_init(|| registry().defs().iter().flat_map(OpDef::names).map(c_string).collect())
+}
+
+/// Texts that stay valid for ever, as bindings expect of the registry's.
+pub struct Description {
+    pub name: CString,
+    pub summary: CString,
+    pub count_key: CString,
+    /// Each argument's name, type text and description.
+    arguments: Vec<[CString; 3]>,
+}
+
+/// The out-parameters that the functions which describe something have in common.
+pub struct DescriptionOut<'a> {
+    pub name: Out<'a, *const c_char>,
+    pub summary: Out<'a, *const c_char>,
+    pub count: Out<'a, u32>,
+    pub columns: [Out<'a, *mut *const c_char>; 3],
+}
+
+impl DescriptionOut<'_> {
+    /// # Safety
+    /// As for [`Out::new`].
+    pub unsafe fn new(
+        name: *mut *const c_char,
+        summary: *mut *const c_char,
+        count: *mut u32,
+        columns: [*mut *mut *const c_char; 3],
+    ) -> Self {
+        // SAFETY: the caller's.
+        unsafe {
+            Self {
+                name: Out::new(name),
+                summary: Out::new(summary),
+                count: Out::new(count),
+                columns: columns.map(|column| Out::new(column)),
+            }
+        }
+    }
+
+    pub fn set(self, description: &'static Description) -> Result<()> {
+        self.name.set(description.name.as_ptr())?;
+        self.summary.set(description.summary.as_ptr())?;
+        self.count.set_len(description.arguments.len())?;
+        let column =
+            |index: usize| keep(description.arguments.iter().map(|argument| argument[index].as_ptr()).collect());
+        self.columns.into_iter().enumerate().try_for_each(|(index, out)| out.set(column(index)))
+    }
+}
+
+pub fn describe(handle: *const c_void) -> Result<&'static Description> {
+    static DESCRIPTIONS: OnceLock<Vec<OnceLock<Description>>> = OnceLock::new();
+    let (defs, index) = (registry().defs(), index_of(handle)?);
+    let argument = |field: &Field| [field.name, &field.type_text, field.description].map(c_string);
+    Ok(DESCRIPTIONS.get_or_init(|| defs.iter().map(|_| OnceLock::new()).collect())[index].get_or_init(|| Description {
+        name: c_string(defs[index].name()),
+        summary: c_string(defs[index].description()),
+        count_key: c_string(defs[index].count_key()),
+        arguments: defs[index].arguments().iter().map(argument).collect(),
+    }))
+}

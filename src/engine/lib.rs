@@ -1,0 +1,15 @@
+//! When work runs ([`push`], [`run_now`]) and on how many threads ([`parallel`]).
+//!
+//! No thread starts before the first piece of work that needs one.
+
+mod fork;
+pub mod parallel;
+mod pool;
+mod queue;
+mod scheduler;
+mod threads;
+
+pub use fork::hold_across_fork;
+pub use queue::Access;
+pub use scheduler::{Completion, Size, Var, push, push_async, run_now, wait_all};
+pub use threads::{set_thread_count, thread_count};

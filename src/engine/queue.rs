@@ -1,0 +1,232 @@
+//! The order of operations: who may read or write each variable next. No thread or lock is in sight here.
+
+use std::collections::VecDeque;
+
+use mxide_tensor::Error;
+use slotmap::{SecondaryMap, SlotMap, new_key_type};
+use smallvec::SmallVec;
+
+use crate::Var;
+
+new_key_type! {
+    pub struct VarKey;
+    pub struct TaskKey;
+    struct FailureKey;
+}
+
+/// The most errors that are kept for [`Queue::take_any_failure`] or their arrays; older ones are forgotten.
+const MOST_FAILURES: usize = 4096;
+
+/// The variables that one operation reads and writes.
+#[derive(Clone, Default)]
+pub struct Access(Uses);
+
+/// Each variable, and whether it is written.
+type Uses = SmallVec<[(VarKey, bool); 6]>;
+
+impl Access {
+    /// A variable that is both read and written counts as written. All must outlive the operation.
+    pub fn new<'a>(reads: impl IntoIterator<Item = &'a Var>, writes: impl IntoIterator<Item = &'a Var>) -> Self {
+        let writes = writes.into_iter().map(|var| (var.key(), true));
+        let mut uses: Uses = writes.chain(reads.into_iter().map(|var| (var.key(), false))).collect();
+        uses.sort_unstable_by_key(|&(var, is_write)| (var, !is_write));
+        uses.dedup_by_key(|(var, _)| *var);
+        Self(uses)
+    }
+
+    pub fn read(var: &Var) -> Self {
+        Self::new([var], [])
+    }
+
+    pub fn write(var: &Var) -> Self {
+        Self::new([], [var])
+    }
+}
+
+#[derive(Default)]
+struct VarState {
+    readers: usize,
+    is_written: bool,
+    waiting: VecDeque<(TaskKey, bool)>,
+    /// Why the contents are not what was asked for. It is shared with everything computed from them, and reported once.
+    failure: Option<FailureKey>,
+    can_fail: bool,
+}
+
+impl VarState {
+    fn admits(&self, is_write: bool) -> bool {
+        !self.is_written && (!is_write || self.readers == 0)
+    }
+
+    fn enter(&mut self, is_write: bool) {
+        if is_write { self.is_written = true } else { self.readers += 1 }
+    }
+}
+
+struct Task<W> {
+    blockers: usize,
+    access: Access,
+    /// `None` for a thread that waits to do its own work.
+    work: Option<W>,
+}
+
+/// How an operation ended.
+pub enum Outcome {
+    Done,
+    Failed(Error),
+    /// It did not run, since a variable had failed.
+    Skipped,
+}
+
+pub struct Queue<W> {
+    vars: SlotMap<VarKey, VarState>,
+    tasks: SlotMap<TaskKey, Task<W>>,
+    ready: VecDeque<TaskKey>,
+    failures: SlotMap<FailureKey, Error>,
+    failure_order: VecDeque<FailureKey>,
+    /// Variables that were dropped while an operation still held them.
+    orphans: SecondaryMap<VarKey, ()>,
+}
+
+impl<W> Default for Queue<W> {
+    fn default() -> Self {
+        Self {
+            vars: SlotMap::default(),
+            tasks: SlotMap::default(),
+            ready: VecDeque::new(),
+            failures: SlotMap::default(),
+            failure_order: VecDeque::new(),
+            orphans: SecondaryMap::new(),
+        }
+    }
+}
+
+impl<W> Queue<W> {
+    pub fn add_var(&mut self, can_fail: bool) -> VarKey {
+        self.vars.insert(VarState { can_fail, ..VarState::default() })
+    }
+
+    pub fn remove_var(&mut self, var: VarKey) {
+        if self.vars[var].admits(true) && self.vars[var].waiting.is_empty() {
+            self.vars.remove(var);
+            self.orphans.remove(var);
+        } else {
+            self.orphans.insert(var, ());
+        }
+    }
+
+    /// Takes the variables if nothing is ahead on any of them.
+    pub fn try_acquire(&mut self, access: &Access) -> bool {
+        let is_free = access.0.iter().all(|&(var, is_write)| {
+            let var = &self.vars[var];
+            var.admits(is_write) && var.waiting.is_empty()
+        });
+        if is_free {
+            access.0.iter().for_each(|&(var, is_write)| self.vars[var].enter(is_write));
+        }
+        is_free
+    }
+
+    pub fn enqueue(&mut self, access: Access, work: Option<W>) -> TaskKey {
+        let key = self.tasks.insert(Task { blockers: 0, access, work });
+        let task = &mut self.tasks[key];
+        for &(var, is_write) in &task.access.0 {
+            let var = &mut self.vars[var];
+            if var.admits(is_write) && var.waiting.is_empty() {
+                var.enter(is_write);
+            } else {
+                var.waiting.push_back((key, is_write));
+                task.blockers += 1;
+            }
+        }
+        if task.blockers == 0 && task.work.is_some() {
+            self.ready.push_back(key);
+        }
+        key
+    }
+
+    /// Ends the wait of a task without work if it now holds its variables.
+    pub fn claim(&mut self, task: TaskKey) -> bool {
+        self.tasks[task].blockers == 0 && self.tasks.remove(task).is_some()
+    }
+
+    pub fn has_ready(&self) -> bool {
+        !self.ready.is_empty()
+    }
+
+    /// The operations that have not started.
+    pub fn len(&self) -> usize {
+        self.tasks.len()
+    }
+
+    /// The oldest work that holds its variables.
+    pub fn pop_ready(&mut self) -> Option<(Access, W)> {
+        let task = self.tasks.remove(self.ready.pop_front()?)?;
+        Some((task.access, task.work?))
+    }
+
+    /// Gives the variables up, and returns whether that freed a waiting thread.
+    pub fn release(&mut self, access: &Access, outcome: Outcome) -> bool {
+        let failure = match outcome {
+            Outcome::Done => None,
+            Outcome::Failed(error) => Some(self.add_failure(error)),
+            Outcome::Skipped => self.failure(access),
+        };
+        let mut freed_a_thread = false;
+        for &(key, is_write) in &access.0 {
+            let var = &mut self.vars[key];
+            if is_write {
+                (var.is_written, var.failure) = (false, failure.filter(|_| var.can_fail));
+            } else {
+                var.readers -= 1;
+            }
+            while let Some(&(next, is_write)) = var.waiting.front().filter(|next| var.admits(next.1)) {
+                var.waiting.pop_front();
+                var.enter(is_write);
+                let task = &mut self.tasks[next];
+                task.blockers -= 1;
+                match task.work {
+                    _ if task.blockers > 0 => {}
+                    Some(_) => self.ready.push_back(next),
+                    None => freed_a_thread = true,
+                }
+            }
+            if self.orphans.contains_key(key) {
+                self.remove_var(key);
+            }
+        }
+        freed_a_thread
+    }
+
+    fn add_failure(&mut self, error: Error) -> FailureKey {
+        if self.failure_order.len() >= 2 * MOST_FAILURES {
+            self.failure_order.retain(|&failure| self.failures.contains_key(failure));
+            let excess = self.failure_order.len().saturating_sub(MOST_FAILURES);
+            self.failure_order.drain(..excess).for_each(|old| _ = self.failures.remove(old));
+        }
+        let failure = self.failures.insert(error);
+        self.failure_order.push_back(failure);
+        failure
+    }
+
+    fn failure(&self, access: &Access) -> Option<FailureKey> {
+        let mut failures = access.0.iter().filter_map(|&(var, _)| self.vars[var].failure);
+        failures.find(|&failure| self.failures.contains_key(failure))
+    }
+
+    pub fn has_failure(&self, access: &Access) -> bool {
+        self.failure(access).is_some()
+    }
+
+    /// Reports the failure of one of the variables, which then no variable has any more.
+    pub fn take_failure(&mut self, access: &Access) -> Option<Error> {
+        self.failures.remove(self.failure(access)?)
+    }
+
+    /// Reports the oldest failure, and forgets the rest.
+    pub fn take_any_failure(&mut self) -> Option<Error> {
+        let oldest = self.failure_order.drain(..).find_map(|failure| self.failures.remove(failure));
+        self.failures.clear();
+        oldest
+    }
+}

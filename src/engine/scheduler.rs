@@ -1,0 +1,314 @@
+//! Runs operations in the order that [`Queue`] allows: small ones on the caller, the rest on a worker thread.
+
+use std::cell::Cell;
+use std::sync::{Condvar, LazyLock, Mutex, MutexGuard, PoisonError};
+
+use mxide_tensor::{Error, Result, error, lock};
+
+use crate::queue::{Access, Outcome, Queue, VarKey};
+use crate::threads::{is_naive, lane_count, worker_count};
+
+/// A caller that runs this far ahead of the workers waits for them, which bounds the queue's memory.
+const MOST_QUEUED: usize = 1024;
+
+type Work = Box<dyn FnOnce(Completion) + Send>;
+
+#[derive(Default)]
+pub struct State {
+    queue: Queue<Work>,
+    /// Operations that were pushed and have not completed.
+    unfinished: usize,
+    /// Threads that are running queued work.
+    busy_lanes: usize,
+    workers: usize,
+    idle_workers: usize,
+    waiters: usize,
+    /// The waiters that block a lane, and so must run whatever becomes ready.
+    nested_waiters: usize,
+    /// The waiters that ran too far ahead.
+    throttled: usize,
+}
+
+type Locked = MutexGuard<'static, State>;
+
+static STATE: LazyLock<Mutex<State>> = LazyLock::new(|| {
+    crate::fork::install_handlers();
+    Mutex::default()
+});
+static WORK_IS_READY: Condvar = Condvar::new();
+static PROGRESS: Condvar = Condvar::new();
+
+thread_local! {
+    /// Whether this thread is inside an operation, as a callback that calls the library is.
+    static IS_NESTED: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Something that operations read and write, such as an array's memory.
+#[derive(Debug)]
+pub struct Var(VarKey);
+
+impl Var {
+    /// A variable that orders operations but does not pass one's failure on to the next.
+    pub fn for_ordering() -> Self {
+        Self(lock(&STATE).queue.add_var(false))
+    }
+
+    pub(crate) fn key(&self) -> VarKey {
+        self.0
+    }
+}
+
+impl Default for Var {
+    fn default() -> Self {
+        Self(lock(&STATE).queue.add_var(true))
+    }
+}
+
+impl Drop for Var {
+    fn drop(&mut self) {
+        lock(&STATE).queue.remove_var(self.0);
+    }
+}
+
+/// Whether an operation takes long enough to be worth handing to another thread.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Size {
+    Small,
+    Large,
+}
+
+/// Holds an operation's variables until it is finished, from any thread.
+pub struct Completion(Option<Access>);
+
+impl Completion {
+    pub fn finish(mut self, result: Result<()>) {
+        self.end(result.map_or_else(Outcome::Failed, |()| Outcome::Done));
+    }
+
+    fn end(&mut self, outcome: Outcome) {
+        if let Some(access) = self.0.take() {
+            let mut state = lock(&STATE);
+            state.unfinished -= 1;
+            state.release(&access, outcome);
+        }
+    }
+}
+
+impl Drop for Completion {
+    fn drop(&mut self) {
+        if self.0.is_some() {
+            self.end(Outcome::Failed(error!("an operation ended without a result")));
+        }
+    }
+}
+
+impl State {
+    fn release(&mut self, access: &Access, outcome: Outcome) {
+        let freed_a_thread = self.queue.release(access, outcome);
+        if self.queue.has_ready() {
+            self.wake_worker();
+        }
+        if self.waiters > 0 && (freed_a_thread || self.has_drained() || self.nested_waiters > 0) {
+            PROGRESS.notify_all();
+        }
+    }
+
+    /// Whether a thread that waits for the queue as a whole has something to wake up for.
+    fn has_drained(&self) -> bool {
+        let is_relieved = self.throttled > 0 && (self.queue.len() <= MOST_QUEUED / 2 || !self.queue.has_ready());
+        self.unfinished == 0 || is_relieved
+    }
+
+    /// If no worker can be started, waiting threads do the work.
+    fn wake_worker(&mut self) {
+        let spawn = || std::thread::Builder::new().name("mxide-engine".into()).stack_size(8 << 20).spawn(serve);
+        if self.idle_workers == 0 && self.workers < worker_count() {
+            self.workers += usize::from(spawn().is_ok());
+        } else if self.idle_workers > 0 && self.busy_lanes < lane_count() {
+            WORK_IS_READY.notify_one();
+        }
+    }
+
+    /// Forgets the threads that a forked child does not have.
+    pub fn forget_threads(&mut self) {
+        (self.workers, self.idle_workers, self.waiters, self.nested_waiters, self.throttled) = (0, 0, 0, 0, 0);
+        self.busy_lanes = self.busy_lanes.min(usize::from(IS_NESTED.get()));
+    }
+}
+
+fn serve() {
+    let mut state = lock(&STATE);
+    loop {
+        if state.queue.has_ready() && state.busy_lanes < lane_count() {
+            state = run_next(state);
+        } else {
+            state.idle_workers += 1;
+            state = WORK_IS_READY.wait(state).unwrap_or_else(PoisonError::into_inner);
+            state.idle_workers -= 1;
+        }
+    }
+}
+
+fn run_next(mut state: Locked) -> Locked {
+    let Some((access, work)) = state.queue.pop_ready() else { return state };
+    state.busy_lanes += 1;
+    start(state, access, work);
+    let mut state = lock(&STATE);
+    state.busy_lanes -= 1;
+    if state.throttled > 0 && state.has_drained() {
+        PROGRESS.notify_all();
+    }
+    state
+}
+
+/// Starts an operation that holds its variables.
+fn start(state: Locked, access: Access, work: impl FnOnce(Completion)) {
+    let has_failed = state.queue.has_failure(&access);
+    drop(state);
+    let mut completion = Completion(Some(access));
+    let was_nested = IS_NESTED.replace(true);
+    if has_failed {
+        completion.end(Outcome::Skipped);
+    } else {
+        // A panic drops the completion, which fails the operation.
+        let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| work(completion)));
+    }
+    IS_NESTED.set(was_nested);
+}
+
+/// Blocks until `is_over`, running queued work meanwhile if a lane is free or the wait would block its own lane.
+fn wait_until(mut state: Locked, mut is_over: impl FnMut(&mut State) -> bool) -> Locked {
+    while !is_over(&mut state) {
+        if state.queue.has_ready() && (IS_NESTED.get() || state.busy_lanes < lane_count()) {
+            state = run_next(state);
+        } else {
+            state.waiters += 1;
+            state.nested_waiters += usize::from(IS_NESTED.get());
+            state = PROGRESS.wait(state).unwrap_or_else(PoisonError::into_inner);
+            state.waiters -= 1;
+            state.nested_waiters -= usize::from(IS_NESTED.get());
+        }
+    }
+    if state.queue.has_ready() {
+        state.wake_worker();
+    }
+    state
+}
+
+/// Schedules `work`. Its error surfaces when something that it writes is read, or in [`wait_all`].
+pub fn push(access: Access, size: Size, work: impl FnOnce() -> Result<()> + Send + 'static) -> Result<()> {
+    push_async(access, size, |completion: Completion| completion.finish(Error::catch(work)))
+}
+
+/// Schedules work that ends when it finishes its [`Completion`], which may be after it returns.
+pub fn push_async(access: Access, size: Size, work: impl FnOnce(Completion) + Send + 'static) -> Result<()> {
+    let naive_access = is_naive().then(|| access.clone());
+    let mut state = lock(&STATE);
+    state.unfinished += 1;
+    if (size == Size::Small || is_naive() || IS_NESTED.get()) && state.queue.try_acquire(&access) {
+        start(state, access, work);
+    } else {
+        state.queue.enqueue(access, Some(Box::new(work)));
+        if state.queue.has_ready() {
+            state.wake_worker();
+        }
+        if state.nested_waiters > 0 {
+            PROGRESS.notify_all();
+        }
+        if state.queue.len() > MOST_QUEUED && !IS_NESTED.get() {
+            state.throttled += 1;
+            // With nothing ready, the queue may be waiting for a completion that this thread is to give.
+            let is_stalled = |state: &State| state.busy_lanes == 0 && !state.queue.has_ready();
+            state = wait_until(state, |state| state.queue.len() <= MOST_QUEUED / 2 || is_stalled(state));
+            state.throttled -= 1;
+        }
+        drop(state);
+    }
+    naive_access.map_or(Ok(()), |access| run_now(access, || Ok(())))
+}
+
+/// Waits for everything ahead on the variables, then runs `work` on this thread unless one of them has failed.
+pub fn run_now<T>(access: Access, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    let mut state = lock(&STATE);
+    if !state.queue.try_acquire(&access) {
+        let task = state.queue.enqueue(access.clone(), None);
+        state = wait_until(state, |state| state.queue.claim(task));
+    }
+    let failure = state.queue.take_failure(&access);
+    state.unfinished += 1;
+    drop(state);
+    let completion = Completion(Some(access));
+    let was_nested = IS_NESTED.replace(true);
+    let result = failure.map_or_else(|| Error::catch(work), Err);
+    IS_NESTED.set(was_nested);
+    completion.finish(Ok(()));
+    result
+}
+
+/// The scheduler with nothing in flight. Inside an operation, which cannot outlast itself, nothing is waited for.
+pub fn lock_when_idle() -> Locked {
+    wait_until(lock(&STATE), |state| state.unfinished == 0 || IS_NESTED.get())
+}
+
+/// Waits for all operations, and reports the first error that nothing has reported yet.
+pub fn wait_all() -> Result<()> {
+    if IS_NESTED.get() { Ok(()) } else { lock_when_idle().queue.take_any_failure().map_or(Ok(()), Err) }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+
+    #[test]
+    fn random_programs_give_the_result_of_running_them_in_order() {
+        let cells: Arc<Vec<(Var, Mutex<u64>)>> = Arc::new((0..5).map(|_| Default::default()).collect());
+        let (mut expected, mut seed) = ([0u64; 5], 1u64);
+        let update = |old: u64, read: u64, step: u64| old.wrapping_mul(31).wrapping_add(read ^ step);
+        for step in 0..20_000 {
+            seed = seed.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+            let (from, to) = ((seed >> 33) as usize % 5, (seed >> 43) as usize % 5);
+            let size = if seed >> 62 == 0 { Size::Large } else { Size::Small };
+            expected[to] = update(expected[to], expected[from], step);
+            let shared = cells.clone();
+            let work = move || {
+                let read = *lock(&shared[from].1);
+                let mut cell = lock(&shared[to].1);
+                *cell = update(*cell, read, step);
+                Ok(())
+            };
+            push(Access::new([&cells[from].0], [&cells[to].0]), size, work).unwrap();
+            if step % 1999 == 0 {
+                assert_eq!(run_now(Access::read(&cells[to].0), || Ok(*lock(&cells[to].1))), Ok(expected[to]));
+            }
+        }
+        for (cell, expected) in cells.iter().zip(expected) {
+            assert_eq!(run_now(Access::read(&cell.0), || Ok(*lock(&cell.1))), Ok(expected));
+        }
+    }
+
+    #[test]
+    fn an_error_follows_the_data_and_is_reported_once() {
+        let (a, b) = (Var::default(), Var::default());
+        push(Access::write(&a), Size::Large, || Err(error!("first"))).unwrap();
+        push(Access::new([&a], [&b]), Size::Small, || panic!("must be skipped")).unwrap();
+        assert_eq!(run_now(Access::read(&b), || Ok(())), Err(error!("first")));
+        assert_eq!(run_now(Access::read(&a), || Ok(())), Ok(()));
+    }
+
+    #[test]
+    fn an_operation_may_wait_for_work_that_is_queued_behind_it() {
+        let (outer, inner) = (Var::default(), Arc::new(Var::default()));
+        let (queued, is_queued) = std::sync::mpsc::channel();
+        let awaited = inner.clone();
+        let wait = move || {
+            is_queued.recv().unwrap();
+            run_now(Access::read(&awaited), wait_all)
+        };
+        push(Access::write(&outer), Size::Large, wait).unwrap();
+        push(Access::write(&inner), Size::Large, || Ok(())).unwrap();
+        queued.send(()).unwrap();
+        assert_eq!(run_now(Access::read(&outer), || Ok(7)), Ok(7));
+    }
+}

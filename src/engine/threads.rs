@@ -1,0 +1,49 @@
+//! How many threads to use, from the environment and the machine.
+
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+pub const MAX_THREADS: usize = 256;
+
+static THREADS: AtomicUsize = AtomicUsize::new(0);
+
+fn positive_variable(name: &str) -> Option<usize> {
+    // OMP_NUM_THREADS may list a count for each level of nesting.
+    std::env::var(name).ok()?.split(',').next()?.trim().parse().ok().filter(|&count| count > 0)
+}
+
+/// The processors that affinity masks and cgroup quotas leave to this process.
+fn processors() -> usize {
+    static PROCESSORS: OnceLock<usize> = OnceLock::new();
+    *PROCESSORS.get_or_init(|| std::thread::available_parallelism().map_or(1, usize::from))
+}
+
+/// The threads that one kernel is split over.
+pub fn thread_count() -> usize {
+    if THREADS.load(Relaxed) == 0 {
+        let default = || processors().min(positive_variable("MXNET_OMP_MAX_THREADS").unwrap_or(usize::MAX));
+        set_thread_count(positive_variable("OMP_NUM_THREADS").unwrap_or_else(default));
+    }
+    THREADS.load(Relaxed)
+}
+
+pub fn set_thread_count(count: usize) {
+    THREADS.store(count.clamp(1, MAX_THREADS), Relaxed);
+}
+
+/// The threads that take operations off the queue.
+pub fn worker_count() -> usize {
+    static WORKERS: OnceLock<usize> = OnceLock::new();
+    *WORKERS.get_or_init(|| positive_variable("MXNET_CPU_WORKER_NTHREADS").unwrap_or(1).min(MAX_THREADS))
+}
+
+/// How many queued operations may run at once without competing for processors.
+pub fn lane_count() -> usize {
+    worker_count().max(processors() / thread_count())
+}
+
+/// Whether every operation runs before the call that asked for it returns.
+pub fn is_naive() -> bool {
+    static NAIVE: OnceLock<bool> = OnceLock::new();
+    *NAIVE.get_or_init(|| std::env::var("MXNET_ENGINE_TYPE").is_ok_and(|engine| engine == "NaiveEngine"))
+}

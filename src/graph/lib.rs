@@ -1,0 +1,34 @@
+//! Operators and the graphs that they form.
+//!
+//! A [`Symbol`] is the graph that users build and save. Binding it to shapes and types gives a [`Graph`], which
+//! [`passes`] differentiate and optimise.
+
+mod operator;
+pub mod params;
+pub mod passes;
+pub mod random;
+mod symbol;
+mod typed;
+
+pub use operator::{
+    ChannelsLast, Context, DTypes, Facts, Names, Op, OpDef, Operands, Operator, Pass, Registry, Shapes, Traits, run,
+};
+pub use params::Attrs;
+pub use symbol::{Inferred, InputKind, Symbol, Topology, VERSION};
+pub use typed::{Backward, Graph, Node, Saved, Value, Values, builtin};
+
+/// Everything that a file of operators usually needs.
+pub mod prelude {
+    pub use mxide_kernels::formula::{Expr, Program, select};
+    pub use mxide_kernels::{parallel, vectorized};
+    pub use mxide_tensor::{
+        DType, Element, Float, Number, OwnedTensor, Result, Scalar, Scratch, Shape, Spec, Tensor, TensorMut, UNKNOWN,
+        bail, ensure, error, with_bits, with_float, with_number,
+    };
+
+    pub use crate::params::{Bounds, Dims, MaybeDims, Tuple, TypeIn, TypeOrNone, types};
+    pub use crate::{
+        Backward, ChannelsLast, Context, DTypes, Graph, Names, Op, OpDef, Operands, Operator, Saved, Shapes, Traits,
+        Value, Values, choice, operator, params,
+    };
+}

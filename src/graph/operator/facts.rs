@@ -1,0 +1,157 @@
+//! What is known about one node's shapes or types, as an operator's rules see it.
+
+use std::fmt::Display;
+
+use mxide_tensor::{DType, Result, Shape, error};
+
+use super::{Op, Operator};
+use crate::params::Dims;
+
+pub trait Fact: Clone + PartialEq + Display {
+    const NOUN: &str;
+    fn is_complete(&self) -> bool;
+    /// What both say together, unless they disagree.
+    fn merge(&self, other: &Self) -> Option<Self>;
+    fn apply_rule(operator: &dyn Operator, facts: &mut Facts<Self>) -> Result<()>;
+    /// As it is without NumPy semantics.
+    fn to_legacy(self) -> Self {
+        self
+    }
+}
+
+impl Fact for Shape {
+    const NOUN: &str = "shape";
+
+    fn is_complete(&self) -> bool {
+        self.is_known()
+    }
+
+    fn merge(&self, other: &Self) -> Option<Self> {
+        Shape::merge(self, other)
+    }
+
+    fn apply_rule(operator: &dyn Operator, facts: &mut Shapes) -> Result<()> {
+        operator.shapes(facts)
+    }
+
+    fn to_legacy(self) -> Self {
+        if self.is_empty() { [1].into() } else { self }
+    }
+}
+
+impl Fact for DType {
+    const NOUN: &str = "type";
+
+    fn is_complete(&self) -> bool {
+        true
+    }
+
+    fn merge(&self, other: &Self) -> Option<Self> {
+        (self == other).then_some(*self)
+    }
+
+    fn apply_rule(operator: &dyn Operator, facts: &mut DTypes) -> Result<()> {
+        operator.dtypes(facts)
+    }
+}
+
+pub struct Facts<'a, F> {
+    pub(super) op: &'a Op,
+    pub(super) inputs: &'a mut [Option<F>],
+    pub(super) outputs: &'a mut [Option<F>],
+    /// Whether shapes follow NumPy. If not, an output of shape `()` becomes `(1,)` by itself.
+    pub numpy: bool,
+}
+
+pub type Shapes<'a> = Facts<'a, Shape>;
+pub type DTypes<'a> = Facts<'a, DType>;
+
+impl<F: Fact> Facts<'_, F> {
+    pub fn input_count(&self) -> usize {
+        self.inputs.len()
+    }
+
+    pub fn output_count(&self) -> usize {
+        self.outputs.len()
+    }
+
+    /// An input's fact if it is fully known.
+    pub fn input(&self, index: usize) -> Option<F> {
+        self.partial_input(index).filter(F::is_complete)
+    }
+
+    pub fn output(&self, index: usize) -> Option<F> {
+        self.partial_output(index).filter(F::is_complete)
+    }
+
+    /// An input's fact, in which dimensions may be [`UNKNOWN`](mxide_tensor::UNKNOWN).
+    pub fn partial_input(&self, index: usize) -> Option<F> {
+        self.inputs[index].clone()
+    }
+
+    pub fn partial_output(&self, index: usize) -> Option<F> {
+        self.outputs[index].clone()
+    }
+
+    /// Adds to what is known about an input, and fails if it is known to be otherwise.
+    pub fn set_input(&mut self, index: usize, fact: impl Into<F>) -> Result<()> {
+        learn(&mut self.inputs[index], fact.into(), || format!("input {}", self.op.input_names().get(index)))
+    }
+
+    pub fn set_output(&mut self, index: usize, fact: impl Into<F>) -> Result<()> {
+        let fact = fact.into();
+        let is_as_known = self.outputs[index].as_ref() == Some(&fact) || self.inputs.contains(&Some(fact.clone()));
+        let fact = if self.numpy || is_as_known { fact } else { fact.to_legacy() };
+        learn(&mut self.outputs[index], fact, || format!("output {index}"))
+    }
+
+    /// Says that these inputs and outputs all have the same.
+    pub fn same(
+        &mut self,
+        inputs: impl IntoIterator<Item = usize> + Clone,
+        outputs: impl IntoIterator<Item = usize> + Clone,
+    ) -> Result<()> {
+        let known_inputs = inputs.clone().into_iter().map(|index| &self.inputs[index]);
+        let mut known = known_inputs.chain(outputs.clone().into_iter().map(|index| &self.outputs[index])).flatten();
+        let Some(first) = known.next() else { return Ok(()) };
+        // A conflict is left for the setters, which can name the place.
+        let fact =
+            known.fold(first.clone(), |all, next| if all.is_complete() { all } else { all.merge(next).unwrap_or(all) });
+        inputs.into_iter().try_for_each(|index| self.set_input(index, fact.clone()))?;
+        outputs
+            .into_iter()
+            .try_for_each(|index| learn(&mut self.outputs[index], fact.clone(), || format!("output {index}")))
+    }
+
+    pub fn all_same(&mut self) -> Result<()> {
+        self.same(0..self.inputs.len(), 0..self.outputs.len())
+    }
+}
+
+impl Shapes<'_> {
+    /// Sets an output from a `shape` parameter. Without NumPy's semantics, 0 and `()` leave something to be inferred.
+    pub fn set_output_to_param(&mut self, index: usize, dims: Option<&Dims>) -> Result<()> {
+        let shape = dims.map(|dims| Shape::from_signed(dims.iter().copied())).transpose()?;
+        let shape = if self.numpy { shape } else { shape.and_then(Shape::from_legacy) };
+        shape.map_or(Ok(()), |shape| self.set_output(index, shape))
+    }
+}
+
+impl DTypes<'_> {
+    /// Gives an input a type unless it has one, for inputs such as labels that may have any.
+    pub fn suggest_input(&mut self, index: usize, dtype: Option<DType>) {
+        self.inputs[index] = self.inputs[index].or(dtype);
+    }
+}
+
+fn learn<F: Fact>(slot: &mut Option<F>, fact: F, place: impl FnOnce() -> String) -> Result<()> {
+    match slot {
+        Some(known) if *known == fact => {}
+        Some(known) => {
+            let conflict = || error!("inconsistent {0}: {1} has {0} {known}, but must have {fact}", F::NOUN, place());
+            *known = known.merge(&fact).ok_or_else(conflict)?;
+        }
+        None => *slot = Some(fact),
+    }
+    Ok(())
+}

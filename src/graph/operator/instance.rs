@@ -1,0 +1,207 @@
+use std::any::Any;
+use std::ops::Deref;
+use std::sync::{Arc, Mutex};
+
+use mxide_tensor::{Error, Result, Shape, Spec, ensure, error, lock};
+use smallvec::SmallVec;
+
+use super::{Fact, Facts, Names, OpDef, Operator, Traits};
+use crate::{Attrs, Symbol};
+
+/// The most inputs, and the most outputs, that one operator may have.
+const MOST_ENDS: usize = 1 << 20;
+
+/// An [`Operator`] that can be shared, with the answers that it always gives.
+#[derive(Clone)]
+pub struct Op(Arc<Instance>);
+
+struct Instance {
+    name: &'static str,
+    source: Option<(&'static OpDef, Attrs, Vec<Symbol>)>,
+    operator: Box<dyn Operator>,
+    traits: Traits,
+    inputs: Names,
+    outputs: Names,
+    mutated: Vec<usize>,
+    inference: Option<Op>,
+    compiled: Mutex<Option<(Vec<Spec>, Op)>>,
+}
+
+impl Op {
+    /// An operator that passes make, which is in no registry and cannot be saved.
+    pub fn internal(name: &'static str, operator: impl Operator) -> Self {
+        Self::assemble(name, Box::new(operator), Names::of(&[]), None)
+    }
+
+    pub fn parse(def: &'static OpDef, attrs: Attrs) -> Result<Self> {
+        Self::with_subgraphs(def, attrs, Vec::new())
+    }
+
+    pub fn with_subgraphs(def: &'static OpDef, attrs: Attrs, subgraphs: Vec<Symbol>) -> Result<Self> {
+        let build = || {
+            let mut operator = def.build(&attrs)?;
+            operator.check()?;
+            if !subgraphs.is_empty() {
+                let count = operator.subgraph_count();
+                ensure!(subgraphs.len() == count, "it takes {count} subgraphs, not {}", subgraphs.len());
+                operator.set_subgraphs(&subgraphs)?;
+            }
+            let op = Self::assemble(def.name(), operator, def.input_names(), Some((def, attrs, subgraphs)));
+            let ends = op.input_count().max(op.output_count());
+            ensure!(ends <= MOST_ENDS, "{ends} inputs or outputs exceed the limit of {MOST_ENDS}");
+            Ok(op)
+        };
+        build().map_err(|error| error.within(format_args!("operator {}", def.name())))
+    }
+
+    fn assemble(
+        name: &'static str,
+        operator: Box<dyn Operator>,
+        declared: Names,
+        source: Option<(&'static OpDef, Attrs, Vec<Symbol>)>,
+    ) -> Self {
+        Self(Arc::new(Instance {
+            name,
+            source,
+            traits: operator.traits(),
+            inputs: operator.inputs(declared),
+            outputs: operator.outputs(),
+            mutated: operator.mutated_inputs(),
+            inference: operator.for_inference(),
+            operator,
+            compiled: Mutex::new(None),
+        }))
+    }
+
+    /// This operator for one more use: itself, unless it has [`Traits::is_stateful`].
+    pub fn fresh(&self) -> Result<Self> {
+        match &self.0.source {
+            Some((def, attrs, subgraphs)) if self.0.traits.is_stateful => {
+                Self::with_subgraphs(def, attrs.clone(), subgraphs.clone())
+            }
+            _ => Ok(self.clone()),
+        }
+    }
+
+    pub fn name(&self) -> &'static str {
+        self.0.name
+    }
+
+    /// What it was parsed from.
+    pub fn source(&self) -> Option<(&'static OpDef, &Attrs)> {
+        self.0.source.as_ref().map(|(def, attrs, _)| (*def, attrs))
+    }
+
+    pub fn subgraphs(&self) -> &[Symbol] {
+        self.0.source.as_ref().map_or(&[], |source| &source.2)
+    }
+
+    pub fn traits(&self) -> &Traits {
+        &self.0.traits
+    }
+
+    pub fn input_names(&self) -> &Names {
+        &self.0.inputs
+    }
+
+    pub fn output_names(&self) -> &Names {
+        &self.0.outputs
+    }
+
+    pub fn input_count(&self) -> usize {
+        self.0.inputs.len()
+    }
+
+    pub fn output_count(&self) -> usize {
+        self.0.outputs.len()
+    }
+
+    pub fn visible_output_count(&self) -> usize {
+        self.output_count() - self.hidden_outputs()
+    }
+
+    pub fn mutated(&self) -> &[usize] {
+        &self.0.mutated
+    }
+
+    /// See [`Operator::for_inference`].
+    pub fn inference_twin(&self) -> Option<&Self> {
+        self.0.inference.as_ref()
+    }
+
+    pub fn downcast<T: Operator>(&self) -> Option<&T> {
+        (&*self.0.operator as &dyn Any).downcast_ref()
+    }
+
+    /// The input that a kernel's output starts as, counting the mutated inputs that follow the true outputs.
+    pub fn start_of(&self, output: usize, output_count: usize) -> Option<usize> {
+        let first_mutated = output_count - self.mutated().len();
+        if output < first_mutated { self.seed(output) } else { Some(self.mutated()[output - first_mutated]) }
+    }
+
+    /// Remembers what `compile` made of a composite operator for the last specs that it met.
+    pub fn compiled_for(&self, specs: Vec<Spec>, compile: impl FnOnce(&[Spec]) -> Result<Self>) -> Result<Self> {
+        if let Some((_, op)) = lock(&self.0.compiled).as_ref().filter(|last| last.0 == specs) {
+            return Ok(op.clone());
+        }
+        let op = compile(&specs)?;
+        *lock(&self.0.compiled) = Some((specs, op.clone()));
+        Ok(op)
+    }
+
+    /// Applies the shape rule or the type rule.
+    pub fn infer<F: Fact>(&self, inputs: &mut [Option<F>], outputs: &mut [Option<F>], numpy: bool) -> Result<()> {
+        F::apply_rule(&**self, &mut Facts { op: self, inputs, outputs, numpy })
+    }
+
+    /// The outputs for known inputs. `given` says what is already known of an output.
+    pub fn infer_outputs<'a>(
+        &self,
+        inputs: impl Iterator<Item = &'a Spec> + Clone,
+        given: impl Fn(usize) -> Option<&'a Spec>,
+        numpy: bool,
+    ) -> Result<SmallVec<[Spec; 1]>> {
+        let shapes = self.infer_forward(
+            inputs.clone().map(|input| input.shape.clone()),
+            |at| Some(given(at)?.shape.clone()),
+            numpy,
+        )?;
+        let dtypes = self.infer_forward(inputs.map(|input| input.dtype), |at| Some(given(at)?.dtype), numpy)?;
+        let complete = |(index, (shape, dtype)): (usize, (Option<Shape>, Option<_>))| {
+            let shape = shape.ok_or_else(|| error!("the shape of output {index} cannot be inferred"))?;
+            let spec = Spec::new(shape, dtype.ok_or_else(|| error!("the type of output {index} cannot be inferred"))?);
+            spec.check().map(|()| spec)
+        };
+        shapes.into_iter().zip(dtypes).enumerate().map(complete).collect()
+    }
+
+    /// One rule's conclusions about the outputs.
+    pub fn infer_forward<F: Fact>(
+        &self,
+        inputs: impl Iterator<Item = F>,
+        given: impl Fn(usize) -> Option<F>,
+        numpy: bool,
+    ) -> Result<SmallVec<[Option<F>; 1]>> {
+        let mut inputs: SmallVec<[_; 4]> = inputs.map(Some).collect();
+        let mut outputs: SmallVec<_> = (0..self.output_count()).map(given).collect();
+        self.infer(&mut inputs, &mut outputs, numpy)?;
+        Ok(outputs)
+    }
+
+    /// Names this operator, and the node if it has a name, in an error.
+    pub fn blame(&self, error: Error, node: &str) -> Error {
+        match (self.name(), node) {
+            ("", _) => error,
+            (name, "") => error.within(format_args!("operator {name}")),
+            (name, node) => error.within(format_args!("operator {name} ({node})")),
+        }
+    }
+}
+
+impl Deref for Op {
+    type Target = dyn Operator;
+
+    fn deref(&self) -> &dyn Operator {
+        &*self.0.operator
+    }
+}

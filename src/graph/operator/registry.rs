@@ -1,0 +1,164 @@
+//! The list of operators, by name.
+
+use std::sync::OnceLock;
+
+use mxide_tensor::{Result, error};
+use rustc_hash::FxHashMap;
+
+use super::{Names, Operator};
+use crate::params::{Field, Params, UNLISTED};
+use crate::{Attrs, Graph};
+
+type Build = dyn Fn(&Attrs) -> Result<Box<dyn Operator>> + Send + Sync;
+
+/// An operator as the registry lists it, before it has parameters.
+pub struct OpDef {
+    names: &'static str,
+    description: &'static str,
+    inputs: &'static [&'static str],
+    fields: fn() -> Vec<Field>,
+    build: Box<Build>,
+    count_key: &'static str,
+    adjust_arguments: fn(&mut Vec<Field>),
+}
+
+impl OpDef {
+    /// `names` is the name and its aliases, with spaces between. An input `"data[]"` is a list of `num_args` arrays.
+    pub fn new<P: Params, O: Operator>(
+        names: &'static str,
+        description: &'static str,
+        inputs: &'static [&'static str],
+        build: impl Fn(P) -> O + Send + Sync + 'static,
+    ) -> Self {
+        Self::from_attrs(names, description, inputs, P::fields, move |attrs| Ok(Box::new(build(P::parse(attrs)?))))
+    }
+
+    /// For an operator that reads its attributes itself.
+    pub fn from_attrs(
+        names: &'static str,
+        description: &'static str,
+        inputs: &'static [&'static str],
+        fields: fn() -> Vec<Field>,
+        build: impl Fn(&Attrs) -> Result<Box<dyn Operator>> + Send + Sync + 'static,
+    ) -> Self {
+        let count_key = if inputs.iter().any(|input| input.ends_with("[]")) { "num_args" } else { "" };
+        Self { names, description, inputs, fields, build: Box::new(build), count_key, adjust_arguments: |_| {} }
+    }
+
+    /// Changes the parameter that front ends set to the number of inputs; `""` for none.
+    pub fn counted_by(self, count_key: &'static str) -> Self {
+        Self { count_key, ..self }
+    }
+
+    /// Edits the listed arguments, for the operators that MXNet lists in an unusual order or with unusual texts.
+    pub fn listed_as(self, adjust_arguments: fn(&mut Vec<Field>)) -> Self {
+        Self { adjust_arguments, ..self }
+    }
+
+    pub fn name(&self) -> &'static str {
+        self.names().next().unwrap_or_default()
+    }
+
+    /// The name, then the aliases.
+    pub fn names(&self) -> impl Iterator<Item = &'static str> + use<> {
+        self.names.split_ascii_whitespace()
+    }
+
+    pub fn description(&self) -> &'static str {
+        self.description.trim()
+    }
+
+    pub fn count_key(&self) -> &'static str {
+        self.count_key
+    }
+
+    pub(super) fn input_names(&self) -> Names {
+        self.inputs.iter().map(|input| input.trim_end_matches("[]")).collect()
+    }
+
+    /// The inputs, then the parameters.
+    pub fn arguments(&self) -> Vec<Field> {
+        let input = |input: &&'static str| {
+            let (name, brackets) = input.strip_suffix("[]").map_or((*input, ""), |name| (name, "[]"));
+            let description = if brackets.is_empty() { "An input array." } else { "Input arrays." };
+            Field { name, type_text: format!("NDArray-or-Symbol{brackets}"), description }
+        };
+        let parameters = (self.fields)().into_iter().filter(|field| field.type_text != UNLISTED);
+        let mut arguments = self.inputs.iter().map(input).chain(parameters).collect();
+        (self.adjust_arguments)(&mut arguments);
+        arguments
+    }
+
+    pub(super) fn build(&self, attrs: &Attrs) -> Result<Box<dyn Operator>> {
+        (self.build)(attrs)
+    }
+}
+
+/// Declares an operator's names, inputs and parameters as a struct, which then implements [`Operator`].
+/// `Struct::def()` is its entry for the family's list. Fields are as in [`params!`](crate::params!).
+#[macro_export]
+macro_rules! operator {
+    (
+        $(#[doc = $doc:literal])+
+        $($name:literal)|+ ($($input:literal),*) => $visibility:vis struct $type:ident { $($fields:tt)* }
+    ) => {
+        $crate::params! {
+            $(#[doc = $doc])+
+            $visibility struct $type { $($fields)* }
+        }
+
+        impl $type {
+            pub fn def() -> $crate::OpDef {
+                $crate::OpDef::new(concat!($($name, " "),+), concat!($($doc),+), &[$($input),*], |parsed: Self| parsed)
+            }
+        }
+    };
+}
+
+/// A rewrite that a family of operators contributes to inference plans.
+pub type Pass = fn(&mut Graph) -> Result<()>;
+
+pub struct Registry {
+    defs: Vec<OpDef>,
+    by_name: FxHashMap<&'static str, usize>,
+    inference_passes: Vec<Pass>,
+}
+
+static REGISTRY: OnceLock<Registry> = OnceLock::new();
+
+impl Registry {
+    pub fn new(defs: Vec<OpDef>, inference_passes: Vec<Pass>) -> Self {
+        let mut by_name = FxHashMap::default();
+        for (index, def) in defs.iter().enumerate() {
+            for name in def.names() {
+                assert!(by_name.insert(name, index).is_none(), "operator {name} is declared twice");
+            }
+        }
+        Self { defs, by_name, inference_passes }
+    }
+
+    /// Makes a registry the process's own, unless it has one.
+    pub fn install(build: impl FnOnce() -> Self) -> &'static Self {
+        REGISTRY.get_or_init(build)
+    }
+
+    pub fn global() -> &'static Self {
+        REGISTRY.get().expect("the registry is installed before any graph is built")
+    }
+
+    pub fn defs(&self) -> &[OpDef] {
+        &self.defs
+    }
+
+    pub fn index_of(&self, name: &str) -> Result<usize> {
+        self.by_name.get(name).copied().ok_or_else(|| error!("there is no operator {name:?}"))
+    }
+
+    pub fn find(&self, name: &str) -> Result<&OpDef> {
+        Ok(&self.defs[self.index_of(name)?])
+    }
+
+    pub fn inference_passes(&self) -> &[Pass] {
+        &self.inference_passes
+    }
+}

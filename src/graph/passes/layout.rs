@@ -1,0 +1,57 @@
+//! Keeps images channels-last from one convolution to the next.
+//!
+//! An operator with such a twin is wrapped in two transposes. [`Graph::permute`] cancels those that meet.
+
+use mxide_tensor::{Result, Shape, Spec};
+use rustc_hash::FxHashMap;
+
+use crate::builtin::Permute;
+use crate::{ChannelsLast, Graph, Op, Value, Values};
+
+fn to_last(rank: usize) -> Vec<usize> {
+    [0].into_iter().chain(2..rank).chain([1]).collect()
+}
+
+/// Whether a value is a channels-last image that was transposed back.
+fn comes_from_last(graph: &Graph, value: Value) -> bool {
+    let permute = graph.nodes[value.node].op.as_ref().and_then(Op::downcast::<Permute>);
+    permute.is_some_and(|permute| {
+        permute.order.len() > 2 && Permute::inverse(&permute.order) == to_last(permute.order.len())
+    })
+}
+
+pub fn move_channels_last(graph: &mut Graph) -> Result<()> {
+    let mut moved = FxHashMap::default();
+    graph.rewrite(|graph, _, node, inputs| {
+        let (Some(op), Some(rank @ 3..)) = (&node.op, node.outputs.first().map(|output| output.shape.len())) else {
+            return Ok(None);
+        };
+        let is_elementwise = op.formula().is_some() && op.mutated().is_empty() && node.outputs.len() == 1;
+        let twin = if is_elementwise {
+            Some(ChannelsLast { op: op.clone(), images: inputs.len(), is_preferred: false })
+        } else {
+            op.channels_last(&graph.specs(inputs))
+        };
+        let is_moved = |&input: &Value| comes_from_last(graph, input) && graph.shape(input).len() == rank;
+        let Some(twin) = twin.filter(|twin| twin.is_preferred || inputs[..twin.images].iter().any(is_moved)) else {
+            return Ok(None);
+        };
+        let order = to_last(rank);
+        let mut inputs = Values::from(inputs);
+        for image in &mut inputs[..twin.images] {
+            if !moved.contains_key(&(*image, rank)) {
+                let shape = graph.shape(*image);
+                let full_rank: Shape =
+                    std::iter::repeat_n(1, rank - shape.len()).chain(shape.iter().copied()).collect();
+                let padded = graph.reshape(*image, full_rank)?;
+                moved.insert((*image, rank), graph.permute(padded, &order));
+            }
+            *image = moved[&(*image, rank)];
+        }
+        let mut specs = node.outputs.clone();
+        specs[0] = Spec::new(specs[0].shape.permuted(&order), specs[0].dtype);
+        let mut outputs = graph.add_expanded(&twin.op, &inputs, &specs)?;
+        outputs[0] = graph.permute(outputs[0], &Permute::inverse(&order));
+        Ok(Some(outputs))
+    })
+}

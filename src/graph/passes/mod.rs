@@ -1,0 +1,40 @@
+//! Rewrites of a [`Graph`]. None of them knows any particular operator.
+
+mod fuse;
+mod gradient;
+mod layout;
+
+pub use fuse::fuse_formulas;
+pub use gradient::differentiate;
+pub(crate) use gradient::differentiate_from;
+pub use layout::move_channels_last;
+use mxide_tensor::Result;
+
+use crate::{Graph, Registry};
+
+/// Everything that speeds up a graph which will be neither trained nor differentiated.
+pub fn optimize_for_inference(graph: &mut Graph) -> Result<()> {
+    use_inference_twins(graph)?;
+    move_channels_last(graph)?;
+    for pass in Registry::global().inference_passes() {
+        pass(graph)?;
+        graph.compact();
+    }
+    fuse_formulas(graph);
+    Ok(())
+}
+
+fn use_inference_twins(graph: &mut Graph) -> Result<()> {
+    let uses = graph.use_counts();
+    graph.rewrite(|graph, index, node, inputs| {
+        let Some(twin) = node.op.as_ref().and_then(|op| op.inference_twin()) else { return Ok(None) };
+        let (visible, hidden) = (&node.outputs[..twin.output_count()], &uses[index][twin.output_count()..]);
+        if hidden.iter().any(|&count| count > 0) {
+            return Ok(None);
+        }
+        if twin.traits().is_view && *graph.spec(inputs[0]) == visible[0] {
+            return Ok(Some(inputs[..1].into()));
+        }
+        graph.add_expanded(twin, inputs, visible).map(Some)
+    })
+}

@@ -1,0 +1,41 @@
+//! Each device's random generator.
+
+use std::sync::{Arc, LazyLock, Mutex};
+use std::time::UNIX_EPOCH;
+
+use mxide_engine::{Access, Size, Var};
+use mxide_kernels::random::Generator;
+use mxide_tensor::{Device, Result, lock};
+use rustc_hash::FxHashMap;
+
+struct Generators {
+    seed: u32,
+    by_device: FxHashMap<i32, Arc<Mutex<Generator>>>,
+}
+
+static GENERATORS: LazyLock<Mutex<Generators>> = LazyLock::new(|| {
+    let seed = UNIX_EPOCH.elapsed().map_or(0, |now| now.as_nanos() as u32);
+    Mutex::new(Generators { seed, by_device: FxHashMap::default() })
+});
+
+/// Operations that draw numbers write this, so that they draw in the order of the calls.
+pub fn var() -> &'static Var {
+    static VAR: LazyLock<Var> = LazyLock::new(Var::for_ordering);
+    &VAR
+}
+
+/// Restarts one device's generator, or those of all.
+pub fn seed(seed: u32, device: Option<Device>) -> Result<()> {
+    mxide_engine::push(Access::write(var()), Size::Small, move || {
+        match device {
+            Some(device) => *lock(&generator(device)) = Generator::new(seed, device.id() as u32),
+            None => *lock(&GENERATORS) = Generators { seed, by_device: FxHashMap::default() },
+        }
+        Ok(())
+    })
+}
+
+pub(crate) fn generator(device: Device) -> Arc<Mutex<Generator>> {
+    let Generators { seed, by_device } = &mut *lock(&GENERATORS);
+    by_device.entry(device.id()).or_insert_with(|| Arc::new(Generator::new(*seed, device.id() as u32).into())).clone()
+}

@@ -1,0 +1,104 @@
+//! Reads symbol JSON of every MXNet version.
+
+use mxide_tensor::{Result, ensure, error};
+use serde_json::Value as Json;
+
+use super::attrs::RESERVED;
+use super::compose::set_initializers;
+use super::{Entry, NodeData, Symbol, VERSION};
+use crate::{Attrs, Op, Registry};
+
+/// Files from before NNVM carry no version.
+const UNVERSIONED: i64 = 800;
+/// From here on, files list auxiliary states among the inputs.
+const LISTS_AUXILIARY: i64 = 900;
+/// From here on, variables carry their operators' initializers.
+const HAS_INITIALIZERS: i64 = 904;
+/// Before this, `axis=-1` made argmax and argmin flatten their input.
+const HAS_NEGATIVE_AXES: i64 = 905;
+
+impl Symbol {
+    pub fn from_json(text: &[u8]) -> Result<Self> {
+        let read = || {
+            let json: Json = serde_json::from_slice(text).map_err(|error| error!("{error}"))?;
+            read_graph(&json, json["attrs"]["mxnet_version"][1].as_i64().unwrap_or(UNVERSIONED))
+        };
+        read().map_err(|error| error.within("invalid symbol JSON"))
+    }
+}
+
+fn array<'a>(object: &'a Json, key: &str) -> Result<&'a [Json]> {
+    object[key].as_array().map(Vec::as_slice).ok_or_else(|| error!("the list {key:?} is missing"))
+}
+
+fn string<'a>(object: &'a Json, key: &str) -> Result<&'a str> {
+    object[key].as_str().ok_or_else(|| error!("the string {key:?} is missing"))
+}
+
+fn read_graph(json: &Json, version: i64) -> Result<Symbol> {
+    let mut nodes = Vec::new();
+    for (index, node) in array(json, "nodes")?.iter().enumerate() {
+        let place = || format!("node {index} ({})", node["name"].as_str().unwrap_or("unnamed"));
+        nodes.push(read_node(node, &nodes, version).map_err(|error| error.within(place()))?);
+    }
+    Ok(Symbol { outputs: read_entries(array(json, "heads")?, &nodes)? })
+}
+
+fn read_entries(entries: &[Json], earlier: &[Symbol]) -> Result<Vec<Entry>> {
+    let read =
+        |entry: &Json| earlier.get(entry[0].as_u64()? as usize)?.outputs.get(entry[1].as_u64()? as usize).cloned();
+    entries.iter().map(|entry| read(entry).ok_or_else(|| error!("{entry} is no output of an earlier node"))).collect()
+}
+
+/// The node as a symbol of all its outputs.
+fn read_node(json: &Json, earlier: &[Symbol], version: i64) -> Result<Symbol> {
+    let mut attrs = Attrs::new();
+    for (key, value) in ["param", "attr", "attrs"].iter().filter_map(|&key| json[key].as_object()).flatten() {
+        attrs.insert(key.clone(), value.as_str().map_or_else(|| value.to_string(), String::from));
+    }
+    // Old files spell reserved attributes plainly, and may address an input with `weight_lr_mult`.
+    let is_reserved = |key: &str| version < VERSION.into() && RESERVED.iter().any(|reserved| key.ends_with(reserved));
+    let (reserved, mut attrs): (Attrs, Attrs) = attrs.into_iter().partition(|(key, _)| is_reserved(key));
+    let mut for_inputs = Attrs::new();
+    for (key, value) in reserved {
+        if RESERVED.contains(&key.as_str()) {
+            attrs.insert(format!("__{key}__"), value)
+        } else {
+            for_inputs.insert(key, value)
+        };
+    }
+    let (name, op_name) = (string(json, "name")?.into(), string(json, "op")?);
+    if op_name == "null" {
+        attrs.append(&mut for_inputs);
+        return Ok(Symbol::of_node(NodeData { name, attrs, ..NodeData::default() }, 1));
+    }
+    if version < HAS_NEGATIVE_AXES && matches!(op_name, "argmax" | "argmin") {
+        attrs.retain(|key, value| (key.as_str(), value.as_str()) != ("axis", "-1"));
+    }
+    let subgraphs = json["subgraphs"].as_array().into_iter().flatten().map(|json| read_graph(json, version));
+    let op = Op::with_subgraphs(Registry::global().find(op_name)?, attrs.clone(), subgraphs.collect::<Result<_>>()?)?;
+    let inputs = read_entries(array(json, "inputs")?, earlier)?;
+    let may_be_short = version < LISTS_AUXILIARY && inputs.len() < op.input_count();
+    ensure!(
+        inputs.len() == op.input_count() || may_be_short || inputs.is_empty(),
+        "operator {op_name} takes the inputs {}, but has {}",
+        op.input_names(),
+        inputs.len()
+    );
+    let mut data = NodeData { name, attrs, op: Some(op.clone()), inputs: Vec::new() };
+    if !inputs.is_empty() {
+        data.connect(&op, inputs.into_iter().map(Some).collect());
+    }
+    for (name, input) in op.input_names().iter().zip(&data.inputs).filter(|_| !for_inputs.is_empty()) {
+        let mut input = input.node.data();
+        for reserved in RESERVED {
+            if let Some(value) = for_inputs.get(&format!("{name}_{reserved}")).filter(|_| input.op.is_none()) {
+                input.attrs.insert(format!("__{reserved}__"), value.clone());
+            }
+        }
+    }
+    if version < HAS_INITIALIZERS {
+        set_initializers(&op, &data.inputs);
+    }
+    Ok(Symbol::of_node(data, op.output_count()))
+}

@@ -1,0 +1,165 @@
+//! The operators behind [`Graph`](crate::Graph)'s building methods. Their gradients are made of each other, to any order.
+
+use mxide_kernels::gemm::{Epilogue, Matrix, matmul};
+use mxide_kernels::reduce::{Reduction, reduce};
+use mxide_kernels::strided::{Window, gather_tensor, scatter_tensor};
+
+use crate::prelude::*;
+
+pub struct Formula(pub Program);
+
+impl Operator for Formula {
+    fn formula(&self) -> Option<&Program> {
+        Some(&self.0)
+    }
+}
+
+pub struct Reshape;
+
+impl Operator for Reshape {
+    fn traits(&self) -> Traits {
+        Traits::view()
+    }
+}
+
+pub struct SumTo;
+
+impl Operator for SumTo {
+    fn traits(&self) -> Traits {
+        Traits::on(Operands::Numbers)
+    }
+
+    fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
+        let (input, kept) = (inputs[0], outputs[0].shape);
+        with_number!(input.dtype, T => reduce::<T>(Reduction::Sum, input.data(), input.shape, kept, outputs[0].data()))
+    }
+
+    fn gradient(&self, g: &mut Backward) -> Result<()> {
+        let (dy, x) = (g.grad(0), g.input_spec(0));
+        g.set(0, |g| Ok(g.broadcast(dy, x)))
+    }
+}
+
+pub struct Permute {
+    pub order: Vec<usize>,
+    moves_data: bool,
+}
+
+impl Permute {
+    pub fn new(order: Vec<usize>, input: &Shape) -> Self {
+        Self { moves_data: !order.iter().filter(|&&axis| input[axis] != 1).is_sorted(), order }
+    }
+
+    pub fn inverse(order: &[usize]) -> Vec<usize> {
+        let mut inverse = vec![0; order.len()];
+        order.iter().enumerate().for_each(|(to, &from)| inverse[from] = to);
+        inverse
+    }
+}
+
+impl Operator for Permute {
+    fn traits(&self) -> Traits {
+        Traits { is_view: !self.moves_data, ..Traits::on(Operands::Any) }
+    }
+
+    fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
+        gather_tensor(inputs[0], &Window::whole(inputs[0].shape).permute(&self.order), &mut outputs[0]);
+        Ok(())
+    }
+
+    fn gradient(&self, g: &mut Backward) -> Result<()> {
+        let dy = g.grad(0);
+        g.set(0, |g| Ok(g.permute(dy, &Self::inverse(&self.order))))
+    }
+}
+
+pub struct Gather(pub Window);
+
+impl Operator for Gather {
+    fn traits(&self) -> Traits {
+        Traits::on(Operands::Any)
+    }
+
+    fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
+        gather_tensor(inputs[0], &self.0, &mut outputs[0]);
+        Ok(())
+    }
+
+    fn gradient(&self, g: &mut Backward) -> Result<()> {
+        let (dy, x) = (g.grad(0), g.input_spec(0));
+        g.set(0, |g| Ok(g.scatter(dy, self.0.clone(), x.shape)))
+    }
+}
+
+pub struct Scatter(pub Window);
+
+impl Operator for Scatter {
+    fn traits(&self) -> Traits {
+        Traits::on(Operands::Any)
+    }
+
+    fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
+        parallel::for_rows(outputs[0].bytes, 1, 1, |_, bytes| bytes.fill(0));
+        scatter_tensor(inputs[0], &self.0, &mut outputs[0]);
+        Ok(())
+    }
+
+    fn gradient(&self, g: &mut Backward) -> Result<()> {
+        let dy = g.grad(0);
+        g.set(0, |g| Ok(g.gather(dy, self.0.clone())))
+    }
+}
+
+pub struct MatMul {
+    pub transpose_a: bool,
+    pub transpose_b: bool,
+}
+
+impl MatMul {
+    pub fn shape(&self, a: &Shape, b: &Shape) -> Result<Shape> {
+        let (Some((batch, &a_dims)), Some((b_batch, &b_dims))) = (a.split_last_chunk::<2>(), b.split_last_chunk::<2>())
+        else {
+            bail!("shapes {a} and {b} must both hold matrices");
+        };
+        let dims =
+            |[rows, columns]: [usize; 2], is_transposed| if is_transposed { (columns, rows) } else { (rows, columns) };
+        let ((rows, depth), (b_depth, columns)) = (dims(a_dims, self.transpose_a), dims(b_dims, self.transpose_b));
+        ensure!(batch == b_batch, "shapes {a} and {b} differ in their batch dimensions");
+        ensure!(depth == b_depth, "shapes {a} and {b} cannot be multiplied: {depth} columns meet {b_depth} rows");
+        Ok(batch.iter().copied().chain([rows, columns]).collect())
+    }
+}
+
+fn matrix_in<'a, T: Float>(tensor: &Tensor<'a>, index: usize) -> Matrix<'a, T> {
+    let (rows, columns) = (tensor.shape[tensor.shape.len() - 2], tensor.shape[tensor.shape.len() - 1]);
+    Matrix::new(&tensor.data()[index * rows * columns..][..rows * columns], rows, columns)
+}
+
+impl Operator for MatMul {
+    fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
+        let shape = outputs[0].shape;
+        let (count, size) = (shape.size_of(..shape.len() - 2), shape.size_of(shape.len() - 2..));
+        // A few large products are better split inside than between.
+        let step =
+            if count < 8 { count } else { parallel::units_per_task(count, inputs[0].shape.size() / count + size) };
+        with_float!(inputs[0].dtype, T => {
+            parallel::try_for_each(outputs[0].data::<T>().chunks_mut(step * size).enumerate(), |(task, outputs)| {
+                (task * step..).zip(outputs.chunks_mut(size)).try_for_each(|(index, output)| {
+                    let (a, b) = (matrix_in(&inputs[0], index), matrix_in(&inputs[1], index));
+                    matmul(a.t_if(self.transpose_a), b.t_if(self.transpose_b), output, &Epilogue::default())
+                })
+            })
+        })
+    }
+
+    fn gradient(&self, g: &mut Backward) -> Result<()> {
+        let (a, b, dy) = (g.input(0), g.input(1), g.grad(0));
+        let Self { transpose_a, transpose_b } = *self;
+        g.set(0, |g| {
+            if transpose_a { g.matmul((b, transpose_b), (dy, true)) } else { g.matmul((dy, false), (b, !transpose_b)) }
+        })?;
+        g.set(1, |g| {
+            if transpose_b { g.matmul((dy, true), (a, transpose_a)) } else { g.matmul((a, !transpose_a), (dy, false)) }
+        })
+    }
+}

@@ -1,0 +1,117 @@
+//! Gradients that one fused kernel computes, for layers where a graph of small operators would be slow.
+
+use crate::prelude::*;
+
+/// What [`Operator::backward`] may read. Tensors that were not saved have a shape and a type, but no elements.
+pub struct Saved<'a> {
+    pub inputs: Vec<Tensor<'a>>,
+    pub outputs: Vec<Tensor<'a>>,
+    /// The gradient of each visible output.
+    pub grads: Vec<Tensor<'a>>,
+}
+
+/// The node's inputs are the gradients, then the saved inputs, then the saved outputs.
+struct KernelGradient {
+    forward: Op,
+    inputs: Vec<Spec>,
+    outputs: Vec<Spec>,
+    grad_count: usize,
+    saved_inputs: Vec<usize>,
+    saved_outputs: Vec<usize>,
+    wanted: Vec<usize>,
+    /// Whether the forward operator is linear in its first input, which makes it this operator's gradient.
+    is_adjoint: bool,
+}
+
+impl Backward<'_> {
+    /// Has [`Operator::backward`] compute the gradients of the `differentiable` inputs. There is no second derivative.
+    pub fn by_kernel(
+        &mut self,
+        differentiable: &[usize],
+        saved_inputs: &[usize],
+        saved_outputs: &[usize],
+    ) -> Result<()> {
+        self.add_kernel(differentiable, saved_inputs, saved_outputs, false)
+    }
+
+    /// As [`by_kernel`](Self::by_kernel), with derivatives of every order, for an operator that is linear in its first
+    /// input. The other inputs, such as indices, are saved and have no gradient.
+    pub fn by_adjoint(&mut self) -> Result<()> {
+        self.add_kernel(&[0], &(1..self.input_count()).collect::<Vec<_>>(), &[], true)
+    }
+
+    fn add_kernel(
+        &mut self,
+        differentiable: &[usize],
+        inputs: &[usize],
+        outputs: &[usize],
+        is_adjoint: bool,
+    ) -> Result<()> {
+        let existing =
+            |indices: &[usize]| indices.iter().copied().filter(|&index| index < self.input_count()).collect::<Vec<_>>();
+        let (mut wanted, saved_inputs) = (existing(differentiable), existing(inputs));
+        wanted.retain(|&input| self.wants(input));
+        if wanted.is_empty() {
+            return Ok(());
+        }
+        let grad_count = self.op.visible_output_count();
+        let mut operands: Values = (0..grad_count).map(|output| self.grad(output)).collect();
+        operands.extend(saved_inputs.iter().map(|&input| self.input(input)));
+        operands.extend(outputs.iter().map(|&output| self.output(output)));
+        let specs: Vec<_> = wanted.iter().map(|&input| self.input_spec(input)).collect();
+        let kernel = KernelGradient {
+            forward: self.op.clone(),
+            inputs: self.specs(&self.inputs()),
+            outputs: self.nodes[self.node].outputs.to_vec(),
+            grad_count,
+            saved_inputs,
+            saved_outputs: outputs.to_vec(),
+            wanted: wanted.clone(),
+            is_adjoint,
+        };
+        let op = Op::internal(self.op.name(), kernel);
+        let gradients = self.add(op, &operands, specs);
+        wanted.into_iter().zip(gradients).try_for_each(|(input, gradient)| self.set(input, |_| Ok(gradient)))
+    }
+}
+
+impl Operator for KernelGradient {
+    fn traits(&self) -> Traits {
+        // Adding up gradients takes arithmetic even where the forward pass only moves data.
+        let operands = self.forward.traits().operands;
+        Traits::on(if operands == Operands::Any && self.is_adjoint { Operands::Numbers } else { operands })
+    }
+
+    fn outputs(&self) -> Names {
+        Names::outputs(self.wanted.len())
+    }
+
+    fn cpu(&self, context: &Context, operands: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
+        let (grads, saved) = operands.split_at(self.grad_count);
+        if grads.iter().all(|grad| grad.bytes.is_empty()) {
+            outputs.iter_mut().for_each(|output| output.bytes.fill(0));
+            return Ok(());
+        }
+        let mut saved = saved.iter().copied();
+        let (inputs, results) = (
+            fill_in(&self.inputs, &self.saved_inputs, &mut saved),
+            fill_in(&self.outputs, &self.saved_outputs, &mut saved),
+        );
+        let mut gradients: Vec<_> = self.inputs.iter().map(|_| None).collect();
+        self.wanted.iter().zip(outputs).for_each(|(&input, output)| gradients[input] = Some(output.reborrow()));
+        self.forward.backward(context, &Saved { inputs, outputs: results, grads: grads.to_vec() }, &mut gradients)
+    }
+
+    fn gradient(&self, g: &mut Backward) -> Result<()> {
+        ensure!(self.is_adjoint, "it has no second derivative");
+        let operands: Values = std::iter::once(g.grad(0)).chain(g.inputs().into_iter().skip(self.grad_count)).collect();
+        let outputs = g.add(self.forward.clone(), &operands, self.outputs.iter().cloned());
+        (0..self.grad_count).try_for_each(|index| g.set(index, |_| Ok(outputs[index])))
+    }
+}
+
+fn fill_in<'a>(specs: &'a [Spec], indices: &[usize], saved: impl Iterator<Item = Tensor<'a>>) -> Vec<Tensor<'a>> {
+    let mut tensors: Vec<_> = specs.iter().map(|spec| Tensor::new(spec, &[])).collect();
+    indices.iter().zip(saved).for_each(|(&index, tensor)| tensors[index] = tensor);
+    tensors
+}

@@ -1,0 +1,168 @@
+//! Runs a program on the CPU, a tile at a time: each step is a vectorised loop over data in the nearest cache.
+
+use bytemuck::{cast_slice, cast_slice_mut};
+use mxide_tensor::{DType, Number, Result, Scratch, Shape, Tensor, TensorMut, convert, with_bits};
+use smallvec::SmallVec;
+
+use super::{Binary, Program, Step, Unary};
+use crate::strided::Window;
+use crate::{parallel, vectorized};
+
+const TILE: usize = 512;
+
+trait Lane: Number {
+    fn unary(function: Unary, arguments: &[Self], results: &mut [Self]);
+    fn binary(function: Binary, left: &[Self], right: &[Self], results: &mut [Self]);
+}
+
+macro_rules! lanes {
+    ($($type:ty: $method:ident),+) => {$(
+        impl Lane for $type {
+            fn unary(function: Unary, arguments: &[Self], results: &mut [Self]) {
+                function.$method(arguments, results);
+            }
+
+            fn binary(function: Binary, left: &[Self], right: &[Self], results: &mut [Self]) {
+                function.$method(left, right, results);
+            }
+        }
+    )+};
+}
+
+lanes!(f32: on_floats, f64: on_floats, i64: on_integers);
+
+struct Operand<'a> {
+    tensor: Tensor<'a>,
+    /// How it is broadcast, unless it is as large as the results.
+    window: Option<Window>,
+}
+
+/// One task's part of each output.
+type Parts<'a> = SmallVec<[(DType, &'a mut [u8]); 4]>;
+
+impl Program {
+    /// Computes the outputs, which have one shape, from inputs that broadcast to it. Element types may all differ.
+    pub fn evaluate(&self, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
+        let (shape, size) = (outputs[0].shape, outputs[0].shape.size());
+        if size == 0 {
+            return Ok(());
+        }
+        let window = |input: &Shape| (input.size() != size).then(|| Window::broadcast(input, shape).simplified());
+        let operands: SmallVec<[Operand; 4]> =
+            inputs.iter().map(|&tensor| Operand { tensor, window: window(tensor.shape) }).collect();
+        let has = |is_kind: fn(DType) -> bool| {
+            inputs.iter().any(|input| is_kind(input.dtype)) || outputs.iter().any(|output| is_kind(output.dtype))
+        };
+        let run = if !has(DType::is_float) && self.is_exact_on_integers() {
+            Self::run::<i64>
+        } else if !has(DType::is_float) || has(|dtype| matches!(dtype, DType::F64 | DType::I32 | DType::I64)) {
+            Self::run::<f64>
+        } else {
+            Self::run::<f32>
+        };
+        let step = parallel::units_per_task(size.div_ceil(TILE), TILE * self.steps.len() / 4) * TILE;
+        let mut chunks: SmallVec<[_; 4]> = outputs
+            .iter_mut()
+            .map(|output| (output.dtype, output.bytes.chunks_mut(step * output.dtype.size())))
+            .collect();
+        let next_parts = || chunks.iter_mut().map(|(dtype, chunks)| Some((*dtype, chunks.next()?))).collect();
+        parallel::try_for_each(std::iter::from_fn(next_parts).enumerate(), |(task, mut parts): (usize, Parts)| {
+            run(self, &operands, task * step, &mut parts)
+        })
+    }
+
+    fn run<T: Lane>(&self, operands: &[Operand], first: usize, outputs: &mut Parts) -> Result<()> {
+        let count = outputs[0].1.len() / outputs[0].0.size();
+        let tile = TILE.min(count);
+        let (mut on_stack, mut on_heap);
+        let memory: &mut [T] = if self.register_count * tile <= 128 {
+            on_stack = [T::ZERO; 128];
+            &mut on_stack
+        } else {
+            on_heap = Scratch::new(self.register_count * tile)?;
+            &mut on_heap
+        };
+        let mut registers: SmallVec<[&mut [T]; 8]> = memory.chunks_exact_mut(tile).take(self.register_count).collect();
+        for (step, &register) in self.steps.iter().zip(&self.registers) {
+            if let Step::Constant(value) = step {
+                registers[register].fill(value.get());
+            }
+        }
+        // The last step can write to a lone output directly, since all inputs have been read by then.
+        let computes_last = !matches!(self.steps.last(), Some(Step::Input(_) | Step::Constant(_)));
+        let writes_directly = computes_last && outputs.len() == 1 && outputs[0].0 == T::DTYPE;
+        for start in (0..count).step_by(tile) {
+            let len = tile.min(count - start);
+            let in_place = |step: usize| match self.steps[step] {
+                Step::Input(input) => operands[input].in_place::<T>().map(|data| &data[first + start..][..len]),
+                _ => None,
+            };
+            for (index, &step) in self.steps.iter().enumerate() {
+                if matches!(step, Step::Constant(_)) || in_place(index).is_some() {
+                    continue;
+                }
+                let register = std::mem::take(&mut registers[self.registers[index]]);
+                let value = |step: usize| in_place(step).unwrap_or_else(|| &registers[self.registers[step]][..len]);
+                if let Step::Input(input) = step {
+                    operands[input].load(first, start, outputs, &mut register[..len]);
+                } else if writes_directly && index + 1 == self.steps.len() {
+                    compute(step, value, &mut cast_slice_mut(outputs[0].1)[start..][..len]);
+                } else {
+                    compute(step, value, &mut register[..len]);
+                }
+                registers[self.registers[index]] = register;
+            }
+            for (&step, (dtype, output)) in self.results.iter().zip(outputs.iter_mut()).filter(|_| !writes_directly) {
+                let values = in_place(step).unwrap_or_else(|| &registers[self.registers[step]][..len]);
+                convert(
+                    T::DTYPE,
+                    cast_slice(values),
+                    *dtype,
+                    &mut output[start * dtype.size()..][..len * dtype.size()],
+                );
+            }
+        }
+        Ok(())
+    }
+}
+
+fn compute<'a, T: Lane>(step: Step, value: impl Fn(usize) -> &'a [T], results: &mut [T]) {
+    match step {
+        Step::Unary(function, x) => T::unary(function, value(x), results),
+        Step::Binary(function, a, b) => T::binary(function, value(a), value(b), results),
+        Step::Select(condition, yes, no) => {
+            let choices = value(condition).iter().zip(value(yes).iter().zip(value(no)));
+            vectorized!(T, |_| for (result, (&condition, (&yes, &no))) in results.iter_mut().zip(choices) {
+                *result = if condition != T::ZERO { yes } else { no };
+            });
+        }
+        Step::Input(_) | Step::Constant(_) => {}
+    }
+}
+
+impl<'a> Operand<'a> {
+    /// Its elements, if steps can read them where they are.
+    fn in_place<T: Lane>(&self) -> Option<&'a [T]> {
+        let is_plain = self.window.is_none() && self.tensor.held_by.is_none() && self.tensor.dtype == T::DTYPE;
+        is_plain.then(|| self.tensor.data())
+    }
+
+    /// Fills a register with the tile at `start` in a task that begins at `first`.
+    fn load<T: Lane>(&self, first: usize, start: usize, outputs: &Parts, register: &mut [T]) {
+        let (dtype, len) = (self.tensor.dtype, register.len());
+        let mut staging;
+        let bytes = match (&self.window, self.tensor.held_by) {
+            (_, Some(output)) => &outputs[output].1[start * dtype.size()..],
+            (None, _) => &self.tensor.bytes[(first + start) * dtype.size()..],
+            (Some(window), _) if dtype == T::DTYPE => return window.read(self.tensor.data(), first + start, register),
+            (Some(window), _) => {
+                staging = [0u64; TILE];
+                with_bits!(dtype, B => {
+                    window.read::<B>(self.tensor.bits(), first + start, &mut cast_slice_mut(&mut staging)[..len]);
+                });
+                cast_slice(&staging)
+            }
+        };
+        convert(dtype, &bytes[..len * dtype.size()], T::DTYPE, cast_slice_mut(register));
+    }
+}

@@ -1,0 +1,202 @@
+//! The functions that formulas are made of. Each row holds all that there is to know about one.
+
+use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LN_2, LN_10};
+
+use mxide_tensor::Float;
+use num_traits::Float as Real;
+
+use super::{Expr, select};
+use crate::special::{erfinv, polygamma};
+use crate::vectorized;
+
+/// `Variant method: float value, [integer value], "CUDA source", slopes;`
+///
+/// The slopes may use the result, which is cheaper, and spares a backward pass from keeping the arguments. A function
+/// without an integer value is computed in f64 for integers. In the source, `$0` and `$1` are the arguments.
+macro_rules! primitives {
+    (
+        $(#[$doc:meta])* enum $name:ident; |$maths:ident, $T:ident, $($argument:ident),+| -> $result:ident; $count:literal;
+        $($(#[$row_doc:meta])* $variant:ident $method:ident: $float:expr, [$($integer:expr)?], $cuda:literal, $slopes:expr;)+
+    ) => {
+        primitives!(@expand $(#[$doc])* $name, $maths, $T, ($($argument),+), $result, $count;
+            $($(#[$row_doc])* $variant $method: $float, [$($integer)?], $cuda, $slopes;)+);
+    };
+    (
+        @expand $(#[$doc:meta])* $name:ident, $maths:ident, $T:ident, $arguments:tt, $result:ident, $count:literal;
+        $($(#[$row_doc:meta])* $variant:ident $method:ident: $float:expr, [$($integer:expr)?], $cuda:literal, $slopes:expr;)+
+    ) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum $name {
+            $($(#[$row_doc])* $variant),+
+        }
+
+        #[allow(unused_variables, unused_parens, clippy::redundant_closure_call)]
+        impl $name {
+            primitives!(@loop on_floats<$T: Float>, $T, $maths, $arguments; $($variant => $float),+);
+            primitives!(@loop on_integers, i64, $maths, $arguments; $($($variant => $integer,)?)+);
+
+            pub(super) fn is_exact_on_integers(self) -> bool {
+                match self {
+                    $(Self::$variant => !stringify!($($integer)?).is_empty()),+
+                }
+            }
+
+            pub(super) fn cuda_template(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $cuda),+
+                }
+            }
+
+            /// The partial derivative by each argument.
+            pub(super) fn slopes(self, arguments: [Expr; $count], $result: Expr) -> [Expr; $count] {
+                let primitives!(@pattern $arguments) = arguments;
+                match self {
+                    $(Self::$variant => $slopes.map(Expr::from)),+
+                }
+            }
+        }
+
+        #[allow(clippy::should_implement_trait)]
+        impl Expr {
+            $(primitives!(@method $(#[$row_doc])* $method, $name::$variant, $arguments);)+
+        }
+    };
+    (@pattern ($($argument:ident),+)) => { [$($argument),+] };
+    (@method $(#[$doc:meta])* $method:ident, $function:expr, ($x:ident)) => {
+        $(#[$doc])*
+        pub fn $method(self) -> Expr {
+            self.unary($function)
+        }
+    };
+    (@method $(#[$doc:meta])* $method:ident, $function:expr, ($a:ident, $b:ident)) => {
+        $(#[$doc])*
+        pub fn $method(self, other: impl Into<Expr>) -> Expr {
+            self.binary($function, other.into())
+        }
+    };
+    (@loop $method:ident$(<$G:ident: $bound:ident>)?, $T:ty, $maths:ident, ($x:ident); $($variant:ident => $value:expr),+ $(,)?) => {
+        pub(crate) fn $method$(<$G: $bound>)?(self, arguments: &[$T], results: &mut [$T]) {
+            #[allow(unreachable_patterns)]
+            match self {
+                $(Self::$variant => vectorized!($T, |$maths| for (result, &$x) in results.iter_mut().zip(arguments) {
+                    *result = $value;
+                }),)+
+                _ => unreachable!("{self:?} is computed in floating point"),
+            }
+        }
+    };
+    (@loop $method:ident$(<$G:ident: $bound:ident>)?, $T:ty, $maths:ident, ($a:ident, $b:ident); $($variant:ident => $value:expr),+ $(,)?) => {
+        pub(crate) fn $method$(<$G: $bound>)?(self, left: &[$T], right: &[$T], results: &mut [$T]) {
+            #[allow(unreachable_patterns)]
+            match self {
+                $(Self::$variant => vectorized!($T, |$maths| for ((result, &$a), &$b) in results.iter_mut().zip(left).zip(right) {
+                    *result = $value;
+                }),)+
+                _ => unreachable!("{self:?} is computed in floating point"),
+            }
+        }
+    };
+}
+
+#[inline(always)]
+fn truth<T: Float>(condition: bool) -> T {
+    if condition { T::ONE } else { T::ZERO }
+}
+
+fn in_f64<T: Float>(function: impl Fn(f64) -> f64, x: T) -> T {
+    T::of_f64(function(x.as_f64()))
+}
+
+/// The remainder with the divisor's sign, or 0 for a divisor of 0.
+fn modulo<T: mxide_tensor::Number>(a: T, b: T) -> T {
+    // Dividing the least integer by -1 would overflow.
+    if b == T::ZERO || (!T::DTYPE.is_float() && b == -T::ONE) {
+        return T::ZERO;
+    }
+    let rest = a % b;
+    if rest != T::ZERO && (rest < T::ZERO) != (b < T::ZERO) { rest + b } else { rest }
+}
+
+fn integer_power(base: i64, exponent: i64) -> i64 {
+    match (base, u32::try_from(exponent)) {
+        (_, Ok(exponent)) => base.wrapping_pow(exponent),
+        (1 | -1, _) => base.pow((exponent & 1) as u32),
+        _ => 0,
+    }
+}
+
+primitives! {
+    /// A function of one argument.
+    enum Unary; |maths, T, x| -> y; 1;
+    Neg neg: -x, [x.wrapping_neg()], "-$0", [-1.0];
+    Abs abs: Real::abs(x), [x.wrapping_abs()], "fabs($0)", [x.sign()];
+    /// -1, 0 or 1; 0 for NaN.
+    Sign sign: truth::<T>(x > T::ZERO) - truth(x < T::ZERO), [x.signum()], "($0 > 0) - ($0 < 0)", [0.0];
+    Floor floor: x.floor(), [x], "floor($0)", [0.0];
+    Ceil ceil: x.ceil(), [x], "ceil($0)", [0.0];
+    Trunc trunc: x.trunc(), [x], "trunc($0)", [0.0];
+    /// The nearest integer, with halves away from zero.
+    Round round: x.round(), [x], "round($0)", [0.0];
+    Relu relu: maths.max(x, T::ZERO), [x.max(0)], "$0 < 0 ? 0 : $0", [y.gt(0.0)];
+    Sqrt sqrt: x.sqrt(), [], "sqrt($0)", [0.5 / y];
+    Cbrt cbrt: x.cbrt(), [], "cbrt($0)", [1.0 / (3.0 * y * y)];
+    Exp exp: maths.exp(x), [], "exp($0)", [y];
+    Expm1 exp_m1: x.exp_m1(), [], "expm1($0)", [x.exp()];
+    Ln ln: maths.ln(x), [], "log($0)", [1.0 / x];
+    Log2 log2: x.log2(), [], "log2($0)", [1.0 / (x * LN_2)];
+    Log10 log10: x.log10(), [], "log10($0)", [1.0 / (x * LN_10)];
+    Ln1p ln_1p: maths.ln_1p(x), [], "log1p($0)", [1.0 / (1.0 + x)];
+    Sin sin: x.sin(), [], "sin($0)", [x.cos()];
+    Cos cos: x.cos(), [], "cos($0)", [-x.sin()];
+    Tan tan: x.tan(), [], "tan($0)", [1.0 + y * y];
+    Asin asin: x.asin(), [], "asin($0)", [1.0 / (1.0 - x * x).sqrt()];
+    Acos acos: x.acos(), [], "acos($0)", [-1.0 / (1.0 - x * x).sqrt()];
+    Atan atan: x.atan(), [], "atan($0)", [1.0 / (1.0 + x * x)];
+    Sinh sinh: x.sinh(), [], "sinh($0)", [x.cosh()];
+    Cosh cosh: x.cosh(), [], "cosh($0)", [x.sinh()];
+    Tanh tanh: maths.tanh(x), [], "tanh($0)", [1.0 - y * y];
+    Asinh asinh: in_f64(libm::asinh, x), [], "asinh($0)", [1.0 / x.hypot(1.0)];
+    Acosh acosh: in_f64(libm::acosh, x), [], "acosh($0)", [1.0 / (x * x - 1.0).sqrt()];
+    Atanh atanh: in_f64(libm::atanh, x), [], "atanh($0)", [1.0 / (1.0 - x * x)];
+    Sigmoid sigmoid: maths.sigmoid(x), [], "1 / (1 + exp(-$0))", [y * (1.0 - y)];
+    /// `ln(1 + eˣ)`.
+    Softplus softplus: maths.softplus(x), [], "fmax($0, T(0)) + log1p(exp(-fabs($0)))", [x.sigmoid()];
+    Gelu gelu: maths.gelu(x), [], "$0 / 2 * (1 + erf($0 * T(0.7071067811865476)))",
+        [0.5 + 0.5 * (x * FRAC_1_SQRT_2).erf() + x * (-0.5 * x * x).exp() * (0.5 * FRAC_1_SQRT_2 * FRAC_2_SQRT_PI)];
+    Erf erf: maths.erf(x), [], "erf($0)", [FRAC_2_SQRT_PI * (-x * x).exp()];
+    Erfinv erfinv: in_f64(erfinv, x), [], "erfinv($0)", [(y * y).exp() / FRAC_2_SQRT_PI];
+    Gamma gamma: in_f64(libm::tgamma, x), [], "tgamma($0)", [y * x.polygamma(0.0)];
+    /// The logarithm of the gamma function's magnitude.
+    LnGamma ln_gamma: in_f64(libm::lgamma, x), [], "lgamma($0)", [x.polygamma(0.0)];
+}
+
+primitives! {
+    /// A function of two arguments. Comparisons give 1 or 0.
+    enum Binary; |maths, T, a, b| -> y; 2;
+    Add add: a + b, [a.wrapping_add(b)], "$0 + $1", [1.0, 1.0];
+    Sub sub: a - b, [a.wrapping_sub(b)], "$0 - $1", [1.0, -1.0];
+    Mul mul: a * b, [a.wrapping_mul(b)], "$0 * $1", [b, a];
+    /// Integers truncate, and give 0 for a divisor of 0.
+    Div div: a / b, [if b == 0 { 0 } else { a.wrapping_div(b) }], "$0 / $1", [1.0 / b, -a / b / b];
+    /// The remainder with the divisor's sign, or 0 for a divisor of 0.
+    Mod modulo: modulo(a, b), [modulo(a, b)],
+        "$1 == 0 ? 0 : fmod($0, $1) + (fmod($0, $1) != 0 && ($0 < 0) != ($1 < 0) ? $1 : 0)",
+        [1.0.into(), -(a / b).floor()];
+    Pow pow: a.powf(b), [integer_power(a, b)], "pow($0, $1)",
+        [select(b.eq(0.0), 0.0, b * a.pow(b - 1.0)), select(y.eq(0.0), 0.0, y * a.ln())];
+    Hypot hypot: a.hypot(b), [], "hypot($0, $1)", [select(y.eq(0.0), 0.0, a / y), select(y.eq(0.0), 0.0, b / y)];
+    /// NaN if either is. A tie's gradient goes to the first.
+    Max max: maths.max(a, b), [a.max(b)], "$0 > $1 || $0 != $0 ? $0 : $1", [a.ge(b), a.lt(b)];
+    /// NaN if either is. A tie's gradient goes to the first.
+    Min min: maths.min(a, b), [a.min(b)], "$0 < $1 || $0 != $0 ? $0 : $1", [a.le(b), a.gt(b)];
+    /// The derivative of the digamma function of the order that the second argument gives.
+    Polygamma polygamma: in_f64(|a| polygamma(b.as_f64() as u32, a), a), [], "polygamma(int($1), $0)",
+        [a.polygamma(b + 1.0), 0.0.into()];
+    Eq eq: truth(a == b), [(a == b).into()], "$0 == $1", [0.0, 0.0];
+    Ne ne: truth(a != b), [(a != b).into()], "$0 != $1", [0.0, 0.0];
+    Lt lt: truth(a < b), [(a < b).into()], "$0 < $1", [0.0, 0.0];
+    Le le: truth(a <= b), [(a <= b).into()], "$0 <= $1", [0.0, 0.0];
+    Gt gt: truth(a > b), [(a > b).into()], "$0 > $1", [0.0, 0.0];
+    Ge ge: truth(a >= b), [(a >= b).into()], "$0 >= $1", [0.0, 0.0];
+}

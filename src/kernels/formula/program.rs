@@ -1,0 +1,163 @@
+//! A traced formula.
+
+use mxide_tensor::Scalar;
+use smallvec::SmallVec;
+
+use super::expr::record;
+use super::{Binary, Expr, Unary, select};
+
+/// One value of a program. Arguments are the indices of earlier steps.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Step {
+    Input(usize),
+    Constant(Scalar),
+    Unary(Unary, usize),
+    Binary(Binary, usize, usize),
+    Select(usize, usize, usize),
+}
+
+impl Step {
+    pub(super) fn arguments(&mut self) -> SmallVec<[&mut usize; 3]> {
+        match self {
+            Self::Input(_) | Self::Constant(_) => SmallVec::new(),
+            Self::Unary(_, x) => SmallVec::from_iter([x]),
+            Self::Binary(_, a, b) => SmallVec::from_iter([a, b]),
+            Self::Select(condition, yes, no) => SmallVec::from_iter([condition, yes, no]),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Program {
+    pub(super) input_count: usize,
+    pub(super) steps: Vec<Step>,
+    pub(super) results: Vec<usize>,
+    /// The tile of working memory that holds each step's values.
+    pub(super) registers: Vec<usize>,
+    pub(super) register_count: usize,
+}
+
+impl Program {
+    /// Traces a formula with one result: `Program::new(|[a, b]| a * b + 1.0)`.
+    pub fn new<const N: usize>(formula: impl FnOnce([Expr; N]) -> Expr) -> Self {
+        Self::trace(N, |inputs| vec![formula(std::array::from_fn(|index| inputs[index]))])
+    }
+
+    /// Traces a formula with any number of inputs and results.
+    pub fn trace(input_count: usize, formula: impl FnOnce(&[Expr]) -> Vec<Expr>) -> Self {
+        let (results, steps) =
+            record(|| formula(&(0..input_count).map(|index| Expr::new(Step::Input(index))).collect::<Vec<_>>()));
+        let results = results.iter().map(|result| result.0).collect();
+        let mut program = Self { input_count, steps, results, registers: Vec::new(), register_count: 0 };
+        program.drop_unused_steps();
+        program.assign_registers();
+        program
+    }
+
+    pub fn input_count(&self) -> usize {
+        self.input_count
+    }
+
+    pub fn result_count(&self) -> usize {
+        self.results.len()
+    }
+
+    /// Its steps, none of them unused. With one result, the last step is it.
+    pub fn steps(&self) -> &[Step] {
+        &self.steps
+    }
+
+    pub fn reads(&self, input: usize) -> bool {
+        self.steps.contains(&Step::Input(input))
+    }
+
+    /// The results for other inputs, inside another trace.
+    pub fn apply(&self, inputs: &[Expr]) -> Vec<Expr> {
+        let values = self.replay(inputs, &[]);
+        self.results.iter().map(|&step| values[step]).collect()
+    }
+
+    /// The value of every step. Computed results are taken from `known_results` if that is not empty.
+    pub(super) fn replay(&self, inputs: &[Expr], known_results: &[Expr]) -> Vec<Expr> {
+        let mut values: Vec<Expr> = Vec::with_capacity(self.steps.len());
+        for (index, &step) in self.steps.iter().enumerate() {
+            let known = self.results.iter().zip(known_results).find(|known| *known.0 == index);
+            values.push(match (step, known) {
+                (Step::Input(input), _) => inputs[input],
+                (Step::Constant(value), _) => value.into(),
+                (_, Some((_, &known))) => known,
+                (Step::Unary(function, x), _) => values[x].unary(function),
+                (Step::Binary(function, a, b), _) => values[a].binary(function, values[b]),
+                (Step::Select(condition, yes, no), _) => select(values[condition], values[yes], values[no]),
+            });
+        }
+        values
+    }
+
+    /// The same program without the inputs that it does not read, and the indices of those that remain.
+    pub fn without_unread_inputs(mut self) -> (Self, Vec<usize>) {
+        let mut kept = Vec::new();
+        for step in &mut self.steps {
+            if let Step::Input(input) = step {
+                kept.push(std::mem::replace(input, kept.len()));
+            }
+        }
+        self.input_count = kept.len();
+        (self, kept)
+    }
+
+    /// Whether integer arithmetic gives the right answer for integer inputs.
+    pub(super) fn is_exact_on_integers(&self) -> bool {
+        self.steps.iter().all(|step| match *step {
+            Step::Input(_) | Step::Select(..) => true,
+            Step::Constant(value) => matches!(value, Scalar::Integer(_)),
+            Step::Unary(function, _) => function.is_exact_on_integers(),
+            Step::Binary(function, ..) => function.is_exact_on_integers(),
+        })
+    }
+
+    fn drop_unused_steps(&mut self) {
+        let mut is_used = vec![false; self.steps.len()];
+        self.results.iter().for_each(|&result| is_used[result] = true);
+        for (index, step) in self.steps.iter_mut().enumerate().rev() {
+            if is_used[index] {
+                step.arguments().into_iter().for_each(|argument| is_used[*argument] = true);
+            }
+        }
+        let mut moved_to = Vec::with_capacity(is_used.len());
+        for (mut step, is_used) in std::mem::take(&mut self.steps).into_iter().zip(is_used) {
+            moved_to.push(self.steps.len());
+            if is_used {
+                step.arguments().into_iter().for_each(|argument| *argument = moved_to[*argument]);
+                self.steps.push(step);
+            }
+        }
+        self.results.iter_mut().for_each(|result| *result = moved_to[*result]);
+    }
+
+    /// Reuses registers as soon as possible, so that a long program stays in the nearest cache.
+    fn assign_registers(&mut self) {
+        let mut last_use = vec![0; self.steps.len()];
+        for (index, step) in self.steps.iter_mut().enumerate() {
+            step.arguments().into_iter().for_each(|argument| last_use[*argument] = index);
+        }
+        self.results.iter().for_each(|&result| last_use[result] = usize::MAX);
+        let mut free = Vec::new();
+        for (index, step) in self.steps.iter_mut().enumerate() {
+            // A constant is filled in once for all tiles, so it shares its register with nothing.
+            let is_constant = matches!(step, Step::Constant(_));
+            let reused = if is_constant { None } else { free.pop() };
+            self.registers.push(reused.unwrap_or(self.register_count));
+            self.register_count += usize::from(reused.is_none());
+            if is_constant {
+                last_use[index] = usize::MAX;
+            }
+            for &mut argument in step.arguments() {
+                if last_use[argument] == index {
+                    last_use[argument] = usize::MAX;
+                    free.push(self.registers[argument]);
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,182 @@
+//! Cuts a product into tasks for the threads, blocks for the caches and tiles for the registers.
+
+use std::ops::Range;
+
+use mxide_engine::thread_count;
+use mxide_tensor::Float;
+
+use super::tile::{ROWS, Tile};
+use super::{Activation, Epilogue, Packed, Panels};
+use crate::parallel;
+use crate::vector::{Disjoint, Vector, VectorKernel, dispatch};
+
+/// Rows of a panel that are used together. Two such blocks, one in use and one arriving, fit in the second-level cache.
+const DEPTH: usize = 512;
+/// The most tiles that share a block of the right factor.
+const TILES: usize = 44;
+/// Multiply-adds that are not worth a second thread.
+const SMALL: usize = 1 << 18;
+
+/// Where each row of a matrix starts.
+#[derive(Clone, Copy)]
+pub enum Offsets<'a> {
+    Every(usize),
+    Listed(&'a [usize]),
+}
+
+impl Offsets<'_> {
+    #[inline(always)]
+    fn of(self, row: usize) -> usize {
+        match self {
+            Self::Every(stride) => row * stride,
+            Self::Listed(offsets) => offsets[row],
+        }
+    }
+
+    fn greatest(self, count: usize) -> usize {
+        match self {
+            Self::Every(stride) => (count - 1) * stride,
+            Self::Listed(offsets) => offsets[..count].iter().fold(0, |a, &b| a.max(b)),
+        }
+    }
+
+    fn are_apart(self, count: usize, distance: usize) -> bool {
+        match self {
+            Self::Every(stride) => stride >= distance,
+            Self::Listed(offsets) => offsets[..count].is_sorted_by(|&a, &b| a + distance <= b),
+        }
+    }
+}
+
+/// A left factor whose element `(row, run * run_len + i)` is `data[rows[row] + runs[run] + i * step]`.
+pub struct Patches<'a, T> {
+    pub data: &'a [T],
+    pub count: usize,
+    pub rows: Offsets<'a>,
+    pub runs: &'a [usize],
+    pub run_len: usize,
+    pub step: usize,
+}
+
+struct Product<'a, T> {
+    left: &'a Patches<'a, T>,
+    right: Packed<'a, T>,
+    output: Disjoint<T>,
+    output_rows: Offsets<'a>,
+    epilogue: &'a Epilogue<'a, T>,
+}
+
+/// Sets the rows of `output`, which must be in ascending order, to `left × right`.
+pub fn multiply<T: Float>(
+    left: &Patches<T>,
+    right: Packed<T>,
+    output: &mut [T],
+    output_rows: Offsets,
+    epilogue: &Epilogue<T>,
+) {
+    let (rows, columns) = (left.count, right.columns);
+    if rows == 0 || columns == 0 {
+        return;
+    }
+    // The tiles trust these checks.
+    let output_end = output_rows.greatest(rows) + columns;
+    assert_eq!(left.runs.len() * left.run_len, right.rows);
+    assert!(output_end <= output.len() && output_rows.are_apart(rows, columns));
+    assert!(epilogue.residual.is_none_or(|residual| residual.len() >= output_end));
+    assert!(epilogue.bias.is_none_or(|bias| bias.len() >= columns));
+    if let Some(last_run) = left.runs.iter().max().filter(|_| left.run_len > 0) {
+        assert!(left.rows.greatest(rows) + last_run + (left.run_len - 1) * left.step < left.data.len());
+    }
+
+    let width = Panels::of::<T>().width;
+    let (tiles, panels) = (rows.div_ceil(ROWS), columns.div_ceil(width));
+    let is_small = rows * columns * (right.rows + 8) < SMALL;
+    let wanted_tasks = if is_small || thread_count() == 1 { 1 } else { 4 * thread_count() };
+    let bands = tiles.div_ceil(TILES).max(wanted_tasks.div_ceil(panels).min(tiles.div_ceil(4)));
+    let product = Product { left, right, output: Disjoint::new(output), output_rows, epilogue };
+    let run = |task: usize| {
+        let (band, first_column) = (task / panels, task % panels * width);
+        let tile_range = tiles * band / bands..tiles * (band + 1) / bands;
+        dispatch(Task {
+            product: &product,
+            tiles: tile_range,
+            columns: first_column..columns.min(first_column + width),
+        });
+    };
+    if is_small { (0..bands * panels).for_each(run) } else { parallel::for_each_index(bands * panels, run) }
+}
+
+/// Some tiles of one panel.
+struct Task<'a, T> {
+    product: &'a Product<'a, T>,
+    tiles: Range<usize>,
+    columns: Range<usize>,
+}
+
+impl<T: Float> VectorKernel<T> for Task<'_, T> {
+    type Output = ();
+
+    #[inline(always)]
+    fn run<V: Vector<T>>(self) {
+        let Product { left, right, output, output_rows, epilogue } = self.product;
+        let (column, vectors) = (self.columns.start, self.columns.len().div_ceil(V::LANES));
+        let row_bytes = vectors * size_of::<V>();
+        // Rows are shared out evenly, since a tile with few of them is slow.
+        let all_tiles = left.count.div_ceil(ROWS);
+        let (least_rows, taller_tiles) = (left.count / all_tiles, left.count % all_tiles);
+        let (mut run, mut start, mut done) = (0, 0, 0);
+        loop {
+            // A block is some whole runs, or a part of a long one.
+            let run_len = left.run_len.div_ceil(left.run_len.div_ceil(DEPTH).max(1)).min(left.run_len - start);
+            let run_count = if run_len == left.run_len { DEPTH / run_len.max(1) } else { 1 };
+            let runs = &left.runs[run..left.runs.len().min(run + run_count)];
+            let depth = runs.len() * run_len;
+            let is_last = done + depth == right.rows;
+            let block = right.data[column * right.rows + done * vectors * V::LANES..].as_ptr();
+            let upcoming_step = row_bytes.div_ceil(self.tiles.len()).min(64);
+            let mut tile = Tile {
+                left: [left.data.as_ptr(); ROWS],
+                runs,
+                run_len,
+                step: left.step,
+                right: block,
+                upcoming: block.cast::<u8>().wrapping_add(depth * row_bytes),
+                upcoming_step,
+                output: output.at(column),
+                offsets: [0; ROWS],
+                last_lanes: self.columns.len() - (vectors - 1) * V::LANES,
+                accumulate: epilogue.accumulate || done > 0,
+                bias: epilogue.bias.filter(|_| is_last).map(|bias| bias[column..].as_ptr()),
+                residual: epilogue.residual.filter(|_| is_last).map(|residual| residual[column..].as_ptr()),
+                clamp: match epilogue.activation {
+                    Activation::Clamp(low, high) if is_last => Some((low, high)),
+                    _ => None,
+                },
+            };
+            for index in self.tiles.clone() {
+                let first_row = index * least_rows + index.min(taller_tiles);
+                let rows = least_rows + usize::from(index < taller_tiles);
+                for row in 0..rows {
+                    tile.left[row] = left.data.as_ptr().wrapping_add(left.rows.of(first_row + row) + start * left.step);
+                    tile.offsets[row] = output_rows.of(first_row + row);
+                }
+                // SAFETY: `multiply` checked the bounds, and no other task has these rows of this panel.
+                unsafe {
+                    tile.run::<V>(rows, vectors);
+                    if is_last && matches!(epilogue.activation, Activation::Slopes(_) | Activation::Function(_)) {
+                        for &offset in &tile.offsets[..rows] {
+                            let row = std::slice::from_raw_parts_mut(tile.output.add(offset), self.columns.len());
+                            epilogue.activation.apply(row, column);
+                        }
+                    }
+                }
+                tile.upcoming = tile.upcoming.wrapping_add(depth * upcoming_step);
+            }
+            if is_last {
+                return;
+            }
+            done += depth;
+            (run, start) = if start + run_len == left.run_len { (run + runs.len(), 0) } else { (run, start + run_len) };
+        }
+    }
+}

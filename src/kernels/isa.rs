@@ -1,0 +1,80 @@
+//! Chooses an instruction set at run time.
+
+use std::sync::LazyLock;
+
+use mxide_tensor::{DType, Element};
+
+use crate::Maths;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Isa {
+    Portable,
+    Avx2,
+    Avx512,
+}
+
+impl Isa {
+    /// The best that the processor has, or the lesser one that `MXIDE_ISA` names.
+    pub fn current() -> Self {
+        static CURRENT: LazyLock<Isa> = LazyLock::new(|| {
+            Isa::detect().min(match std::env::var("MXIDE_ISA").as_deref() {
+                Ok("portable") => Isa::Portable,
+                Ok("avx2") => Isa::Avx2,
+                _ => Isa::Avx512,
+            })
+        });
+        *CURRENT
+    }
+
+    fn detect() -> Self {
+        #[cfg(target_arch = "x86_64")]
+        if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") {
+            let has_avx512 = is_x86_feature_detected!("avx512f")
+                && is_x86_feature_detected!("avx512dq")
+                && is_x86_feature_detected!("avx512vl");
+            return if has_avx512 { Self::Avx512 } else { Self::Avx2 };
+        }
+        Self::Portable
+    }
+}
+
+/// Compiles a loop over `$T` once for each instruction set if `$T` is f32, and runs the best version.
+///
+/// The body must hold the loop itself: a function that it calls without inlining is compiled once, portably.
+#[macro_export]
+macro_rules! vectorized {
+    ($T:ty, |$maths:pat_param| $body:expr) => {
+        $crate::with_best_isa::<$T, _>(
+            #[inline(always)]
+            |$maths: $crate::Maths| $body,
+        )
+    };
+}
+
+#[doc(hidden)]
+#[inline(always)]
+pub fn with_best_isa<T: Element, R>(body: impl FnOnce(Maths) -> R) -> R {
+    #[cfg(target_arch = "x86_64")]
+    if const { matches!(T::DTYPE, DType::F32) } {
+        match Isa::current() {
+            // SAFETY: the processor has these features.
+            Isa::Avx512 => return unsafe { with_avx512(body) },
+            // SAFETY: the processor has these features.
+            Isa::Avx2 => return unsafe { with_avx2(body) },
+            Isa::Portable => {}
+        }
+    }
+    body(Maths::new(cfg!(target_arch = "aarch64")))
+}
+
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx512f,avx512dq,avx512vl,avx2,fma")]
+pub(crate) fn with_avx512<R>(body: impl FnOnce(Maths) -> R) -> R {
+    body(Maths::new(true))
+}
+
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx2,fma")]
+pub(crate) fn with_avx2<R>(body: impl FnOnce(Maths) -> R) -> R {
+    body(Maths::new(true))
+}

@@ -1,0 +1,18 @@
+//! CPU arithmetic on plain slices, threaded, and vectorised for the processor that it finds at run time.
+
+pub mod formula;
+pub mod gemm;
+mod isa;
+mod maths;
+pub mod random;
+pub mod reduce;
+pub mod special;
+pub mod strided;
+#[cfg(test)]
+mod testing;
+mod transpose;
+mod vector;
+
+pub use isa::{Isa, with_best_isa};
+pub use maths::Maths;
+pub use mxide_engine::parallel;

@@ -1,0 +1,135 @@
+//! Each formula of two arguments is up to four operators: on equal shapes, broadcasting, with a scalar on the right,
+//! and with a scalar on the left.
+
+use mxide_graph::builtin::Formula;
+use mxide_graph::prelude::*;
+
+struct Row {
+    description: &'static str,
+    formula: fn(Expr, Expr) -> Expr,
+    /// The names of each of the four operators, or `""` if there is none.
+    names: [&'static str; 4],
+}
+
+macro_rules! binary {
+    ($($description:literal, $formula:expr => $names:expr;)+) => {
+        const ROWS: &[Row] = &[$(Row { description: $description, formula: $formula, names: $names }),+];
+    };
+}
+
+binary! {
+    "Adds.", |a, b| a + b => [
+        "elemwise_add _Plus _add _plus _sparse_elemwise_add",
+        "broadcast_add broadcast_plus _sparse_broadcast_add _sparse_broadcast_plus",
+        "_plus_scalar _PlusScalar",
+        "",
+    ];
+    "Adds.", |a, b| a + b => ["_grad_add", "", "_scatter_plus_scalar", ""];
+    "Subtracts.", |a, b| a - b => [
+        "elemwise_sub _Minus _minus _sub _sparse_elemwise_sub",
+        "broadcast_sub broadcast_minus _sparse_broadcast_sub _sparse_broadcast_minus",
+        "_minus_scalar _MinusScalar",
+        "_rminus_scalar _RMinusScalar",
+    ];
+    "Subtracts.", |a, b| a - b => ["", "", "_scatter_minus_scalar", ""];
+    "Multiplies.", |a, b| a * b =>
+        ["elemwise_mul _Mul _mul _sparse_elemwise_mul", "broadcast_mul _sparse_broadcast_mul", "_mul_scalar _MulScalar", ""];
+    "Divides. Integers truncate, and give 0 for a divisor of 0.", |a, b| a / b => [
+        "elemwise_div _Div _div _sparse_elemwise_div",
+        "broadcast_div _sparse_broadcast_div",
+        "_div_scalar _DivScalar",
+        "_rdiv_scalar _RDivScalar",
+    ];
+    "Divides.", |a, b| a / b => ["_scatter_elemwise_div", "", "", ""];
+    "The remainder, with the divisor's sign; 0 for a divisor of 0.", |a, b| a.modulo(b) =>
+        ["_mod _Mod", "broadcast_mod", "_mod_scalar _ModScalar", "_rmod_scalar _RModScalar"];
+    "Raises to a power.", |a, b| a.pow(b) =>
+        ["_power _Power", "broadcast_power", "_power_scalar _PowerScalar", "_rpower_scalar _RPowerScalar"];
+    "The greater of two.", |a, b| a.max(b) =>
+        ["_maximum _Maximum", "broadcast_maximum _npi_maximum", "_maximum_scalar _MaximumScalar _npi_maximum_scalar", ""];
+    "The lesser of two.", |a, b| a.min(b) =>
+        ["_minimum _Minimum", "broadcast_minimum _npi_minimum", "_minimum_scalar _MinimumScalar _npi_minimum_scalar", ""];
+    "The hypotenuse of two legs.", |a, b| a.hypot(b) =>
+        ["_hypot _Hypot", "broadcast_hypot", "_hypot_scalar _HypotScalar _npi_hypot_scalar", ""];
+
+    "1 where equal, and 0 elsewhere.", |a, b| a.eq(b) => ["_equal _Equal", "broadcast_equal", "_equal_scalar _EqualScalar", ""];
+    "1 where unequal, and 0 elsewhere.", |a, b| a.ne(b) =>
+        ["_not_equal _Not_Equal", "broadcast_not_equal", "_not_equal_scalar _NotEqualScalar", ""];
+    "1 where the first is greater, and 0 elsewhere.", |a, b| a.gt(b) =>
+        ["_greater _Greater", "broadcast_greater", "_greater_scalar _GreaterScalar", ""];
+    "1 where the first is greater or equal, and 0 elsewhere.", |a, b| a.ge(b) =>
+        ["_greater_equal _Greater_Equal", "broadcast_greater_equal", "_greater_equal_scalar _GreaterEqualScalar", ""];
+    "1 where the first is less, and 0 elsewhere.", |a, b| a.lt(b) =>
+        ["_lesser _Lesser", "broadcast_lesser", "_lesser_scalar _LesserScalar", ""];
+    "1 where the first is less or equal, and 0 elsewhere.", |a, b| a.le(b) =>
+        ["_lesser_equal _Lesser_Equal", "broadcast_lesser_equal", "_lesser_equal_scalar _LesserEqualScalar", ""];
+    "1 where neither is 0, and 0 elsewhere.", |a, b| a.ne(0.0) * b.ne(0.0) =>
+        ["_logical_and _Logical_And", "broadcast_logical_and", "_logical_and_scalar _LogicalAndScalar", ""];
+    "0 where both are 0, and 1 elsewhere.", |a, b| a.ne(0.0).max(b.ne(0.0)) =>
+        ["_logical_or _Logical_Or", "broadcast_logical_or", "_logical_or_scalar _LogicalOrScalar", ""];
+    "1 where exactly one is 0, and 0 elsewhere.", |a, b| a.eq(0.0).ne(b.eq(0.0)) =>
+        ["_logical_xor _Logical_Xor", "broadcast_logical_xor", "_logical_xor_scalar _LogicalXorScalar", ""];
+}
+
+pub fn operators() -> Vec<OpDef> {
+    let defs = ROWS.iter().flat_map(|&Row { description, formula, names: [same, broadcast, right, left] }| {
+        let program = move || Program::new(|[a, b]| formula(a, b));
+        [
+            OpDef::new(same, description, &["lhs", "rhs"], move |()| Formula(program())),
+            OpDef::new(broadcast, description, &["lhs", "rhs"], move |()| Broadcast(program())),
+            OpDef::new(right, description, &["data"], move |params| WithScalar::new(params, formula)),
+            OpDef::new(left, description, &["data"], move |params| {
+                WithScalar::new(params, |x, scalar| formula(scalar, x))
+            }),
+        ]
+    });
+    defs.filter(|def| !def.name().is_empty()).collect()
+}
+
+struct Broadcast(Program);
+
+impl Operator for Broadcast {
+    fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        let (Some(a), Some(b)) = (shapes.partial_input(0), shapes.partial_input(1)) else { return Ok(()) };
+        shapes.set_output(0, a.broadcast(&b)?)
+    }
+
+    fn formula(&self) -> Option<&Program> {
+        Some(&self.0)
+    }
+}
+
+params! {
+    struct ScalarParams {
+        /// The other operand.
+        scalar: Scalar = Scalar::Integer(1),
+        /// Whether the scalar counts as an integer. If not, an integer array gives a float64 result.
+        is_int: bool = true,
+    }
+}
+
+struct WithScalar {
+    program: Program,
+    is_int: bool,
+}
+
+impl WithScalar {
+    fn new(ScalarParams { scalar, is_int }: ScalarParams, formula: impl FnOnce(Expr, Expr) -> Expr) -> Self {
+        Self { program: Program::new(|[x]| formula(x, scalar.into())), is_int }
+    }
+}
+
+impl Operator for WithScalar {
+    fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
+        match dtypes.input(0) {
+            Some(dtype) if !dtype.is_float() && !self.is_int => dtypes.set_output(0, DType::F64),
+            Some(DType::Bool) if dtypes.output(0).is_none() => dtypes.set_output(0, DType::I64),
+            Some(DType::Bool) => Ok(()),
+            _ => dtypes.all_same(),
+        }
+    }
+
+    fn formula(&self) -> Option<&Program> {
+        Some(&self.program)
+    }
+}

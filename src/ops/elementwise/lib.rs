@@ -1,0 +1,18 @@
+//! Operators that are a formula applied to each element.
+//!
+//! A row of these tables is the whole operator: its CPU loop, its gradients of every order, its part in a fused chain
+//! and its CUDA source all come from the one formula.
+
+mod binary;
+mod copy;
+mod parametric;
+mod unary;
+
+use mxide_graph::OpDef;
+
+pub fn operators() -> Vec<OpDef> {
+    [unary::operators(), binary::operators(), parametric::operators(), copy::operators()]
+        .into_iter()
+        .flatten()
+        .collect()
+}

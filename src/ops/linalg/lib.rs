@@ -1,0 +1,7 @@
+//! Linear algebra.
+
+use mxide_graph::OpDef;
+
+pub fn operators() -> Vec<OpDef> {
+    Vec::new()
+}

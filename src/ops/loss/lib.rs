@@ -1,0 +1,7 @@
+//! Loss layers.
+
+use mxide_graph::OpDef;
+
+pub fn operators() -> Vec<OpDef> {
+    Vec::new()
+}

@@ -1,0 +1,74 @@
+use mxide_graph::prelude::*;
+use mxide_kernels::gemm::{Epilogue, Matrix, matmul};
+
+operator! {
+    /// Computes data times the transpose of weight, plus bias.
+    "FullyConnected" | "_npx_fully_connected" | "_sparse_FullyConnected" ("data", "weight", "bias") => pub struct FullyConnected {
+        /// The number of outputs for each sample.
+        num_hidden: i32,
+        /// Leave out the bias.
+        no_bias: bool = false,
+        /// Treat all axes but the first as one sample, instead of only the last.
+        flatten: bool = true,
+    }
+}
+
+impl FullyConnected {
+    /// The first of the data's axes that make up a sample.
+    fn sample_axis(&self, data: &Shape) -> usize {
+        if self.flatten { data.len().min(1) } else { data.len().saturating_sub(1) }
+    }
+
+    /// The data's shape as a matrix with a sample in each row.
+    pub fn as_matrix(&self, data: &Shape) -> [usize; 2] {
+        let axis = self.sample_axis(data);
+        [data.size_of(..axis), data.size_of(axis..)]
+    }
+}
+
+impl Operator for FullyConnected {
+    fn check(&self) -> Result<()> {
+        ensure!(self.num_hidden > 0, "num_hidden must be positive, but is {}", self.num_hidden);
+        Ok(())
+    }
+
+    fn inputs(&self, declared: Names) -> Names {
+        declared.first(if self.no_bias { 2 } else { 3 })
+    }
+
+    fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        let Some(data) = shapes.partial_input(0) else { return Ok(()) };
+        let (hidden, axis) = (self.num_hidden as usize, self.sample_axis(&data));
+        let (batch, sample) = (Shape::of(&data[..axis]), Shape::of(&data[axis..]));
+        shapes.set_input(1, [hidden, if sample.is_known() { sample.size() } else { UNKNOWN }])?;
+        // A bias may be a column, as it has to be when it is row-sparse.
+        if !self.no_bias && shapes.input(2) != Some([hidden, 1].into()) {
+            shapes.set_input(2, [hidden])?;
+        }
+        shapes.set_output(0, batch.iter().copied().chain([hidden]).collect::<Shape>())?;
+        let output = shapes.partial_output(0).unwrap_or_default();
+        shapes.set_input(0, output[..axis].iter().chain(sample.iter()).copied().collect::<Shape>())
+    }
+
+    fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
+        let [rows, depth] = self.as_matrix(inputs[0].shape);
+        with_float!(inputs[0].dtype, T => {
+            let data = Matrix::<T>::new(inputs[0].data(), rows, depth);
+            let weight = Matrix::new(inputs[1].data(), self.num_hidden as usize, depth);
+            matmul(data, weight.t(), outputs[0].data(), &Epilogue::with_bias(inputs.get(2).map(Tensor::data)))
+        })
+    }
+
+    fn gradient(&self, g: &mut Backward) -> Result<()> {
+        let (data, weight, dy) = (g.input(0), g.input(1), g.grad(0));
+        let ([rows, depth], hidden) = (self.as_matrix(&g.shape(data)), self.num_hidden as usize);
+        let (data, dy) = (g.reshape(data, [rows, depth])?, g.reshape(dy, [rows, hidden])?);
+        g.set(0, |g| g.matmul((dy, false), (weight, false)))?;
+        g.set(1, |g| g.matmul((dy, true), (data, false)))?;
+        if self.no_bias { Ok(()) } else { g.set(2, |g| g.sum_to(dy, [hidden])) }
+    }
+}
+
+pub fn operators() -> Vec<OpDef> {
+    vec![FullyConnected::def()]
+}

@@ -1,0 +1,7 @@
+//! Optimizer updates.
+
+use mxide_graph::OpDef;
+
+pub fn operators() -> Vec<OpDef> {
+    Vec::new()
+}

@@ -1,0 +1,7 @@
+//! Random sampling.
+
+use mxide_graph::OpDef;
+
+pub fn operators() -> Vec<OpDef> {
+    Vec::new()
+}

@@ -1,0 +1,78 @@
+//! Arrays of one value.
+
+use mxide_graph::prelude::*;
+
+params! {
+    struct Blank {
+        /// The result's shape.
+        shape: Dims = Dims::default(),
+        /// The result's device, such as cpu(0). Only imperative calls use it.
+        ctx: String = String::new(),
+        /// The result's type.
+        dtype: TypeIn<{ types::ALL }> = TypeIn(DType::F32),
+    }
+}
+
+params! {
+    struct Full {
+        /// The result's shape.
+        shape: MaybeDims = MaybeDims(None),
+        /// The result's device, such as cpu(0). Only imperative calls use it.
+        ctx: String = String::new(),
+        /// The result's type.
+        dtype: TypeIn<{ types::ALL }> = TypeIn(DType::F32),
+        /// The value of every element.
+        value: Scalar,
+    }
+}
+
+params! {
+    struct Untyped {
+        /// The result's shape.
+        shape: MaybeDims = MaybeDims(None),
+        /// The result's device, such as cpu(0). Only imperative calls use it.
+        ctx: String = String::new(),
+        /// The result's type as a code, or -1 to infer it.
+        dtype: i32 = -1,
+    }
+}
+
+struct Fill {
+    shape: Option<Dims>,
+    dtype: i32,
+    program: Program,
+}
+
+impl Fill {
+    fn new(shape: Option<Dims>, dtype: i32, value: Scalar) -> Self {
+        Self { shape, dtype, program: Program::new(|[]| value.into()) }
+    }
+}
+
+impl Operator for Fill {
+    fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        shapes.set_output_to_param(0, self.shape.as_ref())
+    }
+
+    fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
+        if self.dtype == -1 { Ok(()) } else { dtypes.set_output(0, DType::from_code(self.dtype)?) }
+    }
+
+    fn formula(&self) -> Option<&Program> {
+        Some(&self.program)
+    }
+}
+
+pub fn operators() -> Vec<OpDef> {
+    let blank = |value| move |blank: Blank| Fill::new(Some(blank.shape), blank.dtype.0.code(), Scalar::Integer(value));
+    vec![
+        OpDef::new("_zeros", "An array of zeros.", &[], blank(0)),
+        OpDef::new("_ones", "An array of ones.", &[], blank(1)),
+        OpDef::new("_full _npi_full", "An array of one value.", &[], |full: Full| {
+            Fill::new(full.shape.0, full.dtype.0.code(), full.value)
+        }),
+        OpDef::new("_zeros_without_dtype", "An array of zeros whose type is inferred.", &[], |zeros: Untyped| {
+            Fill::new(zeros.shape.0, zeros.dtype, Scalar::Integer(0))
+        }),
+    ]
+}

@@ -1,0 +1,179 @@
+//! Operators that give the same elements another shape.
+
+use mxide_graph::prelude::*;
+
+const KEEP: i64 = 0;
+const INFER: i64 = -1;
+const KEEP_REST: i64 = -2;
+const MERGE_TWO: i64 = -3;
+const SPLIT: i64 = -4;
+
+/// The shape that `Reshape`'s codes make of an input's, which may have unknown dimensions.
+pub fn resolve_reshape(input: &Shape, codes: &Dims, reverse: bool) -> Result<Shape> {
+    let invalid = |why: &str| error!("cannot reshape {input} to {codes}: {why}");
+    let (mut dims, mut remaining) = (input.to_vec(), codes.to_vec());
+    if reverse {
+        dims.reverse();
+        remaining.reverse();
+    }
+    let (mut dims, mut remaining) = (dims.into_iter(), remaining.into_iter());
+    let (mut output, mut inferred_at) = (Shape::default(), None);
+    while let Some(code) = remaining.next() {
+        let dim = dims.next().ok_or_else(|| invalid("the input has too few dimensions"));
+        match code {
+            KEEP => output.push(dim?),
+            INFER => {
+                ensure!(
+                    inferred_at.replace(output.len()).is_none(),
+                    "{}",
+                    invalid("only one dimension can be inferred")
+                );
+                output.push(1);
+            }
+            KEEP_REST => output.extend(dim.into_iter().chain(dims.by_ref())),
+            MERGE_TWO => output
+                .push(product(&[dim?, dims.next().ok_or_else(|| invalid("there is no dimension to merge with"))?])),
+            SPLIT => {
+                let parts = remaining.next().zip(remaining.next());
+                output.extend(
+                    parts
+                        .and_then(|parts| split(dim.ok()?, parts))
+                        .ok_or_else(|| invalid("a dimension cannot be split so"))?,
+                );
+            }
+            1.. => output.push(code as usize),
+            _ => return Err(invalid("a code is less than -4")),
+        }
+    }
+    if let Some(at) = inferred_at {
+        output[at] = match (product(input), product(&output)) {
+            (UNKNOWN, _) | (_, UNKNOWN) => UNKNOWN,
+            (0, 0) => 0,
+            (size, rest) if rest != 0 && size % rest == 0 => size / rest,
+            (size, rest) => return Err(invalid(&format!("its size {size} is no multiple of {rest}"))),
+        };
+    }
+    if reverse {
+        output.reverse();
+    }
+    Ok(output)
+}
+
+fn product(dims: &[usize]) -> usize {
+    if dims.contains(&UNKNOWN) { UNKNOWN } else { Shape::of(dims).size().min(UNKNOWN - 1) }
+}
+
+fn split(dim: usize, parts: (i64, i64)) -> Option<[usize; 2]> {
+    let other = |part: i64| if dim == UNKNOWN { UNKNOWN } else { dim / part as usize };
+    let parts = match parts {
+        (INFER, second @ 1..) => [other(second), second as usize],
+        (first @ 1.., INFER) => [first as usize, other(first)],
+        (first @ 1.., second @ 1..) => [first as usize, second as usize],
+        _ => return None,
+    };
+    (dim == UNKNOWN || product(&parts) == dim).then_some(parts)
+}
+
+/// Checks that the first input and the output have one size, and works out an input's only unknown dimension from that.
+pub fn keep_size(shapes: &mut Shapes) -> Result<()> {
+    let (Some(input), Some(output)) = (shapes.partial_input(0), shapes.output(0)) else { return Ok(()) };
+    let known: Shape = input.iter().copied().filter(|&dim| dim != UNKNOWN).collect();
+    if known.len() == input.len() {
+        ensure!(input.size() == output.size(), "cannot reshape {input} to {output}: their sizes differ");
+    } else if known.len() + 1 == input.len() && known.size() > 0 {
+        let missing = output.size() / known.size();
+        shapes.set_input(0, input.iter().map(|&dim| if dim == UNKNOWN { missing } else { dim }).collect::<Shape>())?;
+    }
+    Ok(())
+}
+
+operator! {
+    /// Gives an array another shape of the same size.
+    "Reshape" | "reshape" ("data") => struct Reshape {
+        /// The new dimensions, or codes: 0 keeps a dimension, -1 infers one, -2 keeps all that remain, -3 merges two,
+        /// and -4 splits one into the next two values.
+        shape: Dims = Dims::default(),
+        /// Match codes to dimensions from the right.
+        reverse: bool = false,
+        /// The older form of shape, in which 0 infers a dimension.
+        target_shape: Dims = Dims::default(),
+        /// With target_shape, keep the first dimension.
+        keep_highest: bool = false,
+    }
+}
+
+impl Operator for Reshape {
+    fn traits(&self) -> Traits {
+        Traits::view()
+    }
+
+    fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        let Some(input) = shapes.partial_input(0) else { return Ok(()) };
+        if !self.shape.is_empty() {
+            shapes.set_output(0, resolve_reshape(&input, &self.shape, self.reverse)?)?;
+        } else if !self.target_shape.is_empty() {
+            let code = |(axis, &dim): (usize, &i64)| {
+                if axis == 0 && self.keep_highest {
+                    KEEP
+                } else if dim == 0 {
+                    INFER
+                } else {
+                    dim
+                }
+            };
+            shapes.set_output(
+                0,
+                resolve_reshape(&input, &Dims(self.target_shape.iter().enumerate().map(code).collect()), false)?,
+            )?;
+        }
+        keep_size(shapes)
+    }
+}
+
+operator! {
+    /// Merges all axes but the first.
+    "Flatten" | "flatten" | "_npx_batch_flatten" ("data") => struct Flatten {}
+}
+
+impl Operator for Flatten {
+    fn traits(&self) -> Traits {
+        Traits::view()
+    }
+
+    fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        let Some(input) = shapes.partial_input(0) else { return Ok(()) };
+        let (&first, rest) = input.split_first().unwrap_or((&1, &[]));
+        shapes.set_output(0, [first, product(rest)])?;
+        keep_size(shapes)
+    }
+}
+
+operator! {
+    /// Inserts an axis of length 1.
+    "expand_dims" | "_npi_expand_dims" ("data") => struct ExpandDims {
+        /// The new axis's place in the result.
+        axis: i32,
+    }
+}
+
+impl Operator for ExpandDims {
+    fn traits(&self) -> Traits {
+        Traits::view()
+    }
+
+    fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        if let Some(mut shape) = shapes.partial_input(0) {
+            let axis = mxide_tensor::resolve_axis(self.axis.into(), shape.len() + 1)?;
+            shape.insert(axis, 1);
+            shapes.set_output(0, shape)?;
+        }
+        let Some(mut shape) = shapes.partial_output(0) else { return Ok(()) };
+        let axis = shape.axis(self.axis)?;
+        shape.remove(axis);
+        shapes.set_input(0, shape)
+    }
+}
+
+pub fn operators() -> Vec<OpDef> {
+    vec![Reshape::def(), Flatten::def(), ExpandDims::def()]
+}

@@ -1,0 +1,165 @@
+//! Records imperative calls, and differentiates them with the pass that executors use.
+
+mod backward;
+mod symbol;
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+
+pub use backward::{backward, head_gradient};
+use mxide_graph::Op;
+use mxide_tensor::{Result, ensure, lock};
+use rustc_hash::FxHashSet;
+pub use symbol::symbol_of;
+
+use crate::{Array, NDArray, Request};
+
+/// Which output of which record an array is.
+#[derive(Clone)]
+pub(crate) struct Origin {
+    record: Arc<Record>,
+    index: usize,
+}
+
+#[derive(Clone)]
+struct Operation {
+    op: Op,
+    inputs: Vec<(Array, Origin)>,
+    outputs: Vec<Array>,
+}
+
+enum Record {
+    /// An array with a gradient attached. Without a request it has only the array for one.
+    Variable { gradient: NDArray, request: Option<Request>, is_fresh: AtomicBool },
+    /// Any other array that was read. It must not be overwritten until a backward pass has released it.
+    Constant { is_held: AtomicBool },
+    /// A backward pass takes the operation away, unless it retains the graph.
+    Operation { operation: Mutex<Option<Operation>>, needs_gradient: bool },
+}
+
+impl Record {
+    fn operation(&self) -> Option<Operation> {
+        if let Self::Operation { operation, .. } = self { lock(operation).clone() } else { None }
+    }
+
+    /// Returns the operation that it held, if any.
+    fn release(&self) -> Option<Operation> {
+        match self {
+            Self::Variable { .. } => None,
+            Self::Constant { is_held } => {
+                is_held.store(false, Relaxed);
+                None
+            }
+            Self::Operation { operation, .. } => lock(operation).take(),
+        }
+    }
+
+    fn is_live(&self) -> bool {
+        match self {
+            Self::Variable { .. } => true,
+            Self::Constant { is_held } => is_held.load(Relaxed),
+            Self::Operation { operation, .. } => lock(operation).is_some(),
+        }
+    }
+
+    fn needs_gradient(&self) -> bool {
+        matches!(self, Self::Variable { request: Some(_), .. } | Self::Operation { needs_gradient: true, .. })
+    }
+}
+
+impl Drop for Record {
+    /// Without recursion, which a long history would overflow the stack with.
+    fn drop(&mut self) {
+        let mut orphans = self.release().map(|operation| operation.inputs).unwrap_or_default();
+        while let Some((_, origin)) = orphans.pop() {
+            let operation = Arc::into_inner(origin.record).and_then(|record| record.release());
+            orphans.extend(operation.into_iter().flat_map(|operation| operation.inputs));
+        }
+    }
+}
+
+fn live_origin(array: &NDArray) -> Option<Origin> {
+    array.origin().filter(|origin| origin.record.is_live())
+}
+
+/// Whether a recorded path leads from a variable to this array.
+pub fn needs_gradient(array: &NDArray) -> bool {
+    live_origin(array).is_some_and(|origin| origin.record.needs_gradient())
+}
+
+/// Makes an array a variable, whose gradient backward passes put in `gradient`.
+pub fn attach_gradient(variable: &NDArray, gradient: NDArray, request: Option<Request>) {
+    let record = Record::Variable { gradient, request, is_fresh: false.into() };
+    variable.set_origin(Origin { record: record.into(), index: 0 });
+}
+
+pub fn gradient_of(variable: &NDArray) -> Option<NDArray> {
+    if let Record::Variable { gradient, .. } = &*variable.origin()?.record { Some(gradient.clone()) } else { None }
+}
+
+/// Whether a backward pass has written the gradient since [`set_gradient_fresh`] last said no.
+pub fn is_gradient_fresh(variable: &NDArray) -> bool {
+    variable
+        .origin()
+        .is_some_and(|origin| matches!(&*origin.record, Record::Variable { is_fresh, .. } if is_fresh.load(Relaxed)))
+}
+
+pub fn set_gradient_fresh(variable: &NDArray, value: bool) -> Result<()> {
+    match variable.origin().as_ref().map(|origin| &*origin.record) {
+        Some(Record::Variable { is_fresh, .. }) => is_fresh.store(value, Relaxed),
+        _ => mxide_tensor::bail!("the array has no gradient attached"),
+    }
+    Ok(())
+}
+
+pub(crate) fn check_assignable(outputs: &[&NDArray]) -> Result<()> {
+    ensure!(
+        outputs.iter().all(|output| live_origin(output).is_none()),
+        "cannot write in place (+=, x[i] = y, out=x) to an array that is in a computational graph while recording: \
+         its gradient would be wrong"
+    );
+    Ok(())
+}
+
+/// Notes that `op` computed `outputs`, hidden ones too, from `inputs`.
+pub fn record(op: &Op, inputs: &[&NDArray], outputs: &[&NDArray]) -> Result<()> {
+    let input = |input: &&NDArray| {
+        let origin = live_origin(input).unwrap_or_else(|| {
+            let origin = Origin { record: Record::Constant { is_held: true.into() }.into(), index: 0 };
+            input.set_origin(origin.clone());
+            origin
+        });
+        Ok((input.array()?, origin))
+    };
+    let inputs: Vec<_> = inputs.iter().map(input).collect::<Result<_>>()?;
+    let needs_gradient = inputs.iter().any(|(_, origin)| origin.record.needs_gradient());
+    let operation = Operation {
+        op: op.clone(),
+        inputs,
+        outputs: outputs.iter().map(|output| output.array()).collect::<Result<_>>()?,
+    };
+    let record = Arc::new(Record::Operation { operation: Some(operation).into(), needs_gradient });
+    outputs.iter().enumerate().for_each(|(index, output)| output.set_origin(Origin { record: record.clone(), index }));
+    Ok(())
+}
+
+/// The records that some origins depend on, inputs first, each with its operation if it has one.
+fn history<'a>(origins: impl DoubleEndedIterator<Item = &'a Origin>) -> Vec<(Arc<Record>, Option<Operation>)> {
+    let (mut ordered, mut seen) = (Vec::new(), FxHashSet::default());
+    let mut stack: Vec<_> = origins.rev().map(|origin| (origin.record.clone(), None)).collect();
+    while let Some((record, visited)) = stack.pop() {
+        if let Some(operation) = visited {
+            ordered.push((record, operation));
+        } else if seen.insert(Arc::as_ptr(&record)) {
+            let operation = record.operation();
+            let inputs: Vec<_> = operation
+                .iter()
+                .flat_map(|operation| &operation.inputs)
+                .map(|input| (input.1.record.clone(), None))
+                .collect();
+            stack.push((record, Some(operation)));
+            stack.extend(inputs.into_iter().rev());
+        }
+    }
+    ordered
+}

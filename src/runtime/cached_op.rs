@@ -1,0 +1,81 @@
+//! A symbol that is called like an operator, as Gluon's hybridized blocks are.
+
+use std::sync::{Arc, Mutex};
+
+use mxide_graph::{Graph, Inferred, Symbol, Topology};
+use mxide_tensor::{Result, Spec, ensure, lock};
+
+use crate::imperative::Outputs;
+use crate::interpret::Interpreter;
+use crate::{Compiled, Mode, Monitor, NDArray, autograd, invoke, invoke_by_name};
+
+/// Plans are kept for this many combinations of input shapes.
+const MOST_SHAPES: usize = 64;
+
+struct Specialized {
+    inputs: Vec<Spec>,
+    numpy: bool,
+    inferred: Inferred,
+    /// `None` if some shape depends on values, or if an operator needs an instance for each call.
+    compiled: Option<Compiled>,
+}
+
+pub struct CachedOp {
+    topology: Topology,
+    /// The most recently used comes first.
+    specialized: Mutex<Vec<Arc<Specialized>>>,
+    monitor: Mutex<Option<Monitor>>,
+}
+
+impl CachedOp {
+    pub fn new(symbol: &Symbol) -> Result<Self> {
+        let topology = Topology::new(symbol)?;
+        topology.check_composed()?;
+        Ok(Self { topology, specialized: Mutex::default(), monitor: Mutex::default() })
+    }
+
+    pub fn set_monitor(&self, monitor: Option<Monitor>) {
+        *lock(&self.monitor) = monitor;
+    }
+
+    fn specialize(&self, inputs: Vec<Spec>, numpy: bool) -> Result<Arc<Specialized>> {
+        let mut all = lock(&self.specialized);
+        let found = match all.iter().position(|known| known.inputs == inputs && known.numpy == numpy) {
+            Some(index) => all.remove(index),
+            None => {
+                let inferred = self.topology.infer_specs(&inputs, numpy)?;
+                let is_stateful =
+                    self.topology.nodes.iter().flat_map(|node| &node.op).any(|op| op.traits().is_stateful);
+                let graph = if is_stateful { None } else { Graph::from_topology(&self.topology, &inferred, numpy)? };
+                Arc::new(Specialized { inputs, numpy, inferred, compiled: graph.map(Compiled::new) })
+            }
+        };
+        all.insert(0, found.clone());
+        all.truncate(MOST_SHAPES);
+        Ok(found)
+    }
+
+    /// Takes an array for each of the symbol's inputs; see [`invoke`] for `given`.
+    pub fn invoke(&self, mode: Mode, inputs: &[&NDArray], given: &[&NDArray]) -> Result<Outputs> {
+        let (input_count, output_count) = (self.topology.variables.len(), self.topology.outputs.len());
+        ensure!(inputs.len() == input_count, "CachedOp takes {input_count} inputs, but was given {}", inputs.len());
+        ensure!([0, output_count].contains(&given.len()), "CachedOp has {output_count} outputs, not {}", given.len());
+        let specs = inputs.iter().map(|input| Ok(input.array()?.spec().clone())).collect::<Result<_>>()?;
+        let (specialized, monitor) = (self.specialize(specs, mode.numpy)?, lock(&self.monitor).clone());
+        if let Some(compiled) = specialized.compiled.as_ref().filter(|_| monitor.is_none()) {
+            let wanted =
+                || inputs.iter().map(|input| mode.is_recording && autograd::needs_gradient(input)).collect::<Vec<_>>();
+            let plan =
+                if mode.is_recording || mode.is_training { compiled.training(&wanted()) } else { compiled.inference() };
+            return invoke(&plan?, mode, inputs, given);
+        }
+        let mut interpreter = Interpreter::new(&self.topology, inputs.iter().map(|&input| input.clone()));
+        interpreter.run_to(usize::MAX, &self.topology, &specialized.inferred, mode, monitor.as_ref())?;
+        let outputs = interpreter.outputs(&self.topology);
+        for (output, given) in outputs.iter().zip(given) {
+            invoke_by_name("_copy", &[], &[output], &[given])?;
+            output.origin().into_iter().for_each(|origin| given.set_origin(origin));
+        }
+        Ok(outputs.into())
+    }
+}

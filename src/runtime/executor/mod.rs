@@ -1,0 +1,249 @@
+//! A symbol bound to arrays.
+
+mod simple_bind;
+
+use std::sync::Mutex;
+
+use mxide_graph::{Graph, Inferred, InputKind, Op, Symbol, Topology};
+use mxide_tensor::{Device, Result, Spec, ensure, error, lock};
+pub use simple_bind::SimpleBind;
+
+use crate::compiled::{Source, Training};
+use crate::interpret::Interpreter;
+use crate::{Array, Compiled, Mode, Monitor, NDArray, Plan, Request, autograd, dispatch, invoke_by_name};
+
+/// The arrays of one variable.
+#[derive(Clone)]
+pub struct Binding {
+    pub value: Array,
+    pub gradient: Option<(Array, Request)>,
+}
+
+/// What the last forward pass left for a backward pass.
+#[derive(Clone, Default)]
+enum Trace {
+    #[default]
+    Nothing,
+    /// All outputs of the training plan.
+    Saved(Vec<Array>),
+    Recorded(Vec<NDArray>),
+}
+
+pub struct Executor {
+    symbol: Symbol,
+    topology: Topology,
+    inferred: Inferred,
+    /// `None` if some shape depends on values.
+    compiled: Option<Compiled>,
+    device: Device,
+    numpy: bool,
+    /// One for each variable.
+    bindings: Vec<Binding>,
+    outputs: Vec<NDArray>,
+    trace: Mutex<Trace>,
+    monitor: Mutex<Option<Monitor>>,
+    partial_run: Mutex<Option<Interpreter>>,
+}
+
+impl Executor {
+    pub fn bind(symbol: &Symbol, device: Device, arguments: Vec<Binding>, auxiliary: Vec<Array>) -> Result<Self> {
+        let topology = Topology::new(symbol)?;
+        for (kind, noun, given) in [
+            (InputKind::Argument, "arguments", arguments.len()),
+            (InputKind::Auxiliary, "auxiliary states", auxiliary.len()),
+        ] {
+            let count = topology.variables_of(kind).count();
+            ensure!(count == given, "the symbol has {count} {noun}, but {given} were given");
+        }
+        let (mut arguments, mut auxiliary) = (arguments.into_iter(), auxiliary.into_iter());
+        let bindings = topology.variables.iter().filter_map(|variable| match variable.kind {
+            InputKind::Argument => arguments.next(),
+            InputKind::Auxiliary => auxiliary.next().map(|value| Binding { value, gradient: None }),
+        });
+        let bindings = bindings.collect();
+        Self::new(symbol, topology, device, bindings)
+    }
+
+    fn new(symbol: &Symbol, topology: Topology, device: Device, bindings: Vec<Binding>) -> Result<Self> {
+        let (device, numpy) = (device.available()?, Mode::current().numpy);
+        for (variable, Binding { value, gradient }) in topology.variables.iter().zip(&bindings) {
+            if let Some((gradient, _)) = gradient {
+                let (name, value, gradient) = (&variable.name, value.spec(), gradient.spec());
+                ensure!(gradient == value, "argument {name} is {value}, but its gradient array is {gradient}");
+            }
+        }
+        let specs: Vec<_> = bindings.iter().map(|binding| binding.value.spec().clone()).collect();
+        let inferred = topology.infer_specs(&specs, numpy)?;
+        let compiled = Graph::from_topology(&topology, &inferred, numpy)?.map(Compiled::new);
+        let allocate = |&output: &usize| match inferred.spec(output) {
+            Some(spec) => Array::new(spec, device).map(NDArray::from),
+            None => Ok(NDArray::default()),
+        };
+        Ok(Self {
+            symbol: symbol.clone(),
+            outputs: topology.outputs.iter().map(allocate).collect::<Result<_>>()?,
+            topology,
+            inferred,
+            compiled,
+            device,
+            numpy,
+            bindings,
+            trace: Mutex::default(),
+            monitor: Mutex::default(),
+            partial_run: Mutex::default(),
+        })
+    }
+
+    pub fn symbol(&self) -> &Symbol {
+        &self.symbol
+    }
+
+    pub fn outputs(&self) -> &[NDArray] {
+        &self.outputs
+    }
+
+    pub fn bindings(&self, kind: InputKind) -> impl Iterator<Item = (&str, &Binding)> {
+        let all = self.topology.variables.iter().zip(&self.bindings);
+        all.filter(move |(variable, _)| variable.kind == kind).map(|(variable, binding)| (&*variable.name, binding))
+    }
+
+    pub fn set_monitor(&self, monitor: Option<Monitor>) {
+        *lock(&self.monitor) = monitor;
+    }
+
+    fn mode(&self, is_training: bool, is_recording: bool) -> Mode {
+        Mode { is_training, is_recording, numpy: self.numpy }
+    }
+
+    fn wanted(&self) -> Vec<bool> {
+        self.bindings.iter().map(|binding| binding.gradient.is_some()).collect()
+    }
+
+    fn values(&self) -> impl Iterator<Item = Array> {
+        self.bindings.iter().map(|binding| binding.value.clone())
+    }
+
+    pub fn forward(&self, is_train: bool) -> Result<()> {
+        self.run_forward(is_train, is_train).map(drop)
+    }
+
+    fn run_forward(&self, is_train: bool, keeps_trace: bool) -> Result<Trace> {
+        *lock(&self.trace) = Trace::Nothing;
+        let monitor = lock(&self.monitor).clone();
+        let trace = match self.compiled.as_ref().filter(|_| monitor.is_none()) {
+            Some(compiled) if keeps_trace => {
+                Trace::Saved(self.run_plan(&compiled.training(&self.wanted())?, is_train)?)
+            }
+            Some(compiled) => self.run_plan(&compiled.inference()?, false).map(|_| Trace::Nothing)?,
+            None => {
+                let mut interpreter = self.interpreter();
+                let mode = self.mode(is_train, keeps_trace);
+                interpreter.run_to(usize::MAX, &self.topology, &self.inferred, mode, monitor.as_ref())?;
+                let results = self.publish(&interpreter)?;
+                if keeps_trace { Trace::Recorded(results) } else { Trace::Nothing }
+            }
+        };
+        *lock(&self.trace) = trace.clone();
+        Ok(trace)
+    }
+
+    /// Returns all of the plan's outputs, of which the first are the executor's.
+    fn run_plan(&self, plan: &Op, is_train: bool) -> Result<Vec<Array>> {
+        let mut outputs: Vec<_> = self.outputs.iter().map(NDArray::array).collect::<Result<_>>()?;
+        if let Some(graph) = plan.downcast::<Training>().map(|training| training.forward().graph()) {
+            for &hidden in &graph.outputs[self.outputs.len()..] {
+                outputs.push(Array::new(graph.spec(hidden).clone(), self.device)?);
+            }
+        }
+        let targets = outputs.iter().map(|output| (output.clone(), Request::Write));
+        dispatch(plan, self.mode(is_train, false).context(self.device), self.values(), targets)?;
+        Ok(outputs)
+    }
+
+    fn interpreter(&self) -> Interpreter {
+        let inputs = self.bindings.iter().map(|Binding { value, gradient }| {
+            let input = NDArray::from(value.clone());
+            if let Some((gradient, request)) = gradient {
+                autograd::attach_gradient(&input, gradient.clone().into(), Some(*request));
+            }
+            input
+        });
+        Interpreter::new(&self.topology, inputs)
+    }
+
+    /// Puts a finished interpreter's results in the output arrays, and returns them.
+    fn publish(&self, interpreter: &Interpreter) -> Result<Vec<NDArray>> {
+        let results = interpreter.outputs(&self.topology);
+        for ((result, output), &value) in results.iter().zip(&self.outputs).zip(&self.topology.outputs) {
+            match self.inferred.spec(value) {
+                Some(_) => drop(invoke_by_name("_copy", &[], &[result], &[output])?),
+                None => output.set_array(result.array()?),
+            }
+        }
+        Ok(results)
+    }
+
+    /// Runs an inference pass up to and including a node, and returns how many nodes are left.
+    pub fn partial_forward(&self, node: usize) -> Result<usize> {
+        let resumed = lock(&self.partial_run).take().filter(|run| run.next_node() <= node);
+        let (mut run, monitor) = (resumed.unwrap_or_else(|| self.interpreter()), lock(&self.monitor).clone());
+        run.run_to(node.saturating_add(1), &self.topology, &self.inferred, self.mode(false, false), monitor.as_ref())?;
+        let left = self.topology.nodes.len() - run.next_node();
+        if left == 0 {
+            self.publish(&run)?;
+        } else {
+            *lock(&self.partial_run) = Some(run);
+        }
+        Ok(left)
+    }
+
+    /// Computes the arguments' gradients. An output without a head gradient gets ones.
+    pub fn backward(&self, head_gradients: &[Option<NDArray>], is_train: bool) -> Result<()> {
+        if !self.wanted().contains(&true) {
+            return Ok(());
+        }
+        let trace = lock(&self.trace).clone();
+        // An inference pass keeps nothing, so it is run again.
+        let trace = if matches!(trace, Trace::Nothing) { self.run_forward(false, true)? } else { trace };
+        let mode = self.mode(is_train, false);
+        let head = |index: usize| head_gradients.get(index).and_then(Option::as_ref);
+        match (trace, &self.compiled) {
+            (Trace::Saved(saved), Some(compiled)) => {
+                let plan = compiled.training(&self.wanted())?;
+                let training =
+                    plan.downcast::<Training>().ok_or_else(|| error!("the plan cannot be differentiated"))?;
+                let (backward, sources) = training.backward.as_ref().map_err(Clone::clone)?;
+                let input = |source: &Source| match *source {
+                    Source::Input(index) => Ok(self.bindings[index].value.clone()),
+                    Source::Output(index) => Ok(saved[index].clone()),
+                    Source::Gradient(index) => autograd::head_gradient(head(index), &saved[index])?.array(),
+                };
+                let inputs: Vec<_> = sources.iter().map(input).collect::<Result<_>>()?;
+                let targets = self.bindings.iter().filter_map(|binding| binding.gradient.clone());
+                dispatch(backward, mode.context(self.device), inputs, targets)
+            }
+            (Trace::Recorded(results), _) => {
+                let heads = results.iter().enumerate().filter(|(_, result)| autograd::needs_gradient(result));
+                let heads: Vec<_> = heads.map(|(index, result)| (result, head(index))).collect();
+                autograd::backward(&heads, &[], mode, true).map(drop)
+            }
+            _ => Err(error!("there was no forward pass")),
+        }
+    }
+
+    /// The symbol and the memory that it takes. Front ends parse the last lines.
+    pub fn describe(&self) -> Result<String> {
+        let bytes_of = |plan: &Plan| {
+            plan.workspace_bytes() + plan.graph().specs(&plan.graph().outputs).iter().map(Spec::bytes).sum::<usize>()
+        };
+        let bytes = match &self.compiled {
+            Some(compiled) if self.wanted().contains(&true) => {
+                compiled.training(&self.wanted())?.downcast::<Training>().map(|training| bytes_of(training.forward()))
+            }
+            Some(compiled) => compiled.inference()?.downcast().map(bytes_of),
+            None => None,
+        };
+        let megabytes = bytes.unwrap_or(0) >> 20;
+        Ok(format!("{}Total {megabytes} MB allocated\nTotal 0 TempSpace resource requested\n", self.symbol.describe()?))
+    }
+}

@@ -1,0 +1,72 @@
+//! Opens and saves users' files.
+
+use std::fs::{self, File};
+use std::io::{BufWriter, Write};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+use mxide_tensor::{Error, Result, bail};
+
+/// The file that a path or a `file://` URI names.
+pub fn local_path(path: &Path) -> Result<&Path> {
+    match path.to_str().and_then(|text| text.split_once("://")) {
+        Some(("file", rest)) => Ok(Path::new(rest)),
+        Some((scheme, _)) if !scheme.contains('/') => bail!("{}: {scheme}:// paths are not supported", path.display()),
+        _ => Ok(path),
+    }
+}
+
+pub fn read(path: &Path) -> Result<Vec<u8>> {
+    fs::read(local_path(path)?)
+        .map_err(|error| Error::from(error).within(format_args!("cannot read {}", path.display())))
+}
+
+/// Writes a file so that a failure or a crash leaves its old contents whole.
+pub fn save(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+    replace(local_path(path)?, write).map_err(|error| error.within(format_args!("cannot write {}", path.display())))
+}
+
+fn replace(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+    static SAVES: AtomicU32 = AtomicU32::new(0);
+    let write_to = |file: &File| -> Result<()> {
+        let mut buffered = BufWriter::new(file);
+        write(&mut buffered)?;
+        Ok(buffered.flush()?)
+    };
+    let old = fs::metadata(path).ok();
+    let Some(target) = link_target(path).filter(|_| old.as_ref().is_none_or(fs::Metadata::is_file)) else {
+        return write_to(&File::create(path)?);
+    };
+    if old.is_some() {
+        // Renaming would get round a file's lack of write permission.
+        File::options().write(true).open(&target)?;
+    }
+    let temporary = target.with_file_name(format!(".mxide-{}-{}.tmp", std::process::id(), SAVES.fetch_add(1, Relaxed)));
+    let file = match File::create(&temporary) {
+        Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => return write_to(&File::create(path)?),
+        file => file?,
+    };
+    let finish = || {
+        old.map_or(Ok(()), |old| file.set_permissions(old.permissions()))?;
+        write_to(&file)?;
+        file.sync_all()?;
+        Ok(fs::rename(&temporary, &target)?)
+    };
+    finish().inspect_err(|_| _ = fs::remove_file(&temporary))
+}
+
+/// Where a chain of symbolic links ends, unless it passes through an open descriptor, as `/dev/stdout` does.
+fn link_target(path: &Path) -> Option<PathBuf> {
+    const MOST_LINKS: usize = 40;
+    let mut path = path.to_owned();
+    for _ in 0..MOST_LINKS {
+        if path.starts_with("/proc") || path.starts_with("/dev/fd") {
+            return None;
+        }
+        match fs::read_link(&path) {
+            Ok(target) => path = path.parent()?.join(target),
+            Err(_) => return Some(path),
+        }
+    }
+    None
+}

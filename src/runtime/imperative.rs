@@ -1,0 +1,136 @@
+//! Calls one operator now: infers and allocates its outputs, schedules it, and records it for autograd.
+
+use mxide_engine::{Access, run_now};
+use mxide_graph::{Context, Graph, Op, Registry};
+use mxide_tensor::{Device, Result, Spec, ensure, error};
+use smallvec::SmallVec;
+
+use crate::{Array, Mode, NDArray, Plan, Request, autograd, dispatch};
+
+pub type Outputs = SmallVec<[NDArray; 1]>;
+
+/// Returns the visible outputs. `given` holds arrays to write them to, or nothing; an empty array there is allocated.
+pub fn invoke(op: &Op, mode: Mode, inputs: &[&NDArray], given: &[&NDArray]) -> Result<Outputs> {
+    let mut outputs = invoke_for_all(op, mode, inputs, given, &[]).map_err(|error| op.blame(error, ""))?;
+    outputs.truncate(op.visible_output_count());
+    Ok(outputs)
+}
+
+/// As [`invoke`], for the library's own calls, which are never recorded.
+pub fn invoke_by_name(
+    name: &str,
+    params: &[(&str, &dyn ToString)],
+    inputs: &[&NDArray],
+    given: &[&NDArray],
+) -> Result<Outputs> {
+    let attrs = params.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect();
+    let op = Op::parse(Registry::global().find(name)?, attrs)?;
+    invoke(&op, Mode { is_recording: false, ..Mode::current() }, inputs, given)
+}
+
+/// Returns the hidden outputs too, unless an inference twin ran. `known` may hold specs that only a graph could infer.
+pub(crate) fn invoke_for_all(
+    op: &Op,
+    mode: Mode,
+    inputs: &[&NDArray],
+    given: &[&NDArray],
+    known: &[Option<Spec>],
+) -> Result<Outputs> {
+    ensure!(
+        inputs.len() == op.input_count(),
+        "it takes the inputs {}, but was given {}",
+        op.input_names(),
+        inputs.len()
+    );
+    let visible = op.visible_output_count();
+    let counts = [0, visible, op.output_count()];
+    ensure!(counts.contains(&given.len()), "it has {visible} outputs, but {} arrays were given for them", given.len());
+    let is_inference = !mode.is_recording && !mode.is_training && given.len() <= visible;
+    let op = &op.inference_twin().filter(|_| is_inference).unwrap_or(op).fresh()?;
+
+    let arrays: SmallVec<[Array; 3]> = inputs.iter().map(|input| input.array()).collect::<Result<_>>()?;
+    let targets: SmallVec<[Option<Array>; 1]> = given.iter().map(|output| output.try_array()).collect();
+    let target = |index: usize| targets.get(index).and_then(Option::as_ref);
+    let context = mode.context(device_for(op, arrays.first().or(target(0)))?);
+    let expected = |index: usize| target(index).map(Array::spec).or(known.get(index).and_then(Option::as_ref));
+    let specs = if op.traits().is_dynamic {
+        dynamic_specs(op, &context, &arrays, expected)?
+    } else {
+        op.infer_outputs(arrays.iter().map(Array::spec), expected, mode.numpy)?
+    };
+    let allocate = |(index, spec)| target(index).cloned().map_or_else(|| Array::new(spec, context.device), Ok);
+    let results: SmallVec<[Array; 1]> = specs.into_iter().enumerate().map(allocate).collect::<Result<_>>()?;
+
+    if mode.is_recording {
+        autograd::check_assignable(given)?;
+    }
+    dispatch_any(op, context, &arrays, &results)?;
+    for (index, output) in given.iter().enumerate().filter(|&(index, _)| target(index).is_none()) {
+        output.set_array(results[index].clone());
+    }
+    let outputs: Outputs = results.into_iter().map(NDArray::from).collect();
+    if mode.is_recording {
+        autograd::record(op, inputs, &outputs.iter().collect::<SmallVec<[_; 2]>>())?;
+        given
+            .iter()
+            .zip(&outputs)
+            .for_each(|(given, output)| output.origin().into_iter().for_each(|origin| given.set_origin(origin)));
+    }
+    Ok(outputs)
+}
+
+/// Results go where the first array is, or else where a `ctx` parameter says.
+fn device_for(op: &Op, first: Option<&Array>) -> Result<Device> {
+    match first.map(Array::device) {
+        Some(device) if device.is_gpu() => Ok(device),
+        Some(device) => Device::new(Device::CPU.kind(), device.id()),
+        None => op
+            .source()
+            .and_then(|(_, attrs)| attrs.get("ctx"))
+            .filter(|text| !text.is_empty())
+            .map_or(Ok(Device::CPU), |text| text.parse()),
+    }
+}
+
+/// As [`dispatch`], but a composite operator is compiled first.
+fn dispatch_any(op: &Op, context: Context, inputs: &[Array], outputs: &[Array]) -> Result<()> {
+    let compile = |specs: &[Spec]| {
+        let mut graph = Graph::new(context.numpy);
+        let values: Vec<_> = specs[..inputs.len()].iter().map(|spec| graph.add_input(spec.clone())).collect();
+        graph.outputs = op.expand(&mut graph, &values, &specs[inputs.len()..])?.to_vec();
+        for (index, spec) in specs[inputs.len()..].iter().enumerate() {
+            graph.outputs[index] = graph.conform(graph.outputs[index], spec)?;
+        }
+        Ok(Op::internal(op.name(), Plan::new(graph)?))
+    };
+    let specs = || inputs.iter().chain(outputs).map(|array| array.spec().clone()).collect();
+    let plan = op.traits().is_composite.then(|| op.compiled_for(specs(), compile)).transpose()?;
+    let targets = outputs.iter().map(|output| (output.clone(), Request::Write));
+    dispatch(plan.as_ref().unwrap_or(op), context, inputs.iter().cloned(), targets)
+}
+
+/// Waits for the inputs, since their values decide the outputs' shapes.
+fn dynamic_specs<'a>(
+    op: &Op,
+    context: &Context,
+    inputs: &[Array],
+    expected: impl Fn(usize) -> Option<&'a Spec>,
+) -> Result<SmallVec<[Spec; 1]>> {
+    op.infer_forward(inputs.iter().map(|input| input.shape().clone()), |_| None, context.numpy)?;
+    let dtypes = op.infer_forward(inputs.iter().map(|input| input.spec().dtype), |_| None, context.numpy)?;
+    let shapes = run_now(Access::new(inputs.iter().map(Array::var), []), || {
+        let locks: Vec<_> = inputs.iter().map(|input| input.storage.read()).collect::<Result<_>>()?;
+        op.dynamic_shapes(
+            context,
+            &inputs.iter().zip(&locks).map(|(input, memory)| input.tensor(memory)).collect::<Vec<_>>(),
+        )
+    })?;
+    let spec = |(index, (shape, dtype)): (usize, (_, Option<_>))| {
+        let spec = Spec { shape, dtype: dtype.ok_or_else(|| error!("the type of output {index} cannot be inferred"))? };
+        match expected(index) {
+            Some(expected) if *expected != spec => Err(error!("output {index} is {spec}, but its array is {expected}")),
+            _ => Ok(spec),
+        }
+    };
+    shapes.into_iter().zip(dtypes).enumerate().map(spec).collect()
+}

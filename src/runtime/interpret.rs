@@ -1,0 +1,88 @@
+//! Runs a symbol node by node. It serves what a plan cannot: monitors, and shapes that depend on values.
+
+use std::sync::Arc;
+
+use mxide_graph::{Inferred, Topology};
+use mxide_tensor::Result;
+
+use crate::imperative::invoke_for_all;
+use crate::{Mode, NDArray};
+
+/// Watches a graph's values as they are computed.
+#[derive(Clone)]
+pub struct Monitor {
+    /// Takes the value's name, the operator's name and the value.
+    #[allow(clippy::type_complexity)]
+    pub callback: Arc<dyn Fn(&str, &str, NDArray) + Send + Sync>,
+    pub sees_inputs: bool,
+}
+
+pub struct Interpreter {
+    values: Vec<Option<Arc<NDArray>>>,
+    uses_left: Vec<usize>,
+    next_node: usize,
+}
+
+impl Interpreter {
+    /// `inputs` has an array for each variable.
+    pub fn new(topology: &Topology, inputs: impl IntoIterator<Item = NDArray>) -> Self {
+        let (mut values, mut uses_left) = (vec![None; topology.value_count()], vec![0; topology.value_count()]);
+        topology.variables.iter().zip(inputs).for_each(|(variable, input)| values[variable.value] = Some(input.into()));
+        topology
+            .nodes
+            .iter()
+            .flat_map(|node| &node.inputs)
+            .chain(&topology.outputs)
+            .for_each(|&value| uses_left[value] += 1);
+        Self { values, uses_left, next_node: 0 }
+    }
+
+    pub fn next_node(&self) -> usize {
+        self.next_node
+    }
+
+    /// Runs the nodes before `end`.
+    pub fn run_to(
+        &mut self,
+        end: usize,
+        topology: &Topology,
+        inferred: &Inferred,
+        mode: Mode,
+        monitor: Option<&Monitor>,
+    ) -> Result<()> {
+        while self.next_node < end.min(topology.nodes.len()) {
+            let node = &topology.nodes[self.next_node];
+            self.next_node += 1;
+            let Some(op) = &node.op else { continue };
+            let inputs: Vec<&NDArray> = node.inputs.iter().filter_map(|&input| self.values[input].as_deref()).collect();
+            if let Some(monitor) = monitor.filter(|monitor| monitor.sees_inputs) {
+                for ((input, name), &value) in inputs.iter().zip(op.input_names().iter()).zip(&node.inputs) {
+                    let source = topology.origin(value).0;
+                    if source.op.is_none() {
+                        (monitor.callback)(&source.name, "null", input.detach());
+                    }
+                    (monitor.callback)(&format!("{}_{name}", node.name), op.name(), input.detach());
+                }
+            }
+            let known: Vec<_> = node.outputs.clone().map(|value| inferred.spec(value)).collect();
+            let outputs =
+                invoke_for_all(op, mode, &inputs, &[], &known).map_err(|error| op.blame(error, &node.name))?;
+            for ((index, value), output) in node.outputs.clone().enumerate().zip(outputs) {
+                if let Some(monitor) = monitor {
+                    (monitor.callback)(&node.output_name(index), op.name(), output.detach());
+                }
+                self.values[value] = (self.uses_left[value] > 0).then(|| output.into());
+            }
+            for &input in &node.inputs {
+                self.uses_left[input] -= 1;
+                self.values[input].take_if(|_| self.uses_left[input] == 0);
+            }
+        }
+        Ok(())
+    }
+
+    /// The graph's outputs, once every node has run.
+    pub fn outputs(&self, topology: &Topology) -> Vec<NDArray> {
+        topology.outputs.iter().map(|&output| self.values[output].as_deref().cloned().unwrap_or_default()).collect()
+    }
+}

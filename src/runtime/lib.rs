@@ -1,0 +1,30 @@
+//! Runs operators on arrays: one at a time ([`invoke`]), or a whole symbol as a compiled plan ([`Executor`],
+//! [`CachedOp`], [`Predictor`]).
+
+mod array;
+pub mod autograd;
+mod cached_op;
+mod compiled;
+mod dispatch;
+mod executor;
+pub mod files;
+mod imperative;
+mod interpret;
+mod mode;
+mod ndarray;
+pub mod params_file;
+mod plan;
+mod predictor;
+mod storage;
+
+pub use array::Array;
+pub use cached_op::CachedOp;
+pub use compiled::Compiled;
+pub use dispatch::{Request, dispatch};
+pub use executor::{Binding, Executor, SimpleBind};
+pub use imperative::{invoke, invoke_by_name};
+pub use interpret::Monitor;
+pub use mode::{Mode, NumpyShape};
+pub use ndarray::NDArray;
+pub use plan::Plan;
+pub use predictor::Predictor;

@@ -1,0 +1,102 @@
+//! What an `NDArrayHandle` stands for.
+
+use std::sync::Mutex;
+
+use mxide_graph::{Op, Registry};
+use mxide_tensor::{Result, Shape, ensure, error, lock};
+
+use crate::autograd::{self, Origin};
+use crate::{Array, Mode};
+
+#[derive(Clone, Default)]
+pub(crate) struct State {
+    pub array: Option<Array>,
+    pub origin: Option<Origin>,
+}
+
+/// An [`Array`] and its place in the recorded computation. The default has no array until it is used as an output.
+#[derive(Default)]
+pub struct NDArray(Mutex<State>);
+
+impl Clone for NDArray {
+    /// Another name for the same elements.
+    fn clone(&self) -> Self {
+        Self(self.state().into())
+    }
+}
+
+impl From<Array> for NDArray {
+    fn from(array: Array) -> Self {
+        Self(State { array: Some(array), origin: None }.into())
+    }
+}
+
+impl NDArray {
+    pub(crate) fn state(&self) -> State {
+        lock(&self.0).clone()
+    }
+
+    pub fn try_array(&self) -> Option<Array> {
+        lock(&self.0).array.clone()
+    }
+
+    pub fn array(&self) -> Result<Array> {
+        self.try_array()
+            .ok_or_else(|| error!("the array is empty: it was made by MXNDArrayCreateNone and never written"))
+    }
+
+    pub fn set_array(&self, array: Array) {
+        let _old = lock(&self.0).array.replace(array);
+    }
+
+    pub(crate) fn origin(&self) -> Option<Origin> {
+        lock(&self.0).origin.clone()
+    }
+
+    pub(crate) fn set_origin(&self, origin: Origin) {
+        let _old = lock(&self.0).origin.replace(origin);
+    }
+
+    /// The same elements, outside the recorded computation.
+    pub fn detach(&self) -> Self {
+        self.try_array().map(Self::from).unwrap_or_default()
+    }
+
+    pub fn reshape(&self, shape: Shape) -> Result<Self> {
+        let array = self.array()?;
+        let is_whole = shape.size() == array.shape().size();
+        ensure!(
+            is_whole || !Mode::current().is_recording,
+            "cannot reshape {} to {shape} while recording",
+            array.shape()
+        );
+        self.recorded_view(array.reshaped(shape.clone())?, "Reshape", || vec![("shape", shape.to_string())])
+    }
+
+    pub fn slice(&self, begin: usize, end: usize) -> Result<Self> {
+        let params = || vec![("axis", "0".into()), ("begin", begin.to_string()), ("end", end.to_string())];
+        self.recorded_view(self.array()?.rows(begin..end)?, "slice_axis", params)
+    }
+
+    /// One position of the first axis, without that axis.
+    pub fn at(&self, index: usize) -> Result<Self> {
+        let row = self.slice(index, index.saturating_add(1))?;
+        let shape = Shape::of(&row.array()?.shape()[1..]);
+        row.reshape(if shape.is_empty() && !Mode::current().numpy { [1].into() } else { shape })
+    }
+
+    /// Wraps a view of this array, which autograd sees as the result of the named operator.
+    fn recorded_view(
+        &self,
+        view: Array,
+        name: &str,
+        params: impl FnOnce() -> Vec<(&'static str, String)>,
+    ) -> Result<Self> {
+        let view = Self::from(view);
+        if Mode::current().is_recording {
+            let attrs = params().into_iter().map(|(key, value)| (key.into(), value)).collect();
+            autograd::record(&Op::parse(Registry::global().find(name)?, attrs)?, &[self], &[&view])?;
+        }
+        Ok(view)
+    }
+}

@@ -1,0 +1,170 @@
+//! A whole graph as one operator: its steps in order, each with a fixed place for every value.
+
+mod cache;
+mod memory;
+
+use std::sync::Arc;
+
+use cache::Cached;
+use memory::{Layout, Place};
+use mxide_graph::passes::fuse_formulas;
+use mxide_graph::prelude::*;
+use mxide_graph::run;
+use mxide_kernels::strided::copy;
+use mxide_tensor::Buffer;
+use smallvec::SmallVec;
+
+pub struct Plan {
+    graph: Graph,
+    layout: Layout,
+    cached: Vec<Cached>,
+}
+
+impl Plan {
+    pub fn new(mut graph: Graph) -> Result<Self> {
+        fuse_formulas(&mut graph);
+        let layout = Layout::new(&graph)?;
+        let cached = layout.cached_nodes.iter().map(|_| Cached::default()).collect();
+        Ok(Self { graph, layout, cached })
+    }
+
+    pub fn graph(&self) -> &Graph {
+        &self.graph
+    }
+
+    /// The memory that one run takes for intermediate values.
+    pub fn workspace_bytes(&self) -> usize {
+        self.layout.slot_sizes.iter().sum()
+    }
+
+    fn run_step<'a>(&'a self, context: &Context, node: usize, memory: &mut Memory<'a>) -> Result<()> {
+        let (graph, layout) = (&self.graph, &self.layout);
+        let (Some(op), inputs) = (&graph.nodes[node].op, &graph.nodes[node].inputs) else { return Ok(()) };
+        let targets = || graph.values_of(node).chain(op.mutated().iter().map(|&input| inputs[input]));
+        let mut outputs: SmallVec<[_; 2]> = targets()
+            .map(|value| TensorMut::new(graph.spec(value), std::mem::take(memory.writable(layout.place(value)))))
+            .collect();
+        let first_mutated = graph.nodes[node].outputs.len();
+        let input = |(index, &value): (usize, &Value)| {
+            let held_by = op.mutated().iter().position(|&mutated| mutated == index).map(|at| first_mutated + at);
+            let held = Tensor { held_by, ..Tensor::new(graph.spec(value), &[]) };
+            if held_by.is_some() { held } else { memory.read(layout.place(value), graph.spec(value)) }
+        };
+        // A slot may be larger than its value, so only the front of it is lent out.
+        let mut fronts: SmallVec<[_; 2]> = outputs.iter_mut().map(front).collect();
+        let result = run(op, context, &inputs.iter().enumerate().map(input).collect::<SmallVec<[_; 4]>>(), &mut fronts);
+        drop(fronts);
+        targets().zip(outputs).for_each(|(value, output)| *memory.writable(layout.place(value)) = output.bytes);
+        result.map_err(|error| op.blame(error, &graph.nodes[node].name))
+    }
+}
+
+fn front<'a>(tensor: &'a mut TensorMut) -> TensorMut<'a> {
+    TensorMut {
+        shape: tensor.shape,
+        dtype: tensor.dtype,
+        bytes: &mut tensor.bytes[..tensor.shape.size() * tensor.dtype.size()],
+    }
+}
+
+/// Everything that a [`Place`] can name, during one run.
+struct Memory<'a> {
+    inputs: &'a [Tensor<'a>],
+    cached: Vec<Arc<OwnedTensor>>,
+    outputs: Vec<&'a mut [u8]>,
+    slots: Vec<&'a mut [u8]>,
+}
+
+impl<'a> Memory<'a> {
+    fn read<'b>(&'b self, place: Place, spec: &'b Spec) -> Tensor<'b> {
+        match place {
+            Place::Input(index) => self.inputs[index].reshaped(&spec.shape),
+            Place::Cached(index) => self.cached[index].view().reshaped(&spec.shape),
+            Place::Output(index) => Tensor::new(spec, self.outputs[index]),
+            Place::Slot(index) => Tensor::new(spec, &self.slots[index][..spec.bytes()]),
+        }
+    }
+
+    fn writable(&mut self, place: Place) -> &mut &'a mut [u8] {
+        match place {
+            Place::Output(index) => &mut self.outputs[index],
+            Place::Slot(index) => &mut self.slots[index],
+            Place::Input(_) | Place::Cached(_) => unreachable!("no step writes to {place:?}"),
+        }
+    }
+}
+
+impl Operator for Plan {
+    fn traits(&self) -> Traits {
+        let any =
+            |has: fn(&Traits) -> bool| self.graph.nodes.iter().flat_map(|node| &node.op).any(|op| has(op.traits()));
+        Traits {
+            is_random: any(|traits| traits.is_random),
+            is_loss: any(|traits| traits.is_loss),
+            ..Traits::on(Operands::Any)
+        }
+    }
+
+    fn inputs(&self, _: Names) -> Names {
+        Names::numbered("data", self.graph.inputs.len())
+    }
+
+    fn outputs(&self) -> Names {
+        Names::outputs(self.graph.outputs.len())
+    }
+
+    fn mutated_inputs(&self) -> Vec<usize> {
+        self.layout.mutated_inputs.clone()
+    }
+
+    fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        shapes.numpy = true;
+        self.graph
+            .outputs
+            .iter()
+            .enumerate()
+            .try_for_each(|(index, &output)| shapes.set_output(index, self.graph.shape(output)))
+    }
+
+    fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
+        self.graph
+            .outputs
+            .iter()
+            .enumerate()
+            .try_for_each(|(index, &output)| dtypes.set_output(index, self.graph.dtype(output)))
+    }
+
+    fn cpu(&self, context: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
+        let (graph, layout) = (&self.graph, &self.layout);
+        let context = &Context { numpy: graph.numpy, ..*context };
+        let mut slots: Vec<_> = layout.slot_sizes.iter().map(|&size| Buffer::new(size)).collect::<Result<_>>()?;
+        let mut memory = Memory {
+            inputs,
+            cached: Vec::new(),
+            outputs: outputs.iter_mut().map(|output| &mut *output.bytes).collect(),
+            slots: slots.iter_mut().map(|slot| &mut **slot).collect(),
+        };
+        for (cached, &node) in self.cached.iter().zip(&layout.cached_nodes) {
+            let sources: SmallVec<[_; 6]> = graph.nodes[node]
+                .inputs
+                .iter()
+                .map(|&input| memory.read(layout.place(input), graph.spec(input)))
+                .collect();
+            let value = cached.get(&graph.nodes[node], context, &sources)?;
+            drop(sources);
+            memory.cached.push(value);
+        }
+        layout.steps.iter().try_for_each(|&node| self.run_step(context, node, &mut memory))?;
+        for (index, &output) in
+            graph.outputs.iter().enumerate().filter(|&(index, &output)| layout.place(output) != Place::Output(index))
+        {
+            let mut target = TensorMut::new(graph.spec(output), std::mem::take(&mut memory.outputs[index]));
+            copy(memory.read(layout.place(output), graph.spec(output)), &mut target);
+        }
+        Ok(())
+    }
+
+    fn gradient(&self, backward: &mut Backward) -> Result<()> {
+        backward.by_expansion(|graph, inputs, _| graph.inline(&self.graph, inputs))
+    }
+}

@@ -1,0 +1,106 @@
+//! A saved model, ready for inference: what the predict API serves.
+
+use std::sync::Arc;
+
+use mxide_graph::{InputKind, Symbol, Topology};
+use mxide_tensor::{DType, Device, Result, Shape, ensure, error};
+use rustc_hash::FxHashMap;
+
+use crate::params_file::{self, Semantics};
+use crate::{Array, Binding, Executor, SimpleBind};
+
+struct Model {
+    symbol: Symbol,
+    /// Shared among predictors, as is what plans pack from them.
+    params: FxHashMap<String, Array>,
+    device: Device,
+}
+
+pub struct Predictor {
+    model: Arc<Model>,
+    executor: Executor,
+}
+
+impl Predictor {
+    /// `outputs` names inner layers to give instead of the model's own outputs, unless it is empty.
+    pub fn load(
+        json: &[u8],
+        params: &[u8],
+        device: Device,
+        outputs: &[&str],
+        shapes: FxHashMap<&str, Shape>,
+        dtypes: FxHashMap<&str, DType>,
+    ) -> Result<Self> {
+        let mut symbol = Symbol::from_json(json)?;
+        if !outputs.is_empty() {
+            let internals = symbol.internals()?;
+            let names = internals.output_names();
+            let find = |layer: &&str| {
+                let index = names.iter().position(|name| *name == format!("{layer}_output"));
+                internals.output(index.ok_or_else(|| error!("the model has no layer {layer:?}"))?)
+            };
+            symbol = Symbol::group(&outputs.iter().map(find).collect::<Result<Vec<_>>>()?);
+        }
+        let (arrays, names) = params_file::from_bytes(params, Semantics::Either)?;
+        ensure!(names.len() == arrays.len(), "the parameter file has {} arrays, but no names for them", arrays.len());
+        let named = names.iter().zip(arrays).filter_map(|(name, array)| {
+            Some((name.strip_prefix("arg:").or(name.strip_prefix("aux:")).unwrap_or(name).to_owned(), array?))
+        });
+        Self::new(Model { symbol, params: named.collect(), device }.into(), shapes, dtypes)
+    }
+
+    fn new(model: Arc<Model>, shapes: FxHashMap<&str, Shape>, dtypes: FxHashMap<&str, DType>) -> Result<Self> {
+        let topology = Topology::new(&model.symbol)?;
+        let mut given = SimpleBind { shapes, dtypes, ..SimpleBind::default() };
+        let inputs: Vec<_> = given.shapes.keys().copied().collect();
+        for variable in &topology.variables {
+            let name = &*variable.name;
+            match model.params.get(name) {
+                Some(param) => {
+                    given.dtypes.insert(name, param.spec().dtype);
+                    given.shapes.entry(name).or_insert_with(|| param.shape().clone());
+                }
+                None => drop(given.dtypes.entry(name).or_insert(DType::F32)),
+            }
+        }
+        let (mut arguments, mut auxiliary) = (Vec::new(), Vec::new());
+        for (variable, spec) in topology.variables.iter().zip(given.specs(&topology)?) {
+            let value = match model.params.get(&*variable.name).filter(|param| *param.spec() == spec) {
+                Some(param) if inputs.contains(&&*variable.name) => {
+                    param.read(|param| Array::copy_of(param, model.device))?
+                }
+                Some(param) => param.clone(),
+                None => Array::new(spec, model.device)?,
+            };
+            match variable.kind {
+                InputKind::Argument => arguments.push(Binding { value, gradient: None }),
+                InputKind::Auxiliary => auxiliary.push(value),
+            }
+        }
+        Ok(Self { executor: Executor::bind(&model.symbol, model.device, arguments, auxiliary)?, model: model.clone() })
+    }
+
+    /// Another predictor with the same parameters, and inputs of its own in the given shapes.
+    pub fn with_shapes(&self, shapes: FxHashMap<&str, Shape>) -> Result<Self> {
+        let dtypes =
+            self.executor.bindings(InputKind::Argument).map(|(name, binding)| (name, binding.value.spec().dtype));
+        Self::new(self.model.clone(), shapes, dtypes.collect())
+    }
+
+    pub fn executor(&self) -> &Executor {
+        &self.executor
+    }
+
+    pub fn input(&self, name: &str) -> Result<Array> {
+        let found = self.executor.bindings(InputKind::Argument).find(|argument| argument.0 == name);
+        Ok(found.ok_or_else(|| error!("the model has no input {name:?}"))?.1.value.clone())
+    }
+
+    pub fn output(&self, index: usize) -> Result<Array> {
+        let outputs = self.executor.outputs();
+        ensure!(index < outputs.len(), "output {index} is out of range: the model has {}", outputs.len());
+        outputs[index]
+            .try_array()
+            .ok_or_else(|| error!("the shape of output {index} is only known after a forward pass"))
+    }
+}

@@ -1,0 +1,126 @@
+//! The Rust types behind each [`DType`], and conversions between them.
+
+use std::fmt::{Debug, Display};
+
+use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
+use half::slice::HalfFloatSliceExt;
+use half::{bf16, f16};
+
+use crate::{DType, with_element};
+
+/// A type that arrays hold. Conversions truncate and wrap, as C's do.
+pub trait Element: Pod + Default + PartialOrd + Debug + Send + Sync {
+    const DTYPE: DType;
+    fn as_f64(self) -> f64;
+    fn as_i64(self) -> i64;
+    fn of_f64(value: f64) -> Self;
+    fn of_i64(value: i64) -> Self;
+
+    #[inline(always)]
+    fn cast<U: Element>(self) -> U {
+        if Self::DTYPE.is_float() { U::of_f64(self.as_f64()) } else { U::of_i64(self.as_i64()) }
+    }
+}
+
+/// A type that kernels compute in: f32, f64 or i64.
+pub trait Number: Element + Display + num_traits::NumAssign + num_traits::Signed + std::iter::Sum {
+    const ZERO: Self;
+    const ONE: Self;
+    /// Below or equal to every other value; negative infinity where there is one.
+    const LOWEST: Self;
+    const HIGHEST: Self;
+}
+
+/// f32 or f64.
+pub trait Float: Number + num_traits::Float + num_traits::FloatConst {}
+
+/// A `bool` that any byte is a valid value of, since files and callers supply the bytes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd)]
+#[repr(transparent)]
+pub struct Bool(pub u8);
+
+// SAFETY: a transparent wrapper of a byte.
+unsafe impl Zeroable for Bool {}
+// SAFETY: a transparent wrapper of a byte.
+unsafe impl Pod for Bool {}
+
+macro_rules! elements {
+    ($($type:ty: $dtype:ident, |$x:ident| $as_f64:expr, $as_i64:expr, $of_f64:expr, $of_i64:expr;)+) => {$(
+        #[allow(clippy::unnecessary_cast)]
+        impl Element for $type {
+            const DTYPE: DType = DType::$dtype;
+            #[inline(always)]
+            fn as_f64(self) -> f64 { let $x = self; $as_f64 }
+            #[inline(always)]
+            fn as_i64(self) -> i64 { let $x = self; $as_i64 }
+            #[inline(always)]
+            fn of_f64($x: f64) -> Self { $of_f64 }
+            #[inline(always)]
+            fn of_i64($x: i64) -> Self { $of_i64 }
+        }
+    )+};
+}
+
+elements! {
+    f32: F32, |x| x as f64, x as i64, x as f32, x as f32;
+    f64: F64, |x| x, x as i64, x, x as f64;
+    f16: F16, |x| x.to_f64(), x.to_f32() as i64, f16::from_f64(x), f16::from_f32(x as f32);
+    bf16: BF16, |x| x.to_f64(), x.to_f32() as i64, bf16::from_f64(x), bf16::from_f32(x as f32);
+    u8: U8, |x| x as f64, x as i64, x as i64 as u8, x as u8;
+    i8: I8, |x| x as f64, x as i64, x as i64 as i8, x as i8;
+    i32: I32, |x| x as f64, x as i64, x as i32, x as i32;
+    i64: I64, |x| x as f64, x, x as i64, x;
+    Bool: Bool, |x| (x.0 != 0) as u8 as f64, (x.0 != 0) as i64, Bool((x != 0.0) as u8), Bool((x != 0) as u8);
+}
+
+macro_rules! numbers {
+    ($($type:ty: $lowest:expr, $highest:expr;)+) => {$(
+        impl Number for $type {
+            const ZERO: Self = 0 as $type;
+            const ONE: Self = 1 as $type;
+            const LOWEST: Self = $lowest;
+            const HIGHEST: Self = $highest;
+        }
+    )+};
+}
+
+numbers! {
+    f32: f32::NEG_INFINITY, f32::INFINITY;
+    f64: f64::NEG_INFINITY, f64::INFINITY;
+    i64: i64::MIN, i64::MAX;
+}
+
+impl Float for f32 {}
+impl Float for f64 {}
+
+/// Converts a run of elements; both sides hold the same number of them.
+pub fn convert(from: DType, source: &[u8], to: DType, target: &mut [u8]) {
+    assert_eq!(source.len() / from.size(), target.len() / to.size());
+    match (from, to) {
+        _ if source.is_empty() => {}
+        _ if from == to => target.copy_from_slice(source),
+        (DType::F16, DType::F32) => cast_slice::<_, f16>(source).convert_to_f32_slice(cast_slice_mut(target)),
+        (DType::F32, DType::F16) => cast_slice_mut::<_, f16>(target).convert_from_f32_slice(cast_slice(source)),
+        _ => with_element!(from, S => with_element!(to, T => convert_run::<S, T>(source, target))),
+    }
+}
+
+fn convert_run<S: Element, T: Element>(source: &[u8], target: &mut [u8]) {
+    for (target, source) in cast_slice_mut::<_, T>(target).iter_mut().zip(cast_slice::<_, S>(source)) {
+        *target = source.cast();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn casts_truncate_wrap_and_keep_large_integers() {
+        assert_eq!((-2.7f32).cast::<i32>(), -2);
+        assert_eq!((-1.0f32).cast::<u8>(), 255);
+        assert_eq!(0.25f32.cast::<Bool>(), Bool(1));
+        assert_eq!(((1i64 << 53) + 1).cast::<i64>(), (1 << 53) + 1);
+        assert_eq!(65520f32.cast::<f16>(), f16::INFINITY);
+    }
+}

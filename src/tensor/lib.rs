@@ -1,0 +1,27 @@
+//! What every other crate shares: element types, shapes, devices, memory and errors.
+
+mod buffer;
+mod device;
+mod dtype;
+mod element;
+mod error;
+mod pool;
+mod scalar;
+mod shape;
+mod view;
+
+pub use buffer::{Buffer, Scratch};
+pub use device::Device;
+pub use dtype::DType;
+pub use element::{Bool, Element, Float, Number, convert};
+pub use error::{Error, ErrorKind, Result};
+pub use half::{bf16, f16};
+pub use pool::{empty_pool, lock_pool};
+pub use scalar::Scalar;
+pub use shape::{MAX_RANK, Shape, Spec, UNKNOWN, resolve_axis};
+pub use view::{OwnedTensor, Stamp, Tensor, TensorMut};
+
+/// Locks a mutex whose data stays valid when a holder panics: one failed call must not fail all later ones.
+pub fn lock<T: ?Sized>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

@@ -1,0 +1,149 @@
+//! Raw memory. Large blocks are kept for reuse, since fresh pages cost more than most kernels that fill them.
+
+use std::alloc::{self, Layout};
+use std::collections::VecDeque;
+use std::ptr::NonNull;
+use std::sync::Mutex;
+
+use crate::{Result, error, lock};
+
+/// Smaller blocks come from the system allocator, which is quick with them.
+const POOLED_FROM: usize = 32 << 10;
+const HUGE_PAGE: usize = 2 << 20;
+const PAGE: usize = 4096;
+/// Idle blocks may add up to this, or to the most that was ever in use if that is more.
+const IDLE_ALLOWANCE: usize = 16 << 20;
+const MOST_IDLE_BLOCKS: usize = 1024;
+
+/// Initialised memory, aligned to a cache line unless it is tiny.
+pub struct Block {
+    start: NonNull<u8>,
+    capacity: usize,
+}
+
+// SAFETY: a block is the only owner of its memory.
+unsafe impl Send for Block {}
+// SAFETY: a shared block gives out nothing but its address.
+unsafe impl Sync for Block {}
+
+impl Block {
+    pub fn start(&self) -> NonNull<u8> {
+        self.start
+    }
+
+    fn small_layout(capacity: usize) -> Layout {
+        Layout::from_size_align(capacity, if capacity < 1024 { 16 } else { 64 }).expect("the size is small")
+    }
+
+    fn zeroed(capacity: usize) -> Option<Self> {
+        let start = if capacity < POOLED_FROM {
+            // SAFETY: the capacity is never zero.
+            unsafe { alloc::alloc_zeroed(Self::small_layout(capacity)) }
+        } else {
+            map(capacity)?
+        };
+        Some(Self { start: NonNull::new(start)?, capacity })
+    }
+}
+
+/// Maps zeroed pages, on a huge-page boundary if they can fill one.
+fn map(bytes: usize) -> Option<*mut u8> {
+    let slack = if bytes >= HUGE_PAGE { HUGE_PAGE } else { 0 };
+    let (access, flags) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+    // SAFETY: a new anonymous mapping, of which only whole pages outside the result are given back.
+    unsafe {
+        let region = libc::mmap(std::ptr::null_mut(), bytes.checked_add(slack)?, access, flags, -1, 0);
+        if region == libc::MAP_FAILED {
+            return None;
+        }
+        if slack == 0 {
+            return Some(region.cast());
+        }
+        let before = region.addr().next_multiple_of(HUGE_PAGE) - region.addr();
+        let start = region.byte_add(before);
+        libc::munmap(region, before);
+        libc::munmap(start.byte_add(bytes), slack - before);
+        #[cfg(target_os = "linux")]
+        libc::madvise(start, bytes, libc::MADV_HUGEPAGE);
+        Some(start.cast())
+    }
+}
+
+impl Drop for Block {
+    fn drop(&mut self) {
+        // SAFETY: the memory came from `zeroed` with this capacity.
+        unsafe {
+            if self.capacity < POOLED_FROM {
+                alloc::dealloc(self.start.as_ptr(), Self::small_layout(self.capacity));
+            } else {
+                libc::munmap(self.start.as_ptr().cast(), self.capacity);
+            }
+        }
+    }
+}
+
+struct Pool {
+    /// The most recently used, which are likeliest to be in a cache, come last.
+    idle: VecDeque<Block>,
+    idle_bytes: usize,
+    used_bytes: usize,
+    peak_bytes: usize,
+}
+
+static POOL: Mutex<Pool> = Mutex::new(Pool { idle: VecDeque::new(), idle_bytes: 0, used_bytes: 0, peak_bytes: 0 });
+
+/// Rounds up to one of four sizes per power of two, so that similar requests share blocks.
+fn size_class(bytes: usize) -> Option<usize> {
+    bytes.checked_next_multiple_of((bytes.checked_next_power_of_two()? / 8).max(PAGE))
+}
+
+/// A block of at least `bytes`, and whether it is all zeros.
+pub fn take(bytes: usize) -> Result<(Block, bool)> {
+    let out_of_memory = || error!("out of memory: cannot allocate {bytes} bytes");
+    if bytes < POOLED_FROM {
+        return Ok((Block::zeroed(bytes.max(1)).ok_or_else(out_of_memory)?, true));
+    }
+    let capacity = size_class(bytes).ok_or_else(out_of_memory)?;
+    let mut pool = lock(&POOL);
+    let reused = pool.idle.iter().rposition(|block| block.capacity == capacity).and_then(|at| pool.idle.remove(at));
+    let is_fresh = reused.is_none();
+    let block = reused.inspect(|_| pool.idle_bytes -= capacity).or_else(|| Block::zeroed(capacity)).or_else(|| {
+        pool.trim(0);
+        Block::zeroed(capacity)
+    });
+    let block = block.ok_or_else(out_of_memory)?;
+    pool.used_bytes += capacity;
+    pool.peak_bytes = pool.peak_bytes.max(pool.used_bytes);
+    Ok((block, is_fresh))
+}
+
+pub fn give_back(block: Block) {
+    if block.capacity >= POOLED_FROM {
+        let mut pool = lock(&POOL);
+        pool.used_bytes -= block.capacity;
+        pool.idle_bytes += block.capacity;
+        pool.idle.push_back(block);
+        let allowance = pool.peak_bytes.max(IDLE_ALLOWANCE);
+        pool.trim(allowance);
+    }
+}
+
+impl Pool {
+    fn trim(&mut self, allowance: usize) {
+        while self.idle_bytes > allowance || self.idle.len() > MOST_IDLE_BLOCKS {
+            self.idle_bytes -= self.idle.pop_front().map_or(self.idle_bytes, |block| block.capacity);
+        }
+    }
+}
+
+/// Returns all idle memory to the system.
+pub fn empty_pool() {
+    let mut pool = lock(&POOL);
+    pool.trim(0);
+    pool.peak_bytes = pool.used_bytes;
+}
+
+/// Keeps other threads out of the pool while the result lives, which a fork needs.
+pub fn lock_pool() -> impl Sized {
+    lock(&POOL)
+}

@@ -1,0 +1,61 @@
+"""Runs functions on the original library, in a process of its own: two libraries of one name cannot share one."""
+
+import importlib
+import os
+import pickle
+import subprocess
+import sys
+import traceback
+
+from libraries import ORIGINAL, environment
+
+
+class OriginalFailed(Exception):
+    pass
+
+
+class Oracle:
+    def __init__(self):
+        self.process = None
+
+    def __call__(self, function, *arguments):
+        """Calls a module-level function there. Arguments and the result must pickle."""
+        if self.process is None:
+            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+            self.process = subprocess.Popen([sys.executable, __file__], env=environment(ORIGINAL), **pipes)
+        pickle.dump((function.__module__, function.__name__, arguments), self.process.stdin)
+        self.process.stdin.flush()
+        try:
+            succeeded, result = pickle.load(self.process.stdout)
+        except EOFError:
+            succeeded, result = False, "it crashed"
+        if not succeeded:
+            self.close()
+            raise OriginalFailed(result)
+        return result
+
+    def close(self):
+        if self.process is not None:
+            self.process.kill()
+            self.process.communicate()
+            self.process = None
+
+
+def serve():
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    import mxnet
+
+    assert mxnet.base._LIB._name == str(ORIGINAL)
+    while sys.stdin.buffer.peek(1):
+        module, name, arguments = pickle.load(sys.stdin.buffer)
+        try:
+            reply = True, getattr(importlib.import_module(module), name)(*arguments)
+        except Exception:
+            reply = False, traceback.format_exc()
+        pickle.dump(reply, replies)
+        replies.flush()
+
+
+if __name__ == "__main__":
+    serve()
