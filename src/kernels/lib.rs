@@ -1,11 +1,16 @@
 //! CPU arithmetic on plain slices, threaded, and vectorised for the processor that it finds at run time.
 
+pub mod convolution;
 pub mod formula;
 pub mod gemm;
 mod isa;
 mod maths;
+pub mod normalize;
+pub mod pooling;
 pub mod random;
 pub mod reduce;
+pub mod sliding;
+pub mod softmax;
 pub mod special;
 pub mod strided;
 #[cfg(test)]

@@ -20,9 +20,6 @@ pub trait Vector<T>: Copy {
     /// `LANES` elements are readable.
     unsafe fn load(from: *const T) -> Self;
     /// # Safety
-    /// `LANES` elements are writable.
-    unsafe fn store(self, to: *mut T);
-    /// # Safety
     /// `count` elements are readable, and `count <= LANES`.
     unsafe fn load_first(from: *const T, count: usize) -> Self;
     /// # Safety
@@ -125,12 +122,6 @@ impl<T: Float> Vector<T> for [T; 4] {
     }
 
     #[inline(always)]
-    unsafe fn store(self, to: *mut T) {
-        // SAFETY: the caller's.
-        unsafe { to.cast::<Self>().write(self) }
-    }
-
-    #[inline(always)]
     unsafe fn load_first(from: *const T, count: usize) -> Self {
         // SAFETY: the caller's.
         std::array::from_fn(|i| if i < count { unsafe { *from.add(i) } } else { T::ZERO })
@@ -185,11 +176,6 @@ mod x86 {
                 #[inline(always)]
                 unsafe fn load(from: *const T) -> Self {
                     Self(unsafe { $load(from.cast()) })
-                }
-
-                #[inline(always)]
-                unsafe fn store(self, to: *mut T) {
-                    unsafe { $store(to.cast(), self.0) }
                 }
 
                 #[inline(always)]

@@ -11,6 +11,8 @@ use crate::{Attrs, Symbol};
 /// The most inputs, and the most outputs, that one operator may have.
 const MOST_ENDS: usize = 1 << 20;
 
+const MOST_COMPILED: usize = 8;
+
 /// An [`Operator`] that can be shared, with the answers that it always gives.
 #[derive(Clone)]
 pub struct Op(Arc<Instance>);
@@ -24,7 +26,7 @@ struct Instance {
     outputs: Names,
     mutated: Vec<usize>,
     inference: Option<Op>,
-    compiled: Mutex<Option<(Vec<Spec>, Op)>>,
+    compiled: Mutex<Vec<(Vec<Spec>, Op)>>,
 }
 
 impl Op {
@@ -69,7 +71,7 @@ impl Op {
             mutated: operator.mutated_inputs(),
             inference: operator.for_inference(),
             operator,
-            compiled: Mutex::new(None),
+            compiled: Mutex::default(),
         }))
     }
 
@@ -139,13 +141,15 @@ impl Op {
         if output < first_mutated { self.seed(output) } else { Some(self.mutated()[output - first_mutated]) }
     }
 
-    /// Remembers what `compile` made of a composite operator for the last specs that it met.
+    /// Remembers what `compile` made of a composite operator for the last few specs that it met.
     pub fn compiled_for(&self, specs: Vec<Spec>, compile: impl FnOnce(&[Spec]) -> Result<Self>) -> Result<Self> {
-        if let Some((_, op)) = lock(&self.0.compiled).as_ref().filter(|last| last.0 == specs) {
+        if let Some((_, op)) = lock(&self.0.compiled).iter().find(|known| known.0 == specs) {
             return Ok(op.clone());
         }
         let op = compile(&specs)?;
-        *lock(&self.0.compiled) = Some((specs, op.clone()));
+        let mut compiled = lock(&self.0.compiled);
+        compiled.insert(0, (specs, op.clone()));
+        compiled.truncate(MOST_COMPILED);
         Ok(op)
     }
 

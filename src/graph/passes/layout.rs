@@ -1,6 +1,7 @@
 //! Keeps images channels-last from one convolution to the next.
 //!
-//! An operator with such a twin is wrapped in two transposes. [`Graph::permute`] cancels those that meet.
+//! A convolution expands to a channels-last kernel between two transposes. This pass wraps the operators that follow
+//! it in the same way, and [`Graph::permute`] cancels those that meet.
 
 use mxide_tensor::{Result, Shape, Spec};
 use rustc_hash::FxHashMap;
@@ -26,6 +27,9 @@ pub fn move_channels_last(graph: &mut Graph) -> Result<()> {
         let (Some(op), Some(rank @ 3..)) = (&node.op, node.outputs.first().map(|output| output.shape.len())) else {
             return Ok(None);
         };
+        if let Some(permute) = op.downcast::<Permute>() {
+            return Ok(Some([graph.permute(inputs[0], &permute.order)].into_iter().collect()));
+        }
         let is_elementwise = op.formula().is_some() && op.mutated().is_empty() && node.outputs.len() == 1;
         let twin = if is_elementwise {
             Some(ChannelsLast { op: op.clone(), images: inputs.len(), is_preferred: false })

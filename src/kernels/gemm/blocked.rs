@@ -43,7 +43,11 @@ impl Offsets<'_> {
     fn are_apart(self, count: usize, distance: usize) -> bool {
         match self {
             Self::Every(stride) => stride >= distance,
-            Self::Listed(offsets) => offsets[..count].is_sorted_by(|&a, &b| a + distance <= b),
+            Self::Listed(offsets) => {
+                let mut sorted = offsets[..count].to_vec();
+                sorted.sort();
+                sorted.is_sorted_by(|&a, &b| a + distance <= b)
+            }
         }
     }
 }
@@ -66,7 +70,7 @@ struct Product<'a, T> {
     epilogue: &'a Epilogue<'a, T>,
 }
 
-/// Sets the rows of `output`, which must be in ascending order, to `left × right`.
+/// Sets the rows of `output`, which must not overlap, to `left × right`.
 pub fn multiply<T: Float>(
     left: &Patches<T>,
     right: Packed<T>,

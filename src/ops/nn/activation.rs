@@ -12,6 +12,108 @@ params! {
     }
 }
 
+/// `x` where it is positive, and `x * slope` elsewhere.
+pub fn leaky(x: Expr, slope: impl Into<Expr>) -> Expr {
+    select(x.gt(0.0), x, x * slope.into())
+}
+
+choice! {
+    enum Leak { Leaky = "leaky", Elu = "elu", Selu = "selu", Gelu = "gelu", Prelu = "prelu", Rrelu = "rrelu" }
+}
+
+operator! {
+    /// Applies one of the relatives of ReLU that do not discard negative values.
+    "LeakyReLU" | "_npx_leaky_relu" ("data", "gamma") => struct LeakyRelu {
+        /// The function. prelu learns its slopes, gamma; rrelu draws them in training, and otherwise uses their mean.
+        act_type: Leak = Leak::Leaky,
+        /// The factor for negative values of leaky and elu.
+        slope: f32 = 0.25,
+        /// The least slope of rrelu.
+        lower_bound: f32 = 0.125,
+        /// The greatest slope of rrelu.
+        upper_bound: f32 = 0.334,
+    }
+}
+
+impl Operator for LeakyRelu {
+    fn traits(&self) -> Traits {
+        if self.act_type == Leak::Rrelu { Traits { is_random: true, ..Traits::default() } } else { Traits::composite() }
+    }
+
+    fn inputs(&self, declared: Names) -> Names {
+        declared.first(if self.act_type == Leak::Prelu { 2 } else { 1 })
+    }
+
+    fn outputs(&self) -> Names {
+        Names::of(&["output", "mask"]).first(1 + self.hidden_outputs())
+    }
+
+    fn hidden_outputs(&self) -> usize {
+        (self.act_type == Leak::Rrelu).into()
+    }
+
+    fn initializer(&self, input: usize) -> Option<&'static str> {
+        (input == 1).then_some(r#"["Constant", {"value": 0.25}]"#)
+    }
+
+    fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        shapes.same([0], 0..shapes.output_count())?;
+        match shapes.partial_input(0) {
+            Some(data) if self.act_type == Leak::Prelu && shapes.input(1).is_none() && !data.is_empty() => {
+                shapes.set_input(1, [data[1.min(data.len() - 1)]])
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn expand(&self, graph: &mut Graph, inputs: &[Value], outputs: &[Spec]) -> Result<Values> {
+        const SELU_SCALE: f64 = 1.050_700_987_355_480_5;
+        const SELU_SLOPE: f64 = 1.673_263_242_354_377_2;
+        let (data, slope) = (inputs[0], f64::from(self.slope));
+        let elu = |x: Expr, slope: f64| select(x.gt(0.0), x, x.exp_m1() * slope);
+        let result = match self.act_type {
+            Leak::Leaky | Leak::Rrelu => graph.formula([data], |[x]| leaky(x, slope)),
+            Leak::Elu => graph.formula([data], |[x]| elu(x, slope)),
+            Leak::Selu => graph.formula([data], |[x]| elu(x, SELU_SLOPE) * SELU_SCALE),
+            Leak::Gelu => graph.formula([data], |[x]| x.gelu()),
+            Leak::Prelu => {
+                // Gamma's first axis is the channel axis, unless it has as many axes as the data.
+                let (whole, mut shape) = (&outputs[0].shape, graph.shape(inputs[1]));
+                if shape.len() < whole.len() {
+                    shape.insert(0, 1);
+                    shape.resize(whole.len(), 1);
+                }
+                ensure!(
+                    shape.broadcast(whole).as_ref() == Ok(whole),
+                    "gamma of shape {shape} does not fit data of shape {whole}"
+                );
+                let slopes = graph.reshape(inputs[1], shape)?;
+                graph.formula([data, slopes], |[x, slope]| leaky(x, slope))
+            }
+        };
+        Ok(Values::from_elem(result?, 1))
+    }
+
+    fn cpu(&self, context: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
+        let (low, width) = (f64::from(self.lower_bound), f64::from(self.upper_bound - self.lower_bound));
+        let [output, slopes] = outputs else { unreachable!() };
+        context.with_random(|generator| {
+            let stream = &mut generator.streams(1)[0];
+            let mut fraction = || if context.is_train { f64::from(stream.next_u32()) / 2f64.powi(32) } else { 0.5 };
+            with_float!(slopes.dtype, T => slopes.data::<T>().fill_with(|| T::of_f64(low + width * fraction())));
+        });
+        Program::new(|[x, slope]| leaky(x, slope)).evaluate(&[inputs[0], slopes.view()], &mut [output.reborrow()])
+    }
+
+    fn gradient(&self, g: &mut Backward) -> Result<()> {
+        if self.act_type != Leak::Rrelu {
+            return g.by_definition();
+        }
+        let operands = [g.grad(0), g.input(0), g.output(1)];
+        g.set(0, |g| g.formula(operands, |[dy, x, slope]| select(x.gt(0.0), dy, dy * slope)))
+    }
+}
+
 pub fn operators() -> Vec<OpDef> {
     let activation = |Activation { act_type }| {
         Formula(Program::new(|[x]| match act_type {
@@ -22,10 +124,13 @@ pub fn operators() -> Vec<OpDef> {
             Function::Tanh => x.tanh(),
         }))
     };
-    vec![OpDef::new(
-        "Activation _npx_activation",
-        "Applies an activation function to each element.",
-        &["data"],
-        activation,
-    )]
+    vec![
+        OpDef::new(
+            "Activation _npx_activation",
+            "Applies an activation function to each element.",
+            &["data"],
+            activation,
+        ),
+        LeakyRelu::def(),
+    ]
 }

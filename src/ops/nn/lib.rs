@@ -1,14 +1,32 @@
 //! Neural-network layers, and the fusions that inference plans apply to them.
 
 mod activation;
+mod attention;
+mod batch_norm;
+mod convolution;
 mod fully_connected;
+mod fusion;
+mod layer_norm;
+mod pooling;
+mod softmax;
+mod window;
 
 use mxide_graph::{OpDef, Pass};
 
 pub fn operators() -> Vec<OpDef> {
-    [activation::operators(), fully_connected::operators()].into_iter().flatten().collect()
+    let files = [
+        activation::operators,
+        attention::operators,
+        batch_norm::operators,
+        convolution::operators,
+        fully_connected::operators,
+        layer_norm::operators,
+        pooling::operators,
+        softmax::operators,
+    ];
+    files.iter().flat_map(|operators| operators()).collect()
 }
 
 pub fn inference_passes() -> Vec<Pass> {
-    Vec::new()
+    vec![fusion::fuse_into_products]
 }

@@ -1,0 +1,145 @@
+//! A convolution's gradients, as products over the same tiles as its forward pass.
+
+use mxide_tensor::{Float, Result, Scratch, Shape};
+
+use super::{Convolution, Frame, depthwise};
+use crate::gemm::{Epilogue, Matrix, Offsets, Packed, Patches, multiply, pack, packed_len};
+use crate::sliding::Slide;
+use crate::strided::{Window, gather};
+
+/// Along one axis, the inputs that are a whole number of strides apart. The same taps reach all of them, so their
+/// gradient is a convolution without a stride. Each field is a start, a count and a step.
+#[derive(Clone, Copy)]
+struct Phase {
+    inputs: (usize, usize, usize),
+    taps: (usize, usize, usize),
+    /// In the framed output gradient: where the last tap reads for each input, and how far each tap is from there.
+    sources: (usize, usize, usize),
+    tap_offsets: (usize, usize, usize),
+}
+
+/// The zeros that the output gradient needs ahead of it.
+fn margin(axis: &Slide) -> usize {
+    ((axis.kernel - 1) * axis.dilate).saturating_sub(axis.pad).div_ceil(axis.stride)
+}
+
+fn phases(axis: &Slide) -> Vec<Phase> {
+    let Slide { input, kernel, stride, dilate, pad, .. } = *axis;
+    let tap_step = (1..=stride).find(|step| step * dilate % stride == 0).unwrap_or(stride);
+    let phase = |first: usize| {
+        let count = (input - first).div_ceil(stride);
+        let first_tap = (0..kernel).find(|tap| tap * dilate % stride == (first + pad) % stride);
+        let tap_count = first_tap.map_or(0, |tap| (kernel - tap).div_ceil(tap_step));
+        let last_tap = first_tap.map_or(0, |tap| tap + (tap_count - 1) * tap_step);
+        let source = (first + pad + margin(axis) * stride - last_tap * dilate) / stride;
+        Phase {
+            inputs: (first, count, stride),
+            taps: (last_tap, tap_count, tap_step),
+            sources: (source, count, 1),
+            tap_offsets: (0, tap_count, tap_step * dilate / stride),
+        }
+    };
+    (0..stride.min(input)).map(phase).collect()
+}
+
+impl Convolution {
+    pub fn backward_input<T: Float>(
+        &self,
+        output_gradient: &[T],
+        weights: &[T],
+        input_gradient: &mut [T],
+    ) -> Result<()> {
+        if self.is_depthwise() {
+            return depthwise::backward_input(self, output_gradient, weights, input_gradient);
+        }
+        let (batch, axes, (inputs, outputs)) = (self.sliding.batch, &self.sliding.axes, self.group_size());
+        let least = axes.map(|axis| margin(&axis) + (axis.input + axis.pad).div_ceil(axis.stride));
+        let frame = Frame::new(
+            output_gradient,
+            batch,
+            self.outputs,
+            axes.map(|axis| axis.output),
+            axes.map(|axis| margin(&axis)),
+            least,
+        )?;
+        let targets = Frame::<T>::bare(&[], axes.map(|axis| axis.input), self.inputs);
+        let filters =
+            Window::whole(&Shape::from([self.outputs, inputs, axes[0].kernel, axes[1].kernel, axes[2].kernel]));
+        let [depths, heights, widths] = axes.each_ref().map(phases);
+        let planes = depths.iter().flat_map(|&depth| heights.iter().map(move |&height| (depth, height)));
+        for phase in planes.flat_map(|(depth, height)| widths.iter().map(move |&width| [depth, height, width])) {
+            let (rows, target_rows) =
+                (frame.grid(batch, phase.map(|axis| axis.sources)), targets.grid(batch, phase.map(|axis| axis.inputs)));
+            // The taps run backwards through the gradient, so they are read forwards and the runs are reversed.
+            let mut runs = frame.grid(1, phase.map(|axis| axis.tap_offsets));
+            runs.reverse();
+            let taps = (0..3).fold(filters.clone(), |window, axis| {
+                let (last, count, step) = phase[axis].taps;
+                window.slice(2 + axis, last - count.saturating_sub(1) * step, count, step as isize)
+            });
+            let depth = runs.len() * outputs;
+            let (mut matrix, mut packed) =
+                (Scratch::new(depth * inputs)?, Scratch::new(packed_len::<T>(depth, inputs))?);
+            for group in 0..self.groups {
+                gather(
+                    weights,
+                    &taps.clone().slice(0, group * outputs, outputs, 1).permute(&[2, 3, 4, 0, 1]),
+                    &mut matrix,
+                );
+                pack(Matrix::new(&matrix, depth, inputs), &mut packed);
+                let data = &frame.data()[group * outputs..];
+                let patches = Patches {
+                    data,
+                    count: rows.len(),
+                    rows: Offsets::Listed(&rows),
+                    runs: &runs,
+                    run_len: outputs,
+                    step: 1,
+                };
+                let (filters, target) = (Packed::new(&packed, depth, inputs), &mut input_gradient[group * inputs..]);
+                multiply(&patches, filters, target, Offsets::Listed(&target_rows), &Epilogue::default());
+            }
+        }
+        Ok(())
+    }
+
+    pub fn backward_weights<T: Float>(
+        &self,
+        input: &[T],
+        output_gradient: &[T],
+        weight_gradient: &mut [T],
+    ) -> Result<()> {
+        if self.is_depthwise() {
+            return depthwise::backward_weights(self, input, output_gradient, weight_gradient);
+        }
+        let (axes, (inputs, outputs), len) = (&self.sliding.axes, self.group_size(), self.filter_len());
+        let frame = Frame::for_taps(input, &self.sliding, self.inputs)?;
+        // A row of the product is one channel of one tap, and a run is a row of output pixels.
+        let taps = frame.grid(1, axes.map(|axis| (0, axis.kernel, axis.dilate)));
+        let rows: Vec<_> = taps.iter().flat_map(|&tap| tap..tap + inputs).collect();
+        let target_rows: Vec<_> =
+            (0..taps.len()).flat_map(|tap| (tap * outputs..len * outputs).step_by(taps.len() * outputs)).collect();
+        let runs = frame.grid(
+            self.sliding.batch,
+            [0, 1, 2].map(|at| (0, if at < 2 { axes[at].output } else { 1 }, axes[at].stride)),
+        );
+        let (pixels, step) = (runs.len() * axes[2].output, axes[2].stride * self.inputs);
+        let (mut packed, mut transposed) =
+            (Scratch::new(packed_len::<T>(pixels, outputs))?, Scratch::new(len * outputs)?);
+        for (group, gradient) in weight_gradient.chunks_mut(len * outputs).enumerate() {
+            pack(Matrix::strided(&output_gradient[group * outputs..], pixels, outputs, self.outputs), &mut packed);
+            let data = &frame.data()[group * inputs..];
+            let patches =
+                Patches { data, count: len, rows: Offsets::Listed(&rows), runs: &runs, run_len: axes[2].output, step };
+            multiply(
+                &patches,
+                Packed::new(&packed, pixels, outputs),
+                &mut transposed,
+                Offsets::Listed(&target_rows),
+                &Epilogue::default(),
+            );
+            gather(&transposed, &Window::whole(&[len, outputs].into()).permute(&[1, 0]), gradient);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,153 @@
+//! Convolution of channels-last images with filters laid out as `(output channel, input channel, taps)`.
+
+mod backward;
+mod depthwise;
+mod frame;
+
+use frame::Frame;
+use mxide_tensor::{Float, Result, Scratch};
+
+use crate::gemm::{Epilogue, Matrix, Offsets, Packed, Patches, multiply, pack_transposed, packed_len};
+use crate::sliding::Sliding;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Convolution {
+    pub inputs: usize,
+    pub outputs: usize,
+    pub groups: usize,
+    pub sliding: Sliding,
+}
+
+impl Convolution {
+    fn is_depthwise(&self) -> bool {
+        self.groups > 1 && self.groups == self.inputs && self.groups == self.outputs
+    }
+
+    /// The input and the output channels of one group.
+    fn group_size(&self) -> (usize, usize) {
+        (self.inputs / self.groups, self.outputs / self.groups)
+    }
+
+    /// The weights of one output channel.
+    pub fn filter_len(&self) -> usize {
+        self.group_size().0 * self.sliding.tap_count()
+    }
+
+    fn packed_group_len<T: Float>(&self) -> usize {
+        packed_len::<T>(self.filter_len(), self.group_size().1)
+    }
+
+    /// The length of what [`pack`](Self::pack) makes. The layout does not depend on the images' size.
+    pub fn packed_len<T: Float>(&self) -> usize {
+        if self.is_depthwise() { self.outputs * self.filter_len() } else { self.groups * self.packed_group_len::<T>() }
+    }
+
+    pub fn pack<T: Float>(&self, weights: &[T], packed: &mut [T]) {
+        if self.is_depthwise() {
+            return depthwise::taps_first(self, weights, packed);
+        }
+        let (outputs, len) = (self.group_size().1, self.filter_len());
+        for group in 0..self.groups {
+            let filters = Matrix::new(&weights[group * outputs * len..][..outputs * len], outputs, len);
+            pack_transposed(filters, &mut packed[group * self.packed_group_len::<T>()..], self.sliding.tap_count());
+        }
+    }
+
+    pub fn forward<T: Float>(
+        &self,
+        input: &[T],
+        weights: &[T],
+        output: &mut [T],
+        epilogue: &Epilogue<T>,
+    ) -> Result<()> {
+        let mut packed = Scratch::new(self.packed_len::<T>())?;
+        self.pack(weights, &mut packed);
+        self.forward_packed(input, &packed, output, epilogue)
+    }
+
+    pub fn forward_packed<T: Float>(
+        &self,
+        input: &[T],
+        packed: &[T],
+        output: &mut [T],
+        epilogue: &Epilogue<T>,
+    ) -> Result<()> {
+        if self.is_depthwise() {
+            depthwise::forward(self, input, packed, output, epilogue);
+            return Ok(());
+        }
+        let (axes, (inputs, outputs)) = (&self.sliding.axes, self.group_size());
+        let frame = Frame::for_taps(input, &self.sliding, self.inputs)?;
+        // A row of adjacent taps is one run through memory.
+        let width_taps = if self.groups == 1 && axes[2].dilate == 1 { axes[2].kernel } else { 1 };
+        let tap_counts = [axes[0].kernel, axes[1].kernel, axes[2].kernel / width_taps];
+        let runs = frame.grid(1, [0, 1, 2].map(|axis| (0, tap_counts[axis], axes[axis].dilate)));
+        let is_dense = axes.iter().all(|axis| axis.kernel == 1 && axis.stride == 1 && axis.input == axis.output);
+        let listed =
+            (!is_dense).then(|| frame.grid(self.sliding.batch, axes.map(|axis| (0, axis.output, axis.stride))));
+        let rows = listed.as_deref().map_or(Offsets::Every(self.inputs), Offsets::Listed);
+        for group in 0..self.groups {
+            let (data, count) = (&frame.data()[group * inputs..], output.len() / self.outputs);
+            let patches = Patches { data, count, rows, runs: &runs, run_len: width_taps * inputs, step: 1 };
+            let filters = Packed::new(&packed[group * self.packed_group_len::<T>()..], self.filter_len(), outputs);
+            let (output, epilogue) = (&mut output[group * outputs..], epilogue.skip_columns(group * outputs));
+            multiply(&patches, filters, output, Offsets::Every(self.outputs), &epilogue);
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::sliding::Slide;
+    use crate::testing::{assert_close, noise, seeded};
+
+    fn slide() -> impl Strategy<Value = Slide> {
+        (1..12usize, 1..4usize, 1..4usize, 1..3usize, 0..3usize).prop_map(|(more, kernel, stride, dilate, pad)| {
+            let input = (kernel - 1) * dilate + more;
+            Slide { input, output: (more + 2 * pad - 1) / stride + 1, kernel, stride, dilate, pad }
+        })
+    }
+
+    /// Calls `visit(input, weight, output)` with the indices of every product.
+    fn for_each_product(convolution: &Convolution, mut visit: impl FnMut(usize, usize, usize)) {
+        let (sliding, (inputs, outputs)) = (convolution.sliding, convolution.group_size());
+        let width = sliding.axes[2].output;
+        for pixel in 0..sliding.output_rows() * width {
+            sliding.for_each_source(&sliding.source_rows(pixel / width), pixel % width, |tap, source| {
+                for (to, from) in (0..convolution.outputs).flat_map(|to| (0..inputs).map(move |from| (to, from))) {
+                    let input = source * convolution.inputs + to / outputs * inputs + from;
+                    visit(input, (to * inputs + from) * sliding.tap_count() + tap, pixel * convolution.outputs + to);
+                }
+            });
+        }
+    }
+
+    proptest! {
+        #![proptest_config(seeded(60))]
+        #[test]
+        fn all_three_directions_match_a_plain_loop(
+            axes in prop::collection::vec(slide(), 1..4),
+            (inputs, outputs, groups) in prop::sample::select(vec![(3, 20, 1), (70, 5, 1), (4, 6, 2), (19, 19, 19)]),
+        ) {
+            let convolution = Convolution { inputs, outputs, groups, sliding: Sliding::new(2, &axes) };
+            let x = noise::<f32>(2 * convolution.sliding.product(|axis| axis.input) * inputs, 1);
+            let w = noise::<f32>(outputs * convolution.filter_len(), 2);
+            let dy = noise::<f32>(2 * convolution.sliding.product(|axis| axis.output) * outputs, 3);
+            let [mut y, mut dx, mut dw] = [&dy, &x, &w].map(|like| vec![0.0; like.len()]);
+            for_each_product(&convolution, |input, weight, output| {
+                y[output] += f64::from(x[input] * w[weight]);
+                dx[input] += f64::from(dy[output] * w[weight]);
+                dw[weight] += f64::from(dy[output] * x[input]);
+            });
+            let mut got = [&dy, &x, &w].map(|like| vec![f32::NAN; like.len()]);
+            convolution.forward(&x, &w, &mut got[0], &Epilogue::default()).unwrap();
+            convolution.backward_input(&dy, &w, &mut got[1]).unwrap();
+            convolution.backward_weights(&x, &dy, &mut got[2]).unwrap();
+            got.iter().zip([y, dx, dw]).for_each(|(got, expected)| assert_close(got, &expected, 1e-4));
+        }
+    }
+}

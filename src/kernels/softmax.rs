@@ -1,0 +1,80 @@
+//! Softmax along the middle axis of an `(outer, len, inner)` array.
+
+use mxide_tensor::Float;
+
+use crate::{Maths, parallel, vectorized};
+
+/// Columns that are normalised together when the axis is not the last.
+const COLUMNS: usize = 64;
+
+#[derive(Clone, Copy)]
+pub struct Softmax<T> {
+    pub len: usize,
+    pub inner: usize,
+    /// What the inputs are multiplied by: the reciprocal of a temperature, and negative for a softmin.
+    pub scale: T,
+    /// Whether to give logarithms of the probabilities.
+    pub is_log: bool,
+}
+
+impl<T: Float> Softmax<T> {
+    pub fn new(len: usize, inner: usize) -> Self {
+        Self { len, inner, scale: T::ONE, is_log: false }
+    }
+
+    pub fn run(&self, input: &[T], output: &mut [T]) {
+        let block = self.len * self.inner;
+        parallel::for_rows(output, block, 4 * block, |first, output| {
+            let blocks = input[first * block..].chunks(block).zip(output.chunks_mut(block));
+            vectorized!(T, |maths| for (input, output) in blocks {
+                if self.inner == 1 { self.row(maths, input, output) } else { self.columns(maths, input, output) }
+            });
+        });
+    }
+
+    #[inline(always)]
+    fn row(&self, maths: Maths, input: &[T], output: &mut [T]) {
+        let peak = maths.fold_pairs((input, input), T::LOWEST, |x, _| x * self.scale, |a, b| if a > b { a } else { b });
+        for (output, &x) in output.iter_mut().zip(input) {
+            *output = maths.exp(x * self.scale - peak);
+        }
+        let total = maths.sum(output, |term| term);
+        if self.is_log {
+            let log_total = maths.ln(total);
+            output.iter_mut().zip(input).for_each(|(output, &x)| *output = x * self.scale - peak - log_total);
+        } else {
+            output.iter_mut().for_each(|output| *output /= total);
+        }
+    }
+
+    #[inline(always)]
+    fn columns(&self, maths: Maths, input: &[T], output: &mut [T]) {
+        for first in (0..self.inner).step_by(COLUMNS) {
+            let columns = first..self.inner.min(first + COLUMNS);
+            let (mut peaks, mut totals) = ([T::LOWEST; COLUMNS], [T::ZERO; COLUMNS]);
+            let rows = || input.chunks(self.inner).map(|row| &row[columns.clone()]);
+            for row in rows() {
+                peaks.iter_mut().zip(row).for_each(|(peak, &x)| *peak = maths.max(*peak, x * self.scale));
+            }
+            for (row, output) in rows().zip(output.chunks_mut(self.inner)) {
+                for ((output, &x), (total, &peak)) in
+                    output[first..].iter_mut().zip(row).zip(totals.iter_mut().zip(&peaks))
+                {
+                    let (shifted, term) = (x * self.scale - peak, maths.exp(x * self.scale - peak));
+                    *output = if self.is_log { shifted } else { term };
+                    *total += term;
+                }
+            }
+            if self.is_log {
+                for total in &mut totals {
+                    *total = maths.ln(*total);
+                }
+            }
+            for output in output.chunks_mut(self.inner) {
+                for (output, &total) in output[columns.clone()].iter_mut().zip(&totals) {
+                    *output = if self.is_log { *output - total } else { *output / total };
+                }
+            }
+        }
+    }
+}

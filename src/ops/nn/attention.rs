@@ -1,0 +1,134 @@
+//! The two products of multi-head attention, on projections of shape `(position, batch, head × part × feature)`.
+
+use mxide_graph::prelude::*;
+use mxide_kernels::strided::Window;
+
+params! {
+    struct Heads {
+        /// The number of heads.
+        heads: i32,
+    }
+}
+
+/// One of the projections that are interleaved in an input.
+#[derive(Clone, Copy)]
+struct Part {
+    input: usize,
+    index: usize,
+    count: usize,
+}
+
+enum Product {
+    Scores {
+        queries: Part,
+        keys: Part,
+    },
+    /// The second input holds the attention weights.
+    Mix {
+        values: Part,
+    },
+}
+
+struct Attention(Heads, Product);
+
+impl Attention {
+    /// The positions, the batch size, the heads, and the features of one head.
+    fn dims(&self, shape: &Shape, part: Part) -> Result<[usize; 4]> {
+        let heads = self.0.heads as usize;
+        let [positions, batch, width] = shape[..] else { bail!("shape {shape} must be (position, batch, features)") };
+        ensure!(
+            width % (heads * part.count) == 0,
+            "{width} features cannot form {heads} heads of {} parts",
+            part.count
+        );
+        Ok([positions, batch, heads, width / heads / part.count])
+    }
+
+    /// A part as matrices of shape `(batch × head, position, feature)`.
+    fn matrices(&self, graph: &mut Graph, inputs: &[Value], part: Part) -> Result<Value> {
+        let [positions, batch, heads, features] = self.dims(&graph.shape(inputs[part.input]), part)?;
+        let window = Window::whole(&[positions, batch * heads, part.count, features].into()).slice(2, part.index, 1, 1);
+        let gathered = graph.gather(inputs[part.input], window.permute(&[1, 0, 2, 3]));
+        graph.reshape(gathered, [batch * heads, positions, features])
+    }
+}
+
+impl Operator for Attention {
+    fn check(&self) -> Result<()> {
+        ensure!(self.0.heads > 0, "heads must be positive, but is {}", self.0.heads);
+        Ok(())
+    }
+
+    fn traits(&self) -> Traits {
+        Traits::composite()
+    }
+
+    fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        let dims = |part: Part| shapes.input(part.input).map(|shape| self.dims(&shape, part)).transpose();
+        match self.1 {
+            Product::Scores { queries, keys } => {
+                let (Some(queries), Some(keys)) = (dims(queries)?, dims(keys)?) else { return Ok(()) };
+                ensure!(
+                    queries[1..] == keys[1..],
+                    "queries of {queries:?} and keys of {keys:?} differ in batch or features"
+                );
+                shapes.set_output(0, [queries[1] * queries[2], queries[0], keys[0]])
+            }
+            Product::Mix { values } => {
+                let Some([positions, batch, heads, features]) = dims(values)? else { return Ok(()) };
+                shapes.set_input(1, [batch * heads, if values.count == 3 { positions } else { UNKNOWN }, positions])?;
+                shapes.input(1).map_or(Ok(()), |weights| shapes.set_output(0, [weights[1], batch, heads * features]))
+            }
+        }
+    }
+
+    fn expand(&self, graph: &mut Graph, inputs: &[Value], _: &[Spec]) -> Result<Values> {
+        let result = match self.1 {
+            Product::Scores { queries, keys } => {
+                let (queries, keys) = (self.matrices(graph, inputs, queries)?, self.matrices(graph, inputs, keys)?);
+                let scale = (graph.shape(keys)[2] as f64).sqrt().recip();
+                let queries = graph.formula([queries], |[x]| x * scale)?;
+                graph.matmul((queries, false), (keys, true))?
+            }
+            Product::Mix { values } => {
+                let values = self.matrices(graph, inputs, values)?;
+                let mixed = graph.matmul((inputs[1], false), (values, false))?;
+                graph.permute(mixed, &[1, 0, 2])
+            }
+        };
+        Ok(Values::from_elem(result, 1))
+    }
+}
+
+pub fn operators() -> Vec<OpDef> {
+    let part = |input, index, count| Part { input, index, count };
+    let scores = |queries, keys| move |heads| Attention(heads, Product::Scores { queries, keys });
+    let mix = |values| move |heads| Attention(heads, Product::Mix { values });
+    let (scoring, mixing) = ("Scaled products of queries and keys.", "Values, weighted by attention.");
+    vec![
+        OpDef::new(
+            "_contrib_interleaved_matmul_selfatt_qk",
+            scoring,
+            &["queries_keys_values"],
+            scores(part(0, 0, 3), part(0, 1, 3)),
+        ),
+        OpDef::new(
+            "_contrib_interleaved_matmul_selfatt_valatt",
+            mixing,
+            &["queries_keys_values", "attention"],
+            mix(part(0, 2, 3)),
+        ),
+        OpDef::new(
+            "_contrib_interleaved_matmul_encdec_qk",
+            scoring,
+            &["queries", "keys_values"],
+            scores(part(0, 0, 1), part(1, 0, 2)),
+        ),
+        OpDef::new(
+            "_contrib_interleaved_matmul_encdec_valatt",
+            mixing,
+            &["keys_values", "attention"],
+            mix(part(0, 1, 2)),
+        ),
+    ]
+}

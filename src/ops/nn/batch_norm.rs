@@ -1,0 +1,231 @@
+//! Batch normalisation. As on MXNet's CPU, it is the backward pass that updates the moving statistics.
+
+use mxide_graph::params::Field;
+use mxide_graph::prelude::*;
+use mxide_kernels::normalize::Channels;
+
+const INPUTS: &[&str] = &["data", "gamma", "beta", "moving_mean", "moving_var"];
+
+operator! {
+    /// Normalises each channel by the batch's mean and variance in training, and by their moving averages otherwise.
+    "BatchNorm" | "_npx_batch_norm" ("data", "gamma", "beta", "moving_mean", "moving_var") => pub struct BatchNorm {
+        /// What is added to the variance.
+        eps: f64 = f64::from(1e-3f32),
+        /// How much of the moving averages each step keeps.
+        momentum: f32 = 0.9,
+        /// Take gamma to be 1.
+        fix_gamma: bool = true,
+        /// Use the moving averages in training too.
+        use_global_stats: bool = false,
+        /// Also output the mean and the reciprocal of the standard deviation.
+        output_mean_var: bool = false,
+        /// The channel axis.
+        axis: i32 = 1,
+        /// Without effect.
+        cudnn_off: bool = false,
+        /// Without effect.
+        min_calib_range: Option<f32> = None,
+        /// Without effect.
+        max_calib_range: Option<f32> = None,
+    }
+}
+
+impl BatchNorm {
+    fn channels(&self, shape: &Shape) -> Result<Channels> {
+        let (_, count, inner) = shape.around(shape.axis(self.axis)?);
+        Ok(Channels { count, inner })
+    }
+
+    fn uses_batch(&self, context: &Context) -> bool {
+        context.is_train && !self.use_global_stats
+    }
+
+    pub fn inverse_deviation<T: Float>(&self, variance: T) -> T {
+        let total = variance.as_f64() + self.eps;
+        T::of_f64(if total == 0.0 { 0.0 } else { total.sqrt().recip() })
+    }
+
+    /// What each channel is multiplied by.
+    pub fn scales<T: Float>(&self, gamma: &[T], inverse_deviations: impl Iterator<Item = T>) -> Vec<T> {
+        inverse_deviations
+            .zip(gamma)
+            .map(|(scale, &gamma)| if self.fix_gamma { scale } else { scale * gamma })
+            .collect()
+    }
+
+    fn forward<T: Float>(&self, context: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
+        let [output, means, inverse_deviations, moving_means, moving_variances] = outputs else { unreachable!() };
+        let (x, channels) = (inputs[0].data::<T>(), self.channels(inputs[0].shape)?);
+        let (means, inverse_deviations) = (means.data::<T>(), inverse_deviations.data::<T>());
+        means.copy_from_slice(moving_means.data());
+        inverse_deviations.copy_from_slice(moving_variances.data());
+        if self.uses_batch(context) && !x.is_empty() {
+            // Measuring from each channel's first element keeps one pass accurate, whatever the mean.
+            means.iter_mut().zip(x.iter().step_by(channels.inner)).for_each(|(mean, &first)| *mean = first);
+            let size = (x.len() / channels.count) as f64;
+            for (channel, [sum, squares]) in channels.sums(x, means, None).into_iter().enumerate() {
+                let variance = squares / size - (sum / size).powi(2);
+                means[channel] += T::of_f64(sum / size);
+                inverse_deviations[channel] = T::of_f64(if variance < 0.0 { 0.0 } else { variance });
+            }
+        }
+        inverse_deviations.iter_mut().for_each(|variance| *variance = self.inverse_deviation(*variance));
+        let scales = self.scales(inputs[1].data(), inverse_deviations.iter().copied());
+        channels.affine(x, [means, &scales, inputs[2].data()], None, output.data());
+        Ok(())
+    }
+
+    fn moved_last(&self, data: &Shape) -> Option<Self> {
+        (data.axis(self.axis) == Ok(1)).then(|| Self { axis: -1, ..self.clone() })
+    }
+}
+
+impl Operator for BatchNorm {
+    fn inputs(&self, _: Names) -> Names {
+        Names::of(INPUTS)
+    }
+
+    fn outputs(&self) -> Names {
+        Names::of(&["output", "mean", "var"])
+    }
+
+    fn hidden_outputs(&self) -> usize {
+        if self.output_mean_var { 0 } else { 2 }
+    }
+
+    fn mutated_inputs(&self) -> Vec<usize> {
+        vec![3, 4]
+    }
+
+    fn initializer(&self, input: usize) -> Option<&'static str> {
+        [None, None, None, Some(r#"["zero", {}]"#), Some(r#"["one", {}]"#)][input]
+    }
+
+    fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        shapes.same([0], [0])?;
+        let Some(data) = shapes.partial_input(0) else { return Ok(()) };
+        shapes.set_input(1, [data[data.axis(self.axis)?]])?;
+        shapes.same(1..5, 1..shapes.output_count())
+    }
+
+    fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
+        dtypes.same([0], [0])?;
+        let Some(data) = dtypes.input(0) else { return Ok(()) };
+        ensure!(data.is_float(), Type: "the data must be floating-point, but is {data}");
+        dtypes.set_input(1, data.as_float())?;
+        dtypes.same(1..5, 1..dtypes.output_count())
+    }
+
+    fn cpu(&self, context: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
+        with_float!(inputs[0].dtype, T => self.forward::<T>(context, inputs, outputs))
+    }
+
+    fn gradient(&self, g: &mut Backward) -> Result<()> {
+        let operands = [g.grad(0), g.input(0), g.input(1), g.output(1), g.output(2), g.input(3), g.input(4)];
+        let specs = [0, 1, 2].map(|input| g.input_spec(input));
+        let gradients = g.add(Op::internal("BatchNorm", Gradient(self.clone())), &operands, specs);
+        (0..3).try_for_each(|input| g.set(input, |_| Ok(gradients[input])))
+    }
+
+    fn for_inference(&self) -> Option<Op> {
+        (!self.output_mean_var).then(|| Frozen(self.clone()).into_op())
+    }
+
+    fn channels_last(&self, inputs: &[Spec]) -> Option<ChannelsLast> {
+        Some(ChannelsLast {
+            op: Op::internal("BatchNorm", self.moved_last(&inputs[0].shape)?),
+            images: 1,
+            is_preferred: false,
+        })
+    }
+}
+
+/// Normalisation by the moving statistics, which it only reads.
+pub struct Frozen(pub BatchNorm);
+
+impl Frozen {
+    fn into_op(self) -> Op {
+        Op::internal("BatchNorm", self)
+    }
+}
+
+impl Operator for Frozen {
+    fn inputs(&self, declared: Names) -> Names {
+        self.0.inputs(declared)
+    }
+
+    fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        self.0.shapes(shapes)
+    }
+
+    fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
+        self.0.dtypes(dtypes)
+    }
+
+    fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
+        let channels = self.0.channels(inputs[0].shape)?;
+        with_float!(inputs[0].dtype, T => {
+            let [x, gamma, beta, means, variances] = [0, 1, 2, 3, 4].map(|input| inputs[input].data::<T>());
+            let scales = self.0.scales(gamma, variances.iter().map(|&variance| self.0.inverse_deviation(variance)));
+            channels.affine(x, [means, &scales, beta], None, outputs[0].data());
+        });
+        Ok(())
+    }
+
+    fn channels_last(&self, inputs: &[Spec]) -> Option<ChannelsLast> {
+        Some(ChannelsLast { op: Self(self.0.moved_last(&inputs[0].shape)?).into_op(), images: 1, is_preferred: false })
+    }
+}
+
+/// From the output's gradient, the data, gamma, the two hidden outputs and the moving statistics.
+struct Gradient(BatchNorm);
+
+impl Gradient {
+    fn run<T: Float>(&self, context: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
+        let [dy, x, gamma, means, inverse_deviations] = [0, 1, 2, 3, 4].map(|input| inputs[input].data::<T>());
+        let [dx, dgamma, dbeta, moving_means, moving_variances] = outputs else { unreachable!() };
+        let (norm, channels) = (&self.0, self.0.channels(inputs[1].shape)?);
+        let (size, momentum) = ((x.len() / channels.count) as f64, f64::from(norm.momentum));
+        let scales = norm.scales(gamma, inverse_deviations.iter().copied());
+        let (mut slopes, mut shifts) = (vec![T::ZERO; channels.count], vec![T::ZERO; channels.count]);
+        for (channel, [sum, moment]) in channels.sums(x, means, Some(dy)).into_iter().enumerate() {
+            let (inverse, scale) = (inverse_deviations[channel].as_f64(), scales[channel].as_f64());
+            dgamma.data()[channel] = T::of_f64(if norm.fix_gamma { 0.0 } else { moment * inverse });
+            dbeta.data()[channel] = T::of_f64(sum);
+            if norm.uses_batch(context) && !x.is_empty() {
+                slopes[channel] = T::of_f64(-scale * moment * inverse * inverse / size);
+                shifts[channel] = T::of_f64(-scale * sum / size);
+                let variance = if inverse == 0.0 { 0.0 } else { inverse.powi(-2) - norm.eps };
+                for (moving, latest) in
+                    [(&mut *moving_means, means[channel].as_f64()), (&mut *moving_variances, variance)]
+                {
+                    let moving = &mut moving.data::<T>()[channel];
+                    *moving = T::of_f64(moving.as_f64() * momentum + latest * (1.0 - momentum));
+                }
+            }
+        }
+        channels.affine(x, [means, &slopes, &shifts], Some((dy, &scales)), dx.data());
+        Ok(())
+    }
+}
+
+impl Operator for Gradient {
+    fn mutated_inputs(&self) -> Vec<usize> {
+        vec![5, 6]
+    }
+
+    fn cpu(&self, context: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
+        with_float!(inputs[0].dtype, T => self.run::<T>(context, inputs, outputs))
+    }
+}
+
+fn as_first_version(arguments: &mut Vec<Field>) {
+    arguments.retain(|argument| !argument.name.starts_with("moving"));
+    arguments.truncate(8);
+    arguments[3].type_text = Field::new("eps", "", Some(1e-3f32), None).type_text;
+}
+
+pub fn operators() -> Vec<OpDef> {
+    let first_version = OpDef::new("BatchNorm_v1", "The same as BatchNorm.", INPUTS, |same: BatchNorm| same);
+    vec![BatchNorm::def(), first_version.listed_as(as_first_version)]
+}
