@@ -1,0 +1,79 @@
+use mxide_graph::prelude::*;
+
+operator! {
+    /// Passes activations on, and adds to their gradient a penalty for each unit whose mean strays from a target.
+    "IdentityAttachKLSparseReg" ("data") => pub struct SparsenessPenalty {
+        /// The mean activation to aim for.
+        sparseness_target: f32 = 0.1,
+        /// The weight of the Kullback-Leibler divergence between the target and the mean.
+        penalty: f32 = 0.001,
+        /// The share of the moving average that each batch leaves as it was.
+        momentum: f32 = 0.9,
+    }
+}
+
+impl Operator for SparsenessPenalty {
+    fn check(&self) -> Result<()> {
+        for (name, value) in [("sparseness_target", self.sparseness_target), ("momentum", self.momentum)] {
+            ensure!((0.0..=1.0).contains(&value), "{name} must be between 0 and 1, but is {value}");
+        }
+        Ok(())
+    }
+
+    fn inputs(&self, _: Names) -> Names {
+        Names::of(&["data", "moving_avg"])
+    }
+
+    fn outputs(&self) -> Names {
+        Names::of(&["output", "average"])
+    }
+
+    fn hidden_outputs(&self) -> usize {
+        1
+    }
+
+    fn mutated_inputs(&self) -> Vec<usize> {
+        vec![1]
+    }
+
+    fn seed(&self, output: usize) -> Option<usize> {
+        (output == 0).then_some(0)
+    }
+
+    fn initializer(&self, input: usize) -> Option<&'static str> {
+        (input == 1).then_some(r#"["zero", {}]"#)
+    }
+
+    fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        shapes.same([0], [0])?;
+        let Some(data) = shapes.partial_input(0) else { return Ok(()) };
+        ensure!(data.len() >= 2, "data must have at least 2 dimensions, but has shape {data}");
+        shapes.set_input(1, [data[1]])?;
+        shapes.same([1], [1])
+    }
+
+    fn cpu(&self, context: &Context, _: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
+        let [data, average, moving] = outputs else { bail!("the moving average is missing") };
+        let ((samples, units, positions), momentum) = (data.shape.around(1), f64::from(self.momentum));
+        let mut updated: Vec<_> = moving.view().cast::<f64>()?.iter().map(|old| old * momentum).collect();
+        let weight = (1.0 - momentum) / (samples * positions) as f64;
+        for (index, run) in data.view().cast::<f64>()?.chunks(positions.max(1)).enumerate() {
+            updated[index % units] += weight * run.iter().sum::<f64>();
+        }
+        average.store(&updated);
+        if context.is_train && !data.bytes.is_empty() {
+            moving.store(&updated);
+        }
+        Ok(())
+    }
+
+    fn gradient(&self, g: &mut Backward) -> Result<()> {
+        let (target, penalty) = (f64::from(self.sparseness_target), f64::from(self.penalty));
+        g.set(0, |g| {
+            let (dy, average, data) = (g.grad(0), g.output(1), g.input_spec(0).shape);
+            let by_unit = data.iter().map(|_| 1).collect::<Shape>().with(1, data[1]);
+            let average = g.reshape(average, by_unit)?;
+            g.formula([dy, average], |[dy, mean]| dy + penalty * ((1.0 - target) / (1.0 - mean) - target / mean))
+        })
+    }
+}

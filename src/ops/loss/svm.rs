@@ -1,0 +1,63 @@
+use mxide_graph::prelude::*;
+
+use crate::{labels, loss_traits};
+
+operator! {
+    /// Passes data on, with the gradient of a hinge loss of each class against the rest.
+    "SVMOutput" ("data", "label") => pub struct SvmOutput {
+        /// How far on the right side of 0 a score must be to cost nothing.
+        margin: f32 = 1.0,
+        /// A factor for the gradient.
+        regularization_coefficient: f32 = 1.0,
+        /// Use the hinge loss itself, instead of its square.
+        use_linear: bool = false,
+    }
+}
+
+impl SvmOutput {
+    /// `side` is 1 for the labelled class and -1 for the others.
+    fn slope(&self, score: f64, side: f64) -> f64 {
+        let shortfall = f64::from(self.margin) - side * score;
+        let steepness = if self.use_linear { 1.0 } else { 2.0 * shortfall };
+        if shortfall > 0.0 { -side * steepness * f64::from(self.regularization_coefficient) } else { 0.0 }
+    }
+}
+
+impl Operator for SvmOutput {
+    fn traits(&self) -> Traits {
+        loss_traits(Traits::default())
+    }
+
+    fn seed(&self, _: usize) -> Option<usize> {
+        Some(0)
+    }
+
+    fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        shapes.same([0], [0])?;
+        shapes.partial_input(0).map_or(Ok(()), |data| labels::one_for_each_row(shapes, &data))
+    }
+
+    fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
+        labels::dtypes(dtypes)
+    }
+
+    fn cpu(&self, _: &Context, _: &[Tensor], _: &mut [TensorMut]) -> Result<()> {
+        Ok(())
+    }
+
+    fn gradient(&self, g: &mut Backward) -> Result<()> {
+        g.by_kernel(&[0], &[1], &[0])
+    }
+
+    fn backward(&self, _: &Context, saved: &Saved, gradients: &mut [Option<TensorMut>]) -> Result<()> {
+        let (scores, Some(gradient)) = (saved.outputs[0], &mut gradients[0]) else { return Ok(()) };
+        let width = scores.shape.last().copied().unwrap_or(1);
+        let classes = labels::classes(saved.inputs[1], width)?;
+        with_float!(scores.dtype, T => parallel::for_each_row(gradient.data::<T>(), width, width, |row, slopes| {
+            for (class, (slope, score)) in slopes.iter_mut().zip(&scores.data::<T>()[row * width..]).enumerate() {
+                *slope = self.slope(score.as_f64(), if class == classes[row] { 1.0 } else { -1.0 }).cast();
+            }
+        }));
+        Ok(())
+    }
+}

@@ -1,0 +1,109 @@
+import itertools
+
+import numpy as np
+from table import NUMBERS, case, constant, normal, uniform
+
+GATES = {"rnn_relu": 1, "rnn_tanh": 1, "gru": 3, "lstm": 4}
+STEPS, BATCH, FEATURES = 4, 3, 2
+
+
+def sigmoid(x):
+    return 1 / (1 + np.exp(-x))
+
+
+def cell(mode, given, recurrent, state, memory, clip):
+    if mode == "lstm":
+        enter, forget, candidate, expose = np.split(given + recurrent, 4, -1)
+        memory = np.clip(sigmoid(forget) * memory + sigmoid(enter) * np.tanh(candidate), *clip)
+        return sigmoid(expose) * np.tanh(memory), memory
+    if mode == "gru":
+        reset, keep, _ = np.split(sigmoid(given + recurrent), 3, -1)
+        candidate = np.tanh(np.split(given, 3, -1)[2] + reset * np.split(recurrent, 3, -1)[2])
+        return (1 - keep) * candidate + keep * state, memory
+    return (np.tanh(given + recurrent) if mode == "rnn_tanh" else np.maximum(given + recurrent, 0)), memory
+
+
+def rnn(mode, layers=2, units=5, lengths=None, **params):
+    """A case, with NumPy as the judge of what the original cannot do on a CPU."""
+    directions, width = 1 + params.get("bidirectional", 0), params.get("projection_size", units)
+    runs, gates = layers * directions, GATES[mode] * units
+    clip = params.get("lstm_state_clip_min", -np.inf), params.get("lstm_state_clip_max", np.inf)
+    shapes = [
+        shape
+        for run in range(runs)
+        for shape in [
+            (gates, FEATURES if run < directions else directions * width),
+            (gates, width),
+            (width, units * ("projection_size" in params)),
+        ]
+    ] + [(gates,)] * 2 * runs
+    ends = np.cumsum([np.prod(shape) for shape in shapes])
+
+    def expect(data, parameters, states, *rest):
+        parts = [part.reshape(shape) for part, shape in zip(np.split(parameters, ends), shapes)]
+        states, memories = states.copy(), (rest[0] if mode == "lstm" else states).copy()
+        for layer in range(layers):
+            output = np.zeros((STEPS, BATCH, directions, width))
+            for direction, sample in itertools.product(range(directions), range(BATCH)):
+                at = run, _ = layer * directions + direction, sample
+                (weight, recurrent, projection), biases = parts[3 * run :][:3], parts[3 * runs + 2 * run :]
+                for step in range(lengths[sample] if lengths else STEPS)[:: 1 - 2 * direction]:
+                    products = weight @ data[step, sample] + biases[0], recurrent @ states[at] + biases[1]
+                    state, memories[at] = cell(mode, *products, states[at], memories[at], clip)
+                    output[step, sample, direction] = states[at] = projection @ state if projection.size else state
+            data = output.reshape(STEPS, BATCH, -1)
+        return [data, states, memories][: 2 + (mode == "lstm")]
+
+    inputs = [normal(STEPS, BATCH, FEATURES), uniform(-0.6, 0.6, ends[-1]), normal(runs, BATCH, width)]
+    inputs += [normal(runs, BATCH, units)] * (mode == "lstm")
+    if lengths:
+        inputs, params = [*inputs, constant(lengths, "int32")], {**params, "use_sequence_length": True}
+    params = {"mode": mode, "num_layers": layers, "state_size": units, "state_outputs": True, **params}
+    return case("RNN", *inputs, **params).but(expect=expect)
+
+
+def like_the_original(one, **changes):
+    return one.but(expect=None, dtypes=("float32",), **changes)
+
+
+def ctc(*inputs, **params):
+    return case("CTCLoss", normal(6, 2, 5), *map(constant, inputs), **params).but(dtypes=("float32",))
+
+
+def padded(operator, lengths, **params):
+    return case(operator, normal(3, 3, 2), constant(lengths), use_sequence_length=True, **params)
+
+
+ALONG = [("SequenceMask", 0), ("SequenceMask", 1), ("SequenceLast", 0), ("SequenceLast", 1), ("SequenceReverse", 0)]
+
+CASES = [
+    *[like_the_original(rnn(mode, layers=1, state_outputs=False), is_train=True) for mode in GATES],
+    *[like_the_original(rnn(mode, bidirectional=True), compare_gradient=False) for mode in GATES],
+    like_the_original(rnn("lstm", projection_size=3, bidirectional=True), compare_gradient=False),
+    *[rnn(mode, layers=3, units=37).but(tolerance=5) for mode in GATES],
+    *[rnn(mode, bidirectional=True, lengths=[4, 0, 2]) for mode in GATES],
+    rnn("lstm", projection_size=3, bidirectional=True, lengths=[1, 4, 3]),
+    rnn("lstm", lstm_state_clip_min=-0.2, lstm_state_clip_max=0.3),
+    rnn("gru", p=0.5),
+    rnn("lstm", lengths=[1, 5, 3]).but(error=r"sequence_length\[1\] is 5"),
+    rnn("gru", projection_size=3).but(error="projection_size is only for mode lstm"),
+    rnn("lstm", lstm_state_clip_min=0).but(error="must be given together"),
+    rnn("lstm", state_size=6).but(error="input parameters has shape"),
+    *[padded(name, [2, 3, 1], axis=axis).but(dtypes=NUMBERS) for name, axis in ALONG],
+    *[case(name, normal(3, 2), axis=axis).but(compare_gradient=name != "SequenceLast") for name, axis in ALONG],
+    padded("SequenceMask", [0, 7, 1], value=-2.5),
+    padded("SequenceReverse", [3, 0, 1], axis=1).but(expect=lambda x, _: np.stack([x[0, ::-1], x[1], x[2]])),
+    padded("SequenceMask", [1, -1, 1]).but(error="must be at least 0"),
+    padded("SequenceLast", [1, 0, 1]).but(error="must be at least 1"),
+    padded("SequenceLast", [1, 5, 1]).but(error="only room for a length of 3"),
+    padded("SequenceReverse", [1, 5, 1]).but(error="only room for a length of 3"),
+    padded("SequenceMask", [1, 1, 1], axis=2).but(error="axis must be 0 or 1"),
+    ctc([[1, 1, 2], [4, 0, 0]]),
+    ctc([[0, 3, 3], [-1, -1, -1]], [5, 3], blank_label="last", use_data_lengths=True),
+    ctc([[1, 3, 3], [2, 2, 1]], [2, 3], use_label_lengths=True),
+    ctc([[1, 3, 3], [2, 2, 1]], [6, 4], [3, 2], use_data_lengths=True, use_label_lengths=True),
+    ctc([[1, 1, 1, 1]] * 2).but(expect=lambda *_: np.full(2, np.inf), gradient=None),
+    ctc([[1], [5]]).but(error="label 5 is out of range for 5 classes"),
+    ctc([[1], [2]], [7, 1], use_data_lengths=True).but(error=r"data_lengths\[0\] is 7"),
+    ctc([[1], [2]], [1, 2], use_label_lengths=True).but(error=r"label_lengths\[1\] is 2"),
+]
