@@ -1,7 +1,15 @@
 //! Random sampling.
 
+mod dropout;
+mod integers;
+mod law;
+mod samplers;
+mod source;
+
 use mxide_graph::OpDef;
 
 pub fn operators() -> Vec<OpDef> {
-    Vec::new()
+    let mut defs = vec![dropout::Dropout::def(), integers::RandInt::def()];
+    defs.extend(samplers::operators());
+    defs
 }

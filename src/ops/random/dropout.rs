@@ -1,0 +1,92 @@
+//! Dropout.
+
+use std::sync::LazyLock;
+
+use mxide_graph::prelude::*;
+use mxide_kernels::strided::copy;
+
+use crate::source::{Precision, fill_tensor, random_traits};
+
+choice! {
+    pub enum Mode { Training = "training", Always = "always" }
+}
+
+operator! {
+    /// Sets each element to 0 with probability p, and divides the others by 1 - p.
+    "Dropout" | "_npx_dropout" ("data") => pub struct Dropout {
+        /// The probability that an element is dropped.
+        p: f32 = 0.5,
+        /// Whether to drop elements only while training, or always.
+        mode: Mode = Mode::Training,
+        /// The axes along which elements share their fate.
+        axes: Dims = Dims::default(),
+        /// Has no effect.
+        cudnn_off: Option<bool> = Some(false),
+    }
+}
+
+static ONES: LazyLock<Program> = LazyLock::new(|| Program::new(|[]| 1.0.into()));
+static PRODUCT: LazyLock<Program> = LazyLock::new(|| Program::new(|[data, mask]| data * mask));
+
+impl Dropout {
+    fn drops(&self, is_train: bool) -> bool {
+        self.p > 0.0 && (is_train || self.mode == Mode::Always)
+    }
+}
+
+impl Operator for Dropout {
+    fn check(&self) -> Result<()> {
+        ensure!((0.0..=1.0).contains(&self.p), "p must be from 0 to 1, not {}", self.p);
+        Ok(())
+    }
+
+    fn traits(&self) -> Traits {
+        random_traits()
+    }
+
+    fn outputs(&self) -> Names {
+        Names::of(&["output", "mask"])
+    }
+
+    fn hidden_outputs(&self) -> usize {
+        1
+    }
+
+    fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        shapes.same([0], [0])?;
+        let Some(data) = shapes.partial_input(0) else { return Ok(()) };
+        let share = |mask: Shape, &axis| data.axis(axis).map(|axis| mask.with(axis, 1));
+        shapes.set_output(1, self.axes.iter().try_fold(data.clone(), share)?)
+    }
+
+    fn cpu(&self, context: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
+        let (output, mask) = outputs.split_at_mut(1);
+        if !self.drops(context.is_train) {
+            copy(inputs[0], &mut output[0]);
+            return ONES.evaluate(&[], mask);
+        }
+        ensure!(inputs[0].dtype.is_float(), "data must be floating point, not {}", inputs[0].dtype);
+        let (kept, precision) = (1.0 - self.p, Precision::new(DType::F32, inputs[0].dtype));
+        let scale = if kept > 0.0 { kept.recip().into() } else { 0.0 };
+        let draw = |stream: &mut _, _| if precision.uniform(stream) as f32 <= kept { scale } else { 0.0 };
+        fill_tensor(context, &mut mask[0], draw)?;
+        PRODUCT.evaluate(&[inputs[0], mask[0].view()], output)
+    }
+
+    fn gradient(&self, g: &mut Backward) -> Result<()> {
+        let operands = [g.grad(0), g.output(1)];
+        g.set(0, |g| g.formula(operands, |[dy, mask]| dy * mask))
+    }
+
+    fn for_inference(&self) -> Option<Op> {
+        (!self.drops(false)).then(|| Op::internal("Dropout", Unchanged))
+    }
+}
+
+struct Unchanged;
+
+impl Operator for Unchanged {
+    fn traits(&self) -> Traits {
+        Traits::view()
+    }
+}
