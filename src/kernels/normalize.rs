@@ -18,6 +18,9 @@ impl Channels {
     /// For each channel, the sums of `u` and of `u * (x - centre)`, where `u` is `weights` or else `x - centre`.
     pub fn sums<T: Float>(self, x: &[T], centres: &[T], weights: Option<&[T]>) -> Vec<[f64; 2]> {
         let Self { count, inner } = self;
+        if x.is_empty() {
+            return vec![[0.0; 2]; count];
+        }
         let block = if inner == 1 { (BLOCK / count).max(64) * count } else { (BLOCK / inner).max(1) * inner };
         let (weights, keeps_centre) = weights.map_or((x, T::ONE), |weights| (weights, T::ZERO));
         let per_block = if inner == 1 { count } else { block / inner };

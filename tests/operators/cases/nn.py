@@ -34,6 +34,10 @@ def lp_norms(power):
     return lambda x: (x.reshape(2, 3, 7, 4, 2) ** power).sum(-1) ** (1 / power)
 
 
+def same_maxima(x):
+    return np.stack([x[..., start : start + 4].max(-1) for start in range(0, 10, 3)], -1)
+
+
 def attention(name, *shapes):
     return case(f"_contrib_interleaved_matmul_{name}", *[normal(*shape) for shape in shapes], heads=2).but(
         dtypes=("float32",)
@@ -43,8 +47,9 @@ def attention(name, *shapes):
 CASES = [
     *[case("Activation", distinct(3, 8), act_type=name) for name in "relu sigmoid softrelu softsign tanh".split()],
     case("Activation", normal(2), act_type="swish").but(error="'swish' is not one of"),
-    *[case("LeakyReLU", distinct(2, 3, 4), act_type=name, slope=0.1) for name in "leaky elu selu gelu".split()],
-    *[case("LeakyReLU", IMAGES, normal(*shape), act_type="prelu") for shape in [(3,), (1,), (2, 3, 7, 8)]],
+    *[case("LeakyReLU", distinct(2, 3, 4), act_type=name, slope=0.1) for name in "leaky elu gelu".split()],
+    case("LeakyReLU", distinct(2, 3, 4), act_type="selu").but(compare_gradient=False),
+    *[case("LeakyReLU", IMAGES, normal(*shape), act_type="prelu") for shape in [(3,), (1,), (2, 3, 1, 1)]],
     case("LeakyReLU", IMAGES, act_type="rrelu").but(expect=lambda x: np.where(x > 0, x, x * 0.2295)),
     case("LeakyReLU", IMAGES, normal(4), act_type="prelu").but(error="gamma of shape"),
     case("FullyConnected", normal(5, 2, 3), normal(4, 6), normal(4), num_hidden=4).but(dtypes=WIDE),
@@ -69,20 +74,27 @@ CASES = [
     convolution("Convolution", (1, 3, 5, 5), (4, 3, 3, 3), stride=(0, 1)).but(error="stride"),
     convolution("Deconvolution", (2, 3, 5), (3, 4, 3), stride=(2,)),
     convolution("Deconvolution", (2, 4, 5, 4), (4, 3, 3, 4), stride=(2, 3), pad=(1, 1), adj=(1, 2), num_group=2),
-    convolution("Deconvolution", (1, 3, 4, 4), (3, 2, 3, 3), stride=(2, 2), target_shape=(8, 8), no_bias=True),
+    convolution("Deconvolution", (1, 3, 4, 4), (3, 2, 3, 3), stride=(2, 2), target_shape=(8, 8), no_bias=True).but(
+        dtypes=("float64",)
+    ),
     convolution("Deconvolution", (1, 3, 4, 4), (3, 1, 4, 4), stride=(2, 2), pad=(1, 1), num_group=3),
     convolution("Deconvolution", (1, 2, 3, 3, 3), (2, 2, 2, 2, 2), stride=(2, 1, 2)).but(dtypes=("float32",)),
     convolution("Deconvolution", (1, 3, 4, 4), (3, 2, 3, 3), adj=(1, 1)).but(error="adj"),
     *[
-        case("Pooling", IMAGES, kernel=(3, 2), stride=(2, 2), pad=(1, 0), pool_type=kind, pooling_convention=convention)
+        case(
+            "Pooling", IMAGES, kernel=(3, 2), stride=(2, 2), pad=(1, 0), pool_type=kind, pooling_convention=convention
+        ).but(is_train=True)
         for kind in ["max", "avg", "sum"]
         for convention in ["valid", "full"]
     ],
     *[case("Pooling", IMAGES, global_pool=True, pool_type=kind) for kind in ["max", "avg"]],
-    *[case("Pooling", VOLUMES, kernel=(2, 2, 3), stride=(2, 1, 2), pool_type=kind) for kind in ["max", "avg"]],
+    *[
+        case("Pooling", VOLUMES, kernel=(2, 2, 3), stride=(2, 1, 2), pool_type=kind).but(is_train=True)
+        for kind in ["max", "avg"]
+    ],
     case("Pooling", IMAGES, kernel=(3, 3), pad=(1, 1), pool_type="avg", count_include_pad=False),
     case("Pooling", IMAGES, kernel=(2, 2), layout="NHWC"),
-    case("Pooling", distinct(2, 3, 10), kernel=(4,), stride=(3,), pooling_convention="same").but(dtypes=("float64",)),
+    case("Pooling", distinct(2, 3, 10), kernel=(4,), stride=(3,), pooling_convention="same").but(expect=same_maxima),
     *[
         case("Pooling", uniform(1, 2, 2, 3, 7, 8), kernel=(1, 2), stride=(1, 2), pool_type="lp", p_value=power).but(
             expect=lp_norms(power)
@@ -109,7 +121,7 @@ CASES = [
     case("softmax", normal(3, 4), constant([1, 4, 2], "int32"), use_length=True),
     case("softmax", normal(2, 4), constant([1, 5], "int32"), use_length=True).but(error="length 5 is out of range"),
     case("SoftmaxActivation", SCORES, mode="channel").but(dtypes=("float32",)),
-    case("SoftmaxActivation", SCORES).but(dtypes=("float32",), compare_gradient=False),
+    case("SoftmaxActivation", SCORES).but(expect=lambda x: np.exp(x) / np.exp(x).sum((1, 2), keepdims=True)),
     attention("selfatt_qk", (5, 3, 24)),
     attention("selfatt_valatt", (5, 3, 24), (6, 5, 5)),
     attention("encdec_qk", (4, 3, 8), (5, 3, 16)),

@@ -1,0 +1,61 @@
+/* The conformance suite runs on whichever libmxnet.so the loader finds. */
+#ifndef SUITE_H
+#define SUITE_H
+
+#include <mxnet/c_api.h>
+#include <mxnet/c_predict_api.h>
+#include <nnvm/c_api.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+void add_case(const char *name, void (*run)(void), bool is_ours_only);
+
+#define DEFINE_CASE(name, is_ours_only)                                                    \
+  static void name(void);                                                                  \
+  __attribute__((constructor)) static void add_##name(void) { add_case(#name, name, is_ours_only); } \
+  static void name(void)
+
+/* Holds on the original too, which vouches for the expectation. */
+#define CASE(name) DEFINE_CASE(name, false)
+/* Where the original crashes, hangs or gives a wrong answer. Skipped with --original. */
+#define BETTER(name) DEFINE_CASE(name, true)
+
+void check(bool holds, const char *claim, const char *file, int line);
+
+#define CHECK(claim) check(claim, #claim, __FILE__, __LINE__)
+#define OK(call) CHECK((call) == 0)
+#define FAILS(call, cause) CHECK((call) == -1 && strstr(MXGetLastError(), cause) != NULL)
+#define SAME_TEXT(a, b) CHECK(strcmp(a, b) == 0)
+
+#define COUNT(type, ...) (sizeof((type[]){__VA_ARGS__}) / sizeof(type))
+#define SHAPE(...) COUNT(uint32_t, __VA_ARGS__), (const uint32_t[]){__VA_ARGS__}
+#define FLOATS(...) (const float[]){__VA_ARGS__}
+#define HANDLES(...) COUNT(void *, __VA_ARGS__), (void *[]){__VA_ARGS__}
+#define TEXTS(...) (const char *[]){__VA_ARGS__, NULL}
+#define HOLDS(array, ...) CHECK(holds(array, COUNT(float, __VA_ARGS__), FLOATS(__VA_ARGS__)))
+#define HAS_SHAPE(array, ...) CHECK(has_shape(array, SHAPE(__VA_ARGS__)))
+
+enum { CPU = 1, WRITE = 1, ADD = 3 };
+
+NDArrayHandle array(uint32_t rank, const uint32_t *shape, const float *values);
+bool are_close(size_t count, const float *got, const float *expected);
+bool holds(NDArrayHandle array, size_t count, const float *expected);
+bool has_shape(NDArrayHandle array, uint32_t rank, const uint32_t *shape);
+/* `expected` ends with NULL. */
+bool are_texts(uint32_t count, const char **got, const char **expected);
+
+OpHandle op(const char *name);
+/* `params` is NULL, or keys and values in turn and then NULL. A null `*output` gets a new array. */
+int try_call(const char *name, int count, NDArrayHandle *inputs, const char **params, NDArrayHandle *output);
+NDArrayHandle call(const char *name, int count, NDArrayHandle *inputs, const char **params);
+SymbolHandle variable(const char *name);
+SymbolHandle layer(const char *op_name, const char *name, int count, SymbolHandle *inputs, const char **params);
+
+/* relu(data . W' + b) with three inputs and two outputs, as layers "fc" and "act". */
+SymbolHandle dense_network(void);
+/* The name of a new empty file, which is removed at exit. */
+const char *temporary_file(void);
+char *read_file(const char *path, size_t *size);
+
+#endif

@@ -1,0 +1,1255 @@
+#ifndef MXNET_C_API_H_
+#define MXNET_C_API_H_
+
+/* Generated from src/capi by `make headers`. */
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifndef MXNET_DLL
+#define MXNET_DLL
+#endif
+
+#ifndef MXNET_BASIC_TYPES_
+#define MXNET_BASIC_TYPES_
+typedef uint32_t mx_uint;
+typedef float mx_float;
+typedef void *NDArrayHandle;
+#endif
+
+#ifndef MXNET_SYMBOL_HANDLE_
+#define MXNET_SYMBOL_HANDLE_
+typedef void *SymbolHandle;
+#endif
+
+#ifdef __cplusplus
+#define DEFAULT(x) = x
+#else
+#define DEFAULT(x)
+#endif
+
+typedef void(MXKVStoreUpdater)(int key, NDArrayHandle recv, NDArrayHandle local, void *handle);
+typedef void(MXKVStoreStrUpdater)(const char *key, NDArrayHandle recv, NDArrayHandle local, void *handle);
+typedef void(MXKVStoreServerController)(int head, const char *body, void *controller_handle);
+
+enum CustomOpCallbacks {
+  kCustomOpDelete,
+  kCustomOpForward,
+  kCustomOpBackward,
+};
+
+enum CustomOpPropCallbacks {
+  kCustomOpPropDelete,
+  kCustomOpPropListArguments,
+  kCustomOpPropListOutputs,
+  kCustomOpPropListAuxiliaryStates,
+  kCustomOpPropInferShape,
+  kCustomOpPropDeclareBackwardDependency,
+  kCustomOpPropCreateOperator,
+  kCustomOpPropInferType,
+  kCustomOpPropInferStorageType,
+  kCustomOpPropBackwardInferStorageType,
+};
+
+enum CustomFunctionCallbacks {
+  kCustomFunctionBackward,
+  kCustomFunctionDelete,
+};
+
+typedef void *DataIterCreator;
+
+typedef void *DataIterHandle;
+
+typedef const void *FunctionHandle;
+
+typedef int (*MXGenericCallback)(void);
+
+/**
+ * Callbacks and their contexts, in the order of one of the enums below.
+ */
+struct MXCallbackList {
+  int num_callbacks;
+  MXGenericCallback *callbacks;
+  void **contexts;
+};
+
+typedef int (*CustomOpPropCreator)(const char *op_type,
+                                   int num_kwargs,
+                                   const char **keys,
+                                   const char **values,
+                                   struct MXCallbackList *ret);
+
+typedef void *CachedOpHandle;
+
+/**
+ * Takes a value's name, its operator's name, and an array that the callback must free.
+ */
+typedef void (*CachedOpMonitorCallback)(const char*, const char*, NDArrayHandle);
+
+typedef void *ExecutorHandle;
+
+/**
+ * Takes a value's name, an array that the callback must free, and the caller's context.
+ */
+typedef void (*ExecutorMonitorCallback)(const char*, NDArrayHandle, void*);
+
+/**
+ * An operator.
+ */
+typedef void *AtomicSymbolCreator;
+
+struct LibFeature {
+  const char *name;
+  bool enabled;
+};
+
+/**
+ * A dimension.
+ */
+typedef int64_t dim_t;
+
+typedef void *AtomicSymbolHandle;
+
+typedef void *KVStoreHandle;
+
+typedef void *RecordIOHandle;
+
+typedef void *RtcHandle;
+
+typedef void *CudaModuleHandle;
+
+typedef void *CudaKernelHandle;
+
+typedef void *ProfileHandle;
+
+typedef void *DLManagedTensorHandle;
+
+typedef const void *ContextHandle;
+
+typedef const void *EngineFnPropertyHandle;
+
+typedef void *EngineVarHandle;
+
+/**
+ * Takes a run context, a completion callback and the caller's parameter.
+ */
+typedef void (*EngineAsyncFunc)(void*, void*, void*);
+
+/**
+ * Takes a run context and the caller's parameter.
+ */
+typedef void (*EngineSyncFunc)(void*, void*);
+
+typedef void (*EngineFuncParamDeleter)(void*);
+
+/**
+ * The callbacks of a `_Native` operator, and the context of each.
+ */
+struct NativeOpInfo {
+  void (*forward)(int, float**, int*, unsigned int**, int*, void*);
+  void (*backward)(int, float**, int*, unsigned int**, int*, void*);
+  void (*infer_shape)(int, int*, unsigned int**, void*);
+  void (*list_outputs)(char***, void*);
+  void (*list_arguments)(char***, void*);
+  void *p_forward;
+  void *p_backward;
+  void *p_infer_shape;
+  void *p_list_outputs;
+  void *p_list_arguments;
+};
+
+/**
+ * The callbacks of an `_NDArray` operator, and the context of each.
+ */
+struct NDArrayOpInfo {
+  bool (*forward)(int, void**, int*, void*);
+  bool (*backward)(int, void**, int*, void*);
+  bool (*infer_shape)(int, int*, unsigned int**, void*);
+  bool (*list_outputs)(char***, void*);
+  bool (*list_arguments)(char***, void*);
+  bool (*declare_backward_dependency)(const int*, const int*, const int*, int*, int**, void*);
+  void *p_forward;
+  void *p_backward;
+  void *p_infer_shape;
+  void *p_list_outputs;
+  void *p_list_arguments;
+  void *p_declare_backward_dependency;
+};
+
+typedef int (*CustomOpFBFunc)(int size, void **ptrs, int *tags, const int *reqs, int is_train, void *state);
+
+typedef int (*CustomOpDelFunc)(void *state);
+
+typedef int (*CustomOpListFunc)(char ***names, void *state);
+
+typedef int (*CustomOpInferShapeFunc)(int count, int *ndims, int **shapes, void *state);
+
+typedef int (*CustomOpInferStorageTypeFunc)(int count, int *stypes, void *state);
+
+typedef int (*CustomOpBackwardInferStorageTypeFunc)(int count, int *stypes, int *tags, void *state);
+
+typedef int (*CustomOpInferTypeFunc)(int count, int *types, void *state);
+
+typedef int (*CustomOpBwdDepFunc)(const int *out_grad,
+                                  const int *in_data,
+                                  const int *out_data,
+                                  int *num_deps,
+                                  int **deps,
+                                  void *state);
+
+typedef int (*CustomOpCreateFunc)(const char *ctx,
+                                  int num_inputs,
+                                  unsigned int **shapes,
+                                  const int *ndims,
+                                  const int *dtypes,
+                                  struct MXCallbackList *ret,
+                                  void *state);
+
+typedef int (*CustomFunctionBwdFunc)(int num_ograds,
+                                     int num_igrads,
+                                     void **ptrs,
+                                     const int *reqs,
+                                     int is_train,
+                                     void *state);
+
+typedef int (*CustomFunctionDelFunc)(void *state);
+
+#ifdef __cplusplus
+extern "C" {
+#endif // __cplusplus
+
+/**
+ * Lists the kinds of data iterator. None is implemented.
+ */
+int MXListDataIters(uint32_t *out_size, DataIterCreator **out_array);
+
+/**
+ * Describes a kind of data iterator.
+ */
+int MXDataIterGetIterInfo(DataIterCreator creator,
+                          const char **name,
+                          const char **description,
+                          uint32_t *num_args,
+                          const char ***arg_names,
+                          const char ***arg_type_infos,
+                          const char ***arg_descriptions);
+
+/**
+ * Fails, since no data iterator is implemented.
+ */
+int MXDataIterCreateIter(DataIterCreator handle,
+                         uint32_t _num_param,
+                         const char **_keys,
+                         const char **_vals,
+                         DataIterHandle *out);
+
+/**
+ * Lists the packed functions, of which there are none.
+ */
+int MXNetFuncListGlobalNames(int *out_size, const char ***out_array);
+
+/**
+ * Lists the functions of the interface that operators replaced, of which there are none.
+ */
+int MXListFunctions(uint32_t *out_size, FunctionHandle **out_array);
+
+/**
+ * Gets whether this process trains, rather than serves or schedules. Without clusters, it always does.
+ */
+int MXKVStoreIsWorkerNode(int *ret);
+
+/**
+ * Accepts an operator written in the front end. Using one fails with an error.
+ */
+int MXCustomOpRegister(const char *op_type, CustomOpPropCreator creator);
+
+/**
+ * Sets whether this thread's calls are recorded, and gets the previous setting.
+ */
+int MXAutogradSetIsRecording(int is_recording, int *prev);
+
+/**
+ * Sets whether this thread's calls behave as in training, and gets the previous setting.
+ */
+int MXAutogradSetIsTraining(int is_training, int *prev);
+
+/**
+ * Gets whether this thread's calls are recorded.
+ */
+int MXAutogradIsRecording(bool *curr);
+
+/**
+ * Gets whether this thread's calls behave as in training.
+ */
+int MXAutogradIsTraining(bool *curr);
+
+/**
+ * Attaches a gradient array to each variable. A request is 0 for no gradient, 1 to write it, and 3 to add it.
+ */
+int MXAutogradMarkVariables(uint32_t num_var,
+                            NDArrayHandle *var_handles,
+                            uint32_t *reqs_array,
+                            NDArrayHandle *grad_handles);
+
+/**
+ * As `MXAutogradBackward`, with head gradients of ones and without retaining the graph.
+ */
+int MXAutogradComputeGradient(uint32_t num_output, NDArrayHandle *output_handles);
+
+/**
+ * Stores the gradients of the outputs in the arrays that are attached to their variables. A null head gradient, or a
+ * null list of them, means ones.
+ */
+int MXAutogradBackward(uint32_t num_output,
+                       NDArrayHandle *output_handles,
+                       NDArrayHandle *ograd_handles,
+                       int retain_graph);
+
+/**
+ * As `MXAutogradBackward`, but given variables, it returns new arrays with their gradients instead. `create_graph`
+ * records the backward pass, for gradients of a higher order.
+ */
+int MXAutogradBackwardEx(uint32_t num_output,
+                         NDArrayHandle *output_handles,
+                         NDArrayHandle *ograd_handles,
+                         uint32_t num_variables,
+                         NDArrayHandle *var_handles,
+                         int retain_graph,
+                         int create_graph,
+                         int is_train,
+                         NDArrayHandle **grad_handles,
+                         int **grad_stypes);
+
+/**
+ * Gets the recorded computation of an array as a symbol.
+ */
+int MXAutogradGetSymbol(NDArrayHandle handle, SymbolHandle *out);
+
+/**
+ * Gets a new handle for the gradient that is attached to an array, or null.
+ */
+int MXNDArrayGetGrad(NDArrayHandle handle, NDArrayHandle *out);
+
+/**
+ * Makes a handle for the same elements, outside the recorded computation.
+ */
+int MXNDArrayDetach(NDArrayHandle handle, NDArrayHandle *out);
+
+/**
+ * Sets whether a variable's gradient counts as fresh. A backward pass makes it so.
+ */
+int MXNDArraySetGradState(NDArrayHandle handle, int state);
+
+/**
+ * Gets whether a variable's gradient counts as fresh.
+ */
+int MXNDArrayGetGradState(NDArrayHandle handle, int *out);
+
+/**
+ * Makes a callable form of a symbol, whose inputs are all its variables in the order of `NNSymbolListInputNames`.
+ */
+int MXCreateCachedOp(SymbolHandle handle, CachedOpHandle *out);
+
+/**
+ * As `MXCreateCachedOp`, with flags such as `static_alloc`.
+ */
+int MXCreateCachedOpEx(SymbolHandle handle, int num_flags, const char **keys, const char **vals, CachedOpHandle *out);
+
+/**
+ * As `MXCreateCachedOpEx`. The result may be called from many threads whatever `thread_safe` says.
+ */
+int MXCreateCachedOpEX(SymbolHandle handle,
+                       int num_flags,
+                       const char **keys,
+                       const char **vals,
+                       CachedOpHandle *out,
+                       bool thread_safe);
+
+/**
+ * Frees a CachedOp.
+ */
+int MXFreeCachedOp(CachedOpHandle handle);
+
+/**
+ * Calls a CachedOp. Outputs are passed as for `MXImperativeInvoke`.
+ */
+int MXInvokeCachedOp(CachedOpHandle handle,
+                     int num_inputs,
+                     NDArrayHandle *inputs,
+                     int *num_outputs,
+                     NDArrayHandle **outputs);
+
+/**
+ * As `MXInvokeCachedOp`, and gets each output's storage type.
+ */
+int MXInvokeCachedOpEx(CachedOpHandle handle,
+                       int num_inputs,
+                       NDArrayHandle *inputs,
+                       int *num_outputs,
+                       NDArrayHandle **outputs,
+                       const int **out_stypes);
+
+/**
+ * Has a CachedOp show each operator's outputs to a callback, and with `monitor_all` its inputs. That turns fusion off.
+ */
+int MXCachedOpRegisterOpHook(NDArrayHandle handle, CachedOpMonitorCallback callback, bool monitor_all);
+
+/**
+ * Binds a symbol to an array for each argument and each auxiliary state. An argument has a gradient if its entry in
+ * `arg_grad_store` is not null and its request is 1 (write) or 3 (add).
+ */
+int MXExecutorBind(SymbolHandle symbol_handle,
+                   int dev_type,
+                   int dev_id,
+                   uint32_t len,
+                   NDArrayHandle *in_args,
+                   NDArrayHandle *arg_grad_store,
+                   uint32_t *grad_req_type,
+                   uint32_t aux_states_len,
+                   NDArrayHandle *aux_states,
+                   ExecutorHandle *out);
+
+/**
+ * As `MXExecutorBind`, with a device for each `ctx_group`. All CPU devices are the same memory.
+ */
+int MXExecutorBindX(SymbolHandle symbol_handle,
+                    int dev_type,
+                    int dev_id,
+                    uint32_t num_map_keys,
+                    const char **map_keys,
+                    const int *map_dev_types,
+                    const int *map_dev_ids,
+                    uint32_t len,
+                    NDArrayHandle *in_args,
+                    NDArrayHandle *arg_grad_store,
+                    uint32_t *grad_req_type,
+                    uint32_t aux_states_len,
+                    NDArrayHandle *aux_states,
+                    ExecutorHandle *out);
+
+/**
+ * As `MXExecutorBindX`. All executors share their working memory, whether `shared_exec` is null or not.
+ */
+int MXExecutorBindEX(SymbolHandle symbol_handle,
+                     int dev_type,
+                     int dev_id,
+                     uint32_t num_map_keys,
+                     const char **map_keys,
+                     const int *map_dev_types,
+                     const int *map_dev_ids,
+                     uint32_t len,
+                     NDArrayHandle *in_args,
+                     NDArrayHandle *arg_grad_store,
+                     uint32_t *grad_req_type,
+                     uint32_t aux_states_len,
+                     NDArrayHandle *aux_states,
+                     ExecutorHandle shared_exec,
+                     ExecutorHandle *out);
+
+/**
+ * Frees an executor. Its arrays live on while handles to them do.
+ */
+int MXExecutorFree(ExecutorHandle handle);
+
+/**
+ * Computes the outputs from the arguments' present values.
+ */
+int MXExecutorForward(ExecutorHandle handle, int is_train);
+
+/**
+ * Computes the arguments' gradients for the last forward pass. Outputs without a head gradient get ones.
+ */
+int MXExecutorBackward(ExecutorHandle handle, uint32_t len, NDArrayHandle *head_grads);
+
+/**
+ * As `MXExecutorBackward`, for a pass in training or in inference mode.
+ */
+int MXExecutorBackwardEx(ExecutorHandle handle, uint32_t len, NDArrayHandle *head_grads, int is_train);
+
+/**
+ * Gets new handles for the output arrays, which every forward pass writes to.
+ */
+int MXExecutorOutputs(ExecutorHandle handle, uint32_t *out_size, NDArrayHandle **out);
+
+/**
+ * Gets a listing of the graph, and the memory that it takes.
+ */
+int MXExecutorPrint(ExecutorHandle handle, const char **out_str);
+
+/**
+ * Gets the symbol that the executor runs. Fusion happens below the level of symbols, and does not show in it.
+ */
+int MXExecutorGetOptimizedSymbol(ExecutorHandle handle, SymbolHandle *out);
+
+/**
+ * Has the executor show each operator's outputs to a callback. That turns fusion off.
+ */
+int MXExecutorSetMonitorCallback(ExecutorHandle handle, ExecutorMonitorCallback callback, void *callback_handle);
+
+/**
+ * As `MXExecutorSetMonitorCallback`; with `monitor_all` it shows inputs too.
+ */
+int MXExecutorSetMonitorCallbackEX(ExecutorHandle handle,
+                                   ExecutorMonitorCallback callback,
+                                   void *callback_handle,
+                                   bool monitor_all);
+
+/**
+ * Calls an operator. If `*outputs` is null it gets new arrays, which the caller frees; otherwise it holds the
+ * `*num_outputs` arrays to write to. An error in the computation itself surfaces when a result is read.
+ */
+int MXImperativeInvoke(AtomicSymbolCreator creator,
+                       int num_inputs,
+                       NDArrayHandle *inputs,
+                       int *num_outputs,
+                       NDArrayHandle **outputs,
+                       int num_params,
+                       const char **param_keys,
+                       const char **param_vals);
+
+/**
+ * As `MXImperativeInvoke`, and gets each output's storage type.
+ */
+int MXImperativeInvokeEx(AtomicSymbolCreator creator,
+                         int num_inputs,
+                         NDArrayHandle *inputs,
+                         int *num_outputs,
+                         NDArrayHandle **outputs,
+                         int num_params,
+                         const char **param_keys,
+                         const char **param_vals,
+                         const int **out_stypes);
+
+/**
+ * Infers shapes from those of some arguments, which go by position if `keys` is null. Shape `i` is
+ * `arg_shape_data[arg_ind_ptr[i]..arg_ind_ptr[i + 1]]`. `*complete` says whether every shape was found.
+ */
+int MXSymbolInferShape(SymbolHandle sym,
+                       uint32_t num_args,
+                       const char **keys,
+                       const uint32_t *arg_ind_ptr,
+                       const uint32_t *arg_shape_data,
+                       uint32_t *in_shape_size,
+                       const uint32_t **in_shape_ndim,
+                       const uint32_t ***in_shape_data,
+                       uint32_t *out_shape_size,
+                       const uint32_t **out_shape_ndim,
+                       const uint32_t ***out_shape_data,
+                       uint32_t *aux_shape_size,
+                       const uint32_t **aux_shape_ndim,
+                       const uint32_t ***aux_shape_data,
+                       int *complete);
+
+/**
+ * As `MXSymbolInferShape`, with -1 for what is unknown under NumPy's semantics.
+ */
+int MXSymbolInferShapeEx(SymbolHandle sym,
+                         uint32_t num_args,
+                         const char **keys,
+                         const uint32_t *arg_ind_ptr,
+                         const int *arg_shape_data,
+                         uint32_t *in_shape_size,
+                         const int **in_shape_ndim,
+                         const int ***in_shape_data,
+                         uint32_t *out_shape_size,
+                         const int **out_shape_ndim,
+                         const int ***out_shape_data,
+                         uint32_t *aux_shape_size,
+                         const int **aux_shape_ndim,
+                         const int ***aux_shape_data,
+                         int *complete);
+
+/**
+ * As `MXSymbolInferShapeEx`, with 64-bit dimensions.
+ */
+int MXSymbolInferShapeEx64(SymbolHandle sym,
+                           uint32_t num_args,
+                           const char **keys,
+                           const int64_t *arg_ind_ptr,
+                           const int64_t *arg_shape_data,
+                           size_t *in_shape_size,
+                           const int **in_shape_ndim,
+                           const int64_t ***in_shape_data,
+                           size_t *out_shape_size,
+                           const int **out_shape_ndim,
+                           const int64_t ***out_shape_data,
+                           size_t *aux_shape_size,
+                           const int **aux_shape_ndim,
+                           const int64_t ***aux_shape_data,
+                           int *complete);
+
+/**
+ * The same as `MXSymbolInferShape`, which also gives what it could infer.
+ */
+int MXSymbolInferShapePartial(SymbolHandle sym,
+                              uint32_t num_args,
+                              const char **keys,
+                              const uint32_t *arg_ind_ptr,
+                              const uint32_t *arg_shape_data,
+                              uint32_t *in_shape_size,
+                              const uint32_t **in_shape_ndim,
+                              const uint32_t ***in_shape_data,
+                              uint32_t *out_shape_size,
+                              const uint32_t **out_shape_ndim,
+                              const uint32_t ***out_shape_data,
+                              uint32_t *aux_shape_size,
+                              const uint32_t **aux_shape_ndim,
+                              const uint32_t ***aux_shape_data,
+                              int *complete);
+
+/**
+ * The same as `MXSymbolInferShapeEx`, which also gives what it could infer.
+ */
+int MXSymbolInferShapePartialEx(SymbolHandle sym,
+                                uint32_t num_args,
+                                const char **keys,
+                                const uint32_t *arg_ind_ptr,
+                                const int *arg_shape_data,
+                                uint32_t *in_shape_size,
+                                const int **in_shape_ndim,
+                                const int ***in_shape_data,
+                                uint32_t *out_shape_size,
+                                const int **out_shape_ndim,
+                                const int ***out_shape_data,
+                                uint32_t *aux_shape_size,
+                                const int **aux_shape_ndim,
+                                const int ***aux_shape_data,
+                                int *complete);
+
+/**
+ * The same as `MXSymbolInferShapeEx64`, which also gives what it could infer.
+ */
+int MXSymbolInferShapePartialEx64(SymbolHandle sym,
+                                  uint32_t num_args,
+                                  const char **keys,
+                                  const int64_t *arg_ind_ptr,
+                                  const int64_t *arg_shape_data,
+                                  size_t *in_shape_size,
+                                  const int **in_shape_ndim,
+                                  const int64_t ***in_shape_data,
+                                  size_t *out_shape_size,
+                                  const int **out_shape_ndim,
+                                  const int64_t ***out_shape_data,
+                                  size_t *aux_shape_size,
+                                  const int **aux_shape_ndim,
+                                  const int64_t ***aux_shape_data,
+                                  int *complete);
+
+/**
+ * Infers types from those of some arguments, which go by position if `keys` is null. An unknown type is -1.
+ */
+int MXSymbolInferType(SymbolHandle sym,
+                      uint32_t num_args,
+                      const char **keys,
+                      const int *arg_type_data,
+                      uint32_t *in_type_size,
+                      const int **in_type_data,
+                      uint32_t *out_type_size,
+                      const int **out_type_data,
+                      uint32_t *aux_type_size,
+                      const int **aux_type_data,
+                      int *complete);
+
+/**
+ * The same as `MXSymbolInferType`, which also gives what it could infer.
+ */
+int MXSymbolInferTypePartial(SymbolHandle sym,
+                             uint32_t num_args,
+                             const char **keys,
+                             const int *arg_type_data,
+                             uint32_t *in_type_size,
+                             const int **in_type_data,
+                             uint32_t *out_type_size,
+                             const int **out_type_data,
+                             uint32_t *aux_type_size,
+                             const int **aux_type_data,
+                             int *complete);
+
+/**
+ * The message of this thread's last failed call. Every function that returns `int` gives 0, or -1 for a failure.
+ */
+const char *MXGetLastError(void);
+
+/**
+ * Gets the MXNet version whose interface this is, as `major * 10000 + minor * 100 + patch`.
+ */
+int MXGetVersion(int *out);
+
+/**
+ * Lists MXNet's optional features, and whether this library has each. The list stays valid for ever.
+ */
+int MXLibInfoFeatures(const struct LibFeature **libFeature, size_t *size);
+
+/**
+ * Seeds the random generators of all devices.
+ */
+int MXRandomSeed(int seed);
+
+/**
+ * Seeds one device's random generator.
+ */
+int MXRandomSeedContext(int seed, int dev_type, int dev_id);
+
+/**
+ * Waits for all work, as a program should before it exits. The library stays usable.
+ */
+int MXNotifyShutdown(void);
+
+/**
+ * Sets how many threads one operator may use.
+ */
+int MXSetNumOMPThreads(int thread_num);
+
+/**
+ * Sets this thread's bulk size, and gets the previous one. It is only remembered: small operations always run at once.
+ */
+int MXEngineSetBulkSize(int bulk_size, int *prev_bulk_size);
+
+/**
+ * Gets the number of GPUs that the library can use.
+ */
+int MXGetGPUCount(int *out);
+
+/**
+ * Returns a device's idle memory to the system.
+ */
+int MXStorageEmptyCache(int dev_type, int dev_id);
+
+/**
+ * Gets where NumPy's shape semantics apply: 0 nowhere, 1 on this thread, 2 everywhere.
+ */
+int MXIsNumpyShape(int *curr);
+
+/**
+ * Sets what `MXIsNumpyShape` gets, and gets the previous setting.
+ */
+int MXSetIsNumpyShape(int is_np_shape, int *prev);
+
+/**
+ * Sets an environment variable of the process, or removes it if `value` is null.
+ */
+int MXSetEnv(const char *name, const char *value);
+
+/**
+ * Gets an environment variable of the process, or null.
+ */
+int MXGetEnv(const char *name, const char **value);
+
+/**
+ * Makes an empty array, which takes its shape from the first operator that writes to it.
+ */
+int MXNDArrayCreateNone(NDArrayHandle *out);
+
+/**
+ * Makes a float32 array. `dev_type` 1 is the CPU. Unless `delay_alloc` is 0, memory is taken on first use.
+ */
+int MXNDArrayCreate(const uint32_t *shape,
+                    uint32_t ndim,
+                    int dev_type,
+                    int dev_id,
+                    int delay_alloc,
+                    NDArrayHandle *out);
+
+/**
+ * As `MXNDArrayCreate`, with a type: 0 float32, 1 float64, 2 float16, 3 uint8, 4 int32, 5 int8, 6 int64, 7 bool,
+ * 12 bfloat16.
+ */
+int MXNDArrayCreateEx(const uint32_t *shape,
+                      uint32_t ndim,
+                      int dev_type,
+                      int dev_id,
+                      int delay_alloc,
+                      int dtype,
+                      NDArrayHandle *out);
+
+/**
+ * As `MXNDArrayCreateEx`, with 64-bit dimensions.
+ */
+int MXNDArrayCreateEx64(const int64_t *shape,
+                        int ndim,
+                        int dev_type,
+                        int dev_id,
+                        int delay_alloc,
+                        int dtype,
+                        NDArrayHandle *out);
+
+/**
+ * Frees a handle. The elements live on while views or queued operations use them.
+ */
+int MXNDArrayFree(NDArrayHandle handle);
+
+/**
+ * Makes another handle for the same elements.
+ */
+int MXShallowCopyNDArray(NDArrayHandle src, NDArrayHandle *out);
+
+/**
+ * Waits until the array is unused, and sets its `size` elements.
+ */
+int MXNDArraySyncCopyFromCPU(NDArrayHandle handle, const void *data, size_t size);
+
+/**
+ * Waits until the array is computed, and copies its `size` elements out.
+ */
+int MXNDArraySyncCopyToCPU(NDArrayHandle handle, void *data, size_t size);
+
+/**
+ * Copies one array to another, and waits for that. `i` must be -1, since it chooses a part of a sparse array.
+ */
+int MXNDArraySyncCopyFromNDArray(NDArrayHandle handle_dst, NDArrayHandle handle_src, int i);
+
+/**
+ * Waits until the array is computed, and reports any error in computing it.
+ */
+int MXNDArrayWaitToRead(NDArrayHandle handle);
+
+/**
+ * Waits until no queued operation uses the array.
+ */
+int MXNDArrayWaitToWrite(NDArrayHandle handle);
+
+/**
+ * Waits for all queued operations, and reports the first error that has not been reported.
+ */
+int MXNDArrayWaitAll(void);
+
+/**
+ * Makes a view of the positions from `slice_begin` up to `slice_end` of the first axis.
+ */
+int MXNDArraySlice(NDArrayHandle handle, uint32_t slice_begin, uint32_t slice_end, NDArrayHandle *out);
+
+/**
+ * As `MXNDArraySlice`, with 64-bit positions.
+ */
+int MXNDArraySlice64(NDArrayHandle handle, int64_t slice_begin, int64_t slice_end, NDArrayHandle *out);
+
+/**
+ * Makes a view of one position of the first axis, without that axis.
+ */
+int MXNDArrayAt(NDArrayHandle handle, uint32_t idx, NDArrayHandle *out);
+
+/**
+ * As `MXNDArrayAt`, with a 64-bit position.
+ */
+int MXNDArrayAt64(NDArrayHandle handle, int64_t idx, NDArrayHandle *out);
+
+/**
+ * Makes a view with another shape, in which 0 keeps a dimension and -1 is inferred.
+ */
+int MXNDArrayReshape(NDArrayHandle handle, int ndim, int *dims, NDArrayHandle *out);
+
+/**
+ * Makes a view with another shape, given in the codes of the `Reshape` operator.
+ */
+int MXNDArrayReshape64(NDArrayHandle handle, int ndim, dim_t *dims, bool reverse, NDArrayHandle *out);
+
+/**
+ * Gets an array's shape, which stays valid until this thread asks for another.
+ */
+int MXNDArrayGetShape(NDArrayHandle handle, uint32_t *out_dim, const uint32_t **out_pdata);
+
+/**
+ * As `MXNDArrayGetShape`, with a rank of -1 for an empty array under NumPy's semantics.
+ */
+int MXNDArrayGetShapeEx(NDArrayHandle handle, int *out_dim, const int **out_pdata);
+
+/**
+ * As `MXNDArrayGetShapeEx`, with 64-bit dimensions.
+ */
+int MXNDArrayGetShapeEx64(NDArrayHandle handle, int *out_dim, const int64_t **out_pdata);
+
+/**
+ * Gets the address of the elements, or null for an empty array. Wait for the array before using it.
+ */
+int MXNDArrayGetData(NDArrayHandle handle, void **out_pdata);
+
+/**
+ * Gets the element type, or -1 for an empty array.
+ */
+int MXNDArrayGetDType(NDArrayHandle handle, int *out_dtype);
+
+/**
+ * Gets the storage type: 0 for a dense array, or -1 for an empty one.
+ */
+int MXNDArrayGetStorageType(NDArrayHandle handle, int *out_storage_type);
+
+/**
+ * Gets the array's device, or zeros for an empty array.
+ */
+int MXNDArrayGetContext(NDArrayHandle handle, int *out_dev_type, int *out_dev_id);
+
+/**
+ * Saves arrays as a `.params` file, with names unless `keys` is null. A failure leaves the old file whole.
+ */
+int MXNDArraySave(const char *fname, uint32_t num_args, NDArrayHandle *args, const char **keys);
+
+/**
+ * Loads a `.params` file of any version. The caller frees the arrays. There is a name for each, or for none.
+ */
+int MXNDArrayLoad(const char *fname,
+                  uint32_t *out_size,
+                  NDArrayHandle **out_arr,
+                  uint32_t *out_name_size,
+                  const char ***out_names);
+
+/**
+ * As `MXNDArrayLoad`, from a file's bytes.
+ */
+int MXNDArrayLoadFromBuffer(const void *ndarray_buffer,
+                            size_t size,
+                            uint32_t *out_size,
+                            NDArrayHandle **out_arr,
+                            uint32_t *out_name_size,
+                            const char ***out_names);
+
+/**
+ * Gets one array as bytes.
+ */
+int MXNDArraySaveRawBytes(NDArrayHandle handle, size_t *out_size, const char **out_buf);
+
+/**
+ * Makes an array from what `MXNDArraySaveRawBytes` gave.
+ */
+int MXNDArrayLoadFromRawBytes(const void *buf, size_t size, NDArrayHandle *out);
+
+/**
+ * Lists every operator's name and aliases.
+ */
+int MXListAllOpNames(uint32_t *out_size, const char ***out_array);
+
+/**
+ * Lists every operator once.
+ */
+int MXSymbolListAtomicSymbolCreators(uint32_t *out_size, AtomicSymbolCreator **out_array);
+
+/**
+ * Gets an operator's name.
+ */
+int MXSymbolGetAtomicSymbolName(AtomicSymbolCreator creator, const char **name);
+
+/**
+ * Describes an operator and its arguments. `key_var_num_args` is the parameter that counts the inputs, or empty.
+ */
+int MXSymbolGetAtomicSymbolInfo(AtomicSymbolCreator creator,
+                                const char **name,
+                                const char **description,
+                                uint32_t *num_args,
+                                const char ***arg_names,
+                                const char ***arg_type_infos,
+                                const char ***arg_descriptions,
+                                const char **key_var_num_args,
+                                const char **return_type);
+
+/**
+ * Infers what is not given, allocates the arrays and binds the symbol to them. The arguments named in
+ * `shared_arg_name_list` are those of `shared_exec_handle`. Unless `*shared_buffer_len` is negative, the others reuse
+ * the shared buffers, of which the updated list is returned.
+ */
+int MXExecutorSimpleBind(SymbolHandle symbol_handle,
+                         int dev_type,
+                         int dev_id,
+                         uint32_t num_g2c_keys,
+                         const char **g2c_keys,
+                         const int *g2c_dev_types,
+                         const int *g2c_dev_ids,
+                         uint32_t provided_grad_req_list_len,
+                         const char **provided_grad_req_names,
+                         const char **provided_grad_req_types,
+                         uint32_t num_provided_arg_shapes,
+                         const char **provided_arg_shape_names,
+                         const uint32_t *provided_arg_shape_data,
+                         const uint32_t *provided_arg_shape_idx,
+                         uint32_t num_provided_arg_dtypes,
+                         const char **provided_arg_dtype_names,
+                         const int *provided_arg_dtypes,
+                         uint32_t num_provided_arg_stypes,
+                         const char **_provided_arg_stype_names,
+                         const int *provided_arg_stypes,
+                         uint32_t num_shared_arg_names,
+                         const char **shared_arg_name_list,
+                         int *shared_buffer_len,
+                         const char **shared_buffer_name_list,
+                         NDArrayHandle *shared_buffer_handle_list,
+                         const char ***updated_shared_buffer_name_list,
+                         NDArrayHandle **updated_shared_buffer_handle_list,
+                         uint32_t *num_in_args,
+                         NDArrayHandle **in_args,
+                         NDArrayHandle **arg_grads,
+                         uint32_t *num_aux_states,
+                         NDArrayHandle **aux_states,
+                         ExecutorHandle shared_exec_handle,
+                         ExecutorHandle *out);
+
+/**
+ * As `MXExecutorSimpleBind`, with -1 for an unknown dimension under NumPy's semantics.
+ */
+int MXExecutorSimpleBindEx(SymbolHandle symbol_handle,
+                           int dev_type,
+                           int dev_id,
+                           uint32_t num_g2c_keys,
+                           const char **g2c_keys,
+                           const int *g2c_dev_types,
+                           const int *g2c_dev_ids,
+                           uint32_t provided_grad_req_list_len,
+                           const char **provided_grad_req_names,
+                           const char **provided_grad_req_types,
+                           uint32_t num_provided_arg_shapes,
+                           const char **provided_arg_shape_names,
+                           const int *provided_arg_shape_data,
+                           const uint32_t *provided_arg_shape_idx,
+                           uint32_t num_provided_arg_dtypes,
+                           const char **provided_arg_dtype_names,
+                           const int *provided_arg_dtypes,
+                           uint32_t num_provided_arg_stypes,
+                           const char **_provided_arg_stype_names,
+                           const int *provided_arg_stypes,
+                           uint32_t num_shared_arg_names,
+                           const char **shared_arg_name_list,
+                           int *shared_buffer_len,
+                           const char **shared_buffer_name_list,
+                           NDArrayHandle *shared_buffer_handle_list,
+                           const char ***updated_shared_buffer_name_list,
+                           NDArrayHandle **updated_shared_buffer_handle_list,
+                           uint32_t *num_in_args,
+                           NDArrayHandle **in_args,
+                           NDArrayHandle **arg_grads,
+                           uint32_t *num_aux_states,
+                           NDArrayHandle **aux_states,
+                           ExecutorHandle shared_exec_handle,
+                           ExecutorHandle *out);
+
+/**
+ * As `MXExecutorSimpleBindEx`, with 64-bit dimensions.
+ */
+int MXExecutorSimpleBindEx64(SymbolHandle symbol_handle,
+                             int dev_type,
+                             int dev_id,
+                             uint32_t num_g2c_keys,
+                             const char **g2c_keys,
+                             const int *g2c_dev_types,
+                             const int *g2c_dev_ids,
+                             uint32_t provided_grad_req_list_len,
+                             const char **provided_grad_req_names,
+                             const char **provided_grad_req_types,
+                             uint32_t num_provided_arg_shapes,
+                             const char **provided_arg_shape_names,
+                             const int64_t *provided_arg_shape_data,
+                             const uint32_t *provided_arg_shape_idx,
+                             uint32_t num_provided_arg_dtypes,
+                             const char **provided_arg_dtype_names,
+                             const int *provided_arg_dtypes,
+                             uint32_t num_provided_arg_stypes,
+                             const char **_provided_arg_stype_names,
+                             const int *provided_arg_stypes,
+                             uint32_t num_shared_arg_names,
+                             const char **shared_arg_name_list,
+                             int *shared_buffer_len,
+                             const char **shared_buffer_name_list,
+                             NDArrayHandle *shared_buffer_handle_list,
+                             const char ***updated_shared_buffer_name_list,
+                             NDArrayHandle **updated_shared_buffer_handle_list,
+                             uint32_t *num_in_args,
+                             NDArrayHandle **in_args,
+                             NDArrayHandle **arg_grads,
+                             uint32_t *num_aux_states,
+                             NDArrayHandle **aux_states,
+                             ExecutorHandle shared_exec_handle,
+                             ExecutorHandle *out);
+
+/**
+ * Makes an executor for other input shapes, which shares the arrays of `shared_exec` that are large enough.
+ * `partial_shaping` lets other arguments change shape too, and `allow_up_sizing` lets arrays grow.
+ */
+int MXExecutorReshape(int partial_shaping,
+                      int allow_up_sizing,
+                      int dev_type,
+                      int dev_id,
+                      uint32_t num_map_keys,
+                      const char **map_keys,
+                      const int *map_dev_types,
+                      const int *map_dev_ids,
+                      uint32_t num_provided_arg_shapes,
+                      const char **provided_arg_shape_names,
+                      const uint32_t *provided_arg_shape_data,
+                      const uint32_t *provided_arg_shape_idx,
+                      uint32_t *num_in_args,
+                      NDArrayHandle **in_args,
+                      NDArrayHandle **arg_grads,
+                      uint32_t *num_aux_states,
+                      NDArrayHandle **aux_states,
+                      ExecutorHandle shared_exec,
+                      ExecutorHandle *out);
+
+/**
+ * As `MXExecutorReshape`, with -1 for an unknown dimension under NumPy's semantics.
+ */
+int MXExecutorReshapeEx(int partial_shaping,
+                        int allow_up_sizing,
+                        int dev_type,
+                        int dev_id,
+                        uint32_t num_map_keys,
+                        const char **map_keys,
+                        const int *map_dev_types,
+                        const int *map_dev_ids,
+                        uint32_t num_provided_arg_shapes,
+                        const char **provided_arg_shape_names,
+                        const int *provided_arg_shape_data,
+                        const uint32_t *provided_arg_shape_idx,
+                        uint32_t *num_in_args,
+                        NDArrayHandle **in_args,
+                        NDArrayHandle **arg_grads,
+                        uint32_t *num_aux_states,
+                        NDArrayHandle **aux_states,
+                        ExecutorHandle shared_exec,
+                        ExecutorHandle *out);
+
+/**
+ * Makes a symbol of one operator, which `MXSymbolCompose` then gives its inputs.
+ */
+int MXSymbolCreateAtomicSymbol(AtomicSymbolCreator creator,
+                               uint32_t num_param,
+                               const char **keys,
+                               const char **vals,
+                               SymbolHandle *out);
+
+/**
+ * Makes a variable.
+ */
+int MXSymbolCreateVariable(const char *name, SymbolHandle *out);
+
+/**
+ * Makes a symbol with the outputs of several.
+ */
+int MXSymbolCreateGroup(uint32_t num_symbols, SymbolHandle *symbols, SymbolHandle *out);
+
+/**
+ * Gives an atomic symbol its inputs, or replaces variables of any other. They go by position if `keys` is null. An
+ * operator's missing inputs become variables.
+ */
+int MXSymbolCompose(SymbolHandle sym, const char *name, uint32_t num_args, const char **keys, SymbolHandle *args);
+
+/**
+ * Frees a symbol. Symbols that were composed with it keep its nodes.
+ */
+int MXSymbolFree(SymbolHandle symbol);
+
+/**
+ * Copies a symbol and all its nodes.
+ */
+int MXSymbolCopy(SymbolHandle symbol, SymbolHandle *out);
+
+/**
+ * Makes another handle for the same nodes.
+ */
+int MXShallowCopySymbol(SymbolHandle src, SymbolHandle *out);
+
+/**
+ * Copies a symbol without its `amp_cast` and `amp_multicast` nodes.
+ */
+int MXSymbolRemoveAmpCast(SymbolHandle sym_handle, SymbolHandle *ret_sym_handle);
+
+/**
+ * Gets a symbol with every output of every node.
+ */
+int MXSymbolGetInternals(SymbolHandle symbol, SymbolHandle *out);
+
+/**
+ * Gets a symbol with the inputs of the nodes that give the outputs.
+ */
+int MXSymbolGetChildren(SymbolHandle symbol, SymbolHandle *out);
+
+/**
+ * Gets one output as a symbol.
+ */
+int MXSymbolGetOutput(SymbolHandle symbol, uint32_t index, SymbolHandle *out);
+
+/**
+ * Gets the number of outputs.
+ */
+int MXSymbolGetNumOutputs(SymbolHandle symbol, uint32_t *output_count);
+
+/**
+ * Lists the outputs' names.
+ */
+int MXSymbolListOutputs(SymbolHandle symbol, uint32_t *out_size, const char ***out_str_array);
+
+/**
+ * Lists the names of the variables that operators only read.
+ */
+int MXSymbolListArguments(SymbolHandle symbol, uint32_t *out_size, const char ***out_str_array);
+
+/**
+ * Lists the names of the variables that operators update, such as running means.
+ */
+int MXSymbolListAuxiliaryStates(SymbolHandle symbol, uint32_t *out_size, const char ***out_str_array);
+
+/**
+ * Gets each variable as a symbol, which the caller frees.
+ */
+int MXSymbolGetInputSymbols(SymbolHandle sym, SymbolHandle **inputs, int *input_size);
+
+/**
+ * Gets a symbol's name. `*success` is 0 for a group, which has none.
+ */
+int MXSymbolGetName(SymbolHandle symbol, const char **out, int *success);
+
+/**
+ * Gets an attribute. `*success` is 0 if there is none.
+ */
+int MXSymbolGetAttr(SymbolHandle symbol, const char *key, const char **out, int *success);
+
+/**
+ * Sets an attribute, for every symbol that shares the node.
+ */
+int MXSymbolSetAttr(SymbolHandle symbol, const char *key, const char *value);
+
+/**
+ * Lists the attributes of all nodes, as `*out_size` pairs of `node$key` and value.
+ */
+int MXSymbolListAttr(SymbolHandle symbol, uint32_t *out_size, const char ***out);
+
+/**
+ * Lists the attributes of the symbol's own node, as `*out_size` pairs of key and value.
+ */
+int MXSymbolListAttrShallow(SymbolHandle symbol, uint32_t *out_size, const char ***out);
+
+/**
+ * Loads a symbol from a JSON file of any MXNet version.
+ */
+int MXSymbolCreateFromFile(const char *fname, SymbolHandle *out);
+
+/**
+ * As `MXSymbolCreateFromFile`, from a file's text.
+ */
+int MXSymbolCreateFromJSON(const char *json, SymbolHandle *out);
+
+/**
+ * Saves a symbol as a JSON file. A failure leaves the old file whole.
+ */
+int MXSymbolSaveToFile(SymbolHandle symbol, const char *fname);
+
+/**
+ * Gets a symbol as JSON.
+ */
+int MXSymbolSaveToJSON(SymbolHandle symbol, const char **out_json);
+
+/**
+ * Gets a listing of a symbol's nodes.
+ */
+int MXSymbolPrint(SymbolHandle symbol, const char **out_str);
+
+#ifdef __cplusplus
+}  // extern "C"
+#endif  // __cplusplus
+
+#endif  /* MXNET_C_API_H_ */
+
+#if defined(__cplusplus) && !defined(MXNET_DEFAULT_ARGUMENTS_)
+#define MXNET_DEFAULT_ARGUMENTS_
+extern "C" {
+int MXCreateCachedOpEX(SymbolHandle, int, const char **, const char **, CachedOpHandle *, bool = false);
+int MXSymbolGetAtomicSymbolInfo(AtomicSymbolCreator, const char **, const char **, uint32_t *, const char ***,
+                                const char ***, const char ***, const char **, const char ** = NULL);
+}
+#endif

@@ -1,0 +1,127 @@
+"""Compiled plans against the original's unfused graphs."""
+
+import mxnet as mx
+import numpy as np
+import pytest
+from networks import weights, zoo
+
+S = mx.sym
+
+
+def conv(x, name, filters=8, **more):
+    return S.Convolution(x, num_filter=filters, name=name, **{"kernel": (3, 3), "pad": (1, 1), **more})
+
+
+def norm(x, name, **more):
+    return S.BatchNorm(x, name=name, **{"fix_gamma": False, **more})
+
+
+def second_reader(x):
+    a = conv(x, "a")
+    return S.Group([S.relu(conv(a, "b") + a), a * 2])
+
+
+def tapped_chain(x):
+    a = conv(x, "a")
+    b = norm(a, "n")
+    return S.Group([a, b, S.relu(b)])
+
+
+def summed_with_itself(x):
+    a = conv(x, "a")
+    return a + a
+
+
+def squeeze_and_excite(x):
+    a = S.relu(conv(x, "a"))
+    gate = S.sigmoid(S.FullyConnected(S.Pooling(a, global_pool=True, pool_type="avg"), num_hidden=8, name="f"))
+    return conv(S.broadcast_mul(a, gate.reshape((0, 0, 1, 1))), "b")
+
+
+def dense_block(x):
+    x = S.flatten(x)
+    wide = S.LeakyReLU(S.FullyConnected(x, num_hidden=70, name="up"), act_type="gelu")
+    return S.LayerNorm(x + norm(S.FullyConnected(wide, num_hidden=8 * 9 * 7, name="down"), "n"), name="l")
+
+
+GRAPHS = {
+    "folded": lambda x: S.relu(norm(conv(x, "a"), "n")),
+    "fixed gamma, no bias": lambda x: S.clip(norm(conv(x, "a", no_bias=True), "n", fix_gamma=True), -0.2, 0.6),
+    "residual": lambda x: S.relu(x + norm(conv(x, "a"), "n")),
+    "two branches": lambda x: S.tanh(norm(conv(x, "a"), "m") + norm(conv(x, "b", kernel=(1, 1), pad=(0, 0)), "n")),
+    "norm after the sum": lambda x: norm(conv(x, "a") + x, "n"),
+    "norm after the activation": lambda x: norm(S.relu(conv(x, "a")), "n"),
+    "norm of another axis": lambda x: norm(conv(x, "a"), "n", axis=2),
+    "sum after the activation": lambda x: S.relu(conv(x, "a")) + x,
+    "leaky": lambda x: S.LeakyReLU(conv(x, "a", 70, num_group=2), slope=0.1),
+    "prelu": lambda x: S.LeakyReLU(conv(x, "a", num_group=2), act_type="prelu", name="p"),
+    "depthwise": lambda x: S.sigmoid(norm(conv(x, "a", num_group=8), "n") + x),
+    "joined": lambda x: S.Pooling(S.concat(conv(x, "a"), x, conv(x, "b", 3)), kernel=(2, 2), pool_type="avg"),
+    "computed weights": lambda x: conv(x, "a", weight=S.tanh(S.var("w", shape=(8, 8, 3, 3)))),
+    "elementwise chain": lambda x: S.tanh(x * x + 0.5) * S.sigmoid(x) + S.exp(-S.abs(x)),
+    "outputs that repeat": lambda x: S.Group([x, x.reshape(-1), *[S.exp(x)] * 2]),
+    **{build.__name__: build for build in [second_reader, tapped_chain, summed_with_itself, squeeze_and_excite]},
+    "dense": dense_block,
+}
+
+
+def build(name):
+    symbol, shape = (GRAPHS[name](S.var("data")), (2, 8, 9, 7)) if name in GRAPHS else (zoo(name), (2, 3, 64, 64))
+    return symbol, weights(symbol, data=shape)
+
+
+def infer(name):
+    """The outputs before and after every array has changed, through an executor and through a CachedOp."""
+    symbol, arrays = build(name)
+    executor, cached, results = symbol.bind(mx.cpu(), arrays, aux_states=arrays), mx.nd.CachedOp(symbol), []
+    for _ in range(2):
+        outputs = cached(*[arrays[name] for name in symbol.list_inputs()])
+        results += [x.asnumpy() for x in executor.forward() + (outputs if isinstance(outputs, list) else [outputs])]
+        for array in arrays.values():
+            array *= 1.1
+    return results
+
+
+def train(name):
+    """The outputs, the gradients and the moving statistics."""
+    symbol, arrays = build(name)
+    gradients = [mx.nd.zeros_like(arrays[name]) for name in symbol.list_arguments()]
+    executor = symbol.bind(mx.cpu(), arrays, gradients, aux_states=arrays)
+    outputs = executor.forward(is_train=True)
+    executor.backward([mx.nd.array(np.cos(np.arange(x.size)).reshape(x.shape)) for x in outputs])
+    return [x.asnumpy() for x in outputs + gradients + executor.aux_arrays]
+
+
+def assert_all_close(got, expected):
+    assert len(got) == len(expected)
+    for a, b in zip(got, expected):
+        np.testing.assert_allclose(a, b, atol=1e-4 * max(np.abs(b).max(), 1))
+
+
+@pytest.mark.parametrize("name", [*GRAPHS, "resnet18_v1", "resnet18_v2", "mobilenetv2_0.5"])
+def test_inference(original, name):
+    assert_all_close(infer(name), original(infer, name))
+
+
+@pytest.mark.parametrize("name", [name for name in GRAPHS if name != "outputs that repeat"])
+def test_training(original, name):
+    assert_all_close(train(name), original(train, name))
+
+
+def test_intermediate_values_share_memory():
+    x = S.var("data")
+    for _ in range(50):
+        x = S.softmax(x)
+    listing = x.simple_bind(mx.cpu(), grad_req="null", data=(512, 512)).debug_str()
+    assert listing.splitlines()[-2] == "Total 3 MB allocated"
+
+
+def test_a_long_chain_needs_no_deep_stack():
+    x = S.var("data")
+    for _ in range(30_000):
+        x = x + 1
+    gradient = mx.nd.zeros(1)
+    executor = S.load_json(x.tojson()).bind(mx.cpu(), [mx.nd.zeros(1)], [gradient])
+    assert executor.forward(is_train=True)[0].asscalar() == 30_000
+    executor.backward(mx.nd.ones(1))
+    assert gradient.asscalar() == 1
