@@ -26,8 +26,6 @@ const DECLARED: &[&str] = &[
     "_npx_constraint_check",
     "_npx_nonzero _npi_nonzero",
     "_npx_reshape _npi_reshape",
-    "_np_cumsum",
-    "_np_repeat",
     "Custom _npi_Custom",
 ];
 

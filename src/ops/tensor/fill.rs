@@ -37,6 +37,13 @@ params! {
     }
 }
 
+params! {
+    struct SetValue {
+        /// The value of every element.
+        src: Scalar => "real_t",
+    }
+}
+
 struct Fill {
     shape: Option<Dims>,
     dtype: i32,
@@ -63,6 +70,23 @@ impl Operator for Fill {
     }
 }
 
+/// Fills the output that it is given, or else makes one element.
+struct Refill(Program);
+
+impl Operator for Refill {
+    fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        shapes.set_output(0, shapes.partial_output(0).unwrap_or([1].into()))
+    }
+
+    fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
+        dtypes.set_output(0, dtypes.output(0).unwrap_or(DType::F32))
+    }
+
+    fn formula(&self) -> Option<&Program> {
+        Some(&self.0)
+    }
+}
+
 pub fn operators() -> Vec<OpDef> {
     let blank = |value| move |blank: Blank| Fill::new(Some(blank.shape), blank.dtype.0.code(), Scalar::Integer(value));
     vec![
@@ -73,6 +97,9 @@ pub fn operators() -> Vec<OpDef> {
         }),
         OpDef::new("_zeros_without_dtype", "An array of zeros whose type is inferred.", &[], |zeros: Untyped| {
             Fill::new(zeros.shape.0, zeros.dtype, Scalar::Integer(0))
+        }),
+        OpDef::new("_set_value", "Fills the output with one value.", &[], |SetValue { src }| {
+            Refill(Program::new(|[]| src.into()))
         }),
     ]
 }

@@ -3,12 +3,43 @@
 use mxide_graph::prelude::*;
 use mxide_kernels::strided::{Window, gather_tensor, scatter_tensor};
 
+use crate::rules::{derive, joined};
+
 /// The windows of consecutive pieces of an axis.
 fn pieces(whole: &Shape, axis: usize, lens: impl IntoIterator<Item = usize>) -> impl Iterator<Item = Window> {
     lens.into_iter().scan(0, move |start, len| {
         *start += len;
         Some(Window::whole(whole).slice(axis, *start - len, len, 1))
     })
+}
+
+/// Sets the gradient of an input that was split along an axis into pieces of these lengths.
+fn join_gradients(g: &mut Backward, axis: usize, lens: impl IntoIterator<Item = usize>) -> Result<()> {
+    let whole = g.input_spec(0);
+    let part = |(output, len)| {
+        let grad = g.grad(output);
+        g.reshape(grad, whole.shape.with(axis, len))
+    };
+    let parts: Values = lens.into_iter().enumerate().map(part).collect::<Result<_>>()?;
+    let concat = Concat { num_args: parts.len() as i32, dim: axis as i32 };
+    g.set(0, |g| Ok(g.add_one("Concat", concat, &parts, whole)))
+}
+
+/// Copies the inputs to pieces of the output with these lengths.
+fn join(inputs: &[Tensor], output: &mut TensorMut, axis: usize, lens: impl IntoIterator<Item = usize>) {
+    let windows = pieces(output.shape, axis, lens);
+    inputs.iter().zip(windows).for_each(|(&input, window)| scatter_tensor(input, &window, output));
+}
+
+/// Copies pieces of the input with these lengths to the outputs.
+fn split(input: Tensor, outputs: &mut [TensorMut], axis: usize, lens: impl IntoIterator<Item = usize>) {
+    let windows = pieces(input.shape, axis, lens);
+    outputs.iter_mut().zip(windows).for_each(|(output, window)| gather_tensor(input, &window, output));
+}
+
+fn check_count(num_args: i32) -> Result<()> {
+    ensure!(num_args > 0, "num_args must be positive, but is {num_args}");
+    Ok(())
 }
 
 /// Where an axis of an image goes when its channels move to the end.
@@ -28,8 +59,7 @@ operator! {
 
 impl Operator for Concat {
     fn check(&self) -> Result<()> {
-        ensure!(self.num_args > 0, "num_args must be positive, but is {}", self.num_args);
-        Ok(())
+        check_count(self.num_args)
     }
 
     fn traits(&self) -> Traits {
@@ -56,10 +86,8 @@ impl Operator for Concat {
     }
 
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
-        let (whole, axis) = (outputs[0].shape, outputs[0].shape.axis(self.dim)?);
-        for (&input, window) in inputs.iter().zip(pieces(whole, axis, inputs.iter().map(|input| input.shape[axis]))) {
-            scatter_tensor(input, &window, &mut outputs[0]);
-        }
+        let axis = outputs[0].shape.axis(self.dim)?;
+        join(inputs, &mut outputs[0], axis, inputs.iter().map(|input| input.shape[axis]));
         Ok(())
     }
 
@@ -132,23 +160,175 @@ impl Operator for Split {
 
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
         let (whole, axis) = (inputs[0].shape, inputs[0].shape.axis(self.axis)?);
-        let windows = pieces(whole, axis, std::iter::repeat(whole[axis] / outputs.len()));
-        outputs.iter_mut().zip(windows).for_each(|(output, window)| gather_tensor(inputs[0], &window, output));
+        split(inputs[0], outputs, axis, std::iter::repeat(whole[axis] / outputs.len()));
         Ok(())
     }
 
     fn gradient(&self, g: &mut Backward) -> Result<()> {
-        let whole = g.input_spec(0);
-        let axis = whole.shape.axis(self.axis)?;
-        let part = whole.shape.with(axis, whole.shape[axis] / g.output_count());
-        g.set(0, |g| {
-            let grads: Values = (0..g.output_count()).map(|output| g.grad(output)).collect();
-            let parts: Values = grads.into_iter().map(|grad| g.reshape(grad, &part)).collect::<Result<_>>()?;
-            Ok(g.add_one("Concat", Concat { num_args: self.num_outputs, dim: axis as i32 }, &parts, whole))
+        let (whole, count) = (g.input_spec(0).shape, g.output_count());
+        let axis = whole.axis(self.axis)?;
+        join_gradients(g, axis, std::iter::repeat_n(whole[axis] / count, count))
+    }
+}
+
+operator! {
+    /// Splits an array along an axis, at given places or into a number of parts.
+    "_split_v2" | "_npi_split" ("data") => struct SplitAt {
+        /// Where each part starts, from 0 on.
+        indices: Dims,
+        /// The axis to split.
+        axis: i32 = 1,
+        /// Drop the axis from the parts, in which it must have length 1.
+        squeeze_axis: bool = false,
+        /// If positive, the number of parts, of which the first may be longer by one. It overrides indices.
+        sections: i32 = 0,
+    }
+}
+
+impl SplitAt {
+    fn count(&self) -> usize {
+        if self.sections > 0 { self.sections as usize } else { self.indices.len() }
+    }
+
+    /// The axis, and the length of each part.
+    fn lens(&self, whole: &Shape) -> Result<(usize, Vec<usize>)> {
+        let (axis, count) = (whole.axis(self.axis)?, self.count());
+        let len = whole[axis];
+        if len == 0 || len == UNKNOWN {
+            return Ok((axis, vec![len; count]));
+        }
+        if self.sections > 0 {
+            return Ok((axis, (0..count).map(|part| len / count + usize::from(part < len % count)).collect()));
+        }
+        let bounds = [&self.indices[..], &[len as i64]].concat();
+        let are_valid = bounds[0] == 0 && bounds.is_sorted();
+        ensure!(are_valid, "indices {} must rise from 0, and stay within axis {axis} of shape {whole}", self.indices);
+        Ok((axis, bounds.windows(2).map(|pair| (pair[1] - pair[0]) as usize).collect()))
+    }
+}
+
+impl Operator for SplitAt {
+    fn check(&self) -> Result<()> {
+        ensure!(self.count() > 0, "it needs indices, or a positive number of sections");
+        Ok(())
+    }
+
+    fn traits(&self) -> Traits {
+        Traits::on(Operands::Any)
+    }
+
+    fn outputs(&self) -> Names {
+        Names::outputs(self.count())
+    }
+
+    fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        let Some(input) = shapes.partial_input(0) else { return Ok(()) };
+        let (axis, lens) = self.lens(&input)?;
+        lens.into_iter().enumerate().try_for_each(|(output, len)| {
+            if !self.squeeze_axis {
+                return shapes.set_output(output, input.with(axis, len));
+            }
+            ensure!([1, UNKNOWN].contains(&len), "squeeze_axis needs parts of length 1, but one has {len}");
+            shapes.set_output(output, joined(&[&input[..axis], &input[axis + 1..]]))
         })
+    }
+
+    fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
+        self.lens(inputs[0].shape).map(|(axis, lens)| split(inputs[0], outputs, axis, lens))
+    }
+
+    fn gradient(&self, g: &mut Backward) -> Result<()> {
+        let (axis, lens) = self.lens(&g.input_spec(0).shape)?;
+        join_gradients(g, axis, lens)
+    }
+}
+
+operator! {
+    /// Joins arrays of one shape along a new axis.
+    "stack" ("data[]") => struct Stack {
+        /// The new axis's place in the result.
+        axis: i32 = 0,
+        /// The number of inputs.
+        num_args: i32,
+    }
+}
+
+impl Operator for Stack {
+    fn check(&self) -> Result<()> {
+        check_count(self.num_args)
+    }
+
+    fn traits(&self) -> Traits {
+        Traits::on(Operands::Any)
+    }
+
+    fn inputs(&self, _: Names) -> Names {
+        Names::numbered("arg", self.num_args as usize)
+    }
+
+    fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        let count = shapes.input_count();
+        shapes.same(0..count, [])?;
+        derive(shapes, |part| {
+            let (before, after) = part.split_at(mxide_tensor::resolve_axis(self.axis.into(), part.len() + 1)?);
+            Ok(joined(&[before, &[count], after]))
+        })
+    }
+
+    fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
+        outputs[0].shape.axis(self.axis).map(|axis| join(inputs, &mut outputs[0], axis, std::iter::repeat(1)))
+    }
+
+    fn gradient(&self, g: &mut Backward) -> Result<()> {
+        let dy = g.grad(0);
+        let axis = g.shape(dy).axis(self.axis)?;
+        (0..g.input_count()).try_for_each(|input| g.set(input, |g| Ok(g.slice(dy, axis, input, 1))))
+    }
+}
+
+/// A [`Concat`] that shares what its output's length leaves over among the one or two inputs of unknown length: the
+/// input weights of a recurrent layer's directions.
+struct ParameterConcat(Concat);
+
+impl Operator for ParameterConcat {
+    fn check(&self) -> Result<()> {
+        self.0.check()
+    }
+
+    fn traits(&self) -> Traits {
+        Traits::composite()
+    }
+
+    fn inputs(&self, declared: Names) -> Names {
+        self.0.inputs(declared)
+    }
+
+    fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        self.0.shapes(shapes)?;
+        let Some(output) = shapes.output(0) else { return Ok(()) };
+        let (axis, inputs) = (output.axis(self.0.dim)?, 0..shapes.input_count());
+        let unknown: Vec<_> = inputs.clone().filter(|&input| shapes.input(input).is_none()).collect();
+        if !matches!(unknown.len(), 1 | 2) {
+            return Ok(());
+        }
+        let known = inputs.filter_map(|input| Some(shapes.input(input)?[axis])).fold(0, usize::saturating_add);
+        let rest = output[axis].checked_sub(known).filter(|rest| rest % unknown.len() == 0);
+        let rest = rest.ok_or_else(|| error!("inputs with a length of {known} so far cannot make shape {output}"))?;
+        unknown.iter().try_for_each(|&input| shapes.set_input(input, output.with(axis, rest / unknown.len())))
+    }
+
+    fn expand(&self, graph: &mut Graph, inputs: &[Value], outputs: &[Spec]) -> Result<Values> {
+        Ok(graph.add(Op::internal("Concat", self.0.clone()), inputs, outputs.to_vec()))
     }
 }
 
 pub fn operators() -> Vec<OpDef> {
-    vec![Concat::def(), Split::def()]
+    let (names, about) = ("_rnn_param_concat _npi_rnn_param_concat", "Joins the parameters of a recurrent layer.");
+    vec![
+        Concat::def(),
+        Split::def(),
+        SplitAt::def(),
+        Stack::def(),
+        OpDef::new(names, about, &["data[]"], ParameterConcat),
+    ]
 }

@@ -1,13 +1,59 @@
 //! Operators that make, reshape, slice, index and reduce arrays.
 
+mod choose;
+mod coordinates;
+mod cumulate;
+mod diagonal;
+mod extreme;
 mod fill;
+mod formulas;
+mod histogram;
 mod join;
+mod lookup;
+mod norm;
+mod order;
+mod pad;
+mod permute;
+mod product;
+mod put;
+mod range;
+mod reduce;
+mod repeat;
 mod reshape;
+mod rows;
+mod rules;
 mod slice;
+mod sums;
+mod take;
 
 use mxide_graph::OpDef;
 pub use reshape::resolve_reshape;
 
 pub fn operators() -> Vec<OpDef> {
-    [fill::operators(), reshape::operators(), slice::operators(), join::operators()].into_iter().flatten().collect()
+    let families = [
+        coordinates::operators(),
+        cumulate::operators(),
+        extreme::operators(),
+        fill::operators(),
+        formulas::operators(),
+        join::operators(),
+        order::operators(),
+        permute::operators(),
+        product::operators(),
+        put::operators(),
+        range::operators(),
+        reduce::operators(),
+        repeat::operators(),
+        reshape::operators(),
+        slice::operators(),
+        take::operators(),
+        vec![
+            choose::Where::def(),
+            diagonal::Diagonal::def(),
+            histogram::Histogram::def(),
+            norm::Norm::def(),
+            pad::Pad::def(),
+        ],
+    ];
+    families.into_iter().flatten().collect()
 }

@@ -2,6 +2,8 @@
 
 use mxide_graph::prelude::*;
 
+use crate::rules::{derive, joined, product, reduced, typed_as_first};
+
 const KEEP: i64 = 0;
 const INFER: i64 = -1;
 const KEEP_REST: i64 = -2;
@@ -57,10 +59,6 @@ pub fn resolve_reshape(input: &Shape, codes: &Dims, reverse: bool) -> Result<Sha
         output.reverse();
     }
     Ok(output)
-}
-
-fn product(dims: &[usize]) -> usize {
-    if dims.contains(&UNKNOWN) { UNKNOWN } else { Shape::of(dims).size().min(UNKNOWN - 1) }
 }
 
 fn split(dim: usize, parts: (i64, i64)) -> Option<[usize; 2]> {
@@ -174,6 +172,75 @@ impl Operator for ExpandDims {
     }
 }
 
+operator! {
+    /// Removes axes of length 1.
+    "squeeze" ("data") => struct Squeeze {
+        /// The axes to remove. By default, all that have length 1.
+        axis: Option<Dims> = None,
+    }
+}
+
+impl Operator for Squeeze {
+    fn traits(&self) -> Traits {
+        Traits::view()
+    }
+
+    fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        let Some(input) = shapes.partial_input(0) else { return Ok(()) };
+        let axes = match &self.axis {
+            Some(axes) => axes.axes(&input)?,
+            None if input.is_known() => (0..input.len()).filter(|&axis| input[axis] == 1).collect(),
+            None => return Ok(()),
+        };
+        for &axis in &axes {
+            ensure!([1, UNKNOWN].contains(&input[axis]), "axis {axis} of shape {input} does not have length 1");
+        }
+        shapes.set_input(0, reduced(&input, &axes, true))?;
+        shapes.set_output(0, reduced(&input, &axes, false))
+    }
+}
+
+operator! {
+    /// Gives lhs the shape of rhs, or replaces a range of its dimensions by a range of those of rhs.
+    "reshape_like" | "_npx_reshape_like" ("lhs", "rhs") => struct ReshapeLike {
+        /// The first axis of lhs to replace.
+        lhs_begin: Option<i32> = None,
+        /// The axis of lhs after the last to replace.
+        lhs_end: Option<i32> = None,
+        /// The first axis of rhs to use.
+        rhs_begin: Option<i32> = None,
+        /// The axis of rhs after the last to use.
+        rhs_end: Option<i32> = None,
+    }
+}
+
+fn axis_range(shape: &Shape, begin: Option<i32>, end: Option<i32>) -> Result<std::ops::Range<usize>> {
+    let rank = shape.len() as i32;
+    let [begin, end] = [begin.unwrap_or(0), end.unwrap_or(rank)].map(|axis| if axis < 0 { axis + rank } else { axis });
+    ensure!(0 <= begin && begin <= end && end <= rank, "the axes {begin}..{end} are invalid for shape {shape}");
+    Ok(begin as usize..end as usize)
+}
+
+impl Operator for ReshapeLike {
+    fn traits(&self) -> Traits {
+        Traits::view()
+    }
+
+    fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        let Some(like) = shapes.partial_input(1) else { return Ok(()) };
+        let used = &like[axis_range(&like, self.rhs_begin, self.rhs_end)?];
+        derive(shapes, |input| {
+            let replaced = axis_range(input, self.lhs_begin, self.lhs_end)?;
+            Ok(joined(&[&input[..replaced.start], used, &input[replaced.end..]]))
+        })?;
+        keep_size(shapes)
+    }
+
+    fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
+        typed_as_first(dtypes)
+    }
+}
+
 pub fn operators() -> Vec<OpDef> {
-    vec![Reshape::def(), Flatten::def(), ExpandDims::def()]
+    vec![Reshape::def(), Flatten::def(), ExpandDims::def(), Squeeze::def(), ReshapeLike::def()]
 }

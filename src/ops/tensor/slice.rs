@@ -3,6 +3,8 @@
 use mxide_graph::prelude::*;
 use mxide_kernels::strided::{Window, gather_tensor, scatter_tensor};
 
+use crate::rules::{derive, typed_as_first};
+
 params! {
     struct Ranges {
         /// Where each of the first axes starts. A negative value counts from the end.
@@ -66,8 +68,7 @@ impl<S: Slicing> Operator for Sliced<S> {
     }
 
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
-        (1..dtypes.input_count()).for_each(|input| dtypes.suggest_input(input, dtypes.input(0)));
-        dtypes.same([0], [0])
+        typed_as_first(dtypes)
     }
 
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
@@ -84,7 +85,7 @@ impl<S: Slicing> Operator for Sliced<S> {
 
 impl Slicing for Ranges {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
-        shapes.partial_input(0).map_or(Ok(()), |input| shapes.set_output(0, self.shape(&input)?))
+        derive(shapes, |input| self.shape(input))
     }
 
     fn window(&self, input: &Shape, _: &Shape) -> Result<Window> {
@@ -131,6 +132,53 @@ impl Slicing for AxisRange {
     fn window(&self, input: &Shape, _: &Shape) -> Result<Window> {
         let (axis, start, len) = self.resolve(input)?;
         Ok(Window::whole(input).slice(axis, start, len, 1))
+    }
+}
+
+params! {
+    struct SliceLike {
+        /// The axes to cut; all by default.
+        axes: Dims = Dims::default(),
+    }
+}
+
+impl Slicing for SliceLike {
+    fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        let Some(like) = shapes.partial_input(1) else { return Ok(()) };
+        derive(shapes, |input| {
+            let has_axes = !self.axes.is_empty();
+            ensure!(has_axes || input.len() == like.len(), "without axes, shapes {input} and {like} need one rank");
+            let axes = if has_axes { self.axes.to_vec() } else { (0..input.len() as i64).collect() };
+            axes.into_iter().try_fold(input.clone(), |output, axis| {
+                let axis = input.axis(axis)?;
+                let len = like.get(axis).copied().filter(|&len| len <= input[axis] || len == UNKNOWN);
+                let len = len.ok_or_else(|| error!("axis {axis} of shape {input} cannot be cut to that of {like}"))?;
+                Ok(output.with(axis, len))
+            })
+        })
+    }
+
+    fn window(&self, input: &Shape, output: &Shape) -> Result<Window> {
+        Ok((0..input.len()).fold(Window::whole(input), |window, axis| window.slice(axis, 0, output[axis], 1)))
+    }
+}
+
+params! {
+    struct Reverse {
+        /// The axes to reverse.
+        axis: Dims,
+    }
+}
+
+impl Slicing for Reverse {
+    fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        shapes.all_same()?;
+        shapes.partial_input(0).map_or(Ok(()), |input| self.axis.axes(&input).map(drop))
+    }
+
+    fn window(&self, input: &Shape, _: &Shape) -> Result<Window> {
+        let reverse = |window: Window, axis: usize| window.slice(axis, input[axis].saturating_sub(1), input[axis], -1);
+        Ok(self.axis.axes(input)?.into_iter().fold(Window::whole(input), reverse))
     }
 }
 
@@ -196,6 +244,8 @@ pub fn operators() -> Vec<OpDef> {
             Sliced::<Ranges>,
         ),
         OpDef::new("slice_axis", "A slice along one axis.", &["data"], Sliced::<AxisRange>),
+        OpDef::new("slice_like", "Cuts data to the shape of shape_like.", &["data", "shape_like"], Sliced::<SliceLike>),
+        OpDef::new("reverse flip", "Reverses the order of elements along axes.", &["data"], Sliced::<Reverse>),
         OpDef::new(
             "_slice_assign _crop_assign _npi_slice_assign",
             "lhs with a slice set to rhs.",

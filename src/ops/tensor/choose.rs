@@ -1,0 +1,66 @@
+//! Choosing between two arrays by a condition.
+
+use mxide_graph::prelude::*;
+use mxide_tensor::{Bool, convert};
+
+use crate::rules::typed_but_for_indices;
+
+operator! {
+    /// x where condition is not 0, and y elsewhere. A vector of conditions chooses whole rows.
+    "where" | "_sparse_where" ("condition", "x", "y") => pub struct Where {}
+}
+
+fn choose_elements<T: Element>(condition: Tensor, x: &[T], y: &[T], output: &mut [T]) {
+    const TILE: usize = 1024;
+    let size = condition.dtype.size();
+    parallel::for_rows(output, 1, 2, |first, output| {
+        let mut flags = [0; TILE];
+        for (start, output) in (first..).step_by(TILE).zip(output.chunks_mut(TILE)) {
+            let flags = &mut flags[..output.len()];
+            convert(condition.dtype, &condition.bytes[start * size..][..flags.len() * size], DType::Bool, flags);
+            for ((output, &flag), (&x, &y)) in output.iter_mut().zip(&*flags).zip(x[start..].iter().zip(&y[start..])) {
+                *output = if flag != 0 { x } else { y };
+            }
+        }
+    });
+}
+
+impl Operator for Where {
+    fn traits(&self) -> Traits {
+        Traits::on(Operands::Any)
+    }
+
+    fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        shapes.same([1, 2], [0])?;
+        let (Some(condition), Some(x)) = (shapes.partial_input(0), shapes.partial_input(1)) else { return Ok(()) };
+        if condition.len() == 1 && x.len() > 1 { shapes.set_input(0, [x[0]]) } else { shapes.all_same() }
+    }
+
+    fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
+        dtypes.suggest_input(0, dtypes.input(1));
+        typed_but_for_indices(dtypes, 0)
+    }
+
+    fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
+        let (condition, x, y) = (inputs[0], inputs[1], inputs[2]);
+        if condition.shape.size() == x.shape.size() {
+            with_bits!(x.dtype, T => choose_elements::<T>(condition, x.bits(), y.bits(), outputs[0].bits()));
+            return Ok(());
+        }
+        let flags = condition.cast::<Bool>()?;
+        let width = x.bytes.len() / flags.len();
+        parallel::for_each_row(outputs[0].bytes, width, width / x.dtype.size(), |at, row| {
+            row.copy_from_slice(&(if flags[at].0 != 0 { x } else { y }).bytes[at * width..][..width]);
+        });
+        Ok(())
+    }
+
+    fn gradient(&self, g: &mut Backward) -> Result<()> {
+        let (condition, dy) = (g.input(0), g.grad(0));
+        let mut lined_up = g.shape(condition);
+        lined_up.resize(g.shape(dy).len(), 1);
+        let condition = g.reshape(condition, lined_up)?;
+        g.set(1, |g| g.formula([dy, condition], |[dy, condition]| select(condition, dy, 0.0)))?;
+        g.set(2, |g| g.formula([dy, condition], |[dy, condition]| select(condition, 0.0, dy)))
+    }
+}

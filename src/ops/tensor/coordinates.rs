@@ -1,0 +1,155 @@
+//! Arrays that describe shapes, and positions in them.
+
+use mxide_graph::prelude::*;
+
+use crate::rows::{Overflow, store_indices};
+use crate::rules::{derive, joined};
+
+/// An operator whose int64 output depends only on its input's shape.
+trait Describing: Send + Sync + 'static {
+    fn shape(&self, input: &Shape) -> Result<Shape>;
+    fn describe(&self, input: &Shape, output: &mut [i64]) -> Result<()>;
+}
+
+struct Described<D>(D);
+
+impl<D: Describing> Operator for Described<D> {
+    fn traits(&self) -> Traits {
+        Traits::on(Operands::Any)
+    }
+
+    fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        derive(shapes, |input| self.0.shape(input))
+    }
+
+    fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
+        dtypes.set_output(0, DType::I64)
+    }
+
+    fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
+        self.0.describe(inputs[0].shape, outputs[0].data())
+    }
+
+    fn gradient(&self, _: &mut Backward) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// Some numbers that follow from a shape, as many whatever its dimensions are.
+struct Measures(fn(&Shape) -> Shape);
+
+impl Describing for Measures {
+    fn shape(&self, input: &Shape) -> Result<Shape> {
+        Ok([self.0(input).len()].into())
+    }
+
+    fn describe(&self, input: &Shape, output: &mut [i64]) -> Result<()> {
+        output.iter_mut().zip(self.0(input).iter()).for_each(|(output, &measure)| *output = measure as i64);
+        Ok(())
+    }
+}
+
+params! {
+    struct IndexArray {
+        /// The axes whose coordinates to give; all by default.
+        axes: Option<Dims> = None,
+    }
+}
+
+impl IndexArray {
+    fn axes(&self, input: &Shape) -> Result<Vec<usize>> {
+        match &self.axes {
+            Some(axes) => axes.iter().map(|&axis| input.axis(axis)).collect(),
+            None => Ok((0..input.len()).collect()),
+        }
+    }
+}
+
+impl Describing for IndexArray {
+    fn shape(&self, input: &Shape) -> Result<Shape> {
+        Ok(joined(&[input, &[self.axes(input)?.len()]]))
+    }
+
+    fn describe(&self, input: &Shape, output: &mut [i64]) -> Result<()> {
+        let (axes, strides) = (self.axes(input)?, input.strides());
+        parallel::for_each_row(output, axes.len(), 8 * axes.len(), |at, row| {
+            row.iter_mut().zip(&axes).for_each(|(output, &axis)| *output = (at / strides[axis] % input[axis]) as i64);
+        });
+        Ok(())
+    }
+}
+
+params! {
+    struct Grid {
+        /// The shape that the indices point into. Its first dimension may be -1, for any.
+        shape: MaybeDims = MaybeDims(None),
+    }
+}
+
+impl Grid {
+    fn dims(&self) -> Result<Shape> {
+        let dims = Shape::from_signed(self.shape.0.iter().flat_map(|dims| dims.0.clone()))?;
+        ensure!(!dims.is_empty(), "shape must be given, with at least one dimension");
+        Spec::new(Shape::of(&dims[1..]), DType::U8).check()?;
+        let most = i64::MAX as usize / dims.size_of(1..).max(1);
+        ensure!(dims[0] == UNKNOWN || dims[0] <= most, "shape {dims} is too large");
+        Ok(dims.with(0, dims[0].min(most)))
+    }
+}
+
+/// Turns rows of coordinates into flat indices, or back.
+struct Ravel {
+    grid: Grid,
+    is_inverse: bool,
+}
+
+impl Operator for Ravel {
+    fn traits(&self) -> Traits {
+        Traits::on(Operands::Any)
+    }
+
+    fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        let rank = self.grid.dims()?.len();
+        if self.is_inverse {
+            return derive(shapes, |flat| Ok(joined(&[&[rank], flat])));
+        }
+        shapes.set_output(0, [UNKNOWN])?;
+        shapes.set_input(0, [rank, shapes.output(0).map_or(UNKNOWN, |flat| flat[0])])?;
+        derive(shapes, |coordinates| Ok([coordinates[1]].into()))
+    }
+
+    fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
+        let (dims, given) = (self.grid.dims()?, Overflow::Refuse.read(inputs[0])?);
+        let mut results = Scratch::<i64>::zeroed(outputs[0].shape.size())?;
+        let count = given.len().min(results.len());
+        for (axis, (&len, &stride)) in dims.iter().zip(dims.strides().iter()).enumerate() {
+            for at in 0..count {
+                if self.is_inverse {
+                    let flat = Overflow::Refuse.resolve(given[at], dims.size())?;
+                    results[axis * count + at] = (flat / stride % len) as i64;
+                } else {
+                    results[at] += (Overflow::Refuse.resolve(given[axis * count + at], len)? * stride) as i64;
+                }
+            }
+        }
+        store_indices(&results, &mut outputs[0])
+    }
+
+    fn gradient(&self, _: &mut Backward) -> Result<()> {
+        Ok(())
+    }
+}
+
+pub fn operators() -> Vec<OpDef> {
+    let measure = |names, about, measures: fn(&Shape) -> Shape| {
+        OpDef::new(names, about, &["data"], move |()| Described(Measures(measures)))
+    };
+    let ravel = |names, about, is_inverse| OpDef::new(names, about, &["data"], move |grid| Ravel { grid, is_inverse });
+    vec![
+        measure("shape_array _npx_shape_array", "The shape of an array.", Shape::clone),
+        measure("size_array", "The number of elements of an array.", |shape| [shape.size()].into()),
+        OpDef::new("_contrib_index_array", "The coordinates of each element.", &["data"], Described::<IndexArray>),
+        ravel("_ravel_multi_index ravel_multi_index", "The flat index of each column of coordinates.", false),
+        ravel("_unravel_index unravel_index", "The coordinates of each flat index, along a new first axis.", true),
+    ]
+}

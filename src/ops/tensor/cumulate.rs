@@ -1,0 +1,81 @@
+//! Running sums.
+
+use mxide_graph::prelude::*;
+
+use crate::norm::SUM_TYPES;
+use crate::rules::{around, derive, product};
+use crate::sums::wrapping_add;
+
+params! {
+    struct Along {
+        /// The axis to sum along. By default the input is flattened.
+        axis: Option<i32> = None,
+        /// The result's type. By default it is the input's, or int64 for booleans.
+        dtype: Option<TypeIn<SUM_TYPES>> = None,
+    }
+}
+
+struct RunningSum {
+    along: Along,
+    is_backwards: bool,
+}
+
+impl RunningSum {
+    /// Keeps the totals as `Total`.
+    fn sum<T: Number, Total: Number>(&self, input: Tensor, output: &mut [T]) -> Result<()> {
+        let ((_, len, inner), data) = (around(input.shape, self.along.axis)?, input.cast::<T>()?);
+        let size = len * inner;
+        parallel::for_rows(output, size, 2 * size, |first, output| {
+            let mut totals = vec![Total::ZERO; inner];
+            for (output, block) in output.chunks_mut(size).zip(data[first * size..].chunks(size)) {
+                totals.fill(Total::ZERO);
+                let rows = output.chunks_exact_mut(inner).zip(block.chunks_exact(inner));
+                let add_row = |(sums, row): (&mut [T], &[T])| {
+                    for ((sum, total), value) in sums.iter_mut().zip(&mut totals).zip(row) {
+                        *total = wrapping_add(*total, value.cast());
+                        *sum = total.cast();
+                    }
+                };
+                if self.is_backwards { rows.rev().for_each(add_row) } else { rows.for_each(add_row) }
+            }
+        });
+        Ok(())
+    }
+}
+
+impl Operator for RunningSum {
+    fn traits(&self) -> Traits {
+        Traits::on(Operands::Numbers)
+    }
+
+    fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        derive(shapes, |input| match self.along.axis {
+            Some(axis) => input.axis(axis).map(|_| input.clone()),
+            None => Ok([product(input)].into()),
+        })
+    }
+
+    fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
+        let natural = dtypes.input(0).map(|dtype| if dtype == DType::Bool { DType::I64 } else { dtype });
+        self.along.dtype.map(|dtype| dtype.0).or(natural).map_or(Ok(()), |dtype| dtypes.set_output(0, dtype))
+    }
+
+    fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
+        if outputs[0].dtype.is_float() {
+            with_float!(outputs[0].dtype, T => self.sum::<T, f64>(inputs[0], outputs[0].data()))
+        } else {
+            self.sum::<i64, i64>(inputs[0], outputs[0].data())
+        }
+    }
+
+    fn gradient(&self, g: &mut Backward) -> Result<()> {
+        let (dy, opposite) = (g.grad(0), Self { along: self.along.clone(), is_backwards: !self.is_backwards });
+        let spec = g.spec(dy).clone();
+        g.set(0, |g| Ok(g.add_one("_np_cumsum", opposite, &[dy], spec)))
+    }
+}
+
+pub fn operators() -> Vec<OpDef> {
+    let build = |along| RunningSum { along, is_backwards: false };
+    vec![OpDef::new("_np_cumsum cumsum", "The running sum along an axis.", &["a"], build)]
+}

@@ -1,0 +1,54 @@
+//! Reading diagonals, and making matrices of them.
+
+use mxide_graph::prelude::*;
+use mxide_kernels::strided::{Axis, Window};
+
+operator! {
+    /// A diagonal of the matrices in two axes, as the last axis; or for a vector, the matrix that has that diagonal.
+    "diag" ("data") => pub struct Diagonal {
+        /// How far above the main diagonal it lies.
+        k: i32 = 0,
+        /// The axis of the rows.
+        axis1: i32 = 0,
+        /// The axis of the columns.
+        axis2: i32 = 1,
+    }
+}
+
+impl Diagonal {
+    fn window(&self, shape: &Shape, axes: [i32; 2]) -> Result<Window> {
+        let (rows, columns) = (shape.axis(axes[0])?, shape.axis(axes[1])?);
+        ensure!(rows != columns, "axis1 and axis2 are both axis {rows}");
+        let (shifted, shift) = (if self.k > 0 { columns } else { rows }, self.k.unsigned_abs() as usize);
+        let whole = Window::whole(shape).slice(shifted, shift, shape[shifted].saturating_sub(shift), 1);
+        let (down, across) = (whole.axes[rows], whole.axes[columns]);
+        let diagonal = Axis { len: down.len.min(across.len), stride: down.stride.wrapping_add(across.stride) };
+        let mut window = whole.permute(&(0..shape.len()).filter(|&at| at != rows && at != columns).collect::<Vec<_>>());
+        window.axes.push(diagonal);
+        Ok(window)
+    }
+}
+
+impl Operator for Diagonal {
+    fn traits(&self) -> Traits {
+        Traits::composite()
+    }
+
+    fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        let Some(input) = shapes.input(0) else { return Ok(()) };
+        if let [len] = input[..] {
+            return shapes.set_output(0, [len.saturating_add(self.k.unsigned_abs() as usize); 2]);
+        }
+        shapes.set_output(0, self.window(&input, [self.axis1, self.axis2])?.shape())
+    }
+
+    fn expand(&self, graph: &mut Graph, inputs: &[Value], outputs: &[Spec]) -> Result<Values> {
+        let (input, output) = (graph.shape(inputs[0]), &outputs[0].shape);
+        let result = if input.len() == 1 {
+            graph.scatter(inputs[0], self.window(output, [0, 1])?, output)
+        } else {
+            graph.gather(inputs[0], self.window(&input, [self.axis1, self.axis2])?)
+        };
+        Ok(Values::from_slice(&[result]))
+    }
+}

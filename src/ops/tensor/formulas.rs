@@ -1,0 +1,141 @@
+//! Small formulas that depend on a shape, end in a reduction, or have a gradient other than their slope.
+
+use mxide_graph::builtin::Formula;
+use mxide_graph::prelude::*;
+use mxide_kernels::reduce::{Reduction, reduce};
+
+use crate::rules::Storage;
+
+/// A formula whose gradient is the one that arrives, times a factor.
+struct StraightThrough(Program, Scalar);
+
+impl Operator for StraightThrough {
+    fn traits(&self) -> Traits {
+        Traits::on(Operands::Any)
+    }
+
+    fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
+        self.0.evaluate(inputs, outputs)
+    }
+
+    fn gradient(&self, g: &mut Backward) -> Result<()> {
+        let dy = g.grad(0);
+        g.set(0, |g| g.formula([dy], |[dy]| dy * self.1))
+    }
+}
+
+params! {
+    struct Multiplier {
+        /// The gradient's factor.
+        scalar: Scalar = Scalar::Integer(1),
+        /// Whether scalar is an integer, which makes no difference.
+        is_int: bool = true,
+    }
+}
+
+params! {
+    struct Quadratic {
+        /// The factor of the square.
+        a: f32 = 0.0,
+        /// The factor of x.
+        b: f32 = 0.0,
+        /// The constant term.
+        c: f32 = 0.0,
+    }
+}
+
+operator! {
+    /// Divides an array by the square root of its last dimension.
+    "_contrib_div_sqrt_dim" ("data") => struct DivSqrtDim {}
+}
+
+impl Operator for DivSqrtDim {
+    fn traits(&self) -> Traits {
+        Traits::composite()
+    }
+
+    fn expand(&self, graph: &mut Graph, inputs: &[Value], outputs: &[Spec]) -> Result<Values> {
+        let root = outputs[0].shape.last().map_or(1.0, |&dim| (dim as f64).sqrt());
+        Ok(Values::from_slice(&[graph.formula([inputs[0]], |[x]| x / root)?]))
+    }
+}
+
+operator! {
+    /// Whether each element of a is within atol + rtol * abs(b) of that of b.
+    "_contrib_allclose" ("a", "b") => struct AllClose {
+        /// The relative tolerance.
+        rtol: f32 = 1e-5,
+        /// The absolute tolerance.
+        atol: f32 = 1e-8,
+        /// Count NaN as close to NaN.
+        equal_nan: bool = true,
+    }
+}
+
+impl Operator for AllClose {
+    fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        shapes.same([0, 1], [])?;
+        shapes.set_output(0, Shape::default())
+    }
+
+    fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
+        dtypes.same([0, 1], [])?;
+        dtypes.set_output(0, DType::U8)
+    }
+
+    fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
+        let is_close = Program::new(|[a, b]| {
+            let is_near = (a - b).abs().le(b.abs() * f64::from(self.rtol) + f64::from(self.atol));
+            let are_nan = a.ne(a) * b.ne(b) * f64::from(u8::from(self.equal_nan));
+            select(b.abs().lt(f64::INFINITY), is_near, a.eq(b) + are_nan)
+        });
+        let (shape, mut all) = (inputs[0].shape, [1.0]);
+        let mut flags = Scratch::<f32>::new(shape.size())?;
+        is_close.evaluate(inputs, &mut [TensorMut::of(shape, &mut flags)])?;
+        reduce(Reduction::Product, &flags, shape, &Shape::default(), &mut all)?;
+        outputs[0].store(&all);
+        Ok(())
+    }
+
+    fn gradient(&self, _: &mut Backward) -> Result<()> {
+        Ok(())
+    }
+}
+
+operator! {
+    /// Copies an array to a kind of storage.
+    "cast_storage" | "_sparse_cast_storage" ("data") => struct CastStorage {
+        /// The result's storage.
+        stype: Storage,
+    }
+}
+
+impl Operator for CastStorage {
+    fn check(&self) -> Result<()> {
+        self.stype.check()
+    }
+
+    fn traits(&self) -> Traits {
+        Traits::view()
+    }
+}
+
+pub fn operators() -> Vec<OpDef> {
+    let passing = |names, about, function: fn(Expr) -> Expr| {
+        OpDef::new(names, about, &["data"], move |()| {
+            StraightThrough(Program::new(|[x]| function(x)), Scalar::Integer(1))
+        })
+    };
+    let multiplier = |Multiplier { scalar, .. }| StraightThrough(Program::new(|[x]| x), scalar);
+    let quadratic =
+        |Quadratic { a, b, c }| Formula(Program::new(|[x]| (x * f64::from(a) + f64::from(b)) * x + f64::from(c)));
+    vec![
+        passing("_contrib_round_ste _sparse__contrib_round_ste", "Rounds, but passes the gradient on.", Expr::round),
+        passing("_contrib_sign_ste _sparse__contrib_sign_ste", "The sign, but passes the gradient on.", Expr::sign),
+        OpDef::new("_contrib_gradientmultiplier", "Copies data, and scales its gradient.", &["data"], multiplier),
+        OpDef::new("_contrib_quadratic", "a * x * x + b * x + c.", &["data"], quadratic),
+        DivSqrtDim::def(),
+        AllClose::def(),
+        CastStorage::def(),
+    ]
+}

@@ -1,0 +1,155 @@
+//! What all operators that index share: the ways that indices name rows, and a read whose gradient is a sum of rows.
+
+use mxide_graph::prelude::*;
+
+use crate::rows::{Overflow, Rows};
+use crate::rules::around;
+
+/// How an array of indices names parts of another array.
+#[derive(Clone, Copy, Debug)]
+pub enum Indexing {
+    /// Each index names a whole slice across an axis.
+    Slices(i32, Overflow),
+    /// The indices line up with the array except along an axis, and each names one element. `None` flattens.
+    Elements(Option<i32>, Overflow),
+    /// Along their first axis, the indices are coordinates in the array's first axes.
+    Coordinates,
+    /// The slices across an axis where the indices are not 0.
+    Mask(i32),
+}
+
+impl Indexing {
+    pub fn rows(self, whole: &Shape, indices: Tensor) -> Result<Rows> {
+        match self {
+            Self::Slices(axis, overflow) => {
+                let (_, len, width) = around(whole, Some(axis))?;
+                let positions = overflow.read(indices)?.iter().map(|&at| overflow.resolve(at, len)).collect();
+                Result::map(positions, |positions| Rows { len, width, positions })
+            }
+            Self::Elements(axis, overflow) => {
+                let ((outer, len, inner), indices) = (around(whole, axis)?, overflow.read(indices)?);
+                let mut positions = Vec::with_capacity(indices.len());
+                for (block, indices) in indices.chunks((indices.len() / outer.max(1)).max(1)).enumerate() {
+                    for (&index, column) in indices.iter().zip((0..inner).cycle()) {
+                        positions.push((block * len + overflow.resolve(index, len)?) * inner + column);
+                    }
+                }
+                Ok(Rows { len: whole.size(), width: 1, positions })
+            }
+            Self::Coordinates => {
+                let (rank, count) = (indices.shape[0], indices.shape.size_of(1..));
+                let (coordinates, mut positions) = (Overflow::FromEnd.read(indices)?, vec![0; count]);
+                for (axis, &len) in whole[..rank].iter().enumerate() {
+                    for (position, &index) in positions.iter_mut().zip(&coordinates[axis * count..]) {
+                        let outside =
+                            |_| error!(Index: "index {index} is out of bounds for axis {axis} with size {len}");
+                        *position = *position * len + Overflow::FromEnd.resolve(index, len).map_err(outside)?;
+                    }
+                }
+                Ok(Rows { len: whole.size_of(..rank), width: whole.size_of(rank..), positions })
+            }
+            Self::Mask(axis) => {
+                let (_, len, width) = around(whole, Some(axis))?;
+                ensure!(indices.shape[..] == [len], "a mask of shape {} does not fit shape {whole}", indices.shape);
+                let mask = indices.cast::<f64>()?;
+                Ok(Rows { len, width, positions: (0..len).filter(|&at| mask[at] != 0.0).collect() })
+            }
+        }
+    }
+
+    pub fn read(self, whole: Tensor, indices: Tensor, part: &mut TensorMut) -> Result<()> {
+        let rows = self.rows(whole.shape, indices)?;
+        with_bits!(whole.dtype, T => rows.read::<T>(whole.bits(), part.bits()));
+        Ok(())
+    }
+
+    pub fn write(self, part: Tensor, indices: Tensor, whole: &mut TensorMut) -> Result<()> {
+        let rows = self.rows(whole.shape, indices)?;
+        with_bits!(whole.dtype, T => rows.write::<T>(part.bits(), whole.bits()));
+        Ok(())
+    }
+
+    /// Sets the gradient of an input that was read at these indices to make the first output.
+    pub fn set_whole_gradient(self, g: &mut Backward, input: usize, indices: Value) -> Result<()> {
+        let (dy, whole) = (g.grad(0), g.input_spec(input));
+        g.set(input, |g| Ok(g.add_one("_accumulate", Accumulate(self), &[dy, indices], whole)))
+    }
+
+    /// Sets the gradient of an input that was put at these indices of the first output.
+    pub fn set_part_gradient(self, g: &mut Backward, input: usize, indices: Value) -> Result<()> {
+        let (dy, part) = (g.grad(0), g.input_spec(input));
+        g.set(input, |g| Ok(g.add_one("_lookup", Lookup::new(self, ()), &[dy, indices], part)))
+    }
+}
+
+/// The shape and type rules of an operator that indexes.
+pub trait Rules: Send + Sync + 'static {
+    /// The input that holds the indices.
+    const INDICES: usize = 1;
+
+    fn shapes(&self, shapes: &mut Shapes) -> Result<()>;
+
+    fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
+        crate::rules::typed_but_for_indices(dtypes, Self::INDICES)
+    }
+}
+
+/// For the nodes of gradients, whose outputs are given.
+impl Rules for () {
+    fn shapes(&self, _: &mut Shapes) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// Reads one of its two inputs at the indices in the other.
+pub struct Lookup<R> {
+    indexing: Indexing,
+    rules: R,
+}
+
+impl<R> Lookup<R> {
+    pub fn new(indexing: Indexing, rules: R) -> Self {
+        Self { indexing, rules }
+    }
+}
+
+impl<R: Rules> Operator for Lookup<R> {
+    fn traits(&self) -> Traits {
+        Traits::on(Operands::Any)
+    }
+
+    fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        self.rules.shapes(shapes)
+    }
+
+    fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
+        self.rules.dtypes(dtypes)
+    }
+
+    fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
+        self.indexing.read(inputs[1 - R::INDICES], inputs[R::INDICES], &mut outputs[0])
+    }
+
+    fn gradient(&self, g: &mut Backward) -> Result<()> {
+        self.indexing.set_whole_gradient(g, 1 - R::INDICES, g.input(R::INDICES))
+    }
+}
+
+/// Zeros, with its first input added at the indices in its second.
+struct Accumulate(Indexing);
+
+impl Operator for Accumulate {
+    fn traits(&self) -> Traits {
+        Traits::on(Operands::Numbers)
+    }
+
+    fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
+        let rows = self.0.rows(outputs[0].shape, inputs[1])?;
+        with_number!(inputs[0].dtype, T => rows.accumulate::<T>(inputs[0].data(), outputs[0].data()));
+        Ok(())
+    }
+
+    fn gradient(&self, g: &mut Backward) -> Result<()> {
+        self.0.set_part_gradient(g, 0, g.input(1))
+    }
+}

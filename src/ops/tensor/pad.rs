@@ -1,0 +1,125 @@
+//! Adding a border to an array.
+
+use mxide_graph::prelude::*;
+use mxide_kernels::strided::Window;
+
+use crate::rules::derive;
+use crate::sums::wrapping_add;
+
+choice! {
+    pub enum Mode { Constant = "constant", Edge = "edge", Reflect = "reflect" }
+}
+
+operator! {
+    /// Adds a border along each axis.
+    "Pad" | "pad" ("data") => pub struct Pad {
+        /// Whether the border is constant_value, repeats the edge, or mirrors what lies inside the edge.
+        mode: Mode,
+        /// The border's width before and after each axis in turn.
+        pad_width: Dims,
+        /// The border's value in constant mode.
+        constant_value: Scalar = Scalar::Integer(0),
+    }
+}
+
+impl Pad {
+    fn before(&self, axis: usize) -> usize {
+        self.pad_width[2 * axis] as usize
+    }
+
+    /// The position in the input that one in the output copies, along an axis of the input with some length.
+    fn source(&self, axis: usize, position: usize, len: usize) -> Option<usize> {
+        let (at, last) = (position as i64 - self.pad_width[2 * axis], len as i64 - 1);
+        match self.mode {
+            Mode::Constant => (0..=last).contains(&at).then_some(at as usize),
+            Mode::Edge => Some(at.clamp(0, last) as usize),
+            Mode::Reflect => Some((last - (last - at.abs()).abs()) as usize),
+        }
+    }
+
+    /// The row of the input, along its last axis, that a row of the output copies.
+    fn source_row(&self, input: &Shape, output: &Shape, mut row: usize) -> Option<usize> {
+        let (mut source, mut stride) = (0, 1);
+        for axis in (0..input.len() - 1).rev() {
+            source += stride * self.source(axis, row % output[axis], input[axis])?;
+            (row, stride) = (row / output[axis], stride * input[axis]);
+        }
+        Some(source)
+    }
+
+    fn pad<T: Number>(&self, input: Tensor, output: &mut TensorMut) {
+        let (last, shape, constant) = (input.shape.len() - 1, output.shape, self.constant_value.get::<T>());
+        let (data, len, before) = (input.data::<T>(), input.shape[last], self.before(last));
+        parallel::for_each_row(output.data(), shape[last], shape[last] + 16, |at, row| {
+            let Some(source) = self.source_row(input.shape, shape, at) else { return row.fill(constant) };
+            let source = &data[source * len..][..len];
+            row[before..][..len].copy_from_slice(source);
+            for column in (0..before).chain(before + len..row.len()) {
+                row[column] = self.source(last, column, len).map_or(constant, |column| source[column]);
+            }
+        });
+    }
+
+    /// Adds each element of `padded` to the one that it copies. The leading axes without a border are independent.
+    fn fold<T: Number>(&self, padded: Tensor, sums: &mut TensorMut) {
+        let (shape, last) = (sums.shape, sums.shape.len() - 1);
+        let first = (0..last).find(|&axis| shape[axis] != padded.shape[axis]).unwrap_or(last);
+        let (size, padded_size) = (shape.size_of(first..), padded.shape.size_of(first..));
+        parallel::for_each_row(sums.data::<T>(), size, padded_size, |block, sums| {
+            sums.fill(T::ZERO);
+            let rows = padded.data::<T>()[block * padded_size..][..padded_size].chunks(padded.shape[last]);
+            for (at, row) in rows.enumerate() {
+                let Some(source) = self.source_row(shape, padded.shape, at) else { continue };
+                let sums = &mut sums[source * shape[last]..][..shape[last]];
+                for (column, &value) in row.iter().enumerate() {
+                    if let Some(column) = self.source(last, column, sums.len()) {
+                        sums[column] = wrapping_add(sums[column], value);
+                    }
+                }
+            }
+        });
+    }
+}
+
+impl Operator for Pad {
+    fn traits(&self) -> Traits {
+        Traits::on(Operands::Numbers)
+    }
+
+    fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        let widths = self.pad_width.sizes("pad_width", 0)?;
+        derive(shapes, |input| {
+            let fits = widths.len() == 2 * input.len() && !input.is_empty();
+            ensure!(fits, "pad_width {} must have two values for each axis of shape {input}", self.pad_width);
+            let padded = |(&len, pair): (&usize, &[usize])| {
+                let (mode, width) = (self.mode, pair[0].max(pair[1]));
+                let is_enough = mode == Mode::Constant || len > if mode == Mode::Edge { 0 } else { width };
+                ensure!(is_enough || width == 0, "an axis of length {len} is too short for a {mode} border of {width}");
+                Ok(len.saturating_add(pair[0]).saturating_add(pair[1]))
+            };
+            input.iter().zip(widths.chunks(2)).map(padded).collect()
+        })
+    }
+
+    fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
+        with_number!(inputs[0].dtype, T => self.pad::<T>(inputs[0], &mut outputs[0]));
+        Ok(())
+    }
+
+    fn gradient(&self, g: &mut Backward) -> Result<()> {
+        if self.mode != Mode::Constant {
+            return g.by_adjoint();
+        }
+        let (dy, shape) = (g.grad(0), g.input_spec(0).shape);
+        let inside = |window: Window, axis| window.slice(axis, self.before(axis), shape[axis], 1);
+        let window = (0..shape.len()).fold(Window::whole(&g.shape(dy)), inside);
+        g.set(0, |g| Ok(g.gather(dy, window)))
+    }
+
+    fn backward(&self, _: &Context, saved: &Saved, gradients: &mut [Option<TensorMut>]) -> Result<()> {
+        if let Some(sums) = &mut gradients[0] {
+            with_number!(sums.dtype, T => self.fold::<T>(saved.grads[0], sums));
+        }
+        Ok(())
+    }
+}

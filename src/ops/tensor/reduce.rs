@@ -1,0 +1,193 @@
+//! Sums, products, extremes and moments along axes.
+
+use mxide_graph::prelude::*;
+use mxide_kernels::reduce::{Reduction, reduce};
+
+use crate::rules::{derive, reduced};
+
+params! {
+    pub struct Axes {
+        /// The axes to reduce. None or () means all of them.
+        axis: Option<Dims> = None,
+        /// Keep each reduced axis, with length 1.
+        keepdims: bool = false,
+        /// Reduce the axes that axis does not name.
+        exclude: bool = false,
+    }
+}
+
+impl Axes {
+    pub fn new(axis: &Option<Dims>, keepdims: bool) -> Self {
+        Self { axis: axis.clone(), keepdims, exclude: false }
+    }
+
+    pub fn resolve(&self, shape: &Shape) -> Result<Vec<usize>> {
+        let named = self.axis.as_ref().map_or(Ok(Vec::new()), |axis| axis.axes(shape))?;
+        Ok((0..shape.len()).filter(|axis| named.is_empty() || named.contains(axis) != self.exclude).collect())
+    }
+
+    /// The result's shape as it lines up with the input's.
+    pub fn kept(&self, shape: &Shape) -> Result<Shape> {
+        Ok(reduced(shape, &self.resolve(shape)?, true))
+    }
+
+    /// How many elements make one result.
+    pub fn count(&self, shape: &Shape) -> Result<usize> {
+        Ok(shape.permuted(&self.resolve(shape)?).size())
+    }
+
+    pub fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        derive(shapes, |input| Ok(reduced(input, &self.resolve(input)?, self.keepdims)))
+    }
+
+    /// The input, the output and the output's gradient, which broadcast together.
+    pub fn lined_up(&self, g: &mut Backward) -> Result<[Value; 3]> {
+        let (x, y, dy) = (g.input(0), g.output(0), g.grad(0));
+        let kept = self.kept(&g.shape(x))?;
+        Ok([x, g.reshape(y, &kept)?, g.reshape(dy, kept)?])
+    }
+
+    /// Adds a reduction that keeps its axes.
+    fn apply(&self, graph: &mut Graph, kind: Kind, value: Value) -> Result<Value> {
+        let output = Spec::new(self.kept(&graph.shape(value))?, graph.dtype(value));
+        Ok(graph.add_one("_reduce", Reduce(kind, self.clone()), &[value], output))
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Sum,
+    Mean,
+    Product,
+    Max,
+    Min,
+}
+
+struct Reduce(Kind, Axes);
+
+impl Operator for Reduce {
+    fn traits(&self) -> Traits {
+        Traits::on(Operands::Numbers)
+    }
+
+    fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        self.1.shapes(shapes)
+    }
+
+    fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
+        let (Self(kind, axes), input) = (self, inputs[0]);
+        let how = match kind {
+            Kind::Sum | Kind::Mean => Reduction::Sum,
+            Kind::Product => Reduction::Product,
+            Kind::Max => Reduction::Max,
+            Kind::Min => Reduction::Min,
+        };
+        let has_value = match kind {
+            Kind::Sum | Kind::Product => true,
+            Kind::Mean => input.dtype.is_float(),
+            Kind::Max | Kind::Min => false,
+        };
+        ensure!(has_value || !input.bytes.is_empty(), "an empty axis of shape {} has no such value", input.shape);
+        with_number!(input.dtype, T => {
+            let output = outputs[0].data::<T>();
+            reduce(how, input.data(), input.shape, &axes.kept(input.shape)?, output)?;
+            if *kind == Kind::Mean {
+                let count = T::of_i64((input.shape.size() / output.len()) as i64);
+                parallel::for_rows(output, 1, 1, |_, sums| sums.iter_mut().for_each(|sum| *sum /= count));
+            }
+        });
+        Ok(())
+    }
+
+    fn gradient(&self, g: &mut Backward) -> Result<()> {
+        let (Self(kind, axes), spec) = (self, g.input_spec(0));
+        let [x, y, dy] = axes.lined_up(g)?;
+        g.set(0, |g| match kind {
+            Kind::Sum => Ok(g.broadcast(dy, spec)),
+            Kind::Mean => {
+                let count = axes.count(&spec.shape)? as f64;
+                Ok(g.program(Program::new(|[dy]| dy / count), &[dy], spec))
+            }
+            // Dividing the product by a factor cannot bring back what a zero took away.
+            Kind::Product => {
+                let (is_zero, factors) =
+                    (g.formula([x], |[x]| x.eq(0.0))?, g.formula([x], |[x]| select(x.eq(0.0), 1.0, x))?);
+                let (zeros, rest) = (axes.apply(g, Kind::Sum, is_zero)?, axes.apply(g, Kind::Product, factors)?);
+                g.formula([dy, is_zero, factors, zeros, rest], |[dy, is_zero, factor, zeros, rest]| {
+                    select(zeros.eq(is_zero), dy * (rest / factor), 0.0)
+                })
+            }
+            Kind::Max | Kind::Min => g.formula([dy, x, y], |[dy, x, y]| select(x.eq(y), dy, 0.0)),
+        })
+    }
+}
+
+/// Reduces a function of each element.
+struct ReduceTerms(Kind, Axes, fn(Expr) -> Expr);
+
+impl Operator for ReduceTerms {
+    fn traits(&self) -> Traits {
+        Traits::composite()
+    }
+
+    fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        self.1.shapes(shapes)
+    }
+
+    fn expand(&self, graph: &mut Graph, inputs: &[Value], _: &[Spec]) -> Result<Values> {
+        let wide = graph.cast(inputs[0], graph.dtype(inputs[0]).as_number());
+        let terms = graph.formula([wide], |[x]| self.2(x))?;
+        Ok(Values::from_slice(&[self.1.apply(graph, self.0, terms)?]))
+    }
+}
+
+operator! {
+    /// The mean and the variance along axes.
+    "moments" ("data") => struct Moments {
+        /// The axes to reduce. None or () means all of them.
+        axes: Option<Dims> = None,
+        /// Keep each reduced axis, with length 1.
+        keepdims: bool = false,
+    }
+}
+
+impl Operator for Moments {
+    fn traits(&self) -> Traits {
+        Traits::composite()
+    }
+
+    fn outputs(&self) -> Names {
+        Names::outputs(2)
+    }
+
+    fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        Axes::new(&self.axes, self.keepdims).shapes(shapes)?;
+        shapes.same([], [0, 1])
+    }
+
+    fn expand(&self, graph: &mut Graph, inputs: &[Value], _: &[Spec]) -> Result<Values> {
+        let axes = Axes::new(&self.axes, true);
+        let data = graph.cast(inputs[0], graph.dtype(inputs[0]).as_float());
+        let mean = axes.apply(graph, Kind::Mean, data)?;
+        let squares = graph.formula([data, mean], |[x, mean]| (x - mean) * (x - mean))?;
+        Ok(Values::from_slice(&[mean, axes.apply(graph, Kind::Mean, squares)?]))
+    }
+}
+
+pub fn operators() -> Vec<OpDef> {
+    let plain = |names, about, kind| OpDef::new(names, about, &["data"], move |axes| Reduce(kind, axes));
+    let of_terms = |names, about, kind, term: fn(Expr) -> Expr| {
+        OpDef::new(names, about, &["data"], move |axes| ReduceTerms(kind, axes, term))
+    };
+    vec![
+        plain("sum sum_axis _sparse_sum", "The sum along axes.", Kind::Sum),
+        plain("mean _sparse_mean", "The mean along axes.", Kind::Mean),
+        plain("prod", "The product along axes.", Kind::Product),
+        plain("max max_axis", "The greatest element along axes, or NaN if there is one.", Kind::Max),
+        plain("min min_axis", "The least element along axes, or NaN if there is one.", Kind::Min),
+        of_terms("nansum", "The sum along axes, skipping NaN.", Kind::Sum, |x| select(x.eq(x), x, 0.0)),
+        of_terms("nanprod", "The product along axes, skipping NaN.", Kind::Product, |x| select(x.eq(x), x, 1.0)),
+        of_terms("_square_sum", "The sum of squares along axes.", Kind::Sum, |x| x * x),
+        Moments::def(),
+    ]
+}

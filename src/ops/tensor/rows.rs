@@ -1,0 +1,121 @@
+//! Reading, writing and adding to the rows of an array that indices name.
+
+use std::borrow::Cow;
+
+use mxide_graph::prelude::*;
+
+use crate::sums::wrapping_add;
+
+/// What becomes of an index outside its axis.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Overflow {
+    Clip,
+    Wrap,
+    Refuse,
+    /// A negative index counts from the end, and what is still outside is refused.
+    FromEnd,
+}
+
+impl Overflow {
+    /// Reads indices of any type.
+    pub fn read<'a>(self, indices: Tensor<'a>) -> Result<Cow<'a, [i64]>> {
+        if matches!(self, Self::Refuse | Self::FromEnd) && indices.dtype.is_float() {
+            let has_nan = with_float!(indices.dtype, T => indices.cast::<T>()?.iter().any(|index| index.is_nan()));
+            ensure!(!has_nan, Index: "an index is NaN");
+        }
+        indices.cast()
+    }
+
+    /// The position along an axis of some length.
+    #[inline]
+    pub fn resolve(self, index: i64, len: usize) -> Result<usize> {
+        let end = len as i64;
+        Ok(match self {
+            _ if (0..end).contains(&index) => index,
+            Self::Clip if end > 0 => index.clamp(0, end - 1),
+            Self::Wrap if end > 0 => index.rem_euclid(end),
+            Self::FromEnd if (-end..0).contains(&index) => index + end,
+            _ => bail!(Index: "index {index} is out of bounds for an axis of length {len}"),
+        } as usize)
+    }
+}
+
+/// The same rows of each block of an array, whose blocks have `len` rows of `width` elements.
+pub struct Rows {
+    pub len: usize,
+    pub width: usize,
+    /// Each is less than `len`.
+    pub positions: Vec<usize>,
+}
+
+impl Rows {
+    /// Copies these rows of `whole` to `part`.
+    pub fn read<T: Element>(&self, whole: &[T], part: &mut [T]) {
+        let &Self { len, width, ref positions } = self;
+        parallel::for_rows(part, width, width + 2, |first, part| {
+            let (mut block, mut next) = (first / positions.len(), first % positions.len());
+            for row in part.chunks_exact_mut(width) {
+                let start = (block * len + positions[next]) * width;
+                match row {
+                    [element] => *element = whole[start],
+                    _ => row.copy_from_slice(&whole[start..][..width]),
+                }
+                (block, next) = if next + 1 == positions.len() { (block + 1, 0) } else { (block, next + 1) };
+            }
+        });
+    }
+
+    /// Copies `part` to these rows of `whole`. Of two for one row, the later stays.
+    pub fn write<T: Element>(&self, part: &[T], whole: &mut [T]) {
+        let cost = (part.len() * self.width).div_ceil(whole.len().max(1));
+        self.update(part, whole, cost, |_| {}, |row, values| row.copy_from_slice(values));
+    }
+
+    /// Sets `whole` to zeros, with `part` added to these rows.
+    pub fn accumulate<T: Number>(&self, part: &[T], whole: &mut [T]) {
+        let add = |row: &mut [T], values: &[T]| {
+            row.iter_mut().zip(values).for_each(|(sum, &value)| *sum = wrapping_add(*sum, value));
+        };
+        let cost = self.width * (1 + part.len() / whole.len().max(1));
+        self.update(part, whole, cost, |rows| rows.fill(T::ZERO), add);
+    }
+
+    /// Each task owns a range of rows and looks through all positions, so the order of updates is fixed.
+    fn update<T: Element>(
+        &self,
+        part: &[T],
+        whole: &mut [T],
+        row_cost: usize,
+        prepare: impl Fn(&mut [T]) + Sync,
+        combine: impl Fn(&mut [T], &[T]) + Sync,
+    ) {
+        let &Self { len, width, ref positions } = self;
+        if whole.is_empty() {
+            return;
+        }
+        let rows_worth_a_look = positions.len() / row_cost.max(1);
+        let step = parallel::units_per_task(whole.len() / width, row_cost).max(rows_worth_a_look);
+        parallel::for_each(whole.chunks_mut(step * width).enumerate(), |(task, rows)| {
+            prepare(rows);
+            let owned = task * step..task * step + rows.len() / width;
+            for block in owned.start / len..owned.end.div_ceil(len) {
+                let values = part[block * positions.len() * width..].chunks_exact(width);
+                for (row, values) in positions.iter().map(|position| block * len + position).zip(values) {
+                    if owned.contains(&row) {
+                        combine(&mut rows[(row - owned.start) * width..][..width], values);
+                    }
+                }
+            }
+        });
+    }
+}
+
+/// Stores positions in an output of any type, unless that would change one.
+pub fn store_indices(indices: &[i64], output: &mut TensorMut) -> Result<()> {
+    output.store(indices);
+    let stored = output.view().cast::<i64>()?;
+    match indices.iter().zip(stored.iter()).find(|(index, stored)| index != stored) {
+        Some((index, _)) => bail!("the index {index} cannot be held exactly in the output's type {}", output.dtype),
+        None => Ok(()),
+    }
+}
