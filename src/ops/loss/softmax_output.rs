@@ -1,5 +1,4 @@
 use mxide_graph::prelude::*;
-use mxide_kernels::softmax;
 
 use crate::{Normalization, labels, loss_traits};
 
@@ -50,6 +49,19 @@ impl SoftmaxOutput {
     }
 }
 
+fn softmax<T: Float>(data: &[T], classes: usize, positions: usize, output: &mut [T]) {
+    parallel::for_each_row(output, classes * positions, 4 * classes * positions, |sample, output| {
+        let data = &data[sample * output.len()..];
+        for position in 0..positions {
+            let places = || (position..classes * positions).step_by(positions);
+            let peak = places().map(|at| data[at]).fold(T::LOWEST, T::max);
+            places().for_each(|at| output[at] = (data[at] - peak).exp());
+            let total: T = places().map(|at| output[at]).sum();
+            places().for_each(|at| output[at] /= total);
+        }
+    });
+}
+
 impl Operator for SoftmaxOutput {
     fn check(&self) -> Result<()> {
         let alpha = self.smooth_alpha;
@@ -79,7 +91,9 @@ impl Operator for SoftmaxOutput {
     }
 
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
-        SOFTMAX
+        let [_, classes, positions] = self.layout(inputs[0].shape);
+        with_float!(inputs[0].dtype, T => softmax::<T>(inputs[0].data(), classes, positions, outputs[0].data()));
+        Ok(())
     }
 
     fn gradient(&self, g: &mut Backward) -> Result<()> {
@@ -145,7 +159,7 @@ impl LabelError {
         let [samples, _, positions] = self.0.layout(&spec.shape);
         ensure!(
             labels.size() == samples.saturating_mul(positions),
-            "data of shape {} is {samples} samples, but the label has shape {labels}; set preserve_shape or multi_output",
+            "data of shape {} is {samples} samples without preserve_shape, but the label has shape {labels}",
             spec.shape
         );
         Ok(graph.add_one("SoftmaxOutput", self, &[probabilities, label], spec))
