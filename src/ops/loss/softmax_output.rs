@@ -1,4 +1,5 @@
 use mxide_graph::prelude::*;
+use mxide_kernels::softmax::Softmax;
 
 use crate::{Normalization, labels, loss_traits};
 
@@ -49,19 +50,6 @@ impl SoftmaxOutput {
     }
 }
 
-fn softmax<T: Float>(data: &[T], classes: usize, positions: usize, output: &mut [T]) {
-    parallel::for_each_row(output, classes * positions, 4 * classes * positions, |sample, output| {
-        let data = &data[sample * output.len()..];
-        for position in 0..positions {
-            let places = || (position..classes * positions).step_by(positions);
-            let peak = places().map(|at| data[at]).fold(T::LOWEST, T::max);
-            places().for_each(|at| output[at] = (data[at] - peak).exp());
-            let total: T = places().map(|at| output[at]).sum();
-            places().for_each(|at| output[at] /= total);
-        }
-    });
-}
-
 impl Operator for SoftmaxOutput {
     fn check(&self) -> Result<()> {
         let alpha = self.smooth_alpha;
@@ -91,8 +79,8 @@ impl Operator for SoftmaxOutput {
     }
 
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
-        let [_, classes, positions] = self.layout(inputs[0].shape);
-        with_float!(inputs[0].dtype, T => softmax::<T>(inputs[0].data(), classes, positions, outputs[0].data()));
+        let (data, [_, classes, positions]) = (inputs[0], self.layout(inputs[0].shape));
+        with_float!(data.dtype, T => Softmax::<T>::new(classes, positions).run(data.data(), outputs[0].data()));
         Ok(())
     }
 
