@@ -1,7 +1,29 @@
 //! Layers that resample, crop and normalise images.
 
+mod blend;
+mod correlation;
+mod crop;
+mod grid;
+mod images;
+mod normalization;
+mod patches;
+mod regions;
+mod resize;
+mod sampler;
+mod upsampling;
+
 use mxide_graph::OpDef;
 
 pub fn operators() -> Vec<OpDef> {
-    Vec::new()
+    let single = [correlation::Correlation::def(), sampler::BilinearSampler::def(), upsampling::UpSampling::def()];
+    let groups = [
+        single.into(),
+        crop::operators(),
+        grid::operators(),
+        normalization::operators(),
+        patches::operators(),
+        regions::operators(),
+        resize::operators(),
+    ];
+    groups.into_iter().flatten().collect()
 }

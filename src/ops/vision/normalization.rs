@@ -1,0 +1,177 @@
+//! Normalising each sample by its own statistics.
+
+use mxide_graph::prelude::*;
+
+use crate::blend::{self, Rule};
+use crate::images::{only, widened};
+
+/// What is known of the data, which has the output's shape and a channel axis.
+fn with_channels(shapes: &mut Shapes) -> Result<Option<Shape>> {
+    shapes.same([0], [0])?;
+    let Some(data) = shapes.partial_input(0) else { return Ok(None) };
+    ensure!(data.len() >= 2, "data must have a batch axis and a channel axis, but has shape {data}");
+    Ok(Some(data))
+}
+
+/// Standardises each group of each sample, then scales and shifts it. The means and deviations follow the result.
+fn standardize(graph: &mut Graph, inputs: &[Value], groups: usize, eps: f32) -> Result<Values> {
+    let shape = graph.shape(inputs[0]);
+    let (len, each) = (shape.size_of(1..) / groups.max(1), [shape[0], groups, 1]);
+    let [data, gamma, beta] = [0, 1, 2].map(|input| widened(graph, inputs[input]));
+    let (gamma, beta) = (graph.reshape(gamma, [groups, 1])?, graph.reshape(beta, [groups, 1])?);
+    let data = graph.reshape(data, [shape[0], groups, len])?;
+
+    let sum = graph.sum_to(data, each)?;
+    let mean = graph.formula([sum], |[sum]| sum / len as f64)?;
+    let squares = graph.formula([data, mean], |[x, mean]| (x - mean) * (x - mean))?;
+    let squares = graph.sum_to(squares, each)?;
+    let deviation = graph.formula([squares], |[sum]| (sum / len as f64 + f64::from(eps)).sqrt())?;
+    let factor = graph.formula([gamma, deviation], |[gamma, deviation]| gamma / deviation)?;
+    let output = graph.formula([data, mean, factor, beta], |[x, mean, factor, beta]| (x - mean) * factor + beta)?;
+    Ok([output, mean, deviation].into_iter().collect())
+}
+
+operator! {
+    /// Gives each channel of each sample mean 0 and variance 1, then scales it by gamma and adds beta.
+    "InstanceNorm" ("data", "gamma", "beta") => struct InstanceNorm {
+        /// Added to the variance, to avoid dividing by 0.
+        eps: f32 = 1e-3,
+    }
+}
+
+impl Operator for InstanceNorm {
+    fn traits(&self) -> Traits {
+        Traits::composite()
+    }
+
+    fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        let Some(data) = with_channels(shapes)? else { return Ok(()) };
+        (1..3).try_for_each(|input| shapes.set_input(input, [data[1]]))
+    }
+
+    fn expand(&self, graph: &mut Graph, inputs: &[Value], outputs: &[Spec]) -> Result<Values> {
+        Ok(only(standardize(graph, inputs, outputs[0].shape[1], self.eps)?[0]))
+    }
+}
+
+operator! {
+    /// Gives each group of channels of each sample mean 0 and variance 1, then scales it by gamma and adds beta.
+    "GroupNorm" ("data", "gamma", "beta") => struct GroupNorm {
+        /// The number of groups, each with one value of gamma and beta.
+        num_groups: i32 = 1,
+        /// Added to the variance, to avoid dividing by 0.
+        eps: f32 = 1e-5,
+        /// Also output each group's mean and standard deviation.
+        output_mean_var: bool = false,
+    }
+}
+
+impl Operator for GroupNorm {
+    fn check(&self) -> Result<()> {
+        ensure!(self.num_groups > 0, "num_groups must be positive, but is {}", self.num_groups);
+        Ok(())
+    }
+
+    fn traits(&self) -> Traits {
+        Traits::composite()
+    }
+
+    fn outputs(&self) -> Names {
+        Names::of(&["output", "mean", "std"])
+    }
+
+    fn hidden_outputs(&self) -> usize {
+        if self.output_mean_var { 0 } else { 2 }
+    }
+
+    fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        let Some(data) = with_channels(shapes)? else { return Ok(()) };
+        let (channels, groups) = (data[1], self.num_groups as usize);
+        ensure!(channels == UNKNOWN || channels % groups == 0, "{channels} channels do not make {groups} equal groups");
+        (1..3).try_for_each(|index| shapes.set_input(index, [groups]).and(shapes.set_output(index, [data[0], groups])))
+    }
+
+    fn expand(&self, graph: &mut Graph, inputs: &[Value], _: &[Spec]) -> Result<Values> {
+        standardize(graph, inputs, self.num_groups as usize, self.eps)
+    }
+}
+
+choice! {
+    enum Extent { Channel = "channel", Instance = "instance", Spatial = "spatial" }
+}
+
+operator! {
+    /// Divides data by its Euclidean norm.
+    "L2Normalization" ("data") => struct L2Normalization {
+        /// Added to the sum of squares, to avoid dividing by 0.
+        eps: f32 = 1e-10,
+        /// What a norm spans: the channels at one position, a whole sample, or the positions of one channel.
+        mode: Extent = Extent::Instance,
+    }
+}
+
+impl Operator for L2Normalization {
+    fn traits(&self) -> Traits {
+        Traits::composite()
+    }
+
+    fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        if self.mode == Extent::Instance { shapes.all_same() } else { with_channels(shapes).map(drop) }
+    }
+
+    fn expand(&self, graph: &mut Graph, inputs: &[Value], outputs: &[Spec]) -> Result<Values> {
+        let is_spanned = |axis| match self.mode {
+            Extent::Channel => axis == 1,
+            Extent::Instance => axis >= 1,
+            Extent::Spatial => axis >= 2,
+        };
+        let norms = outputs[0].shape.iter().enumerate().map(|(axis, &len)| if is_spanned(axis) { 1 } else { len });
+        let data = widened(graph, inputs[0]);
+        let squares = graph.formula([data], |[x]| x * x)?;
+        let sums = graph.sum_to(squares, norms.collect::<Shape>())?;
+        let norms = graph.formula([sums], |[sum]| (sum + f64::from(self.eps)).sqrt())?;
+        graph.formula([data, norms], |[x, norm]| x / norm).map(only)
+    }
+}
+
+operator! {
+    /// Divides data by (knorm + alpha * m) to the power beta, where m is the mean square of neighbouring channels.
+    "LRN" ("data") => struct LocalResponse {
+        /// The weight of the mean square.
+        alpha: f32 = 1e-4,
+        /// The exponent.
+        beta: f32 = 0.75,
+        /// The constant term.
+        knorm: f32 = 2.0,
+        /// The number of channels in a neighbourhood, which is odd.
+        nsize: u32,
+    }
+}
+
+impl Operator for LocalResponse {
+    fn check(&self) -> Result<()> {
+        ensure!(self.nsize % 2 == 1, "nsize must be odd, but is {}", self.nsize);
+        Ok(())
+    }
+
+    fn traits(&self) -> Traits {
+        Traits::composite()
+    }
+
+    fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        with_channels(shapes).map(drop)
+    }
+
+    fn expand(&self, graph: &mut Graph, inputs: &[Value], outputs: &[Spec]) -> Result<Values> {
+        let [alpha, beta, knorm] = [self.alpha / self.nsize as f32, self.beta, self.knorm].map(f64::from);
+        let data = widened(graph, inputs[0]);
+        let squares = graph.formula([data], |[x]| x * x)?;
+        let sums = blend::along(graph, squares, 1, outputs[0].shape[1], Rule::Neighbours(self.nsize as usize / 2))?;
+        // Unlike a power, the exponential and the logarithm are vectorised.
+        graph.formula([data, sums], |[x, sum]| x * (-beta * (knorm + alpha * sum).ln()).exp()).map(only)
+    }
+}
+
+pub fn operators() -> Vec<OpDef> {
+    vec![InstanceNorm::def(), GroupNorm::def(), L2Normalization::def(), LocalResponse::def()]
+}

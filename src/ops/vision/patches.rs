@@ -1,0 +1,155 @@
+//! Unfolding the patches that a convolution would see into columns, and folding them back.
+
+use mxide_graph::prelude::*;
+
+operator! {
+    /// Copies each patch that a sliding kernel covers into a column.
+    "im2col" ("data") => struct Unfold {
+        /// The size of a patch along each axis.
+        kernel: Dims,
+        /// The distance between patches; 1 if left out.
+        stride: Dims = Dims::default(),
+        /// The distance between a patch's elements; 1 if left out.
+        dilate: Dims = Dims::default(),
+        /// The number of zeros at both ends of each axis; 0 if left out.
+        pad: Dims = Dims::default(),
+    }
+}
+
+operator! {
+    /// Adds each column back to the patch that im2col takes it from.
+    "col2im" ("data") => struct Fold {
+        /// The size of the image along each axis.
+        output_size: Dims,
+        /// The size of a patch along each axis.
+        kernel: Dims,
+        /// The distance between patches; 1 if left out.
+        stride: Dims = Dims::default(),
+        /// The distance between a patch's elements; 1 if left out.
+        dilate: Dims = Dims::default(),
+        /// The number of zeros at both ends of each axis; 0 if left out.
+        pad: Dims = Dims::default(),
+    }
+}
+
+/// How the kernel slides along one axis.
+struct Slide {
+    len: usize,
+    kernel: usize,
+    stride: usize,
+    dilate: usize,
+    pad: usize,
+    positions: usize,
+}
+
+/// The number of elements in a patch, and the number of patches.
+fn matrix_size(slides: &[Slide]) -> [usize; 2] {
+    let product = |field: fn(&Slide) -> usize| slides.iter().map(field).fold(1, usize::saturating_mul);
+    [product(|slide| slide.kernel), product(|slide| slide.positions)]
+}
+
+/// Calls `visit(patch, pixel)` for each patch in which the element `tap` is no padding.
+fn for_each_patch(slides: &[Slide], tap: usize, patch: usize, pixel: usize, visit: &mut impl FnMut(usize, usize)) {
+    let Some((slide, inner)) = slides.split_first() else { return };
+    let offset = tap / matrix_size(inner)[0] % slide.kernel * slide.dilate;
+    let first_at = |padded: usize| padded.saturating_sub(offset).div_ceil(slide.stride).min(slide.positions);
+    for position in first_at(slide.pad)..first_at(slide.pad + slide.len) {
+        let patch = patch * slide.positions + position;
+        let pixel = pixel * slide.len + position * slide.stride + offset - slide.pad;
+        if inner.is_empty() { visit(patch, pixel) } else { for_each_patch(inner, tap, patch, pixel, visit) }
+    }
+}
+
+impl Unfold {
+    fn slides(&self, image: &[usize]) -> Result<Vec<Slide>> {
+        let (kernel, rank) = (self.kernel.sizes("kernel", 1)?, image.len());
+        ensure!(rank > 0 && kernel.len() == rank, "kernel {kernel} does not fit images of size {}", Shape::of(image));
+        let per_axis = |name, dims: &Dims, least: i64| {
+            ensure!([0, rank].contains(&dims.len()), "{name} {dims} must have as many values as kernel {kernel}");
+            if dims.is_empty() { Dims(vec![least; rank]).sizes(name, least) } else { dims.sizes(name, least) }
+        };
+        let (stride, dilate) = (per_axis("stride", &self.stride, 1)?, per_axis("dilate", &self.dilate, 1)?);
+        let pad = per_axis("pad", &self.pad, 0)?;
+        let slide = |axis: usize| {
+            let [len, kernel, stride, dilate, pad] = [image, &kernel, &stride, &dilate, &pad].map(|sizes| sizes[axis]);
+            let (span, padded) = ((kernel - 1).saturating_mul(dilate).saturating_add(1), len.saturating_add(2 * pad));
+            ensure!(span <= padded, "the kernel spans {span} along axis {axis}, but the padded image only {padded}");
+            Ok(Slide { len, kernel, stride, dilate, pad, positions: (padded - span) / stride + 1 })
+        };
+        (0..rank).map(slide).collect()
+    }
+}
+
+impl Operator for Unfold {
+    fn traits(&self) -> Traits {
+        Traits::on(Operands::Numbers)
+    }
+
+    fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        let Some(data) = shapes.input(0) else { return Ok(()) };
+        let [taps, patches] = matrix_size(&self.slides(data.get(2..).unwrap_or_default())?);
+        shapes.set_output(0, [data[0], data[1].saturating_mul(taps), patches])
+    }
+
+    fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
+        let (data, slides) = (inputs[0], self.slides(&inputs[0].shape[2..])?);
+        let [taps, patches] = matrix_size(&slides);
+        with_number!(data.dtype, T => parallel::for_each_row(outputs[0].data::<T>(), patches, patches, |index, row| {
+            let plane = &data.data::<T>()[index / taps * data.shape.size_of(2..)..];
+            row.fill(T::ZERO);
+            for_each_patch(&slides, index % taps, 0, 0, &mut |patch, pixel| row[patch] = plane[pixel]);
+        }));
+        Ok(())
+    }
+
+    fn gradient(&self, g: &mut Backward) -> Result<()> {
+        let (Self { kernel, stride, dilate, pad }, dy, spec) = (self.clone(), g.grad(0), g.input_spec(0));
+        let output_size = Dims(spec.shape[2..].iter().map(|&len| len as i64).collect());
+        g.set(0, |g| Ok(g.add_one("col2im", Fold { output_size, kernel, stride, dilate, pad }, &[dy], spec)))
+    }
+}
+
+impl Fold {
+    fn adjoint(&self) -> Unfold {
+        let Self { kernel, stride, dilate, pad, .. } = self.clone();
+        Unfold { kernel, stride, dilate, pad }
+    }
+}
+
+impl Operator for Fold {
+    fn traits(&self) -> Traits {
+        self.adjoint().traits()
+    }
+
+    fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        let image = self.output_size.sizes("output_size", 1)?;
+        let [taps, patches] = matrix_size(&self.adjoint().slides(&image)?);
+        shapes.set_input(0, [UNKNOWN, UNKNOWN, patches])?;
+        let Some(data) = shapes.input(0) else { return Ok(()) };
+        ensure!(data[1] % taps == 0, "columns of length {} do not hold whole patches of {taps}", data[1]);
+        shapes.set_output(0, [data[0], data[1] / taps].iter().chain(image.iter()).copied().collect::<Shape>())
+    }
+
+    fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
+        let (slides, area) = (self.adjoint().slides(&outputs[0].shape[2..])?, outputs[0].shape.size_of(2..));
+        let ([taps, patches], columns) = (matrix_size(&slides), inputs[0]);
+        with_number!(columns.dtype, T => {
+            parallel::for_each_row(outputs[0].data::<T>(), area, taps * patches, |index, plane| {
+                plane.fill(T::ZERO);
+                for (tap, row) in columns.data::<T>().chunks(patches).skip(index * taps).take(taps).enumerate() {
+                    for_each_patch(&slides, tap, 0, 0, &mut |patch, pixel| plane[pixel] += row[patch]);
+                }
+            });
+        });
+        Ok(())
+    }
+
+    fn gradient(&self, g: &mut Backward) -> Result<()> {
+        let (dy, spec) = (g.grad(0), g.input_spec(0));
+        g.set(0, |g| Ok(g.add_one("im2col", self.adjoint(), &[dy], spec)))
+    }
+}
+
+pub fn operators() -> Vec<OpDef> {
+    vec![Unfold::def(), Fold::def()]
+}
