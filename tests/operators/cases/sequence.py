@@ -51,7 +51,8 @@ def rnn(mode, layers=2, units=5, lengths=None, **params):
                     products = weight @ data[step, sample] + biases[0], recurrent @ states[at] + biases[1]
                     state, memories[at] = cell(mode, *products, states[at], memories[at], clip)
                     output[step, sample, direction] = states[at] = projection @ state if projection.size else state
-            data = output.reshape(STEPS, BATCH, -1)
+            is_dropped = params.get("p") == 1 and layer < layers - 1
+            data = output.reshape(STEPS, BATCH, -1) * (not is_dropped)
         return [data, states, memories][: 2 + (mode == "lstm")]
 
     inputs = [normal(STEPS, BATCH, FEATURES), uniform(-0.6, 0.6, ends[-1]), normal(runs, BATCH, width)]
@@ -85,6 +86,7 @@ CASES = [
     rnn("lstm", projection_size=3, bidirectional=True, lengths=[1, 4, 3]),
     rnn("lstm", lstm_state_clip_min=-0.2, lstm_state_clip_max=0.3),
     rnn("gru", p=0.5),
+    rnn("lstm", p=1, bidirectional=True).but(is_train=True),
     rnn("lstm", lengths=[1, 5, 3]).but(error=r"sequence_length\[1\] is 5"),
     rnn("gru", projection_size=3).but(error="projection_size is only for mode lstm"),
     rnn("lstm", lstm_state_clip_min=0).but(error="must be given together"),
