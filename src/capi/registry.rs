@@ -21,6 +21,8 @@ pub fn registry() -> &'static Registry {
             mxide_ops_loss::operators(),
             mxide_ops_sequence::operators(),
             mxide_ops_vision::operators(),
+            mxide_ops_control::operators(),
+            crate::foreign::operators(),
             mxide_ops_numpy::operators(),
         ];
         Registry::new(families.into_iter().flatten().collect(), mxide_ops_nn::inference_passes())

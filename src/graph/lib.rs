@@ -11,7 +11,8 @@ mod symbol;
 mod typed;
 
 pub use operator::{
-    ChannelsLast, Context, DTypes, Facts, Names, Op, OpDef, Operands, Operator, Pass, Registry, Shapes, Traits, run,
+    ChannelsLast, Context, DTypes, Fact, Facts, Names, Op, OpDef, Operands, Operator, Pass, Registry, Shapes, Traits,
+    run,
 };
 pub use params::Attrs;
 pub use symbol::{Inferred, InputKind, Symbol, Topology, VERSION};

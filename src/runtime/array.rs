@@ -107,6 +107,12 @@ impl Array {
         Ok(self)
     }
 
+    /// The file that other processes can map to see these elements, if there is one.
+    pub fn descriptor(&self) -> Result<Option<i32>> {
+        self.wait_to_read()?;
+        Ok(self.storage.read()?.descriptor().filter(|_| self.offset == 0))
+    }
+
     /// The address of the elements. Nothing derived from them is cached any more, since they may change unseen.
     pub fn expose(&self) -> Result<*mut u8> {
         self.storage.expose();

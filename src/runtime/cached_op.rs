@@ -5,9 +5,9 @@ use std::sync::{Arc, Mutex};
 use mxide_graph::{Graph, Inferred, Symbol, Topology};
 use mxide_tensor::{Result, Spec, ensure, lock};
 
-use crate::imperative::Outputs;
+use crate::imperative::{Outputs, deliver};
 use crate::interpret::Interpreter;
-use crate::{Compiled, Mode, Monitor, NDArray, autograd, invoke, invoke_by_name};
+use crate::{Compiled, Mode, Monitor, NDArray, autograd, invoke};
 
 /// Plans are kept for this many combinations of input shapes.
 const MOST_SHAPES: usize = 64;
@@ -16,7 +16,7 @@ struct Specialized {
     inputs: Vec<Spec>,
     numpy: bool,
     inferred: Inferred,
-    /// `None` if some shape depends on values, or if an operator needs an instance for each call.
+    /// `None` if some shape depends on values, or if an operator is a procedure.
     compiled: Option<Compiled>,
 }
 
@@ -34,6 +34,10 @@ impl CachedOp {
         Ok(Self { topology, specialized: Mutex::default(), monitor: Mutex::default() })
     }
 
+    pub fn topology(&self) -> &Topology {
+        &self.topology
+    }
+
     pub fn set_monitor(&self, monitor: Option<Monitor>) {
         *lock(&self.monitor) = monitor;
     }
@@ -44,9 +48,7 @@ impl CachedOp {
             Some(index) => all.remove(index),
             None => {
                 let inferred = self.topology.infer_specs(&inputs, numpy)?;
-                let is_stateful =
-                    self.topology.nodes.iter().flat_map(|node| &node.op).any(|op| op.traits().is_stateful);
-                let graph = if is_stateful { None } else { Graph::from_topology(&self.topology, &inferred, numpy)? };
+                let graph = Graph::from_topology(&self.topology, &inferred, numpy)?;
                 Arc::new(Specialized { inputs, numpy, inferred, compiled: graph.map(Compiled::new) })
             }
         };
@@ -71,11 +73,6 @@ impl CachedOp {
         }
         let mut interpreter = Interpreter::new(&self.topology, inputs.iter().map(|&input| input.clone()));
         interpreter.run_to(usize::MAX, &self.topology, &specialized.inferred, mode, monitor.as_ref())?;
-        let outputs = interpreter.outputs(&self.topology);
-        for (output, given) in outputs.iter().zip(given) {
-            invoke_by_name("_copy", &[], &[output], &[given])?;
-            output.origin().into_iter().for_each(|origin| given.set_origin(origin));
-        }
-        Ok(outputs.into())
+        deliver(interpreter.outputs(&self.topology), given)
     }
 }

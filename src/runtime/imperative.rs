@@ -1,11 +1,11 @@
 //! Calls one operator now: infers and allocates its outputs, schedules it, and records it for autograd.
 
 use mxide_engine::{Access, run_now};
-use mxide_graph::{Context, Graph, Op, Registry};
-use mxide_tensor::{Device, Result, Spec, ensure, error};
+use mxide_graph::{Context, Graph, Op};
+use mxide_tensor::{Device, Result, Shape, Spec, ensure, error};
 use smallvec::SmallVec;
 
-use crate::{Array, Mode, NDArray, Plan, Request, autograd, dispatch};
+use crate::{Array, Mode, NDArray, Plan, Procedural, Request, autograd, dispatch};
 
 pub type Outputs = SmallVec<[NDArray; 1]>;
 
@@ -16,16 +16,14 @@ pub fn invoke(op: &Op, mode: Mode, inputs: &[&NDArray], given: &[&NDArray]) -> R
     Ok(outputs)
 }
 
-/// As [`invoke`], for the library's own calls, which are never recorded.
+/// As [`invoke`], for the library's own calls, which are not recorded.
 pub fn invoke_by_name(
     name: &str,
     params: &[(&str, &dyn ToString)],
     inputs: &[&NDArray],
     given: &[&NDArray],
 ) -> Result<Outputs> {
-    let attrs = params.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect();
-    let op = Op::parse(Registry::global().find(name)?, attrs)?;
-    invoke(&op, Mode { is_recording: false, ..Mode::current() }, inputs, given)
+    invoke(&Op::named(name, params)?, Mode { is_recording: false, ..Mode::current() }, inputs, given)
 }
 
 /// Returns the hidden outputs too, unless an inference twin ran. `known` may hold specs that only a graph could infer.
@@ -46,13 +44,23 @@ pub(crate) fn invoke_for_all(
     let counts = [0, visible, op.output_count()];
     ensure!(counts.contains(&given.len()), "it has {visible} outputs, but {} arrays were given for them", given.len());
     let is_inference = !mode.is_recording && !mode.is_training && given.len() <= visible;
-    let op = &op.inference_twin().filter(|_| is_inference).unwrap_or(op).fresh()?;
+    let op = op.inference_twin().filter(|_| is_inference).unwrap_or(op);
 
     let arrays: SmallVec<[Array; 3]> = inputs.iter().map(|input| input.array()).collect::<Result<_>>()?;
     let targets: SmallVec<[Option<Array>; 1]> = given.iter().map(|output| output.try_array()).collect();
     let target = |index: usize| targets.get(index).and_then(Option::as_ref);
     let context = mode.context(device_for(op, arrays.first().or(target(0)))?);
     let expected = |index: usize| target(index).map(Array::spec).or(known.get(index).and_then(Option::as_ref));
+    if let Some(procedure) = Procedural::of(op) {
+        let shapes = arrays.iter().map(|input| input.shape().clone());
+        let shapes = op.infer_forward(shapes, |index| Some(expected(index)?.shape.clone()), mode.numpy)?;
+        let dtypes = op.infer_forward(arrays.iter().map(|input| input.spec().dtype), |_| None, mode.numpy)?;
+        let specs = shapes
+            .into_iter()
+            .zip(dtypes)
+            .map(|(shape, dtype)| Some(Spec::new(shape.filter(Shape::is_known)?, dtype?)));
+        return deliver(procedure.call(mode, inputs, &specs.collect::<Vec<_>>())?, given);
+    }
     let specs = if op.traits().is_dynamic {
         dynamic_specs(op, &context, &arrays, expected)?
     } else {
@@ -77,6 +85,15 @@ pub(crate) fn invoke_for_all(
             .for_each(|(given, output)| output.origin().into_iter().for_each(|origin| given.set_origin(origin)));
     }
     Ok(outputs)
+}
+
+/// Copies results to the arrays that were given for them, if any.
+pub(crate) fn deliver(results: Vec<NDArray>, given: &[&NDArray]) -> Result<Outputs> {
+    for (result, given) in results.iter().zip(given) {
+        invoke_by_name("_copy", &[], &[result], &[given])?;
+        result.origin().into_iter().for_each(|origin| given.set_origin(origin));
+    }
+    Ok(results.into())
 }
 
 /// Results go where the first array is, or else where a `ctx` parameter says.

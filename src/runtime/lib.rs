@@ -15,6 +15,7 @@ mod ndarray;
 pub mod params_file;
 mod plan;
 mod predictor;
+mod procedure;
 mod storage;
 
 pub use array::Array;
@@ -28,3 +29,4 @@ pub use mode::{Mode, NumpyShape};
 pub use ndarray::NDArray;
 pub use plan::Plan;
 pub use predictor::Predictor;
+pub use procedure::{Procedural, Procedure};

@@ -35,6 +35,14 @@ impl Mode {
         MODE.replace(Self { is_training, ..MODE.get() }).is_training
     }
 
+    /// Runs a callback with this mode as the thread's.
+    pub fn apply<R>(self, callback: impl FnOnce() -> R) -> R {
+        let outer = MODE.replace(self);
+        let result = callback();
+        MODE.set(outer);
+        result
+    }
+
     pub fn context(self, device: Device) -> Context {
         Context { device, is_train: self.is_training, numpy: self.numpy }
     }

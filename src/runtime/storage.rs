@@ -24,7 +24,14 @@ pub struct Storage {
 impl Storage {
     pub fn new(len: usize, device: Device) -> Self {
         let version = (LAST_VERSION.fetch_add(1, Relaxed) + 1).into();
-        Self { var: Var::default(), device, len, memory: OnceLock::new(), version, is_exposed: false.into() }
+        Self {
+            var: Var::default(),
+            device,
+            len,
+            memory: OnceLock::new(),
+            version,
+            is_exposed: device.is_shared().into(),
+        }
     }
 
     pub fn holding(buffer: Buffer, device: Device) -> Self {
@@ -34,6 +41,7 @@ impl Storage {
     }
 
     fn memory(&self, allocate: fn(usize) -> Result<Buffer>) -> Result<&RwLock<Buffer>> {
+        let allocate = if self.device.is_shared() { Buffer::shared } else { allocate };
         match self.memory.get() {
             Some(memory) => Ok(memory),
             None => allocate(self.len).map(|buffer| self.memory.get_or_init(|| buffer.into())),

@@ -1,3 +1,4 @@
+use std::any::Any;
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
@@ -12,7 +13,7 @@ pub struct Buffer {
     start: NonNull<u8>,
     len: usize,
     block: Option<Block>,
-    _foreign_owner: Option<Box<dyn Send + Sync>>,
+    pub(crate) foreign_owner: Option<Box<dyn Any + Send + Sync>>,
 }
 
 // SAFETY: the buffer owns its bytes, and lends them out by Rust's usual rules.
@@ -36,15 +37,15 @@ impl Buffer {
     }
 
     fn from_block(block: Block, len: usize) -> Self {
-        Self { start: block.start(), len, block: Some(block), _foreign_owner: None }
+        Self { start: block.start(), len, block: Some(block), foreign_owner: None }
     }
 
     /// Wraps memory that something else allocated, and drops `owner` when done with it.
     ///
     /// # Safety
     /// The `len` bytes at `start` stay valid while `owner` lives, and are aligned for the elements that they hold.
-    pub unsafe fn from_foreign(start: NonNull<u8>, len: usize, owner: Box<dyn Send + Sync>) -> Self {
-        Self { start, len, block: None, _foreign_owner: Some(owner) }
+    pub unsafe fn from_foreign(start: NonNull<u8>, len: usize, owner: Box<dyn Any + Send + Sync>) -> Self {
+        Self { start, len, block: None, foreign_owner: Some(owner) }
     }
 
     /// The address of the bytes, for callers outside Rust.

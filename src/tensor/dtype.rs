@@ -25,6 +25,7 @@ impl DType {
         Self::ALL.into_iter().find(|dtype| dtype.code() == code).ok_or_else(|| error!("unknown dtype code {code}"))
     }
 
+    #[inline]
     pub const fn code(self) -> i32 {
         self as i32
     }
@@ -44,6 +45,7 @@ impl DType {
     }
 
     /// Bytes in one element.
+    #[inline]
     pub const fn size(self) -> usize {
         match self {
             Self::U8 | Self::I8 | Self::Bool => 1,
@@ -53,16 +55,19 @@ impl DType {
         }
     }
 
+    #[inline]
     pub const fn is_float(self) -> bool {
         matches!(self, Self::F32 | Self::F64 | Self::F16 | Self::BF16)
     }
 
     /// Which of f32, f64 and i64 holds every value of this type.
+    #[inline]
     pub const fn as_number(self) -> Self {
         if self.is_float() { self.as_float() } else { Self::I64 }
     }
 
     /// Which of f32 and f64 stands for this type in floating-point arithmetic.
+    #[inline]
     pub const fn as_float(self) -> Self {
         if matches!(self, Self::F32 | Self::F16 | Self::BF16) { Self::F32 } else { Self::F64 }
     }

@@ -8,6 +8,7 @@ mod error;
 mod pool;
 mod scalar;
 mod shape;
+mod shared;
 mod view;
 
 pub use buffer::{Buffer, Scratch};

@@ -73,27 +73,3 @@ pub unsafe extern "C" fn MXNetFuncListGlobalNames(out_size: *mut c_int, out_arra
     let out = unsafe { ListOut::new(out_size, out_array) };
     guard(|| out.set([]))
 }
-
-/// Lists the functions of the interface that operators replaced, of which there are none.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn MXListFunctions(out_size: *mut u32, out_array: *mut *mut FunctionHandle) -> c_int {
-    // SAFETY: the header's contract.
-    let out = unsafe { ListOut::new(out_size, out_array) };
-    guard(|| out.set([]))
-}
-
-/// Gets whether this process trains, rather than serves or schedules. Without clusters, it always does.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn MXKVStoreIsWorkerNode(ret: *mut c_int) -> c_int {
-    // SAFETY: the header's contract.
-    let out = unsafe { Out::new(ret) };
-    guard(|| out.set(1))
-}
-
-/// Accepts an operator written in the front end. Using one fails with an error.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn MXCustomOpRegister(op_type: *const c_char, creator: CustomOpPropCreator) -> c_int {
-    // SAFETY: the header's contract.
-    let name = unsafe { text(op_type) };
-    guard(|| name.and(creator.map(drop).ok_or_else(|| error!("the creator is null"))))
-}

@@ -39,7 +39,7 @@ unsafe fn parse(
         attrs.insert(def.count_key().into(), input_count.to_string());
     }
     let op = Op::parse(def, attrs)?;
-    if !op.traits().is_stateful {
+    if !op.traits().is_procedure {
         let _ = PARSED.try_with(|parsed| {
             let mut parsed = parsed.borrow_mut();
             if parsed.len() == MOST_PARSED {

@@ -47,7 +47,7 @@ unsafe fn infer_shapes<S: Integer, N: Default + TryFrom<usize>, R: Integer, D: I
     handle: SymbolHandle,
     (count, keys, starts, dims): (u32, *mut *const c_char, *const S, *const D),
     lists: [ShapesOut<N, R, D>; 3],
-    complete: *mut c_int,
+    (complete, is_partial): (*mut c_int, bool),
 ) -> c_int {
     // SAFETY: the caller's.
     let (names, given, lists, complete) = unsafe {
@@ -69,7 +69,7 @@ unsafe fn infer_shapes<S: Integer, N: Default + TryFrom<usize>, R: Integer, D: I
             out_ranks.set(keep(ranks))?;
             out_dims.set(dims.into_iter().map(|dims| keep(dims).cast_const()))?;
         }
-        complete.set(shapes.iter().all(|shape| shape.as_ref().is_some_and(Shape::is_known)).into())
+        complete.set((is_partial || shapes.iter().all(|shape| shape.as_ref().is_some_and(Shape::is_known))).into())
     })
 }
 
@@ -99,7 +99,7 @@ pub unsafe extern "C" fn MXSymbolInferShape(
         (aux_shape_size, aux_shape_ndim, aux_shape_data),
     ];
     // SAFETY: the header's contract.
-    unsafe { infer_shapes(sym, (num_args, keys, arg_ind_ptr, arg_shape_data), lists, complete) }
+    unsafe { infer_shapes(sym, (num_args, keys, arg_ind_ptr, arg_shape_data), lists, (complete, false)) }
 }
 
 /// As `MXSymbolInferShape`, with -1 for what is unknown under NumPy's semantics.
@@ -127,7 +127,7 @@ pub unsafe extern "C" fn MXSymbolInferShapeEx(
         (aux_shape_size, aux_shape_ndim, aux_shape_data),
     ];
     // SAFETY: the header's contract.
-    unsafe { infer_shapes(sym, (num_args, keys, arg_ind_ptr, arg_shape_data), lists, complete) }
+    unsafe { infer_shapes(sym, (num_args, keys, arg_ind_ptr, arg_shape_data), lists, (complete, false)) }
 }
 
 /// As `MXSymbolInferShapeEx`, with 64-bit dimensions.
@@ -155,10 +155,10 @@ pub unsafe extern "C" fn MXSymbolInferShapeEx64(
         (aux_shape_size, aux_shape_ndim, aux_shape_data),
     ];
     // SAFETY: the header's contract.
-    unsafe { infer_shapes(sym, (num_args, keys, arg_ind_ptr, arg_shape_data), lists, complete) }
+    unsafe { infer_shapes(sym, (num_args, keys, arg_ind_ptr, arg_shape_data), lists, (complete, false)) }
 }
 
-/// The same as `MXSymbolInferShape`, which also gives what it could infer.
+/// As `MXSymbolInferShape`, but `*complete` is 1 however much stays unknown.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn MXSymbolInferShapePartial(
     sym: SymbolHandle,
@@ -183,10 +183,10 @@ pub unsafe extern "C" fn MXSymbolInferShapePartial(
         (aux_shape_size, aux_shape_ndim, aux_shape_data),
     ];
     // SAFETY: the header's contract.
-    unsafe { infer_shapes(sym, (num_args, keys, arg_ind_ptr, arg_shape_data), lists, complete) }
+    unsafe { infer_shapes(sym, (num_args, keys, arg_ind_ptr, arg_shape_data), lists, (complete, true)) }
 }
 
-/// The same as `MXSymbolInferShapeEx`, which also gives what it could infer.
+/// As `MXSymbolInferShapeEx`, but `*complete` is 1 however much stays unknown.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn MXSymbolInferShapePartialEx(
     sym: SymbolHandle,
@@ -211,10 +211,10 @@ pub unsafe extern "C" fn MXSymbolInferShapePartialEx(
         (aux_shape_size, aux_shape_ndim, aux_shape_data),
     ];
     // SAFETY: the header's contract.
-    unsafe { infer_shapes(sym, (num_args, keys, arg_ind_ptr, arg_shape_data), lists, complete) }
+    unsafe { infer_shapes(sym, (num_args, keys, arg_ind_ptr, arg_shape_data), lists, (complete, true)) }
 }
 
-/// The same as `MXSymbolInferShapeEx64`, which also gives what it could infer.
+/// As `MXSymbolInferShapeEx64`, but `*complete` is 1 however much stays unknown.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn MXSymbolInferShapePartialEx64(
     sym: SymbolHandle,
@@ -239,7 +239,7 @@ pub unsafe extern "C" fn MXSymbolInferShapePartialEx64(
         (aux_shape_size, aux_shape_ndim, aux_shape_data),
     ];
     // SAFETY: the header's contract.
-    unsafe { infer_shapes(sym, (num_args, keys, arg_ind_ptr, arg_shape_data), lists, complete) }
+    unsafe { infer_shapes(sym, (num_args, keys, arg_ind_ptr, arg_shape_data), lists, (complete, true)) }
 }
 
 /// Infers types from those of some arguments, which go by position if `keys` is null. An unknown type is -1.
@@ -280,7 +280,7 @@ pub unsafe extern "C" fn MXSymbolInferType(
     })
 }
 
-/// The same as `MXSymbolInferType`, which also gives what it could infer.
+/// As `MXSymbolInferType`, but `*complete` is 1 however much stays unknown.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn MXSymbolInferTypePartial(
     sym: SymbolHandle,
@@ -297,7 +297,7 @@ pub unsafe extern "C" fn MXSymbolInferTypePartial(
 ) -> c_int {
     // SAFETY: the header's contract.
     unsafe {
-        MXSymbolInferType(
+        let status = MXSymbolInferType(
             sym,
             num_args,
             keys,
@@ -309,6 +309,8 @@ pub unsafe extern "C" fn MXSymbolInferTypePartial(
             aux_type_size,
             aux_type_data,
             complete,
-        )
+        );
+        Out::new(complete).offer((status == 0).into());
+        status
     }
 }

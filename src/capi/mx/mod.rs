@@ -1,13 +1,16 @@
 //! `mxnet/c_api.h`.
 
-pub mod types;
-
 pub mod absent;
 pub mod autograd;
 pub mod cached_op;
+pub mod custom;
+pub mod engine;
 pub mod executor;
+pub mod functions;
 pub mod imperative;
 pub mod inference;
+pub mod interchange;
+pub mod kvstore;
 pub mod library;
 pub mod ndarray;
 pub mod ndarray_files;
@@ -16,3 +19,4 @@ pub mod simple_bind;
 pub mod symbol;
 pub mod symbol_attrs;
 pub mod symbol_files;
+pub mod types;

@@ -204,3 +204,37 @@ pub unsafe extern "C" fn MXSymbolGetInputSymbols(
     let out = unsafe { ListOut::new(input_size, inputs) };
     guard(|| out.set(input_symbols(sym, None)?))
 }
+
+/// Makes an atomic symbol of the operator that gives a symbol's outputs, with the same attributes.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn MXGenAtomicSymbolFromSymbol(
+    sym_handle: SymbolHandle,
+    ret_sym_handle: *mut SymbolHandle,
+) -> c_int {
+    // SAFETY: the header's contract.
+    unsafe { derive(sym_handle, ret_sym_handle, |symbol| symbol.to_atomic()) }
+}
+
+/// Replaces with variables the values that the body of a loop or a branch takes from outside, and gets those values.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn MXSymbolCutSubgraph(
+    sym: SymbolHandle,
+    inputs: *mut *mut SymbolHandle,
+    input_size: *mut c_int,
+) -> c_int {
+    // SAFETY: the header's contract.
+    let out = unsafe { ListOut::new(input_size, inputs) };
+    guard(|| out.set(symbol(sym)?.cut_subgraph()?.into_iter().map(register_symbol)))
+}
+
+/// Makes a symbol with the same inputs, and an output for each named argument: the gradient of the sum of all outputs.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn MXSymbolGrad(
+    sym: SymbolHandle,
+    num_wrt: u32,
+    wrt: *mut *const c_char,
+    out: *mut SymbolHandle,
+) -> c_int {
+    // SAFETY: the header's contract.
+    unsafe { derive(sym, out, |symbol| mxide_ops_control::gradient_symbol(&symbol, &texts(wrt, num_wrt)?)) }
+}

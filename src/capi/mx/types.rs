@@ -38,6 +38,9 @@ pub type ExecutorMonitorCallback = Option<unsafe extern "C" fn(*const c_char, ND
 /// Takes a value's name, its operator's name, and an array that the callback must free.
 pub type CachedOpMonitorCallback = Option<unsafe extern "C" fn(*const c_char, *const c_char, NDArrayHandle)>;
 
+pub type MXKVStoreUpdater = Option<unsafe extern "C" fn(c_int, NDArrayHandle, NDArrayHandle, *mut c_void)>;
+pub type MXKVStoreStrUpdater = Option<unsafe extern "C" fn(*const c_char, NDArrayHandle, NDArrayHandle, *mut c_void)>;
+
 /// The callbacks of a `_Native` operator, and the context of each.
 #[repr(C)]
 #[derive(Clone, Copy)]

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use mxide_tensor::{Error, Result, Shape, Spec, ensure, error, lock};
 use smallvec::SmallVec;
 
-use super::{Fact, Facts, Names, OpDef, Operator, Traits};
+use super::{Fact, Facts, Names, OpDef, Operator, Registry, Traits};
 use crate::{Attrs, Symbol};
 
 /// The most inputs, and the most outputs, that one operator may have.
@@ -37,6 +37,11 @@ impl Op {
 
     pub fn parse(def: &'static OpDef, attrs: Attrs) -> Result<Self> {
         Self::with_subgraphs(def, attrs, Vec::new())
+    }
+
+    pub fn named(name: &str, params: &[(&str, &dyn ToString)]) -> Result<Self> {
+        let attrs = params.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect();
+        Self::parse(Registry::global().find(name)?, attrs)
     }
 
     pub fn with_subgraphs(def: &'static OpDef, attrs: Attrs, subgraphs: Vec<Symbol>) -> Result<Self> {
@@ -75,10 +80,10 @@ impl Op {
         }))
     }
 
-    /// This operator for one more use: itself, unless it has [`Traits::is_stateful`].
+    /// This operator for one more executor: itself, unless it is a procedure, which may have state.
     pub fn fresh(&self) -> Result<Self> {
         match &self.0.source {
-            Some((def, attrs, subgraphs)) if self.0.traits.is_stateful => {
+            Some((def, attrs, subgraphs)) if self.0.traits.is_procedure => {
                 Self::with_subgraphs(def, attrs.clone(), subgraphs.clone())
             }
             _ => Ok(self.clone()),

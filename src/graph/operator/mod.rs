@@ -61,8 +61,8 @@ pub struct Traits {
     pub is_loss: bool,
     /// Its output shapes come from [`Operator::dynamic_shapes`].
     pub is_dynamic: bool,
-    /// It remembers something from its forward pass for its backward pass, so each use gets its own instance.
-    pub is_stateful: bool,
+    /// It is a program over arrays, which the runtime runs outside any plan.
+    pub is_procedure: bool,
 }
 
 impl Traits {

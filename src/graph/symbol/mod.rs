@@ -2,6 +2,7 @@
 
 mod attrs;
 mod compose;
+mod cut;
 mod infer;
 mod load;
 mod save;
@@ -10,7 +11,7 @@ mod topology;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 pub use infer::Inferred;
-use mxide_tensor::{Result, ensure, lock};
+use mxide_tensor::{Result, ensure, error, lock};
 use rustc_hash::FxHashSet;
 pub use topology::{InputKind, Topology};
 
@@ -77,6 +78,14 @@ impl Symbol {
         let op = Op::parse(def, attrs.clone())?;
         let count = op.visible_output_count();
         Ok(Self::of_node(NodeData { attrs, op: Some(op), ..NodeData::default() }, count))
+    }
+
+    /// The operator that gives the outputs, with its attributes but without inputs.
+    pub fn to_atomic(&self) -> Result<Self> {
+        let op = self.sole_node().and_then(|node| node.data().op.clone());
+        let source = op.as_ref().and_then(Op::source);
+        let (def, attrs) = source.ok_or_else(|| error!("the symbol is not the outputs of one operator"))?;
+        Self::atomic(def, attrs.clone())
     }
 
     /// All the outputs, hidden ones too, of an operator on single-output inputs.

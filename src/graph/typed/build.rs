@@ -6,7 +6,7 @@ use mxide_tensor::{DType, Result, Shape, Spec, ensure};
 
 use super::builtin::{Formula, Gather, MatMul, Permute, Reshape, Scatter, SumTo};
 use super::{Graph, Value, Values};
-use crate::{Op, Operator, Registry};
+use crate::{Op, Operator};
 
 impl Graph {
     /// Adds an operator whose rules give its outputs.
@@ -17,8 +17,7 @@ impl Graph {
 
     /// Adds a registered operator, which may be another family's, and returns its first output.
     pub fn call(&mut self, name: &str, params: &[(&str, &dyn ToString)], inputs: &[Value]) -> Result<Value> {
-        let attrs = params.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect();
-        Ok(self.apply(&Op::parse(Registry::global().find(name)?, attrs)?, inputs)?[0])
+        Ok(self.apply(&Op::named(name, params)?, inputs)?[0])
     }
 
     /// Adds an internal operator with one output.

@@ -49,7 +49,7 @@ impl Graph {
         Self { numpy, ..Self::default() }
     }
 
-    /// A symbol's graph, with an input for each variable in order, or `None` if some spec was not inferred.
+    /// A symbol's graph, with an input for each variable in order, unless it has a procedure or an unknown spec.
     pub fn from_topology(topology: &Topology, inferred: &Inferred, numpy: bool) -> Result<Option<Self>> {
         let mut graph = Self::new(numpy);
         let mut values = Vec::with_capacity(topology.value_count());
@@ -62,7 +62,8 @@ impl Graph {
             let inputs: Values = node.inputs.iter().map(|&input| values[input]).collect();
             match &node.op {
                 None => values.push(graph.add_input(specs[0].clone())),
-                Some(op) => values.extend(graph.add_expanded(&op.fresh()?, &inputs, &specs)?),
+                Some(op) if op.traits().is_procedure => return Ok(None),
+                Some(op) => values.extend(graph.add_expanded(op, &inputs, &specs)?),
             }
         }
         graph.outputs = topology.outputs.iter().map(|&output| values[output]).collect();
@@ -131,7 +132,7 @@ impl Graph {
             if let Some(op) = &node.op {
                 let inputs: Values = node.inputs.iter().map(|input| copies[input.node][input.index]).collect();
                 self.layer = node.name.clone();
-                copies[index] = self.add(op.fresh()?, &inputs, node.outputs.iter().cloned());
+                copies[index] = self.add(op.clone(), &inputs, node.outputs.iter().cloned());
             }
         }
         self.layer = outer_layer;

@@ -26,7 +26,6 @@ const DECLARED: &[&str] = &[
     "_npx_constraint_check",
     "_npx_nonzero _npi_nonzero",
     "_npx_reshape _npi_reshape",
-    "Custom _npi_Custom",
 ];
 
 pub fn operators() -> Vec<OpDef> {

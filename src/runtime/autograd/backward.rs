@@ -9,7 +9,7 @@ use mxide_graph::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Origin, Record, history, live_origin, record};
-use crate::{Array, Mode, NDArray, Request, dispatch};
+use crate::{Array, Mode, NDArray, Procedural, Request, dispatch};
 
 /// The gradient that a backward pass starts from at `head`: the given one made to fit, or ones.
 pub fn head_gradient(given: Option<&NDArray>, head: &Array) -> Result<NDArray> {
@@ -81,6 +81,9 @@ impl Replay {
             let first_output = Value { node: index, index: 0 };
             let outputs: Vec<NDArray> = if op.traits().is_view && !targets.contains_key(&first_output) {
                 vec![sources[0].reshaped(node.outputs[0].shape.clone())?.into()]
+            } else if let Some(procedure) = Procedural::of(op) {
+                let specs: Vec<_> = node.outputs.iter().cloned().map(Some).collect();
+                procedure.call(mode, &inputs, &specs).map_err(|error| op.blame(error, ""))?
             } else {
                 let fresh = |value| Array::new(graph.spec(value).clone(), device).map(|array| (array, Request::Write));
                 let outputs =
@@ -116,7 +119,8 @@ impl Replay {
             self.arrays.values().filter_map(|array| Some(Arc::as_ptr(&array.try_array()?.storage))).collect();
         for (index, (target, _)) in targets.iter().enumerate() {
             let value = self.graph.outputs[index];
-            let is_computed = value.node >= first && self.graph.nodes[value.node].op.is_some();
+            let is_computed = value.node >= first
+                && self.graph.nodes[value.node].op.as_ref().is_some_and(|op| !op.traits().is_procedure);
             if !is_computed || uses[value.node][value.index] > 1 || read.contains(&Arc::as_ptr(&target.storage)) {
                 self.graph.outputs[index] =
                     self.graph.add_one("_formula", Formula(Program::new(|[x]| x)), &[value], target.spec().clone());

@@ -112,7 +112,7 @@ pub fn set_gradient_fresh(variable: &NDArray, value: bool) -> Result<()> {
     Ok(())
 }
 
-pub(crate) fn check_assignable(outputs: &[&NDArray]) -> Result<()> {
+pub fn check_assignable(outputs: &[&NDArray]) -> Result<()> {
     ensure!(
         outputs.iter().all(|output| live_origin(output).is_none()),
         "cannot write in place (+=, x[i] = y, out=x) to an array that is in a computational graph while recording: \

@@ -33,7 +33,7 @@ pub struct Executor {
     symbol: Symbol,
     topology: Topology,
     inferred: Inferred,
-    /// `None` if some shape depends on values.
+    /// `None` if some shape depends on values, or if an operator is a procedure.
     compiled: Option<Compiled>,
     device: Device,
     numpy: bool,
@@ -64,7 +64,10 @@ impl Executor {
         Self::new(symbol, topology, device, bindings)
     }
 
-    fn new(symbol: &Symbol, topology: Topology, device: Device, bindings: Vec<Binding>) -> Result<Self> {
+    fn new(symbol: &Symbol, mut topology: Topology, device: Device, bindings: Vec<Binding>) -> Result<Self> {
+        for op in topology.nodes.iter_mut().flat_map(|node| &mut node.op) {
+            *op = op.fresh()?;
+        }
         let (device, numpy) = (device.available()?, Mode::current().numpy);
         for (variable, Binding { value, gradient }) in topology.variables.iter().zip(&bindings) {
             if let Some((gradient, _)) = gradient {

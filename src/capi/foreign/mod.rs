@@ -1,0 +1,207 @@
+//! Operators that are written in a front end, and reach us as callbacks. Those run on the thread that calls the operator.
+
+mod callbacks;
+mod custom;
+mod function;
+mod legacy;
+
+use std::sync::{Arc, Mutex};
+
+pub use custom::register_creator;
+pub use function::record_function;
+use mxide_graph::prelude::*;
+use mxide_runtime::{Array, Mode, NDArray, Procedural, Procedure, autograd};
+use mxide_tensor::{Device, lock};
+
+pub fn operators() -> Vec<OpDef> {
+    [custom::def()].into_iter().chain(legacy::defs()).collect()
+}
+
+/// What an array is to a callback. The numbers are the C API's.
+#[derive(Clone, Copy, PartialEq)]
+enum Tag {
+    Input = 0,
+    Output = 1,
+    InputGradient = 2,
+    OutputGradient = 3,
+    Auxiliary = 4,
+}
+
+type Tagged = [(Tag, Array)];
+
+/// The names of an operator's arguments, outputs and auxiliary states.
+struct Signature {
+    arguments: Vec<String>,
+    outputs: Vec<String>,
+    auxiliary: Vec<String>,
+}
+
+trait Definition: Send + Sync + 'static {
+    /// Completes the shapes of the arguments, the outputs and the auxiliary states, in that order.
+    fn infer_shapes(&self, shapes: &mut [Option<Shape>]) -> Result<()>;
+
+    fn infer_dtypes(&self, dtypes: &mut [Option<DType>]) -> Result<()>;
+
+    fn instantiate(&self, device: Device, inputs: &[Spec]) -> Result<Arc<dyn Instance>>;
+}
+
+trait Differentiable: Send + Sync {
+    fn backward(&self, arrays: &Tagged, is_train: bool) -> Result<()>;
+}
+
+trait Instance: Differentiable {
+    fn forward(&self, arrays: &Tagged, is_train: bool) -> Result<()>;
+}
+
+type Instantiated = (Vec<Spec>, Arc<dyn Instance>);
+
+struct Foreign {
+    definition: Box<dyn Definition>,
+    signature: Signature,
+    /// It keeps its state from call to call, unless a backward pass still needs it as it is.
+    last: Mutex<Option<Instantiated>>,
+}
+
+impl Foreign {
+    fn operator(definition: impl Definition, signature: Signature) -> Box<dyn Operator> {
+        Box::new(Procedural::new(Self { definition: Box::new(definition), signature, last: Mutex::default() }))
+    }
+
+    /// Front ends need at least the first argument to infer anything.
+    fn infer<F: mxide_graph::Fact>(
+        &self,
+        facts: &mut mxide_graph::Facts<F>,
+        rule: impl FnOnce(&mut [Option<F>]) -> Result<()>,
+    ) -> Result<()> {
+        let (arguments, outputs) = (self.signature.arguments.len(), facts.output_count());
+        if arguments > 0 && facts.input(0).is_none() {
+            return Ok(());
+        }
+        let mut all: Vec<_> = (0..facts.input_count()).map(|index| facts.partial_input(index)).collect();
+        all.splice(arguments..arguments, vec![None; outputs]);
+        rule(&mut all)?;
+        for (index, fact) in all.drain(arguments..arguments + outputs).enumerate() {
+            fact.map_or(Ok(()), |fact| facts.set_output(index, fact))?;
+        }
+        all.into_iter()
+            .enumerate()
+            .try_for_each(|(index, fact)| fact.map_or(Ok(()), |fact| facts.set_input(index, fact)))
+    }
+
+    fn instance(&self, device: Device, specs: Vec<Spec>) -> Result<Arc<dyn Instance>> {
+        let idle =
+            lock(&self.last).take().filter(|(known, instance)| *known == specs && Arc::strong_count(instance) == 1);
+        let instance = idle.map_or_else(|| self.definition.instantiate(device, &specs), |idle| Ok(idle.1))?;
+        let _old = lock(&self.last).replace((specs, instance.clone()));
+        Ok(instance)
+    }
+}
+
+impl Operator for Foreign {
+    fn inputs(&self, _: Names) -> Names {
+        self.signature.arguments.iter().chain(&self.signature.auxiliary).cloned().collect()
+    }
+
+    fn outputs(&self) -> Names {
+        self.signature.outputs.iter().cloned().collect()
+    }
+
+    fn mutated_inputs(&self) -> Vec<usize> {
+        (self.signature.arguments.len()..).take(self.signature.auxiliary.len()).collect()
+    }
+
+    fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        let numpy = shapes.numpy;
+        self.infer(shapes, |all| Mode { numpy, ..Mode::current() }.apply(|| self.definition.infer_shapes(all)))
+    }
+
+    fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
+        self.infer(dtypes, |all| self.definition.infer_dtypes(all))
+    }
+}
+
+fn arrays(of: &[&NDArray]) -> Result<Vec<Array>> {
+    of.iter().map(|array| array.array()).collect()
+}
+
+fn allocate(specs: &[Option<Spec>], device: Device) -> Result<Vec<Array>> {
+    let new = |spec: &Option<Spec>| {
+        Array::new(spec.clone().ok_or_else(|| error!("the shape or type of an output was not inferred"))?, device)
+    };
+    specs.iter().map(new).collect()
+}
+
+fn tagged(groups: &[(Tag, &[Array])]) -> Vec<(Tag, Array)> {
+    groups.iter().flat_map(|&(tag, arrays)| arrays.iter().map(move |array| (tag, array.clone()))).collect()
+}
+
+impl Procedure for Foreign {
+    fn call(&self, mode: Mode, inputs: &[&NDArray], outputs: &[Option<Spec>]) -> Result<Vec<NDArray>> {
+        let all = arrays(inputs)?;
+        let (arguments, auxiliary) = all.split_at(self.signature.arguments.len());
+        let device = all.first().map_or(Device::CPU, Array::device);
+        let (instance, results) = (
+            self.instance(device, arguments.iter().map(|array| array.spec().clone()).collect())?,
+            allocate(outputs, device)?,
+        );
+        let arrays = tagged(&[(Tag::Input, arguments), (Tag::Output, &results), (Tag::Auxiliary, auxiliary)]);
+        Mode { is_recording: false, ..mode }.apply(|| instance.forward(&arrays, mode.is_training))?;
+        let results: Vec<_> = results.into_iter().map(NDArray::from).collect();
+        if mode.is_recording {
+            Recorded { instance, arguments: arguments.len() }.record(inputs, &results.iter().collect::<Vec<_>>())?;
+        }
+        Ok(results)
+    }
+}
+
+/// A call that has happened, as autograd keeps it.
+#[derive(Clone)]
+struct Recorded {
+    instance: Arc<dyn Differentiable>,
+    arguments: usize,
+}
+
+impl Recorded {
+    fn record(self, inputs: &[&NDArray], outputs: &[&NDArray]) -> Result<()> {
+        autograd::record(&Op::internal("Custom", self), inputs, outputs)
+    }
+}
+
+impl Operator for Recorded {
+    fn gradient(&self, g: &mut Backward) -> Result<()> {
+        let (inputs, outputs) = (g.inputs(), g.output_count());
+        let mut operands: Vec<_> = (0..outputs).map(|output| g.grad(output)).collect();
+        operands.extend((0..outputs).map(|output| g.output(output)).chain(inputs.iter().copied()));
+        let specs = g.specs(&inputs[..self.arguments]);
+        let gradients =
+            g.add(Op::internal("Custom", Procedural::new(Gradient { of: self.clone(), outputs })), &operands, specs);
+        gradients.into_iter().enumerate().try_for_each(|(input, gradient)| g.set(input, |_| Ok(gradient)))
+    }
+}
+
+/// From the outputs' gradients, the outputs and the inputs.
+struct Gradient {
+    of: Recorded,
+    outputs: usize,
+}
+
+impl Operator for Gradient {}
+
+impl Procedure for Gradient {
+    fn call(&self, mode: Mode, inputs: &[&NDArray], outputs: &[Option<Spec>]) -> Result<Vec<NDArray>> {
+        let all = arrays(inputs)?;
+        let (heads, rest) = all.split_at(self.outputs);
+        let (results, rest) = rest.split_at(self.outputs);
+        let (arguments, auxiliary) = rest.split_at(self.of.arguments);
+        let gradients = allocate(outputs, all[0].device())?;
+        let arrays = tagged(&[
+            (Tag::OutputGradient, heads),
+            (Tag::Input, arguments),
+            (Tag::Output, results),
+            (Tag::InputGradient, &gradients),
+            (Tag::Auxiliary, auxiliary),
+        ]);
+        Mode { is_recording: false, ..mode }.apply(|| self.of.instance.backward(&arrays, mode.is_training))?;
+        Ok(gradients.into_iter().map(NDArray::from).collect())
+    }
+}

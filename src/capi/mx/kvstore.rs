@@ -1,0 +1,363 @@
+//! The key-value store. Each function that takes numbers as keys has an `Ex` form that takes names.
+
+use std::sync::Arc;
+
+use mxide_kvstore::{Key, Pair, Store};
+
+use crate::boundary::prelude::*;
+
+impl Handle for Store {
+    const KIND: &str = "KVStore";
+}
+
+trait CKey: Copy {
+    /// # Safety
+    /// The header's contract.
+    unsafe fn read(self) -> Result<Key>;
+}
+
+impl CKey for c_int {
+    unsafe fn read(self) -> Result<Key> {
+        Ok(Key::Number(self))
+    }
+}
+
+impl CKey for *const c_char {
+    unsafe fn read(self) -> Result<Key> {
+        // SAFETY: the caller's.
+        Ok(Key::Name(unsafe { text(self) }?.into()))
+    }
+}
+
+/// # Safety
+/// The header's contract.
+unsafe fn pairs(count: u32, keys: *const impl CKey, arrays: *mut NDArrayHandle) -> Result<Vec<Pair>> {
+    // SAFETY: the caller's.
+    unsafe {
+        items(keys, count)?
+            .iter()
+            .zip(items(arrays, count)?)
+            .map(|(key, &array)| Ok((key.read()?, lookup(array)?)))
+            .collect()
+    }
+}
+
+/// Stores values by `store`, then pulls.
+fn exchange(
+    handle: KVStoreHandle,
+    store: fn(&Store, &[Pair]) -> Result<()>,
+    values: Result<Vec<Pair>>,
+    targets: Result<Vec<Pair>>,
+) -> c_int {
+    guard(|| {
+        let (kv, values, targets) = (lookup::<Store>(handle)?, values?, targets?);
+        store(&kv, &values)?;
+        kv.pull(&targets)
+    })
+}
+
+/// Makes a store of the type `local` or `device`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn MXKVStoreCreate(type_: *const c_char, out: *mut KVStoreHandle) -> c_int {
+    // SAFETY: the header's contract.
+    let (kind, out) = unsafe { (text(type_), Out::new(out)) };
+    guard(|| out.set(register(Store::new(kind?)?)))
+}
+
+/// Frees a store.
+#[unsafe(no_mangle)]
+pub extern "C" fn MXKVStoreFree(handle: KVStoreHandle) -> c_int {
+    guard(|| free::<Store>(handle))
+}
+
+/// Gets the type that a store was made with.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn MXKVStoreGetType(handle: KVStoreHandle, type_: *mut *const c_char) -> c_int {
+    // SAFETY: the header's contract.
+    let out = unsafe { Out::new(type_) };
+    guard(|| out.set(keep_text(lookup::<Store>(handle)?.kind())))
+}
+
+/// Has pushed gradients compressed. The parameters are `type`, which is `2bit`, and `threshold`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn MXKVStoreSetGradientCompression(
+    handle: KVStoreHandle,
+    num_params: u32,
+    keys: *mut *const c_char,
+    vals: *mut *const c_char,
+) -> c_int {
+    // SAFETY: the header's contract.
+    let params = unsafe { attrs(keys, vals, num_params) };
+    guard(|| lookup::<Store>(handle)?.set_compression(&params?))
+}
+
+/// Gives each key its first value.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn MXKVStoreInit(
+    handle: KVStoreHandle,
+    num: u32,
+    keys: *const c_int,
+    vals: *mut NDArrayHandle,
+) -> c_int {
+    // SAFETY: the header's contract.
+    guard(|| lookup::<Store>(handle)?.init(&unsafe { pairs(num, keys, vals) }?))
+}
+
+/// As `MXKVStoreInit`, with names.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn MXKVStoreInitEx(
+    handle: KVStoreHandle,
+    num: u32,
+    keys: *mut *const c_char,
+    vals: *mut NDArrayHandle,
+) -> c_int {
+    // SAFETY: the header's contract.
+    guard(|| lookup::<Store>(handle)?.init(&unsafe { pairs(num, keys, vals) }?))
+}
+
+/// Sums the values of each key, and passes the sum to the updater, or else stores it.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn MXKVStorePush(
+    handle: KVStoreHandle,
+    num: u32,
+    keys: *const c_int,
+    vals: *mut NDArrayHandle,
+    _priority: c_int,
+) -> c_int {
+    // SAFETY: the header's contract.
+    guard(|| lookup::<Store>(handle)?.push(&unsafe { pairs(num, keys, vals) }?))
+}
+
+/// As `MXKVStorePush`, with names.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn MXKVStorePushEx(
+    handle: KVStoreHandle,
+    num: u32,
+    keys: *mut *const c_char,
+    vals: *mut NDArrayHandle,
+    _priority: c_int,
+) -> c_int {
+    // SAFETY: the header's contract.
+    guard(|| lookup::<Store>(handle)?.push(&unsafe { pairs(num, keys, vals) }?))
+}
+
+/// Copies each key's value to its array.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn MXKVStorePull(
+    handle: KVStoreHandle,
+    num: u32,
+    keys: *const c_int,
+    vals: *mut NDArrayHandle,
+    _priority: c_int,
+) -> c_int {
+    // SAFETY: the header's contract.
+    guard(|| lookup::<Store>(handle)?.pull(&unsafe { pairs(num, keys, vals) }?))
+}
+
+/// As `MXKVStorePull`, with names.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn MXKVStorePullEx(
+    handle: KVStoreHandle,
+    num: u32,
+    keys: *mut *const c_char,
+    vals: *mut NDArrayHandle,
+    _priority: c_int,
+) -> c_int {
+    // SAFETY: the header's contract.
+    guard(|| lookup::<Store>(handle)?.pull(&unsafe { pairs(num, keys, vals) }?))
+}
+
+/// The same as `MXKVStorePull`, since all arrays are dense.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn MXKVStorePullWithSparse(
+    handle: KVStoreHandle,
+    num: u32,
+    keys: *const c_int,
+    vals: *mut NDArrayHandle,
+    priority: c_int,
+    _ignore_sparse: bool,
+) -> c_int {
+    // SAFETY: the header's contract.
+    unsafe { MXKVStorePull(handle, num, keys, vals, priority) }
+}
+
+/// As `MXKVStorePullWithSparse`, with names.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn MXKVStorePullWithSparseEx(
+    handle: KVStoreHandle,
+    num: u32,
+    keys: *mut *const c_char,
+    vals: *mut NDArrayHandle,
+    priority: c_int,
+    _ignore_sparse: bool,
+) -> c_int {
+    // SAFETY: the header's contract.
+    unsafe { MXKVStorePullEx(handle, num, keys, vals, priority) }
+}
+
+/// `MXKVStoreInit`, then `MXKVStorePull`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn MXKVStoreBroadcast(
+    handle: KVStoreHandle,
+    vnum: mx_uint,
+    vkeys: *const c_int,
+    onum: mx_uint,
+    okeys: *const c_int,
+    vals: *mut NDArrayHandle,
+    outs: *mut NDArrayHandle,
+    _priority: c_int,
+) -> c_int {
+    // SAFETY: the header's contract.
+    unsafe { exchange(handle, Store::init, pairs(vnum, vkeys, vals), pairs(onum, okeys, outs)) }
+}
+
+/// As `MXKVStoreBroadcast`, with names.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn MXKVStoreBroadcastEx(
+    handle: KVStoreHandle,
+    vnum: mx_uint,
+    vkeys: *mut *const c_char,
+    onum: mx_uint,
+    okeys: *mut *const c_char,
+    vals: *mut NDArrayHandle,
+    outs: *mut NDArrayHandle,
+    _priority: c_int,
+) -> c_int {
+    // SAFETY: the header's contract.
+    unsafe { exchange(handle, Store::init, pairs(vnum, vkeys, vals), pairs(onum, okeys, outs)) }
+}
+
+/// `MXKVStorePush`, then `MXKVStorePull`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn MXKVStorePushPull(
+    handle: KVStoreHandle,
+    vnum: mx_uint,
+    vkeys: *const c_int,
+    onum: mx_uint,
+    okeys: *const c_int,
+    vals: *mut NDArrayHandle,
+    outs: *mut NDArrayHandle,
+    _priority: c_int,
+) -> c_int {
+    // SAFETY: the header's contract.
+    unsafe { exchange(handle, Store::push, pairs(vnum, vkeys, vals), pairs(onum, okeys, outs)) }
+}
+
+/// As `MXKVStorePushPull`, with names.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn MXKVStorePushPullEx(
+    handle: KVStoreHandle,
+    vnum: mx_uint,
+    vkeys: *mut *const c_char,
+    onum: mx_uint,
+    okeys: *mut *const c_char,
+    vals: *mut NDArrayHandle,
+    outs: *mut NDArrayHandle,
+    _priority: c_int,
+) -> c_int {
+    // SAFETY: the header's contract.
+    unsafe { exchange(handle, Store::push, pairs(vnum, vkeys, vals), pairs(onum, okeys, outs)) }
+}
+
+/// Sets the function that updates a stored value in place from a pushed sum. It must free both arrays.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn MXKVStoreSetUpdater(
+    handle: KVStoreHandle,
+    updater: MXKVStoreUpdater,
+    updater_handle: *mut c_void,
+) -> c_int {
+    // SAFETY: the header's contract.
+    unsafe { MXKVStoreSetUpdaterEx(handle, updater, None, updater_handle) }
+}
+
+/// As `MXKVStoreSetUpdater`, with a function for names too. Without one, names are numbered in the order of their init.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn MXKVStoreSetUpdaterEx(
+    handle: KVStoreHandle,
+    updater: MXKVStoreUpdater,
+    str_updater: MXKVStoreStrUpdater,
+    updater_handle: *mut c_void,
+) -> c_int {
+    let context = Opaque::new(updater_handle);
+    guard(|| {
+        let by_number = updater.ok_or_else(|| error!("the updater is null"))?;
+        let update = move |key: &Key, place: usize, sum: NDArray, stored: NDArray| {
+            let (sum, stored) = (register(sum), register(stored));
+            // SAFETY: the header's contract.
+            unsafe {
+                match (key, str_updater) {
+                    (Key::Name(name), Some(by_name)) => by_name(c_string(name).as_ptr(), sum, stored, context.get()),
+                    (Key::Name(_), None) => by_number(place as c_int, sum, stored, context.get()),
+                    (&Key::Number(number), _) => by_number(number, sum, stored, context.get()),
+                }
+            }
+        };
+        lookup::<Store>(handle).map(|store| store.set_updater(Some(Arc::new(update))))
+    })
+}
+
+/// Answers a question about the cluster, which for a store within one process is that process alone.
+///
+/// # Safety
+/// `out` is null or writable.
+unsafe fn about_cluster(handle: KVStoreHandle, out: *mut c_int, answer: c_int) -> c_int {
+    // SAFETY: the caller's.
+    let out = unsafe { Out::new(out) };
+    guard(|| lookup::<Store>(handle).and_then(|_| out.set(answer)))
+}
+
+/// Gets this worker's place among the workers.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn MXKVStoreGetRank(handle: KVStoreHandle, ret: *mut c_int) -> c_int {
+    // SAFETY: the header's contract.
+    unsafe { about_cluster(handle, ret, 0) }
+}
+
+/// Gets the number of workers.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn MXKVStoreGetGroupSize(handle: KVStoreHandle, ret: *mut c_int) -> c_int {
+    // SAFETY: the header's contract.
+    unsafe { about_cluster(handle, ret, 1) }
+}
+
+/// Gets the number of nodes that have stopped answering.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn MXKVStoreGetNumDeadNode(
+    handle: KVStoreHandle,
+    _node_id: c_int,
+    number: *mut c_int,
+    _timeout_sec: c_int,
+) -> c_int {
+    // SAFETY: the header's contract.
+    unsafe { about_cluster(handle, number, 0) }
+}
+
+/// Waits for all workers to call it, which with one worker takes no time.
+#[unsafe(no_mangle)]
+pub extern "C" fn MXKVStoreBarrier(handle: KVStoreHandle) -> c_int {
+    guard(|| lookup::<Store>(handle).map(drop))
+}
+
+/// Gets whether this process trains. Without clusters, it always does.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn MXKVStoreIsWorkerNode(ret: *mut c_int) -> c_int {
+    // SAFETY: the header's contract.
+    let out = unsafe { Out::new(ret) };
+    guard(|| out.set(1))
+}
+
+/// Gets whether this process is a parameter server. It never is.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn MXKVStoreIsServerNode(ret: *mut c_int) -> c_int {
+    // SAFETY: the header's contract.
+    let out = unsafe { Out::new(ret) };
+    guard(|| out.set(0))
+}
+
+/// Gets whether this process is a cluster's scheduler. It never is.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn MXKVStoreIsSchedulerNode(ret: *mut c_int) -> c_int {
+    // SAFETY: the header's contract.
+    let out = unsafe { Out::new(ret) };
+    guard(|| out.set(0))
+}
