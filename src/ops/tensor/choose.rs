@@ -31,8 +31,9 @@ impl Operator for Where {
     }
 
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        let Some(condition) = shapes.input(0) else { return Ok(()) };
         shapes.same([1, 2], [0])?;
-        let (Some(condition), Some(x)) = (shapes.partial_input(0), shapes.partial_input(1)) else { return Ok(()) };
+        let Some(x) = shapes.partial_input(1) else { return Ok(()) };
         if condition.len() == 1 && x.len() > 1 { shapes.set_input(0, [x[0]]) } else { shapes.all_same() }
     }
 

@@ -20,7 +20,8 @@ impl Diagonal {
         let (rows, columns) = (shape.axis(axes[0])?, shape.axis(axes[1])?);
         ensure!(rows != columns, "axis1 and axis2 are both axis {rows}");
         let (shifted, shift) = (if self.k > 0 { columns } else { rows }, self.k.unsigned_abs() as usize);
-        let whole = Window::whole(shape).slice(shifted, shift, shape[shifted].saturating_sub(shift), 1);
+        ensure!(shift <= shape[shifted], "diagonal {} lies outside axis {shifted} of shape {shape}", self.k);
+        let whole = Window::whole(shape).slice(shifted, shift, shape[shifted] - shift, 1);
         let (down, across) = (whole.axes[rows], whole.axes[columns]);
         let diagonal = Axis { len: down.len.min(across.len), stride: down.stride.wrapping_add(across.stride) };
         let mut window = whole.permute(&(0..shape.len()).filter(|&at| at != rows && at != columns).collect::<Vec<_>>());

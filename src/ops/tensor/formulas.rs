@@ -75,6 +75,8 @@ operator! {
 impl Operator for AllClose {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         shapes.same([0, 1], [])?;
+        // MXNet's result is a scalar even without NumPy's semantics.
+        shapes.numpy = true;
         shapes.set_output(0, Shape::default())
     }
 

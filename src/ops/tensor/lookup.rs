@@ -86,6 +86,7 @@ impl Indexing {
 pub trait Rules: Send + Sync + 'static {
     /// The input that holds the indices.
     const INDICES: usize = 1;
+    const HAS_GRADIENT: bool = true;
 
     fn shapes(&self, shapes: &mut Shapes) -> Result<()>;
 
@@ -131,6 +132,7 @@ impl<R: Rules> Operator for Lookup<R> {
     }
 
     fn gradient(&self, g: &mut Backward) -> Result<()> {
+        ensure!(R::HAS_GRADIENT, "it has no gradient");
         self.indexing.set_whole_gradient(g, 1 - R::INDICES, g.input(R::INDICES))
     }
 }

@@ -100,6 +100,9 @@ impl Operator for BatchDot {
         let (Some(a), Some(b)) = (shapes.partial_input(0), shapes.partial_input(1)) else { return Ok(()) };
         ensure!(a.len() >= 3 && a.len() == b.len(), "shapes {a} and {b} must have one rank, of at least 3");
         let at = a.len() - 2;
+        if a[at..].contains(&UNKNOWN) || b[at..].contains(&UNKNOWN) {
+            return Ok(());
+        }
         let batch = Shape::of(&a[..at]).merge(&Shape::of(&b[..at]));
         let batch = batch.ok_or_else(|| error!("shapes {a} and {b} differ in their batch dimensions"))?;
         let (rows, columns) = (usize::from(self.0.transpose_a), usize::from(!self.0.transpose_b));

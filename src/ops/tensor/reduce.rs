@@ -71,6 +71,9 @@ impl Operator for Reduce {
     }
 
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        if let (Kind::Max | Kind::Min, Some(input)) = (self.0, shapes.input(0)) {
+            ensure!(self.1.count(&input)? > 0, "an empty axis of shape {input} has no greatest or least element");
+        }
         self.1.shapes(shapes)
     }
 
@@ -82,12 +85,8 @@ impl Operator for Reduce {
             Kind::Max => Reduction::Max,
             Kind::Min => Reduction::Min,
         };
-        let has_value = match kind {
-            Kind::Sum | Kind::Product => true,
-            Kind::Mean => input.dtype.is_float(),
-            Kind::Max | Kind::Min => false,
-        };
-        ensure!(has_value || !input.bytes.is_empty(), "an empty axis of shape {} has no such value", input.shape);
+        let is_undefined = *kind == Kind::Mean && input.bytes.is_empty() && !input.dtype.is_float();
+        ensure!(!is_undefined, "an empty axis of shape {} has no mean that is an integer", input.shape);
         with_number!(input.dtype, T => {
             let output = outputs[0].data::<T>();
             reduce(how, input.data(), input.shape, &axes.kept(input.shape)?, output)?;

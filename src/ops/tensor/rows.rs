@@ -21,7 +21,7 @@ impl Overflow {
     pub fn read<'a>(self, indices: Tensor<'a>) -> Result<Cow<'a, [i64]>> {
         if matches!(self, Self::Refuse | Self::FromEnd) && indices.dtype.is_float() {
             let has_nan = with_float!(indices.dtype, T => indices.cast::<T>()?.iter().any(|index| index.is_nan()));
-            ensure!(!has_nan, Index: "an index is NaN");
+            ensure!(!has_nan, "an index is NaN");
         }
         indices.cast()
     }
@@ -35,7 +35,7 @@ impl Overflow {
             Self::Clip if end > 0 => index.clamp(0, end - 1),
             Self::Wrap if end > 0 => index.rem_euclid(end),
             Self::FromEnd if (-end..0).contains(&index) => index + end,
-            _ => bail!(Index: "index {index} is out of bounds for an axis of length {len}"),
+            _ => bail!("index {index} is out of bounds for an axis of length {len}"),
         } as usize)
     }
 }

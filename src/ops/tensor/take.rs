@@ -103,6 +103,9 @@ impl Rules for Pick {
 struct BatchTake;
 
 impl Rules for BatchTake {
+    // MXNet's tests require that differentiating it fails.
+    const HAS_GRADIENT: bool = false;
+
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         shapes.same([1], [0])?;
         let (Some(data), Some(indices)) = (shapes.input(0), shapes.input(1)) else { return Ok(()) };
@@ -189,9 +192,12 @@ pub fn operators() -> Vec<OpDef> {
             &["data", "index"],
             Pick::build,
         ),
-        OpDef::new("batch_take", "One element from each row.", &["a", "indices"], |()| {
-            Lookup::new(Indexing::Elements(Some(-1), Overflow::Clip), BatchTake)
-        }),
+        OpDef::new(
+            "batch_take",
+            "One element from each row. Unlike pick, it has no gradient.",
+            &["a", "indices"],
+            |()| Lookup::new(Indexing::Elements(Some(-1), Overflow::Clip), BatchTake),
+        ),
         OpDef::new(
             "gather_nd _npi_gather_nd _npx_gather_nd",
             "The parts of data at the coordinates that run along the first axis of indices.",

@@ -52,5 +52,6 @@ CASES = [
     case("Pad", x, mode="edge", pad_width=(1, 1)).but(error="two values for each axis"),
     *[case("diag", data, k=k).but(dtypes=NUMBERS) for data in [normal(3), normal(3, 4)] for k in [0, 2, -1]],
     case("diag", x, k=1, axis1=-1, axis2=1),
+    case("diag", x, k=4).but(error="diagonal 4 lies outside"),
     case("diag", x, axis2=0).but(error="both axis 0"),
 ]

@@ -29,7 +29,7 @@ CASES = [
     *[case("pick", matrix, constant([-1, 2, 6, 0]), axis=0, mode=mode) for mode in ["clip", "wrap"]],
     case("pick", normal(4), constant([2])),
     case("pick", x, indices(5, 3, 5)).but(error=r"index has shape \(3,5\)"),
-    case("batch_take", matrix, constant([-1, 2, 9], "int32")).but(compare_gradient=False),
+    case("batch_take", matrix, constant([-1, 2, 9], "int32")).but(gradient=None),
     case("batch_take", matrix, constant([1], "int32")).but(error="one index for each row"),
     case("gather_nd", x, coordinates).but(dtypes=NUMBERS),
     case("gather_nd", matrix, constant([[-1, 2, 2], [0, -4, 0]])).but(compare_gradient=False),

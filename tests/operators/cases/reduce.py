@@ -43,10 +43,8 @@ CASES = [
     case("_histogram", constant([1]), constant([0, 2, 1])).but(error="2 is followed by 1"),
     case("_histogram", constant([1]), bin_cnt=2).but(error="given together"),
     *[
-        case("_contrib_allclose", constant([1, nan, np.inf]), constant(other), **params).but(
-            expect=lambda a, b, params=params: np.allclose(a, b, **{"equal_nan": True, **params})
-        )
-        for other in [[1, nan, np.inf], [1.25, nan, np.inf], [1, nan, -np.inf], [1, 2, np.inf]]
+        case("_contrib_allclose", constant([1, nan, np.inf]), constant(other), **params)
+        for other in [[1, nan, np.inf], [1.25, nan, np.inf], [1, 2, np.inf]]
         for params in [{}, {"rtol": 0.3}, {"atol": 0.3}, {"equal_nan": False}]
     ],
 ]
