@@ -1,9 +1,11 @@
-//! Uniform integers.
+//! Random integers and orders.
+
+use std::collections::HashSet;
 
 use mxide_graph::prelude::*;
 
 use crate::samplers::set_output_type;
-use crate::source::{below, fill, random_traits};
+use crate::source::{below, fill, random_traits, uniform};
 
 operator! {
     /// Integers from low up to but not including high, all equally likely.
@@ -45,6 +47,96 @@ impl Operator for RandInt {
             ensure!(fits, "the range from low ({low}) to high ({high}) does not fit int32");
             fill(context, outputs[0].data(), |stream, _| draw(stream) as i32);
         }
+        Ok(())
+    }
+
+    fn gradient(&self, _: &mut Backward) -> Result<()> {
+        Ok(())
+    }
+}
+
+operator! {
+    /// Puts the items along the first axis in a random order.
+    "_shuffle" | "_npi_shuffle" | "shuffle" ("data") => pub struct Shuffle {}
+}
+
+impl Operator for Shuffle {
+    fn traits(&self) -> Traits {
+        random_traits()
+    }
+
+    fn seed(&self, _: usize) -> Option<usize> {
+        Some(0)
+    }
+
+    fn cpu(&self, context: &Context, _: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
+        let count = outputs[0].shape.first().copied().unwrap_or(1);
+        let size = outputs[0].bytes.len() / count;
+        context.with_random(|generator| {
+            let stream = &mut generator.streams(1)[0];
+            for last in (1..count).rev() {
+                let (earlier, item) = outputs[0].bytes.split_at_mut(last * size);
+                if let Some(other) = earlier.chunks_exact_mut(size).nth(below(stream, last as u64 + 1) as usize) {
+                    other.swap_with_slice(&mut item[..size]);
+                }
+            }
+        });
+        Ok(())
+    }
+}
+
+operator! {
+    /// Rows of distinct classes from a log-uniform distribution, and how many draws each row took.
+    "_sample_unique_zipfian" () => pub struct UniqueZipfian {
+        /// The number of classes.
+        range_max: i32,
+        /// The number of rows, and of classes in each.
+        shape: MaybeDims = MaybeDims(None),
+    }
+}
+
+impl Operator for UniqueZipfian {
+    fn traits(&self) -> Traits {
+        random_traits()
+    }
+
+    fn outputs(&self) -> Names {
+        Names::outputs(2)
+    }
+
+    fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        shapes.set_output_to_param(0, self.shape.0.as_ref())?;
+        let Some(shape) = shapes.output(0) else { return Ok(()) };
+        let [rows, wanted] = shape[..] else { bail!("shape must have 2 dimensions, but is {shape}") };
+        let classes = self.range_max;
+        ensure!(wanted <= classes.max(0) as usize, "{wanted} distinct classes cannot be drawn from {classes}");
+        shapes.set_output(1, [rows])
+    }
+
+    fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
+        (0..2).try_for_each(|output| dtypes.set_output(output, DType::I64))
+    }
+
+    fn cpu(&self, context: &Context, _: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
+        let (classes, tries) = outputs.split_at_mut(1);
+        let (wanted, tries) = (classes[0].shape[1], tries[0].data::<i64>());
+        tries.fill(0);
+        let mut rows: Vec<_> = classes[0].data::<i64>().chunks_mut(wanted.max(1)).zip(tries).collect();
+        let log_range = f64::from(self.range_max).ln();
+        context.with_random(|generator| {
+            let streams = generator.streams(rows.len().max(1));
+            let step = rows.len().div_ceil(streams.len()).max(1);
+            parallel::for_each(streams.iter_mut().zip(rows.chunks_mut(step)), |(stream, rows)| {
+                for (row, tries) in rows {
+                    let mut seen = HashSet::new();
+                    let draws = std::iter::repeat_with(|| {
+                        **tries += 1;
+                        (uniform::<f64>(stream) * log_range).exp().round() as i64 - 1
+                    });
+                    row.iter_mut().zip(draws.filter(|&class| seen.insert(class))).for_each(|(slot, new)| *slot = new);
+                }
+            });
+        });
         Ok(())
     }
 

@@ -1,15 +1,22 @@
 //! Random sampling.
 
+mod densities;
 mod dropout;
 mod integers;
 mod law;
+mod multinomial;
 mod samplers;
 mod source;
 
 use mxide_graph::OpDef;
 
 pub fn operators() -> Vec<OpDef> {
-    let mut defs = vec![dropout::Dropout::def(), integers::RandInt::def()];
-    defs.extend(samplers::operators());
-    defs
+    let single = [
+        dropout::Dropout::def(),
+        integers::RandInt::def(),
+        integers::Shuffle::def(),
+        integers::UniqueZipfian::def(),
+        multinomial::Multinomial::def(),
+    ];
+    single.into_iter().chain(samplers::operators()).chain(densities::operators()).collect()
 }

@@ -1,5 +1,5 @@
 import numpy as np
-from table import FLOATS, case, constant, normal, uniform
+from table import FLOATS, NUMBERS, case, constant, normal, uniform, values
 
 x = normal(4, 5, 6)
 ONCE = ("float32",)
@@ -13,6 +13,19 @@ def failing(message, name, *inputs, **params):
 def constants(value, shape):
     return lambda *_: np.full(shape, value)
 
+
+counts = constant([[0, 1, 4, 9], [2, 3, 0, 7]])
+positive = uniform(0.5, 2, 2)
+DENSITIES = {
+    "uniform": [constant(uniform(0, 0.5, 2, 4)), uniform(-1, -0.1, 2), positive],
+    "normal": [normal(2, 3, 4), normal(2), positive],
+    "gamma": [uniform(0.5, 3, 2, 4), positive, positive],
+    "exponential": [uniform(0.5, 3, 2), positive],
+    "poisson": [counts, positive],
+    "negative_binomial": [counts, positive, uniform(0.2, 0.8, 2)],
+    "generalized_negative_binomial": [counts, positive, positive],
+    "dirichlet": [uniform(0.1, 0.5, 2, 4, 3), uniform(0.5, 2, 2, 3)],
+}
 
 CASES = [
     *[
@@ -65,4 +78,27 @@ CASES = [
     case("Dropout", x, p=1).but(is_train=True, expect=np.zeros_like),
     failing("p must be from 0 to 1, not 1.5", "Dropout", x, p=1.5),
     failing("axis 3 is out of range", "Dropout", x, axes=(3,), mode="always"),
+    case("_shuffle", constant([[1, 2, 3]] * 5)).but(dtypes=NUMBERS),
+    case("_sample_unique_zipfian", range_max=1000, shape=(3, 40)).but(dtypes=ONCE),
+    failing("5 distinct classes cannot be drawn from 4", "_sample_unique_zipfian", range_max=4, shape=(1, 5)),
+    case("_sample_multinomial", constant([[0, 1, 0], [0, 0, 1]]), shape=(2, 4), get_prob=True, dtype="uint8"),
+    case("_sample_multinomial", constant([0, 0.3, 0])).but(expect=lambda _: 1),
+    case("_sample_multinomial", values([[0, 1], [1, 0]]), shape=3, get_prob=True, dtype="float32").but(
+        gradient="defined"
+    ),
+    failing("must be at least 0, not -1", "_sample_multinomial", constant([2, -1])),
+    failing("sum to 0", "_sample_multinomial", constant([0, 0])),
+    failing("uint8 cannot number 257 classes", "_sample_multinomial", constant([1] * 257), dtype="uint8"),
+    *[
+        case(f"_random_pdf_{name}", *inputs, is_log=is_log).but(dtypes=WIDE)
+        for name, inputs in DENSITIES.items()
+        for is_log in [False, True]
+    ],
+    # MXNet ignores the bounds of the support, and gives NaN at them.
+    case("_random_pdf_uniform", constant([[-1, 1, 3]]), constant([0]), constant([2])).but(
+        expect=lambda *_: np.array([[0, 0.5, 0]])
+    ),
+    case("_random_pdf_exponential", constant([-1, 0]), constant([2, 2])).but(expect=lambda *_: np.array([0, 2])),
+    case("_random_pdf_poisson", constant([0, 1]), constant([0, 0])).but(expect=lambda *_: np.array([1, 0])),
+    failing("do not fit samples", "_random_pdf_poisson", normal(2), normal(2, 2)),
 ]

@@ -1,0 +1,114 @@
+//! Classes drawn by their weights.
+
+use mxide_graph::prelude::*;
+
+use crate::source::{fill, random_traits, uniform};
+
+operator! {
+    /// Draws classes in proportion to the weights along the last axis.
+    "_sample_multinomial" | "sample_multinomial" ("data") => pub struct Multinomial {
+        /// The shape of the samples from each distribution.
+        shape: Dims = Dims::default(),
+        /// Also give the logarithm of each sample's weight, which has a gradient.
+        get_prob: bool = false,
+        /// The type of the samples.
+        dtype: TypeIn<{ types::FLOATS | types::of(&[DType::I32, DType::U8]) }> = TypeIn(DType::I32),
+    }
+}
+
+/// How many integers from 0 on a type holds exactly.
+fn most_classes(dtype: DType) -> usize {
+    match dtype {
+        DType::U8 => 1 << 8,
+        DType::F16 => (1 << 11) + 1,
+        DType::F32 => (1 << 24) + 1,
+        DType::I32 => 1 << 31,
+        _ => (1 << 53) + 1,
+    }
+}
+
+/// Turns a row of weights into the share of the total up to each, which ends at exactly 1.
+fn accumulate(row: &mut [f64]) -> Result<()> {
+    let mut total = 0.0;
+    for weight in row.iter_mut() {
+        ensure!(*weight >= 0.0, "a probability must be at least 0, not {weight}");
+        total += *weight;
+        *weight = total;
+    }
+    ensure!(total > 0.0 && total.is_finite(), "the probabilities of a distribution sum to {total}");
+    row.iter_mut().for_each(|share| *share /= total);
+    Ok(())
+}
+
+/// Where the weight of each sample's class is.
+fn places(weights: &Shape, classes: &[i64]) -> impl Iterator<Item = usize> {
+    let width = weights[weights.len() - 1];
+    let each = classes.len() / (weights.size() / width);
+    classes.iter().enumerate().map(move |(sample, &class)| sample / each * width + class as usize)
+}
+
+impl Operator for Multinomial {
+    fn traits(&self) -> Traits {
+        random_traits()
+    }
+
+    fn outputs(&self) -> Names {
+        Names::outputs(1 + usize::from(self.get_prob))
+    }
+
+    fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        let Some(data) = shapes.partial_input(0) else { return Ok(()) };
+        let Some((&classes, batch)) = data.split_last() else { bail!("data must have an axis of classes") };
+        let dtype = self.dtype.0;
+        ensure!(classes > 0, "there are no classes in data of shape {data}");
+        ensure!(classes == UNKNOWN || classes <= most_classes(dtype), "{dtype} cannot number {classes} classes");
+        let shape: Shape = batch.iter().chain(self.shape.sizes("shape", 0)?.iter()).copied().collect();
+        let shape = if shape.is_empty() { [1].into() } else { shape };
+        (0..shapes.output_count()).try_for_each(|output| shapes.set_output(output, &shape))
+    }
+
+    fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
+        dtypes.set_output(0, self.dtype.0)?;
+        dtypes.same([0], 1..dtypes.output_count())
+    }
+
+    fn cpu(&self, context: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
+        let (weights, shape) = (inputs[0].cast::<f64>()?, inputs[0].shape);
+        let width = shape[shape.len() - 1];
+        let mut shares = Scratch::new(weights.len())?;
+        shares.copy_from_slice(&weights);
+        shares.chunks_mut(width).try_for_each(accumulate)?;
+
+        let mut classes = Scratch::new(outputs[0].shape.size())?;
+        let each = classes.len() / (weights.len() / width);
+        fill(context, &mut classes, |stream, sample| {
+            // The first share above the point belongs to a class with some weight.
+            let point = uniform::<f64>(stream);
+            shares[sample / each * width..][..width].partition_point(|&share| share <= point) as i64
+        });
+        outputs[0].store(&classes);
+        if self.get_prob {
+            let mut logarithms = Scratch::new(classes.len())?;
+            logarithms.iter_mut().zip(places(shape, &classes)).for_each(|(log, place)| *log = weights[place].ln());
+            outputs[1].store::<f64>(&logarithms);
+        }
+        Ok(())
+    }
+
+    fn gradient(&self, g: &mut Backward) -> Result<()> {
+        if self.get_prob { g.by_kernel(&[0], &[0], &[0]) } else { Ok(()) }
+    }
+
+    fn backward(&self, _: &Context, saved: &Saved, gradients: &mut [Option<TensorMut>]) -> Result<()> {
+        let Some(gradient) = &mut gradients[0] else { return Ok(()) };
+        let (weights, classes) = (saved.inputs[0].cast::<f64>()?, saved.outputs[0].cast::<i64>()?);
+        let mut sums = Scratch::new(weights.len())?;
+        sums.fill(0.0);
+        for (place, slope) in places(gradient.shape, &classes).zip(saved.grads[1].cast::<f64>()?.iter()) {
+            let Some(sum) = sums.get_mut(place) else { bail!("the samples were changed after they were drawn") };
+            *sum += slope / weights[place];
+        }
+        gradient.store::<f64>(&sums);
+        Ok(())
+    }
+}
