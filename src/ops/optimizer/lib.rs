@@ -2,6 +2,8 @@
 
 mod adaptive;
 mod descent;
+mod gradients;
+mod layerwise;
 mod multi;
 mod rule;
 mod settings;
@@ -9,5 +11,8 @@ mod settings;
 use mxide_graph::OpDef;
 
 pub fn operators() -> Vec<OpDef> {
-    [descent::operators(), adaptive::operators()].into_iter().flatten().collect()
+    [descent::operators(), adaptive::operators(), layerwise::operators(), gradients::operators()]
+        .into_iter()
+        .flatten()
+        .collect()
 }

@@ -17,7 +17,7 @@ pub enum Numbers {
 
 /// Its inputs are the rule's arrays for each weight in turn, and then the scalars that are not listed.
 pub struct Multi {
-    pub rule: Rule,
+    rule: Rule,
     weight_count: i32,
     scalars: Vec<Numbers>,
 }

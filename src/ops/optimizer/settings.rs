@@ -1,6 +1,6 @@
 //! Optimizers' parameters, which mean the same wherever they appear and so are described once.
 
-use mxide_graph::params::Params;
+use mxide_graph::params::{Field, Params};
 use mxide_graph::prelude::*;
 
 /// Declares structs as `params!` does, for [`define`] to describe.
@@ -52,9 +52,11 @@ pub fn define<P: Params, O: Operator>(
     inputs: &'static [&'static str],
     build: impl Fn(P) -> O + Send + Sync + 'static,
 ) -> OpDef {
-    OpDef::new(names, summary, inputs, build).counted_by("").listed_as(|arguments| {
-        arguments.iter_mut().for_each(|field| field.description = description(field.name).unwrap_or(field.description));
-    })
+    OpDef::new(names, summary, inputs, build).counted_by("").listed_as(|arguments| describe(arguments))
+}
+
+pub fn describe(arguments: &mut [Field]) {
+    arguments.iter_mut().for_each(|field| field.description = description(field.name).unwrap_or(field.description));
 }
 
 /// Checks a parameter that counts arrays.

@@ -52,6 +52,24 @@ def adamw(index, weight, *rest):
     return [weight - 0.5 * step, mean, var]
 
 
+def lamb(index, weight, *rest):
+    (mean, var), step = moments(*rest), index + 2
+    direction = mean / (1 - 0.8**step) / (np.sqrt(var / (1 - 0.9**step)) + 0.01) + RATES["wds"][index] * weight
+    trust = min(np.linalg.norm(weight), 10) / np.linalg.norm(direction)
+    return [weight - RATES["lrs"][index] * trust * direction, mean, var]
+
+
+def lamb_on_master(weight, direction, weight_norm, direction_norm, master):
+    """MXNet leaves the master copy as it was."""
+    new = master - 0.1 * weight_norm / direction_norm * direction
+    return [new, weight, direction, weight_norm, direction_norm, new]
+
+
+def group_adagrad(weight, grad, history):
+    total = history + (grad**2).mean(axis=1, keepdims=True)
+    return [weight - 0.1 * grad / np.sqrt(total + 1e-5), weight, grad, total]
+
+
 def each(rule, states, is_mixed, count=2):
     """The outputs and inputs after a rule has updated each weight. The original cannot infer such outputs."""
 
@@ -68,6 +86,8 @@ def each(rule, states, is_mixed, count=2):
 
 
 ADAMW = {"lr": 0.1, "eta": 0.5, "wd": 0.03, **BETAS}
+LAMB = {"learning_rates": RATES["lrs"], "wds": RATES["wds"], "rescale_grad": 0.7, "upper_bound": 10, **BETAS}
+WEIGHT, _, MASTER = arrays(0, True)
 PRECISIONS = [("", False), ("mp_", True)]
 
 CASES = [
@@ -121,4 +141,49 @@ CASES = [
         for prefix, is_mixed in PRECISIONS
         for inputs in [several(2, is_mixed)]
     ],
+    *[
+        update(f"{prefix}lamb_update_phase1", arrays(2, is_mixed), t=3, wd=0.03, **BETAS, **extra)
+        for prefix, is_mixed in PRECISIONS
+        for extra in [{}, {"bias_correction": False, "rescale_grad": 0.7, "clip_gradient": 0.5}]
+    ],
+    *[
+        update("lamb_update_phase2", [*arrays(0), constant([2]), constant([norm])], lr=0.1, **bounds)
+        for norm, bounds in [(0, {}), (3, {}), (3, {"lower_bound": 4}), (3, {"upper_bound": 1})]
+    ],
+    update("mp_lamb_update_phase2", [WEIGHT, MASTER, scalar(2), scalar(3), MASTER], lr=0.1).but(expect=lamb_on_master),
+    *[
+        update(f"_multi_{prefix}lamb_update", several(2, is_mixed), step_count=(2, 3), num_tensors=2, **LAMB).but(
+            expect=each(lamb, 2, is_mixed)
+        )
+        for prefix, is_mixed in PRECISIONS
+    ],
+    update("_multi_lamb_update", several(2, False), step_count=(2,), num_tensors=2, **LAMB).but(
+        error="step_count has 1"
+    ),
+    case(
+        "multi_lars",
+        scalar(1, 2, 3),
+        scalar(4, 0, 2),
+        scalar(3, 1, 0),
+        scalar(0.1, 0, 0),
+        eta=0.1,
+        eps=0.01,
+        rescale_grad=2,
+    ),
+    update("_contrib_group_adagrad_update", [*arrays(0), constant(uniform(0, 1, 3, 1))], lr=0.1).but(
+        expect=group_adagrad
+    ),
+    case("multi_sum_sq", WEIGHT, constant(uniform(0, 0.1, 70001)), num_arrays=2).but(
+        expect=lambda *given: np.array([(array**2).sum() for array in given])
+    ),
+    *[
+        one.but(expect=lambda *given: all(np.isfinite(array).all() for array in given))
+        for last in [1, np.nan, -np.inf]
+        for one in [
+            case("all_finite", constant([0, last])),
+            case("multi_all_finite", WEIGHT, constant([last]), num_arrays=2),
+        ]
+    ],
+    # The table needs outputs, so what it does is left to MXNet's own test.
+    case("reset_arrays", WEIGHT, num_arrays=0).but(error="must be from 1 to"),
 ]
