@@ -1,0 +1,115 @@
+//! What operators on batches of matrices share.
+
+use faer::{Mat, MatRef};
+use mxide_graph::prelude::*;
+
+/// The batch dimensions, the rows and the columns.
+pub fn split(shape: &Shape) -> Result<(&[usize], usize, usize)> {
+    let Some((batch, &[rows, columns])) = shape.split_last_chunk() else { bail!("shape {shape} holds no matrices") };
+    Ok((batch, rows, columns))
+}
+
+/// The batch dimensions and the side of square matrices.
+pub fn split_square(shape: &Shape) -> Result<(&[usize], usize)> {
+    let (batch, rows, columns) = split(shape)?;
+    ensure!(rows == columns || rows.max(columns) == UNKNOWN, "the matrices of shape {shape} are not square");
+    Ok((batch, rows.min(columns)))
+}
+
+pub fn joined(batch: &[usize], last: &[usize]) -> Shape {
+    batch.iter().chain(last).copied().collect()
+}
+
+/// The shape rule of an operator from square matrices to the like.
+pub fn same_squares(shapes: &mut Shapes) -> Result<()> {
+    shapes.all_same()?;
+    shapes.partial_input(0).map_or(Ok(()), |shape| split_square(&shape).map(drop))
+}
+
+pub fn same_floats(dtypes: &mut DTypes) -> Result<()> {
+    dtypes.all_same()?;
+    match dtypes.input(0) {
+        Some(dtype) if !dtype.is_float() => bail!("the matrices must be floating point, not {dtype}"),
+        _ => Ok(()),
+    }
+}
+
+pub fn transposed(graph: &mut Graph, matrices: Value) -> Value {
+    let rank = graph.shape(matrices).len();
+    graph.permute(matrices, &(0..rank - 2).chain([rank - 1, rank - 2]).collect::<Vec<_>>())
+}
+
+pub fn transposed_if(graph: &mut Graph, matrices: Value, is_transposed: bool) -> Value {
+    if is_transposed { transposed(graph, matrices) } else { matrices }
+}
+
+pub fn scaled(graph: &mut Graph, value: Value, factor: f64) -> Result<Value> {
+    graph.formula([value], |[x]| x * factor)
+}
+
+/// An operator with one output that is written in simpler ones.
+pub trait Definition: Send + Sync + 'static {
+    fn shapes(&self, shapes: &mut Shapes) -> Result<()>;
+
+    fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
+        same_floats(dtypes)
+    }
+
+    /// The output, in any shape of its size.
+    fn build(&self, graph: &mut Graph, inputs: &[Value], output: &Spec) -> Result<Value>;
+}
+
+pub struct Defined<D>(pub D);
+
+impl<D: Definition> Operator for Defined<D> {
+    fn traits(&self) -> Traits {
+        Traits::composite()
+    }
+
+    fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        self.0.shapes(shapes)
+    }
+
+    fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
+        self.0.dtypes(dtypes)
+    }
+
+    fn expand(&self, graph: &mut Graph, inputs: &[Value], outputs: &[Spec]) -> Result<Values> {
+        let output = self.0.build(graph, inputs, &outputs[0])?;
+        Ok([graph.reshape(output, &outputs[0].shape)?].into_iter().collect())
+    }
+}
+
+/// Computes each output's part for each item of a batch. It works in f64, so that `faer` is compiled only once.
+pub fn map_matrices<const N: usize>(
+    inputs: &[Tensor],
+    outputs: &mut [TensorMut],
+    compute: impl Fn(&[MatRef<f64>]) -> Result<[Mat<f64>; N]> + Sync,
+) -> Result<()> {
+    let (batch, rows, _) = split(inputs[0].shape)?;
+    let count: usize = batch.iter().product();
+    let sources = inputs.iter().map(|input| Ok((input.cast::<f64>()?, split(input.shape)?)));
+    let sources: Vec<_> = sources.collect::<Result<_>>()?;
+    let sizes: Vec<_> = outputs.iter().map(|output| output.shape.size() / count).collect();
+    let mut results: Vec<_> = sizes.iter().map(|size| Scratch::<f64>::new(count * size)).collect::<Result<_>>()?;
+
+    let step = parallel::units_per_task(count, inputs[inputs.len() - 1].shape.size() / count * rows + 256);
+    let mut chunks: Vec<_> = results.iter_mut().zip(&sizes).map(|(all, size)| all.chunks_mut(step * size)).collect();
+    let tasks = std::iter::from_fn(|| chunks.iter_mut().map(Iterator::next).collect::<Option<Vec<_>>>());
+    parallel::try_for_each((0..count).step_by(step).zip(tasks), |(first, mut parts)| {
+        for index in first..count.min(first + step) {
+            let matrices = sources.iter().map(|&(ref data, (_, rows, columns))| {
+                MatRef::from_row_major_slice(&data[index * rows * columns..][..rows * columns], rows, columns)
+            });
+            let computed = compute(&matrices.collect::<Vec<_>>());
+            let computed = computed.map_err(|error| error.within(format_args!("matrix {index}")))?;
+            for ((part, size), matrix) in parts.iter_mut().zip(&sizes).zip(computed) {
+                let elements = matrix.row_iter().flat_map(|row| row.iter());
+                part[(index - first) * size..].iter_mut().zip(elements).for_each(|(slot, value)| *slot = *value);
+            }
+        }
+        Ok(())
+    })?;
+    outputs.iter_mut().zip(&results).for_each(|(output, result)| output.store(result));
+    Ok(())
+}

@@ -1,0 +1,151 @@
+//! Factorisations.
+//!
+//! The gradients are those of Seeger et al., "Auto-Differentiating Linear Algebra" (2017).
+
+use faer::{Mat, Side};
+use mxide_graph::prelude::*;
+
+use crate::batch::{
+    joined, map_matrices, same_floats, same_squares, scaled, split, split_square, transposed, transposed_if,
+};
+use crate::parts::{mirrored, on_diagonal};
+use crate::solve::{Factor, Solve};
+
+/// Multiplies by the inverse of a lower triangle's transpose.
+const UNDO_TRANSPOSE: Solve = Solve { transpose: true, rightside: false, lower: true, is_checked: false };
+
+struct Cholesky(Factor);
+
+impl Operator for Cholesky {
+    fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        same_squares(shapes)
+    }
+
+    fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
+        same_floats(dtypes)
+    }
+
+    fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
+        map_matrices(inputs, outputs, |a| {
+            let side = if self.0.lower { Side::Lower } else { Side::Upper };
+            let factors = a[0].llt(side).map_err(|_| error!("it is not positive definite"))?;
+            Ok([if self.0.lower { factors.L() } else { factors.L().transpose() }.to_owned()])
+        })
+    }
+
+    /// The symmetric gradient, though only one triangle is read.
+    fn gradient(&self, g: &mut Backward) -> Result<()> {
+        let [l, dl] = [g.output(0), g.grad(0)].map(|value| transposed_if(g, value, !self.0.lower));
+        g.set(0, |g| {
+            let inner = g.matmul((l, true), (dl, false))?;
+            let inner = mirrored(g, inner)?;
+            let left = UNDO_TRANSPOSE.apply(g, l, inner);
+            let both = Solve { rightside: true, lower: true, ..Solve::default() }.apply(g, l, left);
+            scaled(g, both, 0.5)
+        })
+    }
+}
+
+operator! {
+    /// Q with orthonormal rows and a lower triangular L, such that A = L Q.
+    "_linalg_gelqf" | "linalg_gelqf" ("A") => struct Lq {}
+}
+
+impl Operator for Lq {
+    fn outputs(&self) -> Names {
+        Names::outputs(2)
+    }
+
+    fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        shapes.same([0], [0])?;
+        let Some(a) = shapes.input(0) else { return Ok(()) };
+        let (batch, rows, columns) = split(&a)?;
+        ensure!(rows <= columns, "the matrices of shape {a} have more rows than columns");
+        shapes.set_output(1, joined(batch, &[rows; 2]))
+    }
+
+    fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
+        same_floats(dtypes)
+    }
+
+    fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
+        map_matrices(inputs, outputs, |a| {
+            let factors = a[0].transpose().qr();
+            Ok([factors.compute_thin_Q().transpose().to_owned(), factors.thin_R().transpose().to_owned()])
+        })
+    }
+
+    fn gradient(&self, g: &mut Backward) -> Result<()> {
+        let (q, l, dq, dl) = (g.output(0), g.output(1), g.grad(0), g.grad(1));
+        g.set(0, |g| {
+            let terms = [g.matmul((l, true), (dl, false))?, g.matmul((dq, false), (q, true))?];
+            let inner = g.formula(terms, |[from_l, from_q]| from_l - from_q)?;
+            let inner = mirrored(g, inner)?;
+            let turned = g.matmul((inner, false), (q, false))?;
+            let total = g.formula([dq, turned], |[dq, turned]| dq + turned)?;
+            Ok(UNDO_TRANSPOSE.apply(g, l, total))
+        })
+    }
+}
+
+operator! {
+    /// The eigenvectors of a symmetric matrix, as rows, and its eigenvalues in rising order.
+    "_linalg_syevd" ("A") => struct Eigen {}
+}
+
+impl Operator for Eigen {
+    fn outputs(&self) -> Names {
+        Names::outputs(2)
+    }
+
+    fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        shapes.same([0], [0])?;
+        let Some(a) = shapes.partial_input(0) else { return Ok(()) };
+        let (batch, side) = split_square(&a)?;
+        shapes.set_output(1, joined(batch, &[side]))
+    }
+
+    fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
+        same_floats(dtypes)
+    }
+
+    fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
+        map_matrices(inputs, outputs, |a| {
+            let side = a[0].nrows();
+            let mut lower = (0..side).flat_map(|row| (0..=row).map(move |column| a[0][(row, column)]));
+            ensure!(lower.all(f64::is_finite), "it has elements that are not finite");
+            let eigen = a[0].self_adjoint_eigen(Side::Lower).map_err(|_| error!("its eigenvalues do not converge"))?;
+            // A vector's sign is arbitrary, so its largest element is made positive. Rounding must not break ties.
+            let larger = |best: f64, &next: &f64| if next.abs() > best.abs() + 1e-12 { next } else { best };
+            let signs: Vec<_> = eigen.U().col_iter().map(|vector| vector.iter().fold(0.0, larger).signum()).collect();
+            let vectors = Mat::from_fn(side, side, |row, column| eigen.U()[(column, row)] * signs[row]);
+            Ok([vectors, eigen.S().column_vector().as_mat().to_owned()])
+        })
+    }
+
+    /// The symmetric gradient. Turns between the vectors of equal eigenvalues have none.
+    fn gradient(&self, g: &mut Backward) -> Result<()> {
+        let (u, values, du, dvalues) = (g.output(0), g.output(1), g.grad(0), g.grad(1));
+        let shape = g.shape(u);
+        g.set(0, |g| {
+            let turns = g.matmul((du, false), (u, true))?;
+            let operands = [
+                turns,
+                transposed(g, turns),
+                g.reshape(values, shape.with(shape.len() - 1, 1))?,
+                g.reshape(values, shape.with(shape.len() - 2, 1))?,
+                on_diagonal(g, dvalues, &shape, 0)?,
+            ];
+            let inner = g.formula(operands, |[there, back, row, column, diagonal]| {
+                select(row.eq(column), diagonal, (there - back) / (2.0 * (row - column)))
+            })?;
+            let left = g.matmul((u, true), (inner, false))?;
+            g.matmul((left, false), (u, false))
+        })
+    }
+}
+
+pub fn operators() -> Vec<OpDef> {
+    let summary = "The Cholesky factor of a symmetric positive definite matrix.";
+    vec![OpDef::new("_linalg_potrf linalg_potrf", summary, &["A"], Cholesky), Lq::def(), Eigen::def()]
+}

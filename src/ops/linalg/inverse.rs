@@ -1,0 +1,122 @@
+//! Inverses and determinants, from the LU factorisation.
+
+use faer::linalg::solvers::DenseSolveCore;
+use faer::{Mat, MatRef};
+use mxide_graph::prelude::*;
+
+use crate::batch::{joined, map_matrices, same_floats, same_squares, scaled, split_square, transposed};
+use crate::solve::is_singular;
+
+struct Inverse {
+    /// Whether a singular matrix is an error, rather than giving zeros.
+    is_checked: bool,
+}
+
+impl Operator for Inverse {
+    fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        same_squares(shapes)
+    }
+
+    fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
+        same_floats(dtypes)
+    }
+
+    fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
+        map_matrices(inputs, outputs, |a| {
+            let factors = a[0].partial_piv_lu();
+            if is_singular(factors.U()) {
+                ensure!(!self.is_checked, "it is singular");
+                return Ok([Mat::zeros(a[0].nrows(), a[0].ncols())]);
+            }
+            Ok([factors.inverse()])
+        })
+    }
+
+    fn gradient(&self, g: &mut Backward) -> Result<()> {
+        let (inverse, dy) = (g.output(0), g.grad(0));
+        g.set(0, |g| {
+            let left = g.matmul((inverse, true), (dy, false))?;
+            let both = g.matmul((left, false), (inverse, true))?;
+            scaled(g, both, -1.0)
+        })
+    }
+}
+
+/// Numbers whose product is the determinant.
+fn determinant_factors(a: MatRef<f64>) -> Vec<f64> {
+    let factors = a.partial_piv_lu();
+    if is_singular(factors.U()) {
+        return vec![0.0];
+    }
+    let (mut order, mut sign) = (factors.P().arrays().0.to_vec(), 1.0);
+    for place in 0..order.len() {
+        while order[place] != place {
+            let other = order[place];
+            order.swap(place, other);
+            sign = -sign;
+        }
+    }
+    factors.U().diagonal().column_vector().iter().copied().chain([sign]).collect()
+}
+
+struct Determinant {
+    /// Whether it gives the sign and the logarithm of the magnitude.
+    is_logarithmic: bool,
+}
+
+impl Operator for Determinant {
+    fn outputs(&self) -> Names {
+        Names::numbered("output", 1 + usize::from(self.is_logarithmic))
+    }
+
+    fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        let Some(a) = shapes.partial_input(0) else { return Ok(()) };
+        let (batch, _) = split_square(&a)?;
+        (0..shapes.output_count()).try_for_each(|output| shapes.set_output(output, Shape::of(batch)))
+    }
+
+    fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
+        same_floats(dtypes)
+    }
+
+    fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
+        let single = |value| Mat::full(1, 1, value);
+        if !self.is_logarithmic {
+            return map_matrices(inputs, outputs, |a| Ok([single(determinant_factors(a[0]).iter().product())]));
+        }
+        map_matrices(inputs, outputs, |a| {
+            let factors = determinant_factors(a[0]);
+            let sign = factors.iter().map(|&factor| if factor == 0.0 { 0.0 } else { factor.signum() }).product();
+            Ok([sign, factors.iter().map(|factor| factor.abs().ln()).sum()].map(single))
+        })
+    }
+
+    /// As MXNet documents, a singular matrix gets no gradient.
+    fn gradient(&self, g: &mut Backward) -> Result<()> {
+        let (a, spec) = (g.input(0), g.input_spec(0));
+        let per_matrix = joined(split_square(&spec.shape)?.0, &[1, 1]);
+        g.set(0, |g| {
+            let operands = [g.grad(0), g.output(0)];
+            let slope = if self.is_logarithmic { g.grad(1) } else { g.formula(operands, |[dy, y]| dy * y)? };
+            let inverse = g.add_one("_linalg_inverse", Inverse { is_checked: false }, &[a], spec);
+            let operands = [transposed(g, inverse), g.reshape(slope, per_matrix)?];
+            g.formula(operands, |[inverse, slope]| inverse * slope)
+        })
+    }
+}
+
+pub fn operators() -> Vec<OpDef> {
+    let determinant = |is_logarithmic| move |()| Determinant { is_logarithmic };
+    vec![
+        OpDef::new("_linalg_inverse _npi_inv linalg_inverse", "Each matrix's inverse.", &["A"], |()| Inverse {
+            is_checked: true,
+        }),
+        OpDef::new("_linalg_det _npi_det linalg_det", "Each matrix's determinant.", &["A"], determinant(false)),
+        OpDef::new(
+            "_linalg_slogdet _npi_slogdet linalg_slogdet",
+            "The sign of each matrix's determinant, and the logarithm of its magnitude.",
+            &["A"],
+            determinant(true),
+        ),
+    ]
+}
