@@ -67,8 +67,9 @@ impl Operator for Dropout {
         }
         ensure!(inputs[0].dtype.is_float(), "data must be floating point, not {}", inputs[0].dtype);
         let (kept, precision) = (1.0 - self.p, Precision::new(DType::F32, inputs[0].dtype));
-        let scale = if kept > 0.0 { kept.recip().into() } else { 0.0 };
-        let draw = |stream: &mut _, _| if precision.uniform(stream) as f32 <= kept { scale } else { 0.0 };
+        // For a p of 1 this gives NaN, as MXNet's tests require.
+        let scale = f64::from(kept.recip());
+        let draw = |stream: &mut _, _| f64::from(precision.uniform(stream) as f32 <= kept) * scale;
         fill_tensor(context, &mut mask[0], draw)?;
         PRODUCT.evaluate(&[inputs[0], mask[0].view()], output)
     }

@@ -75,7 +75,7 @@ CASES = [
     case("Dropout", x, p=0.3),
     case("Dropout", x, p=0.3).but(is_train=True),
     case("Dropout", x, p=0.6, mode="always", axes=(0, 2)),
-    case("Dropout", x, p=1).but(is_train=True, expect=np.zeros_like),
+    case("Dropout", x, p=1).but(is_train=True, gradient=None),
     failing("p must be from 0 to 1, not 1.5", "Dropout", x, p=1.5),
     failing("axis 3 is out of range", "Dropout", x, axes=(3,), mode="always"),
     case("_shuffle", constant([[1, 2, 3]] * 5)).but(dtypes=NUMBERS),
