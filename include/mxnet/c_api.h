@@ -61,7 +61,12 @@ typedef void *DataIterCreator;
 
 typedef void *DataIterHandle;
 
-typedef const void *FunctionHandle;
+typedef void *CachedOpHandle;
+
+/**
+ * Takes a value's name, its operator's name, and an array that the callback must free.
+ */
+typedef void (*CachedOpMonitorCallback)(const char*, const char*, NDArrayHandle);
 
 typedef int (*MXGenericCallback)(void);
 
@@ -80,12 +85,23 @@ typedef int (*CustomOpPropCreator)(const char *op_type,
                                    const char **values,
                                    struct MXCallbackList *ret);
 
-typedef void *CachedOpHandle;
+/**
+ * Takes a run context, a completion callback and the caller's parameter.
+ */
+typedef void (*EngineAsyncFunc)(void*, void*, void*);
+
+typedef void (*EngineFuncParamDeleter)(void*);
+
+typedef const void *ContextHandle;
+
+typedef const void *EngineFnPropertyHandle;
 
 /**
- * Takes a value's name, its operator's name, and an array that the callback must free.
+ * Takes a run context and the caller's parameter.
  */
-typedef void (*CachedOpMonitorCallback)(const char*, const char*, NDArrayHandle);
+typedef void (*EngineSyncFunc)(void*, void*);
+
+typedef void *EngineVarHandle;
 
 typedef void *ExecutorHandle;
 
@@ -94,10 +110,16 @@ typedef void *ExecutorHandle;
  */
 typedef void (*ExecutorMonitorCallback)(const char*, NDArrayHandle, void*);
 
+typedef const void *FunctionHandle;
+
 /**
  * An operator.
  */
 typedef void *AtomicSymbolCreator;
+
+typedef void *DLManagedTensorHandle;
+
+typedef void *KVStoreHandle;
 
 struct LibFeature {
   const char *name;
@@ -111,8 +133,6 @@ typedef int64_t dim_t;
 
 typedef void *AtomicSymbolHandle;
 
-typedef void *KVStoreHandle;
-
 typedef void *RecordIOHandle;
 
 typedef void *RtcHandle;
@@ -122,26 +142,6 @@ typedef void *CudaModuleHandle;
 typedef void *CudaKernelHandle;
 
 typedef void *ProfileHandle;
-
-typedef void *DLManagedTensorHandle;
-
-typedef const void *ContextHandle;
-
-typedef const void *EngineFnPropertyHandle;
-
-typedef void *EngineVarHandle;
-
-/**
- * Takes a run context, a completion callback and the caller's parameter.
- */
-typedef void (*EngineAsyncFunc)(void*, void*, void*);
-
-/**
- * Takes a run context and the caller's parameter.
- */
-typedef void (*EngineSyncFunc)(void*, void*);
-
-typedef void (*EngineFuncParamDeleter)(void*);
 
 /**
  * The callbacks of a `_Native` operator, and the context of each.
@@ -248,21 +248,6 @@ int MXDataIterCreateIter(DataIterCreator handle,
  * Lists the packed functions, of which there are none.
  */
 int MXNetFuncListGlobalNames(int *out_size, const char ***out_array);
-
-/**
- * Lists the functions of the interface that operators replaced, of which there are none.
- */
-int MXListFunctions(uint32_t *out_size, FunctionHandle **out_array);
-
-/**
- * Gets whether this process trains, rather than serves or schedules. Without clusters, it always does.
- */
-int MXKVStoreIsWorkerNode(int *ret);
-
-/**
- * Accepts an operator written in the front end. Using one fails with an error.
- */
-int MXCustomOpRegister(const char *op_type, CustomOpPropCreator creator);
 
 /**
  * Sets whether this thread's calls are recorded, and gets the previous setting.
@@ -396,6 +381,84 @@ int MXInvokeCachedOpEx(CachedOpHandle handle,
 int MXCachedOpRegisterOpHook(NDArrayHandle handle, CachedOpMonitorCallback callback, bool monitor_all);
 
 /**
+ * Registers a kind of `Custom` operator. Its callbacks run on the thread that calls the operator, may call the library
+ * and wait, must free the arrays that they are given, and return 0 for a failure.
+ */
+int MXCustomOpRegister(const char *op_type, CustomOpPropCreator creator);
+
+/**
+ * Records that the outputs were computed from the inputs, with callbacks that give the gradient.
+ */
+int MXCustomFunctionRecord(int num_inputs,
+                           NDArrayHandle *inputs,
+                           int num_outputs,
+                           NDArrayHandle *outputs,
+                           struct MXCallbackList *callbacks);
+
+/**
+ * Runs a function once earlier writes to the `const` arrays and all earlier uses of the `mutable` ones are over. Those
+ * stay held until it calls its `CallbackOnComplete`. `ctx_handle` points to two ints: a device's type and its id.
+ */
+int MXEnginePushAsyncND(EngineAsyncFunc async_func,
+                        void *func_param,
+                        EngineFuncParamDeleter deleter,
+                        ContextHandle ctx_handle,
+                        NDArrayHandle *const_nds_handle,
+                        int num_const_nds,
+                        NDArrayHandle *mutable_nds_handle,
+                        int num_mutable_nds,
+                        EngineFnPropertyHandle _prop_handle,
+                        int _priority,
+                        const char *_opr_name,
+                        bool wait);
+
+/**
+ * As `MXEnginePushAsyncND`, for a function that is complete when it returns.
+ */
+int MXEnginePushSyncND(EngineSyncFunc sync_func,
+                       void *func_param,
+                       EngineFuncParamDeleter deleter,
+                       ContextHandle ctx_handle,
+                       NDArrayHandle *const_nds_handle,
+                       int num_const_nds,
+                       NDArrayHandle *mutable_nds_handle,
+                       int num_mutable_nds,
+                       EngineFnPropertyHandle _prop_handle,
+                       int _priority,
+                       const char *_opr_name);
+
+/**
+ * As `MXEnginePushAsyncND`, without arrays: both counts must be 0.
+ */
+int MXEnginePushAsync(EngineAsyncFunc async_func,
+                      void *func_param,
+                      EngineFuncParamDeleter deleter,
+                      ContextHandle ctx_handle,
+                      EngineVarHandle _const_vars_handle,
+                      int num_const_vars,
+                      EngineVarHandle _mutable_vars_handle,
+                      int num_mutable_vars,
+                      EngineFnPropertyHandle _prop_handle,
+                      int _priority,
+                      const char *_opr_name,
+                      bool wait);
+
+/**
+ * As `MXEnginePushSyncND`, without arrays: both counts must be 0.
+ */
+int MXEnginePushSync(EngineSyncFunc sync_func,
+                     void *func_param,
+                     EngineFuncParamDeleter deleter,
+                     ContextHandle ctx_handle,
+                     EngineVarHandle _const_vars_handle,
+                     int num_const_vars,
+                     EngineVarHandle _mutable_vars_handle,
+                     int num_mutable_vars,
+                     EngineFnPropertyHandle _prop_handle,
+                     int _priority,
+                     const char *_opr_name);
+
+/**
  * Binds a symbol to an array for each argument and each auxiliary state. An argument has a gradient if its entry in
  * `arg_grad_store` is not null and its request is 1 (write) or 3 (add).
  */
@@ -496,6 +559,53 @@ int MXExecutorSetMonitorCallbackEX(ExecutorHandle handle,
                                    bool monitor_all);
 
 /**
+ * Lists the functions.
+ */
+int MXListFunctions(uint32_t *out_size, FunctionHandle **out_array);
+
+/**
+ * Finds a function by its name, or gets null.
+ */
+int MXGetFunction(const char *name, FunctionHandle *out);
+
+/**
+ * Describes a function and its arguments.
+ */
+int MXFuncGetInfo(FunctionHandle fun,
+                  const char **name,
+                  const char **description,
+                  uint32_t *num_args,
+                  const char ***arg_names,
+                  const char ***arg_type_infos,
+                  const char ***arg_descriptions,
+                  const char **return_type);
+
+/**
+ * Gets how many arrays a function reads, how many scalars it takes, and how many arrays it writes.
+ */
+int MXFuncDescribe(FunctionHandle fun,
+                   uint32_t *num_use_vars,
+                   uint32_t *num_scalars,
+                   uint32_t *num_mutate_vars,
+                   int *type_mask);
+
+/**
+ * Calls a function.
+ */
+int MXFuncInvoke(FunctionHandle fun, NDArrayHandle *use_vars, float *scalar_args, NDArrayHandle *mutate_vars);
+
+/**
+ * As `MXFuncInvoke`, with named parameters.
+ */
+int MXFuncInvokeEx(FunctionHandle fun,
+                   NDArrayHandle *use_vars,
+                   float *scalar_args,
+                   NDArrayHandle *mutate_vars,
+                   int num_params,
+                   char **param_keys,
+                   char **param_vals);
+
+/**
  * Calls an operator. If `*outputs` is null it gets new arrays, which the caller frees; otherwise it holds the
  * `*num_outputs` arrays to write to. An error in the computation itself surfaces when a result is read.
  */
@@ -580,7 +690,7 @@ int MXSymbolInferShapeEx64(SymbolHandle sym,
                            int *complete);
 
 /**
- * The same as `MXSymbolInferShape`, which also gives what it could infer.
+ * As `MXSymbolInferShape`, but `*complete` is 1 however much stays unknown.
  */
 int MXSymbolInferShapePartial(SymbolHandle sym,
                               uint32_t num_args,
@@ -599,7 +709,7 @@ int MXSymbolInferShapePartial(SymbolHandle sym,
                               int *complete);
 
 /**
- * The same as `MXSymbolInferShapeEx`, which also gives what it could infer.
+ * As `MXSymbolInferShapeEx`, but `*complete` is 1 however much stays unknown.
  */
 int MXSymbolInferShapePartialEx(SymbolHandle sym,
                                 uint32_t num_args,
@@ -618,7 +728,7 @@ int MXSymbolInferShapePartialEx(SymbolHandle sym,
                                 int *complete);
 
 /**
- * The same as `MXSymbolInferShapeEx64`, which also gives what it could infer.
+ * As `MXSymbolInferShapeEx64`, but `*complete` is 1 however much stays unknown.
  */
 int MXSymbolInferShapePartialEx64(SymbolHandle sym,
                                   uint32_t num_args,
@@ -652,7 +762,7 @@ int MXSymbolInferType(SymbolHandle sym,
                       int *complete);
 
 /**
- * The same as `MXSymbolInferType`, which also gives what it could infer.
+ * As `MXSymbolInferType`, but `*complete` is 1 however much stays unknown.
  */
 int MXSymbolInferTypePartial(SymbolHandle sym,
                              uint32_t num_args,
@@ -665,6 +775,218 @@ int MXSymbolInferTypePartial(SymbolHandle sym,
                              uint32_t *aux_type_size,
                              const int **aux_type_data,
                              int *complete);
+
+/**
+ * Lends an array out as a `DLManagedTensor`, whose deleter the receiver calls. Wait for the array first.
+ */
+int MXNDArrayToDLPack(NDArrayHandle handle, DLManagedTensorHandle *out_dlpack);
+
+/**
+ * Makes an array of a row-major `DLManagedTensor`'s memory, and calls its deleter when that is no longer used.
+ */
+int MXNDArrayFromDLPack(DLManagedTensorHandle dlpack, NDArrayHandle *out_handle);
+
+/**
+ * As `MXNDArrayFromDLPack`. With `transient_handle` the struct is copied, so that the caller may free it.
+ */
+int MXNDArrayFromDLPackEx(DLManagedTensorHandle dlpack, bool transient_handle, NDArrayHandle *out_handle);
+
+/**
+ * Calls a `DLManagedTensor`'s deleter, if it has one.
+ */
+int MXNDArrayCallDLPackDeleter(DLManagedTensorHandle dlpack);
+
+/**
+ * Gets this process's id, and a file descriptor for an array's memory, which stays open as long as the array. An array
+ * that is not on the `cpu_shared` device is copied, and then the descriptor lasts until this thread asks for another.
+ */
+int MXNDArrayGetSharedMemHandle(NDArrayHandle handle, int *shared_pid, int *shared_id);
+
+/**
+ * Makes an array of the memory behind this process's copy of such a descriptor, which the array closes.
+ */
+int MXNDArrayCreateFromSharedMem(int _shared_pid,
+                                 int shared_id,
+                                 const uint32_t *shape,
+                                 uint32_t ndim,
+                                 int dtype,
+                                 NDArrayHandle *out);
+
+/**
+ * As `MXNDArrayCreateFromSharedMem`, with signed dimensions.
+ */
+int MXNDArrayCreateFromSharedMemEx(int _shared_pid,
+                                   int shared_id,
+                                   const int *shape,
+                                   int ndim,
+                                   int dtype,
+                                   NDArrayHandle *out);
+
+/**
+ * Makes a store of the type `local` or `device`.
+ */
+int MXKVStoreCreate(const char *type_, KVStoreHandle *out);
+
+/**
+ * Frees a store.
+ */
+int MXKVStoreFree(KVStoreHandle handle);
+
+/**
+ * Gets the type that a store was made with.
+ */
+int MXKVStoreGetType(KVStoreHandle handle, const char **type_);
+
+/**
+ * Has pushed gradients compressed. The parameters are `type`, which is `2bit`, and `threshold`.
+ */
+int MXKVStoreSetGradientCompression(KVStoreHandle handle, uint32_t num_params, const char **keys, const char **vals);
+
+/**
+ * Gives each key its first value.
+ */
+int MXKVStoreInit(KVStoreHandle handle, uint32_t num, const int *keys, NDArrayHandle *vals);
+
+/**
+ * As `MXKVStoreInit`, with names.
+ */
+int MXKVStoreInitEx(KVStoreHandle handle, uint32_t num, const char **keys, NDArrayHandle *vals);
+
+/**
+ * Sums the values of each key, and passes the sum to the updater, or else stores it.
+ */
+int MXKVStorePush(KVStoreHandle handle, uint32_t num, const int *keys, NDArrayHandle *vals, int _priority);
+
+/**
+ * As `MXKVStorePush`, with names.
+ */
+int MXKVStorePushEx(KVStoreHandle handle, uint32_t num, const char **keys, NDArrayHandle *vals, int _priority);
+
+/**
+ * Copies each key's value to its array.
+ */
+int MXKVStorePull(KVStoreHandle handle, uint32_t num, const int *keys, NDArrayHandle *vals, int _priority);
+
+/**
+ * As `MXKVStorePull`, with names.
+ */
+int MXKVStorePullEx(KVStoreHandle handle, uint32_t num, const char **keys, NDArrayHandle *vals, int _priority);
+
+/**
+ * The same as `MXKVStorePull`, since all arrays are dense.
+ */
+int MXKVStorePullWithSparse(KVStoreHandle handle,
+                            uint32_t num,
+                            const int *keys,
+                            NDArrayHandle *vals,
+                            int priority,
+                            bool _ignore_sparse);
+
+/**
+ * As `MXKVStorePullWithSparse`, with names.
+ */
+int MXKVStorePullWithSparseEx(KVStoreHandle handle,
+                              uint32_t num,
+                              const char **keys,
+                              NDArrayHandle *vals,
+                              int priority,
+                              bool _ignore_sparse);
+
+/**
+ * `MXKVStoreInit`, then `MXKVStorePull`.
+ */
+int MXKVStoreBroadcast(KVStoreHandle handle,
+                       mx_uint vnum,
+                       const int *vkeys,
+                       mx_uint onum,
+                       const int *okeys,
+                       NDArrayHandle *vals,
+                       NDArrayHandle *outs,
+                       int _priority);
+
+/**
+ * As `MXKVStoreBroadcast`, with names.
+ */
+int MXKVStoreBroadcastEx(KVStoreHandle handle,
+                         mx_uint vnum,
+                         const char **vkeys,
+                         mx_uint onum,
+                         const char **okeys,
+                         NDArrayHandle *vals,
+                         NDArrayHandle *outs,
+                         int _priority);
+
+/**
+ * `MXKVStorePush`, then `MXKVStorePull`.
+ */
+int MXKVStorePushPull(KVStoreHandle handle,
+                      mx_uint vnum,
+                      const int *vkeys,
+                      mx_uint onum,
+                      const int *okeys,
+                      NDArrayHandle *vals,
+                      NDArrayHandle *outs,
+                      int _priority);
+
+/**
+ * As `MXKVStorePushPull`, with names.
+ */
+int MXKVStorePushPullEx(KVStoreHandle handle,
+                        mx_uint vnum,
+                        const char **vkeys,
+                        mx_uint onum,
+                        const char **okeys,
+                        NDArrayHandle *vals,
+                        NDArrayHandle *outs,
+                        int _priority);
+
+/**
+ * Sets the function that updates a stored value in place from a pushed sum. It must free both arrays.
+ */
+int MXKVStoreSetUpdater(KVStoreHandle handle, MXKVStoreUpdater updater, void *updater_handle);
+
+/**
+ * As `MXKVStoreSetUpdater`, with a function for names too. Without one, names are numbered in the order of their init.
+ */
+int MXKVStoreSetUpdaterEx(KVStoreHandle handle,
+                          MXKVStoreUpdater updater,
+                          MXKVStoreStrUpdater str_updater,
+                          void *updater_handle);
+
+/**
+ * Gets this worker's place among the workers.
+ */
+int MXKVStoreGetRank(KVStoreHandle handle, int *ret);
+
+/**
+ * Gets the number of workers.
+ */
+int MXKVStoreGetGroupSize(KVStoreHandle handle, int *ret);
+
+/**
+ * Gets the number of nodes that have stopped answering.
+ */
+int MXKVStoreGetNumDeadNode(KVStoreHandle handle, int _node_id, int *number, int _timeout_sec);
+
+/**
+ * Waits for all workers to call it, which with one worker takes no time.
+ */
+int MXKVStoreBarrier(KVStoreHandle handle);
+
+/**
+ * Gets whether this process trains. Without clusters, it always does.
+ */
+int MXKVStoreIsWorkerNode(int *ret);
+
+/**
+ * Gets whether this process is a parameter server. It never is.
+ */
+int MXKVStoreIsServerNode(int *ret);
+
+/**
+ * Gets whether this process is a cluster's scheduler. It never is.
+ */
+int MXKVStoreIsSchedulerNode(int *ret);
 
 /**
  * The message of this thread's last failed call. Every function that returns `int` gives 0, or -1 for a failure.
@@ -1190,6 +1512,21 @@ int MXSymbolListAuxiliaryStates(SymbolHandle symbol, uint32_t *out_size, const c
 int MXSymbolGetInputSymbols(SymbolHandle sym, SymbolHandle **inputs, int *input_size);
 
 /**
+ * Makes an atomic symbol of the operator that gives a symbol's outputs, with the same attributes.
+ */
+int MXGenAtomicSymbolFromSymbol(SymbolHandle sym_handle, SymbolHandle *ret_sym_handle);
+
+/**
+ * Replaces with variables the values that the body of a loop or a branch takes from outside, and gets those values.
+ */
+int MXSymbolCutSubgraph(SymbolHandle sym, SymbolHandle **inputs, int *input_size);
+
+/**
+ * Makes a symbol with the same inputs, and an output for each named argument: the gradient of the sum of all outputs.
+ */
+int MXSymbolGrad(SymbolHandle sym, uint32_t num_wrt, const char **wrt, SymbolHandle *out);
+
+/**
  * Gets a symbol's name. `*success` is 0 for a group, which has none.
  */
 int MXSymbolGetName(SymbolHandle symbol, const char **out, int *success);
@@ -1249,6 +1586,17 @@ int MXSymbolPrint(SymbolHandle symbol, const char **out_str);
 #define MXNET_DEFAULT_ARGUMENTS_
 extern "C" {
 int MXCreateCachedOpEX(SymbolHandle, int, const char **, const char **, CachedOpHandle *, bool = false);
+int MXEnginePushAsync(EngineAsyncFunc, void *, EngineFuncParamDeleter, ContextHandle, EngineVarHandle, int,
+                      EngineVarHandle, int, EngineFnPropertyHandle = NULL, int = 0, const char * = NULL, bool = false);
+int MXEnginePushAsyncND(EngineAsyncFunc, void *, EngineFuncParamDeleter, ContextHandle, NDArrayHandle *, int,
+                        NDArrayHandle *, int, EngineFnPropertyHandle = NULL, int = 0, const char * = NULL, bool = false);
+int MXEnginePushSync(EngineSyncFunc, void *, EngineFuncParamDeleter, ContextHandle, EngineVarHandle, int,
+                     EngineVarHandle, int, EngineFnPropertyHandle = NULL, int = 0, const char * = NULL);
+int MXEnginePushSyncND(EngineSyncFunc, void *, EngineFuncParamDeleter, ContextHandle, NDArrayHandle *, int,
+                       NDArrayHandle *, int, EngineFnPropertyHandle = NULL, int = 0, const char * = NULL);
+int MXFuncGetInfo(FunctionHandle, const char **, const char **, uint32_t *, const char ***, const char ***,
+                  const char ***, const char ** = NULL);
+int MXKVStoreGetNumDeadNode(KVStoreHandle, int, int *, int = 60);
 int MXSymbolGetAtomicSymbolInfo(AtomicSymbolCreator, const char **, const char **, uint32_t *, const char ***,
                                 const char ***, const char ***, const char **, const char ** = NULL);
 }
