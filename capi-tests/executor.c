@@ -12,7 +12,8 @@ static NDArrayHandle output_of(ExecutorHandle executor) {
   return outputs[0];
 }
 
-CASE(an_executor_sees_its_arrays_change) {
+/* The original keeps the weights that it first packed. */
+BETTER(an_executor_sees_its_arrays_change) {
   NDArrayHandle weight = WEIGHT, no_gradients[3] = {NULL};
   ExecutorHandle executor;
   void *data;

@@ -67,8 +67,11 @@ BETTER(an_impossible_allocation_is_an_error) {
 
 BETTER(a_kernels_error_surfaces_once_when_its_result_is_read) {
   NDArrayHandle scores = array(SHAPE(1, 2), FLOATS(1, 1));
-  NDArrayHandle failed = call("softmax", HANDLES(scores, array(SHAPE(1), FLOATS(9))), TEXTS("use_length", "1"));
-  FAILS(MXNDArrayWaitToRead(call("exp", HANDLES(failed), NULL)), "operator softmax: the length 9");
+  NDArrayHandle failed = NULL;
+  int status = try_call("softmax", HANDLES(scores, array(SHAPE(1), FLOATS(9))), TEXTS("use_length", "1"), &failed);
+  /* NaiveEngine reports it at once. */
+  if (getenv("MXNET_ENGINE_TYPE") == NULL) status = MXNDArrayWaitToRead(call("exp", HANDLES(failed), NULL));
+  FAILS(status, "MXNetError: operator softmax: the length 9");
   OK(MXNDArrayWaitAll());
   HOLDS(call("softmax", HANDLES(scores), NULL), 0.5, 0.5);
 }

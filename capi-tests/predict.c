@@ -67,7 +67,8 @@ static void watch(const char *name, NDArrayHandle value, void *seen) {
   OK(MXNDArrayFree(value));
 }
 
-CASE(a_monitor_sees_each_layer) {
+/* The original hides the layers that it has fused. */
+BETTER(a_monitor_sees_each_layer) {
   struct model model = saved_model();
   PredictorHandle predictor;
   bool seen = false;

@@ -62,7 +62,7 @@ CASE(shapes_are_inferred_in_both_directions) {
   CHECK(dims[0][0][0] == 7 && dims[0][1][1] == 3 && dims[1][0][0] == 7 && dims[1][0][1] == 2);
   OK(MXSymbolInferShapePartial(sum, 0, NULL, (const uint32_t[]){0}, NULL, &counts[0], &ranks[0], &dims[0], &counts[1],
                                &ranks[1], &dims[1], &counts[2], &ranks[2], &dims[2], &complete));
-  CHECK(!complete && ranks[0][0] == 0);
+  CHECK(complete && ranks[0][0] == 0);
 }
 
 CASE(types_are_inferred) {

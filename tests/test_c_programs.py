@@ -85,7 +85,8 @@ def test_types_and_default_arguments_are_the_originals(tmp_path):
         for struct, body in re.findall(r"struct (\w+) \{(.*?)\};", theirs, re.S)
         for member in re.findall(r"(?:\(\*+(\w+)\)[^;]*|(\w+));", body)
     ]
-    lines = [f'printf("{name} %s\\n", typeid({name}).name());' for name in functions + typedefs + members]
+    pointers = [f"&{member}" for member in members]
+    lines = [f'printf("{name} %s\\n", typeid({name}).name());' for name in functions + typedefs + pointers]
     lines += [f'printf("%zu\\n", offsetof({member.replace("::", ", ")}));' for member in members]
     lines += [f'printf("%d\\n", {constant});' for constant in re.findall(r"\bkCustom\w+", theirs)]
     for name, parameters in re.findall(r"\b(MX\w+)\(([^;()]*=[^;()]*)\);", theirs):

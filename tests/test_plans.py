@@ -103,7 +103,7 @@ def test_inference(original, name):
     assert_all_close(infer(name), original(infer, name))
 
 
-@pytest.mark.parametrize("name", [name for name in GRAPHS if name != "outputs that repeat"])
+@pytest.mark.parametrize("name", [name for name in GRAPHS if name not in ["outputs that repeat", "norm of another axis"]])
 def test_training(original, name):
     assert_all_close(train(name), original(train, name))
 

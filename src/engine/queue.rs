@@ -82,7 +82,8 @@ pub struct Queue<W> {
     vars: SlotMap<VarKey, VarState>,
     tasks: SlotMap<TaskKey, Task<W>>,
     ready: VecDeque<TaskKey>,
-    failures: SlotMap<FailureKey, Error>,
+    /// Each error, and whether its like has been reported.
+    failures: SlotMap<FailureKey, (Error, bool)>,
     failure_order: VecDeque<FailureKey>,
     /// Variables that were dropped while an operation still held them.
     orphans: SecondaryMap<VarKey, ()>,
@@ -204,7 +205,7 @@ impl<W> Queue<W> {
             let excess = self.failure_order.len().saturating_sub(MOST_FAILURES);
             self.failure_order.drain(..excess).for_each(|old| _ = self.failures.remove(old));
         }
-        let failure = self.failures.insert(error);
+        let failure = self.failures.insert((error, false));
         self.failure_order.push_back(failure);
         failure
     }
@@ -220,13 +221,16 @@ impl<W> Queue<W> {
 
     /// Reports the failure of one of the variables, which then no variable has any more.
     pub fn take_failure(&mut self, access: &Access) -> Option<Error> {
-        self.failures.remove(self.failure(access)?)
+        let (error, _) = self.failures.remove(self.failure(access)?)?;
+        self.failures.values_mut().for_each(|(other, is_reported)| *is_reported |= *other == error);
+        Some(error)
     }
 
-    /// Reports the oldest failure, and forgets the rest.
+    /// Reports the oldest failure that is news, and forgets the rest.
     pub fn take_any_failure(&mut self) -> Option<Error> {
-        let oldest = self.failure_order.drain(..).find_map(|failure| self.failures.remove(failure));
+        let oldest =
+            self.failure_order.drain(..).find_map(|failure| self.failures.remove(failure).filter(|failure| !failure.1));
         self.failures.clear();
-        oldest
+        oldest.map(|(error, _)| error)
     }
 }

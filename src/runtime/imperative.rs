@@ -70,7 +70,7 @@ pub(crate) fn invoke_for_all(
     let results: SmallVec<[Array; 1]> = specs.into_iter().enumerate().map(allocate).collect::<Result<_>>()?;
 
     if mode.is_recording {
-        autograd::check_assignable(given)?;
+        autograd::check_assignable(inputs, given)?;
     }
     dispatch_any(op, context, &arrays, &results)?;
     for (index, output) in given.iter().enumerate().filter(|&(index, _)| target(index).is_none()) {

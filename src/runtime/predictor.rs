@@ -99,8 +99,6 @@ impl Predictor {
     pub fn output(&self, index: usize) -> Result<Array> {
         let outputs = self.executor.outputs();
         ensure!(index < outputs.len(), "output {index} is out of range: the model has {}", outputs.len());
-        outputs[index]
-            .try_array()
-            .ok_or_else(|| error!("the shape of output {index} is only known after a forward pass"))
+        outputs[index].array()
     }
 }

@@ -45,7 +45,8 @@ impl Error {
     /// Puts the operator, file or argument that the error is about before its cause.
     #[cold]
     pub fn within(self, place: impl fmt::Display) -> Self {
-        Self::new(self.kind, format_args!("{place}: {}", self.message))
+        let prefix = format!("{place}: ");
+        if self.message.starts_with(&prefix) { self } else { Self::new(self.kind, prefix + &self.message) }
     }
 
     /// Runs `work`, and reports a panic in it as an error.

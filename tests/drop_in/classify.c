@@ -1,8 +1,12 @@
 /* classify SYMBOL PARAMS: prints which library it runs on, then a model's outputs for a fixed image. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
-#include <mxnet/c_predict_api.h>
+#include <stdbool.h>
+#include <stdint.h>
 #include <stdio.h>
+
+/* The original's header needs those to come first. */
+#include <mxnet/c_predict_api.h>
 
 enum { PIXELS = 3 * 32 * 32, CLASSES = 10, MOST_BYTES = 1 << 24 };
 

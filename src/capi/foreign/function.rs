@@ -17,7 +17,7 @@ pub unsafe fn record_function(inputs: &[&NDArray], outputs: &[&NDArray], list: &
     // SAFETY: the caller's.
     let function = Function(unsafe { Callbacks::new(list, kCustomFunctionDelete as usize) }?);
     ensure!(Mode::current().is_recording && !outputs.is_empty(), "a function needs recording to be on, and an output");
-    autograd::check_assignable(outputs)?;
+    autograd::check_assignable(&[], outputs)?;
     Recorded { instance: Arc::new(function), arguments: inputs.len() }.record(inputs, outputs)
 }
 

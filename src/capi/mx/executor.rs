@@ -203,7 +203,7 @@ pub unsafe extern "C" fn MXExecutorPrint(handle: ExecutorHandle, out_str: *mut *
     guard(|| out.set(keep_text(&lookup::<Executor>(handle)?.describe()?)))
 }
 
-/// Gets the symbol that the executor runs. Fusion happens below the level of symbols, and does not show in it.
+/// Gets the symbol that the executor runs, without its repeated expressions. Fusion does not show in it.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn MXExecutorGetOptimizedSymbol(handle: ExecutorHandle, out: *mut SymbolHandle) -> c_int {
     // SAFETY: the header's contract.

@@ -109,7 +109,8 @@ fn feed(data: &mut NodeData, op: &Op, positional: &[Symbol], named: &[(&str, Sym
     for (index, symbol) in positional.iter().enumerate() {
         inputs[index] = Some(single(symbol, names.get(index))?);
     }
-    for (name, symbol) in named {
+    // Python passes the parameters of some samplers as symbols, though those have no inputs.
+    for (name, symbol) in named.iter().filter(|_| !names.is_empty()) {
         match names.iter().position(|known| known == *name).filter(|&index| inputs[index].is_none()) {
             Some(index) => inputs[index] = Some(single(symbol, name)?),
             None => bail!("it has no free input {name:?}; its inputs are {names}"),

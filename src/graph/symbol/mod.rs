@@ -6,6 +6,7 @@ mod cut;
 mod infer;
 mod load;
 mod save;
+mod simplify;
 mod topology;
 
 use std::sync::{Arc, Mutex, MutexGuard};

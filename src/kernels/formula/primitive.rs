@@ -138,7 +138,8 @@ primitives! {
     Trunc trunc: x.trunc(), [x], "trunc($0)", [0.0];
     /// The nearest integer, with halves away from zero.
     Round round: x.round(), [x], "round($0)", [0.0];
-    Relu relu: maths.max(x, T::ZERO), [x.max(0)], "$0 < 0 ? 0 : $0", [y.gt(0.0)];
+    /// NaN stays NaN, in the gradient too.
+    Relu relu: maths.max(x, T::ZERO), [x.max(0)], "$0 < 0 ? 0 : $0", [select(y.gt(0.0), 1.0, y)];
     Sqrt sqrt: x.sqrt(), [], "sqrt($0)", [0.5 / y];
     Cbrt cbrt: x.cbrt(), [], "cbrt($0)", [1.0 / (3.0 * y * y)];
     Exp exp: maths.exp(x), [], "exp($0)", [y];

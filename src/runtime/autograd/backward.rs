@@ -205,7 +205,12 @@ pub fn backward(
     let gradients = differentiate(&mut replay.graph, &seeds, &wanted)?.into_iter().zip(&targets);
     let gradients = gradients
         .map(|(gradient, (target, _))| gradient.unwrap_or_else(|| replay.graph.constant(0.0, target.spec().clone())));
-    let gradients = gradients.collect();
+    let mut gradients: Vec<_> = gradients.collect();
+    for (gradient, &variable) in gradients.iter_mut().zip(&wanted).filter(|_| mode.is_recording) {
+        // A gradient that is constant must still lead back to its variable, whose next derivative is then zero.
+        let spec = replay.graph.spec(variable).clone();
+        *gradient = replay.graph.add_one("_formula", Formula(Program::new(|[x, _]| x)), &[*gradient, variable], spec);
+    }
     let routes = replay.route(first, gradients, &targets);
     if !retain_graph {
         // Now, so that each saved array is freed as soon as the last node that reads it has run.

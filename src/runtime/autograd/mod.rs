@@ -112,11 +112,15 @@ pub fn set_gradient_fresh(variable: &NDArray, value: bool) -> Result<()> {
     Ok(())
 }
 
-pub fn check_assignable(outputs: &[&NDArray]) -> Result<()> {
+/// Refuses outputs whose present values a backward pass may need.
+pub fn check_assignable(inputs: &[&NDArray], outputs: &[&NDArray]) -> Result<()> {
+    let is_needed =
+        |&output: &&NDArray| live_origin(output).is_some() || inputs.iter().any(|&input| std::ptr::eq(input, output));
+    // Programs match the first sentence.
     ensure!(
-        outputs.iter().all(|output| live_origin(output).is_none()),
-        "cannot write in place (+=, x[i] = y, out=x) to an array that is in a computational graph while recording: \
-         its gradient would be wrong"
+        !outputs.iter().any(is_needed),
+        "Inplace operations (+=, -=, x[:]=, etc) are not supported when recording with autograd. \
+         The array is in a computational graph, and its gradient would be wrong"
     );
     Ok(())
 }

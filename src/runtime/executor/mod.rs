@@ -5,7 +5,7 @@ mod simple_bind;
 use std::sync::Mutex;
 
 use mxide_graph::{Graph, Inferred, InputKind, Op, Symbol, Topology};
-use mxide_tensor::{Device, Result, Spec, ensure, error, lock};
+use mxide_tensor::{DType, Device, Result, Spec, ensure, error, lock};
 pub use simple_bind::SimpleBind;
 
 use crate::compiled::{Source, Training};
@@ -45,6 +45,15 @@ pub struct Executor {
     partial_run: Mutex<Option<Interpreter>>,
 }
 
+fn wanted(bindings: &[Binding]) -> Vec<bool> {
+    bindings.iter().map(|binding| binding.gradient.is_some()).collect()
+}
+
+fn backward_of(plan: &Op) -> Result<&(Op, Vec<Source>)> {
+    let training = plan.downcast::<Training>().ok_or_else(|| error!("the plan cannot be differentiated"))?;
+    training.backward.as_ref().map_err(Clone::clone)
+}
+
 impl Executor {
     pub fn bind(symbol: &Symbol, device: Device, arguments: Vec<Binding>, auxiliary: Vec<Array>) -> Result<Self> {
         let topology = Topology::new(symbol)?;
@@ -61,10 +70,13 @@ impl Executor {
             InputKind::Auxiliary => auxiliary.next().map(|value| Binding { value, gradient: None }),
         });
         let bindings = bindings.collect();
-        Self::new(symbol, topology, device, bindings)
+        Self::new(symbol, device, bindings)
     }
 
-    fn new(symbol: &Symbol, mut topology: Topology, device: Device, bindings: Vec<Binding>) -> Result<Self> {
+    fn new(symbol: &Symbol, device: Device, bindings: Vec<Binding>) -> Result<Self> {
+        let keeps_repeats = std::env::var("MXNET_ELIMINATE_COMMON_EXPR").is_ok_and(|setting| setting == "0");
+        let symbol = if keeps_repeats { symbol.clone() } else { symbol.without_common_expressions()? };
+        let mut topology = Topology::new(&symbol)?;
         for op in topology.nodes.iter_mut().flat_map(|node| &mut node.op) {
             *op = op.fresh()?;
         }
@@ -78,12 +90,17 @@ impl Executor {
         let specs: Vec<_> = bindings.iter().map(|binding| binding.value.spec().clone()).collect();
         let inferred = topology.infer_specs(&specs, numpy)?;
         let compiled = Graph::from_topology(&topology, &inferred, numpy)?.map(Compiled::new);
-        let allocate = |&output: &usize| match inferred.spec(output) {
-            Some(spec) => Array::new(spec, device).map(NDArray::from),
-            None => Ok(NDArray::default()),
+        if let Some(compiled) = compiled.as_ref().filter(|_| bindings.iter().any(|binding| binding.gradient.is_some()))
+        {
+            backward_of(&compiled.training(&wanted(&bindings))?)?;
+        }
+        // An output whose shape depends on values is empty until the first forward pass.
+        let empty = |output: usize| Spec::new([0], inferred.dtypes[output].unwrap_or(DType::F32));
+        let allocate = |&output: &usize| {
+            Array::new(inferred.spec(output).unwrap_or_else(|| empty(output)), device).map(NDArray::from)
         };
         Ok(Self {
-            symbol: symbol.clone(),
+            symbol,
             outputs: topology.outputs.iter().map(allocate).collect::<Result<_>>()?,
             topology,
             inferred,
@@ -118,10 +135,6 @@ impl Executor {
         Mode { is_training, is_recording, numpy: self.numpy }
     }
 
-    fn wanted(&self) -> Vec<bool> {
-        self.bindings.iter().map(|binding| binding.gradient.is_some()).collect()
-    }
-
     fn values(&self) -> impl Iterator<Item = Array> {
         self.bindings.iter().map(|binding| binding.value.clone())
     }
@@ -135,7 +148,7 @@ impl Executor {
         let monitor = lock(&self.monitor).clone();
         let trace = match self.compiled.as_ref().filter(|_| monitor.is_none()) {
             Some(compiled) if keeps_trace => {
-                Trace::Saved(self.run_plan(&compiled.training(&self.wanted())?, is_train)?)
+                Trace::Saved(self.run_plan(&compiled.training(&wanted(&self.bindings))?, is_train)?)
             }
             Some(compiled) => self.run_plan(&compiled.inference()?, false).map(|_| Trace::Nothing)?,
             None => {
@@ -202,7 +215,7 @@ impl Executor {
 
     /// Computes the arguments' gradients. An output without a head gradient gets ones.
     pub fn backward(&self, head_gradients: &[Option<NDArray>], is_train: bool) -> Result<()> {
-        if !self.wanted().contains(&true) {
+        if !wanted(&self.bindings).contains(&true) {
             return Ok(());
         }
         let trace = lock(&self.trace).clone();
@@ -212,10 +225,8 @@ impl Executor {
         let head = |index: usize| head_gradients.get(index).and_then(Option::as_ref);
         match (trace, &self.compiled) {
             (Trace::Saved(saved), Some(compiled)) => {
-                let plan = compiled.training(&self.wanted())?;
-                let training =
-                    plan.downcast::<Training>().ok_or_else(|| error!("the plan cannot be differentiated"))?;
-                let (backward, sources) = training.backward.as_ref().map_err(Clone::clone)?;
+                let plan = compiled.training(&wanted(&self.bindings))?;
+                let (backward, sources) = backward_of(&plan)?;
                 let input = |source: &Source| match *source {
                     Source::Input(index) => Ok(self.bindings[index].value.clone()),
                     Source::Output(index) => Ok(saved[index].clone()),
@@ -240,9 +251,10 @@ impl Executor {
             plan.workspace_bytes() + plan.graph().specs(&plan.graph().outputs).iter().map(Spec::bytes).sum::<usize>()
         };
         let bytes = match &self.compiled {
-            Some(compiled) if self.wanted().contains(&true) => {
-                compiled.training(&self.wanted())?.downcast::<Training>().map(|training| bytes_of(training.forward()))
-            }
+            Some(compiled) if wanted(&self.bindings).contains(&true) => compiled
+                .training(&wanted(&self.bindings))?
+                .downcast::<Training>()
+                .map(|training| bytes_of(training.forward())),
             Some(compiled) => compiled.inference()?.downcast().map(bytes_of),
             None => None,
         };

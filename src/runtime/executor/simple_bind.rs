@@ -51,7 +51,7 @@ impl SimpleBind<'_> {
                 request.map(|&request| array(format!("grad of {name}"), lent_gradient).map(|array| (array, request)));
             bindings.push(Binding { value, gradient: gradient.transpose()? });
         }
-        Executor::new(symbol, topology, device, bindings)
+        Executor::new(symbol, device, bindings)
     }
 
     /// The spec of each variable.
@@ -116,7 +116,6 @@ impl Executor {
             let gradient = old.gradient.as_ref().map(|(array, request)| resized(array).map(|array| (array, *request)));
             bindings.push(Binding { value: resized(&old.value)?, gradient: gradient.transpose()? });
         }
-        drop(given);
-        Self::new(&self.symbol, topology, device, bindings)
+        Self::new(&self.symbol, device, bindings)
     }
 }
