@@ -103,7 +103,11 @@ def test_inference(original, name):
     assert_all_close(infer(name), original(infer, name))
 
 
-@pytest.mark.parametrize("name", [name for name in GRAPHS if name not in ["outputs that repeat", "norm of another axis"]])
+# The original fails on the first two, and takes the gradient of PReLU's slopes from data that it has overwritten.
+UNTRAINABLE = ["outputs that repeat", "norm of another axis", "prelu"]
+
+
+@pytest.mark.parametrize("name", [name for name in GRAPHS if name not in UNTRAINABLE])
 def test_training(original, name):
     assert_all_close(train(name), original(train, name))
 

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 use mxide_graph::{Graph, Inferred, Symbol, Topology};
 use mxide_tensor::{Result, Spec, ensure, lock};
 
+use crate::compiled::Provenance;
 use crate::imperative::{Outputs, deliver};
 use crate::interpret::Interpreter;
 use crate::{Compiled, Mode, Monitor, NDArray, autograd, invoke};
@@ -22,16 +23,19 @@ struct Specialized {
 
 pub struct CachedOp {
     topology: Topology,
+    provenance: Provenance,
     /// The most recently used comes first.
     specialized: Mutex<Vec<Arc<Specialized>>>,
     monitor: Mutex<Option<Monitor>>,
 }
 
 impl CachedOp {
-    pub fn new(symbol: &Symbol) -> Result<Self> {
+    /// With more operators than `inline_limit`, it is one node in the symbol of a recorded computation.
+    pub fn new(symbol: &Symbol, inline_limit: usize) -> Result<Self> {
         let topology = Topology::new(symbol)?;
         topology.check_composed()?;
-        Ok(Self { topology, specialized: Mutex::default(), monitor: Mutex::default() })
+        let provenance = Some((symbol.clone(), topology.nodes.len() - topology.variables.len() <= inline_limit));
+        Ok(Self { provenance, topology, specialized: Mutex::default(), monitor: Mutex::default() })
     }
 
     pub fn topology(&self) -> &Topology {
@@ -49,7 +53,12 @@ impl CachedOp {
             None => {
                 let inferred = self.topology.infer_specs(&inputs, numpy)?;
                 let graph = Graph::from_topology(&self.topology, &inferred, numpy)?;
-                Arc::new(Specialized { inputs, numpy, inferred, compiled: graph.map(Compiled::new) })
+                Arc::new(Specialized {
+                    inputs,
+                    numpy,
+                    inferred,
+                    compiled: graph.map(|graph| Compiled::new(graph, self.provenance.clone())),
+                })
             }
         };
         all.insert(0, found.clone());

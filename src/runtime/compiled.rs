@@ -2,6 +2,7 @@
 
 use std::sync::Mutex;
 
+use mxide_graph::Symbol;
 use mxide_graph::passes::{differentiate, move_channels_last, optimize_for_inference};
 use mxide_graph::prelude::*;
 use mxide_tensor::lock;
@@ -12,15 +13,19 @@ use crate::Plan;
 /// Programs that freeze layers in turn ask for many sets of gradients, but few at a time.
 const MOST_TRAINING_PLANS: usize = 4;
 
+/// The symbol that a CachedOp's plans come from, and whether a recorded computation shows its nodes or just one.
+pub type Provenance = Option<(Symbol, bool)>;
+
 pub struct Compiled {
+    provenance: Provenance,
     graph: Graph,
     inference: Mutex<Option<Op>>,
     training: Mutex<Vec<(Vec<bool>, Op)>>,
 }
 
 impl Compiled {
-    pub fn new(graph: Graph) -> Self {
-        Self { graph, inference: Mutex::default(), training: Mutex::default() }
+    pub fn new(graph: Graph, provenance: Provenance) -> Self {
+        Self { provenance, graph, inference: Mutex::default(), training: Mutex::default() }
     }
 
     /// A [`Plan`] with the graph's inputs and outputs.
@@ -40,7 +45,7 @@ impl Compiled {
         if let Some((_, plan)) = plans.iter().find(|plan| plan.0 == wanted) {
             return Ok(plan.clone());
         }
-        let plan = Op::internal("", Training::new(self.graph.clone(), wanted)?);
+        let plan = Op::internal("", Training::new(self.graph.clone(), wanted, self.provenance.clone())?);
         plans.insert(0, (wanted.to_vec(), plan.clone()));
         plans.truncate(MOST_TRAINING_PLANS);
         Ok(plan)
@@ -59,6 +64,7 @@ pub enum Source {
 /// A forward plan whose hidden outputs are what its backward plan needs.
 pub struct Training {
     forward: Plan,
+    pub provenance: Provenance,
     visible: usize,
     wanted: Vec<bool>,
     /// A [`Plan`] with an output for each wanted input, or why there is none. Only a backward pass reports that.
@@ -66,11 +72,11 @@ pub struct Training {
 }
 
 impl Training {
-    fn new(mut graph: Graph, wanted: &[bool]) -> Result<Self> {
+    fn new(mut graph: Graph, wanted: &[bool], provenance: Provenance) -> Result<Self> {
         move_channels_last(&mut graph)?;
         let visible = graph.outputs.len();
         let backward = split_off_backward(&mut graph, wanted);
-        Ok(Self { forward: Plan::new(graph)?, visible, wanted: wanted.to_vec(), backward })
+        Ok(Self { forward: Plan::new(graph)?, visible, wanted: wanted.to_vec(), backward, provenance })
     }
 
     pub fn forward(&self) -> &Plan {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use mxide_graph::{Inferred, Topology};
+use mxide_graph::{Inferred, Names, Topology};
 use mxide_tensor::Result;
 
 use crate::imperative::invoke_for_all;
@@ -15,9 +15,21 @@ pub struct Monitor {
     #[allow(clippy::type_complexity)]
     pub callback: Arc<dyn Fn(&str, &str, NDArray) + Send + Sync>,
     pub sees_inputs: bool,
+    /// Whether an input that is a variable is shown under that name as well.
+    pub sees_variables: bool,
+}
+
+/// MXNet's monitors name these operators' inputs by position, and programs match on that.
+const SHOWN_BY_POSITION: [&str; 2] = ["Activation", "SoftmaxActivation"];
+
+/// A node that a monitor saw while recording, and will see the gradients of.
+pub struct Visit {
+    pub name: Arc<str>,
+    pub inputs: Vec<NDArray>,
 }
 
 pub struct Interpreter {
+    visits: Vec<Visit>,
     values: Vec<Option<Arc<NDArray>>>,
     uses_left: Vec<usize>,
     next_node: usize,
@@ -34,7 +46,11 @@ impl Interpreter {
             .flat_map(|node| &node.inputs)
             .chain(&topology.outputs)
             .for_each(|&value| uses_left[value] += 1);
-        Self { values, uses_left, next_node: 0 }
+        Self { visits: Vec::new(), values, uses_left, next_node: 0 }
+    }
+
+    pub fn into_visits(self) -> Vec<Visit> {
+        self.visits
     }
 
     pub fn next_node(&self) -> usize {
@@ -56,9 +72,11 @@ impl Interpreter {
             let Some(op) = &node.op else { continue };
             let inputs: Vec<&NDArray> = node.inputs.iter().filter_map(|&input| self.values[input].as_deref()).collect();
             if let Some(monitor) = monitor.filter(|monitor| monitor.sees_inputs) {
-                for ((input, name), &value) in inputs.iter().zip(op.input_names().iter()).zip(&node.inputs) {
+                let positions = Names::numbered("input", inputs.len());
+                let names = if SHOWN_BY_POSITION.contains(&op.name()) { &positions } else { op.input_names() };
+                for ((input, name), &value) in inputs.iter().zip(names.iter()).zip(&node.inputs) {
                     let source = topology.origin(value).0;
-                    if source.op.is_none() {
+                    if source.op.is_none() && monitor.sees_variables {
                         (monitor.callback)(&source.name, "null", input.detach());
                     }
                     (monitor.callback)(&format!("{}_{name}", node.name), op.name(), input.detach());
@@ -67,6 +85,9 @@ impl Interpreter {
             let known: Vec<_> = node.outputs.clone().map(|value| inferred.spec(value)).collect();
             let outputs =
                 invoke_for_all(op, mode, &inputs, &[], &known).map_err(|error| op.blame(error, &node.name))?;
+            if monitor.is_some() && mode.is_recording {
+                self.visits.push(Visit { name: node.name.clone(), inputs: inputs.into_iter().cloned().collect() });
+            }
             for ((index, value), output) in node.outputs.clone().enumerate().zip(outputs) {
                 if let Some(monitor) = monitor {
                     (monitor.callback)(&node.output_name(index), op.name(), output.detach());

@@ -5,14 +5,16 @@ from running import cases, registry
 # Operators that take callbacks or subgraphs or have no output, and the file that tests each instead.
 TESTED_ELSEWHERE = {
     **dict.fromkeys(["Custom", "_Native", "_NDArray"], "test_custom.py"),
-    **dict.fromkeys(["_foreach", "_while_loop", "_cond"], "test_control_flow.py"),
+    **dict.fromkeys(["_foreach", "_while_loop", "_cond", "_CachedOp", "_CachedOpThreadSafe"], "test_control_flow.py"),
     "reset_arrays": "test_training.py",
 }
 ADDED = {"_symbol_gradient"}
 
 
 def implemented():
-    return {name: entry[:3] for name, entry in registry().items() if entry[3] != b"Not implemented." and name not in ADDED}
+    return {
+        name: entry[:3] for name, entry in registry().items() if entry[3] != b"Not implemented." and name not in ADDED
+    }
 
 
 def test_names_and_type_texts_are_the_originals(original):

@@ -9,13 +9,13 @@ use super::imperative::OutputSlots;
 use crate::boundary::prelude::*;
 
 mxide_graph::params! {
-    /// They are checked, but change nothing: every call runs a plan with static memory, and is safe from any thread.
+    /// None changes how a call runs: each has a plan with static memory, and is safe from any thread.
     struct Flags {
         /// Plan memory ahead.
         static_alloc: bool = false,
         /// Expect shapes not to change.
         static_shape: bool = false,
-        /// The most operators to inline.
+        /// The most operators that the symbol of a recorded computation shows one by one.
         inline_limit: u32 = 2,
         /// Operators to schedule together in a forward pass.
         forward_bulk_size: u32 = 15,
@@ -49,8 +49,11 @@ pub unsafe extern "C" fn MXCreateCachedOpEx(
     // SAFETY: the header's contract.
     let (flags, out) = unsafe { (attrs(keys, vals, num_flags), Out::new(out)) };
     guard(|| {
-        Flags::parse(&flags?).map_err(|error| error.within("CachedOp"))?;
-        out.set(register(CachedOp::new(&symbol(handle)?)?))
+        let flags = Flags::parse(&flags?).map_err(|error| error.within("CachedOp"))?;
+        out.set(register(CachedOp::new(
+            &symbol(handle)?,
+            if flags.static_alloc { 0 } else { flags.inline_limit as usize },
+        )?))
     })
 }
 
@@ -117,7 +120,7 @@ pub unsafe extern "C" fn MXCachedOpRegisterOpHook(
         let show = move |name: &str, op: &str, array| unsafe {
             callback(c_string(name).as_ptr(), c_string(op).as_ptr(), register::<NDArray>(array))
         };
-        Monitor { callback: Arc::new(show), sees_inputs: monitor_all }
+        Monitor { callback: Arc::new(show), sees_inputs: monitor_all, sees_variables: false }
     });
     guard(|| lookup::<CachedOp>(handle).map(|op| op.set_monitor(monitor)))
 }

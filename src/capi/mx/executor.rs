@@ -223,7 +223,7 @@ pub(crate) unsafe fn monitor(
     let show = move |name: &str, _: &str, array| unsafe {
         callback(c_string(name).as_ptr(), register::<NDArray>(array), context.get())
     };
-    Some(Monitor { callback: Arc::new(show), sees_inputs })
+    Some(Monitor { callback: Arc::new(show), sees_inputs, sees_variables: true })
 }
 
 /// Has the executor show each operator's outputs to a callback. That turns fusion off.

@@ -1,3 +1,5 @@
+use std::iter::repeat_n;
+
 use mxide_graph::builtin::Formula;
 use mxide_graph::prelude::*;
 
@@ -77,12 +79,11 @@ impl Operator for LeakyRelu {
             Leak::Selu => graph.formula([data], |[x]| elu(x, SELU_SLOPE) * SELU_SCALE),
             Leak::Gelu => graph.formula([data], |[x]| x.gelu()),
             Leak::Prelu => {
-                // Gamma's first axis is the channel axis, unless it has as many axes as the data.
-                let (whole, mut shape) = (&outputs[0].shape, graph.shape(inputs[1]));
-                if shape.len() < whole.len() {
-                    shape.insert(0, 1);
-                    shape.resize(whole.len(), 1);
-                }
+                // Gamma's axes are the data's first, except that a vector is one slope for each channel.
+                let (whole, given) = (&outputs[0].shape, graph.shape(inputs[1]));
+                let before = usize::from(given.len() == 1 && whole.len() > 1);
+                let after = whole.len().saturating_sub(before + given.len());
+                let shape: Shape = repeat_n(1, before).chain(given.iter().copied()).chain(repeat_n(1, after)).collect();
                 ensure!(
                     shape.broadcast(whole).as_ref() == Ok(whole),
                     "gamma of shape {shape} does not fit data of shape {whole}"

@@ -52,9 +52,11 @@ impl Pooling {
         if self.global_pool {
             return Ok(size.iter().map(|&len| Slide { input: len, kernel: len, ..Slide::UNIT }).collect());
         }
+        // Zeros may come in any number.
+        let pad = if self.pad.iter().all(|&pad| pad == 0) { &Dims::default() } else { &self.pad };
         let of = |dims, name, least| per_axis(dims, name, size.len(), least);
         let (kernels, strides, pads) =
-            (of(&self.kernel, "kernel", 1)?, of(&self.stride, "stride", 1)?, of(&self.pad, "pad", 0)?);
+            (of(&self.kernel, "kernel", 1)?, of(&self.stride, "stride", 1)?, of(pad, "pad", 0)?);
         let slide = |(axis, &input): (usize, &usize)| {
             let (kernel, stride, pad) = (kernels[axis], strides[axis], pads[axis]);
             let output = match (input.saturating_add(2 * pad).checked_sub(kernel), self.pooling_convention) {

@@ -19,6 +19,9 @@ pub fn head_gradient(given: Option<&NDArray>, head: &Array) -> Result<NDArray> {
         if array.spec() == spec {
             return Ok(given.clone());
         }
+        // MXNet's own tests pass too many rows, of which it reads the first.
+        let has_more_rows = array.shape().len() == spec.shape.len() && array.shape().get(1..) == spec.shape.get(1..);
+        let array = if has_more_rows { array.reshaped(spec.shape.clone()).unwrap_or(array) } else { array };
         let fits = array.shape().broadcast(&spec.shape).is_ok_and(|shape| shape == spec.shape);
         let is_reshaped = array.shape().size() == spec.shape.size();
         ensure!(
@@ -224,4 +227,26 @@ pub fn backward(
     }
     attached.iter().for_each(|(_, is_fresh)| is_fresh.store(true, Relaxed));
     Ok(results)
+}
+
+/// As [`backward`] for variables, keeping the graph, with zeros for the arrays that no gradient reaches.
+pub fn gradients_or_zeros(
+    heads: &[(&NDArray, Option<&NDArray>)],
+    arrays: &[&NDArray],
+    mode: Mode,
+) -> Result<Vec<NDArray>> {
+    let origins: Vec<_> = heads.iter().filter_map(|head| live_origin(head.0)).collect();
+    let upstream: FxHashSet<_> = history(origins.iter()).iter().map(|(record, _)| Arc::as_ptr(record)).collect();
+    let is_reached = |array: &&NDArray| {
+        live_origin(array)
+            .is_some_and(|origin| origin.record.needs_gradient() && upstream.contains(&Arc::as_ptr(&origin.record)))
+    };
+    let reached: Vec<_> = arrays.iter().copied().filter(is_reached).collect();
+    let mut gradients =
+        if reached.is_empty() { Vec::new() } else { backward(heads, &reached, mode, true)? }.into_iter();
+    let zeros = |like: Array| Array::new(like.spec().clone(), like.device()).map(NDArray::from);
+    arrays
+        .iter()
+        .map(|array| is_reached(array).then(|| gradients.next()).flatten().map_or_else(|| zeros(array.array()?), Ok))
+        .collect()
 }

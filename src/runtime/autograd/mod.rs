@@ -6,7 +6,7 @@ mod symbol;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
-pub use backward::{backward, head_gradient};
+pub use backward::{backward, gradients_or_zeros, head_gradient};
 use mxide_graph::Op;
 use mxide_tensor::{Result, ensure, lock};
 use rustc_hash::FxHashSet;

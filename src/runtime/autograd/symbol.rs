@@ -1,11 +1,12 @@
 use std::sync::Arc;
 
-use mxide_graph::Symbol;
+use mxide_graph::{Attrs, Op, Registry, Symbol};
 use mxide_tensor::{Result, ensure, error};
 use rustc_hash::FxHashMap;
 
 use super::{Origin, history, live_origin};
-use crate::{NDArray, Plan, compiled::Training};
+use crate::NDArray;
+use crate::compiled::Training;
 
 /// The recorded computation of an array, as a symbol with a variable for each array that went in.
 pub fn symbol_of(array: &NDArray) -> Result<Symbol> {
@@ -18,19 +19,33 @@ pub fn symbol_of(array: &NDArray) -> Result<Symbol> {
     for (index, (record, operation)) in history([&origin].into_iter()).into_iter().enumerate() {
         let symbol = match operation {
             Some(operation) => {
-                let is_plan =
-                    operation.op.downcast::<Training>().is_some() || operation.op.downcast::<Plan>().is_some();
-                ensure!(
-                    !is_plan,
-                    "the recorded computation calls a CachedOp, which has no form as one node of a symbol"
-                );
                 let inputs: Vec<_> =
                     operation.inputs.iter().map(|input| output(&symbols, &input.1)).collect::<Result<_>>()?;
-                Symbol::applying(&operation.op, &format!("node_{index}"), &inputs)
+                node(&operation.op, &format!("node_{index}"), &inputs)?
             }
             None => Symbol::variable(&format!("var{}", variables.next().unwrap_or_default())),
         };
         symbols.insert(Arc::as_ptr(&record), symbol);
     }
     output(&symbols, &origin)
+}
+
+fn node(op: &Op, name: &str, inputs: &[Symbol]) -> Result<Symbol> {
+    match op.downcast::<Training>().and_then(|plan| plan.provenance.as_ref()) {
+        Some((symbol, true)) => {
+            let mut nodes = symbol.deep_copy()?;
+            nodes.compose("", inputs, &[]).map(|()| nodes)
+        }
+        Some((symbol, false)) => {
+            let call = Op::with_subgraphs(Registry::global().find("_CachedOp")?, Attrs::new(), vec![symbol.clone()])?;
+            Ok(Symbol::applying(&call, name, inputs))
+        }
+        None => {
+            ensure!(
+                op.source().is_some(),
+                "the computation has a custom operator or a gradient, which no symbol can hold"
+            );
+            Ok(Symbol::applying(op, name, inputs))
+        }
+    }
 }

@@ -1,14 +1,16 @@
 //! A symbol bound to arrays.
 
+mod backward;
 mod simple_bind;
 
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
+use backward::{Recording, backward_of};
 use mxide_graph::{Graph, Inferred, InputKind, Op, Symbol, Topology};
-use mxide_tensor::{DType, Device, Result, Spec, ensure, error, lock};
+use mxide_tensor::{DType, Device, Result, Spec, ensure, lock};
 pub use simple_bind::SimpleBind;
 
-use crate::compiled::{Source, Training};
+use crate::compiled::Training;
 use crate::interpret::Interpreter;
 use crate::{Array, Compiled, Mode, Monitor, NDArray, Plan, Request, autograd, dispatch, invoke_by_name};
 
@@ -26,7 +28,7 @@ enum Trace {
     Nothing,
     /// All outputs of the training plan.
     Saved(Vec<Array>),
-    Recorded(Vec<NDArray>),
+    Recorded(Arc<Recording>),
 }
 
 pub struct Executor {
@@ -47,11 +49,6 @@ pub struct Executor {
 
 fn wanted(bindings: &[Binding]) -> Vec<bool> {
     bindings.iter().map(|binding| binding.gradient.is_some()).collect()
-}
-
-fn backward_of(plan: &Op) -> Result<&(Op, Vec<Source>)> {
-    let training = plan.downcast::<Training>().ok_or_else(|| error!("the plan cannot be differentiated"))?;
-    training.backward.as_ref().map_err(Clone::clone)
 }
 
 impl Executor {
@@ -84,12 +81,15 @@ impl Executor {
         for (variable, Binding { value, gradient }) in topology.variables.iter().zip(&bindings) {
             if let Some((gradient, _)) = gradient {
                 let (name, value, gradient) = (&variable.name, value.spec(), gradient.spec());
-                ensure!(gradient == value, "argument {name} is {value}, but its gradient array is {gradient}");
+                ensure!(
+                    gradient.shape == value.shape,
+                    "argument {name} is {value}, but its gradient array is {gradient}"
+                );
             }
         }
         let specs: Vec<_> = bindings.iter().map(|binding| binding.value.spec().clone()).collect();
         let inferred = topology.infer_specs(&specs, numpy)?;
-        let compiled = Graph::from_topology(&topology, &inferred, numpy)?.map(Compiled::new);
+        let compiled = Graph::from_topology(&topology, &inferred, numpy)?.map(|graph| Compiled::new(graph, None));
         if let Some(compiled) = compiled.as_ref().filter(|_| bindings.iter().any(|binding| binding.gradient.is_some()))
         {
             backward_of(&compiled.training(&wanted(&bindings))?)?;
@@ -152,11 +152,14 @@ impl Executor {
             }
             Some(compiled) => self.run_plan(&compiled.inference()?, false).map(|_| Trace::Nothing)?,
             None => {
-                let mut interpreter = self.interpreter();
-                let mode = self.mode(is_train, keeps_trace);
+                let inputs = self.inputs();
+                let (mut interpreter, mode) =
+                    (Interpreter::new(&self.topology, inputs.clone()), self.mode(is_train, keeps_trace));
                 interpreter.run_to(usize::MAX, &self.topology, &self.inferred, mode, monitor.as_ref())?;
-                let results = self.publish(&interpreter)?;
-                if keeps_trace { Trace::Recorded(results) } else { Trace::Nothing }
+                let outputs = self.publish(&interpreter)?;
+                let variables = inputs.into_iter().filter(autograd::needs_gradient).collect();
+                let recording = Recording { outputs, variables, monitor, visits: interpreter.into_visits() };
+                if keeps_trace { Trace::Recorded(recording.into()) } else { Trace::Nothing }
             }
         };
         *lock(&self.trace) = trace.clone();
@@ -176,7 +179,8 @@ impl Executor {
         Ok(outputs)
     }
 
-    fn interpreter(&self) -> Interpreter {
+    /// The bound arrays, with their gradients attached.
+    fn inputs(&self) -> Vec<NDArray> {
         let inputs = self.bindings.iter().map(|Binding { value, gradient }| {
             let input = NDArray::from(value.clone());
             if let Some((gradient, request)) = gradient {
@@ -184,7 +188,7 @@ impl Executor {
             }
             input
         });
-        Interpreter::new(&self.topology, inputs)
+        inputs.collect()
     }
 
     /// Puts a finished interpreter's results in the output arrays, and returns them.
@@ -202,7 +206,8 @@ impl Executor {
     /// Runs an inference pass up to and including a node, and returns how many nodes are left.
     pub fn partial_forward(&self, node: usize) -> Result<usize> {
         let resumed = lock(&self.partial_run).take().filter(|run| run.next_node() <= node);
-        let (mut run, monitor) = (resumed.unwrap_or_else(|| self.interpreter()), lock(&self.monitor).clone());
+        let (mut run, monitor) =
+            (resumed.unwrap_or_else(|| Interpreter::new(&self.topology, self.inputs())), lock(&self.monitor).clone());
         run.run_to(node.saturating_add(1), &self.topology, &self.inferred, self.mode(false, false), monitor.as_ref())?;
         let left = self.topology.nodes.len() - run.next_node();
         if left == 0 {
@@ -211,38 +216,6 @@ impl Executor {
             *lock(&self.partial_run) = Some(run);
         }
         Ok(left)
-    }
-
-    /// Computes the arguments' gradients. An output without a head gradient gets ones.
-    pub fn backward(&self, head_gradients: &[Option<NDArray>], is_train: bool) -> Result<()> {
-        if !wanted(&self.bindings).contains(&true) {
-            return Ok(());
-        }
-        let trace = lock(&self.trace).clone();
-        // An inference pass keeps nothing, so it is run again.
-        let trace = if matches!(trace, Trace::Nothing) { self.run_forward(false, true)? } else { trace };
-        let mode = self.mode(is_train, false);
-        let head = |index: usize| head_gradients.get(index).and_then(Option::as_ref);
-        match (trace, &self.compiled) {
-            (Trace::Saved(saved), Some(compiled)) => {
-                let plan = compiled.training(&wanted(&self.bindings))?;
-                let (backward, sources) = backward_of(&plan)?;
-                let input = |source: &Source| match *source {
-                    Source::Input(index) => Ok(self.bindings[index].value.clone()),
-                    Source::Output(index) => Ok(saved[index].clone()),
-                    Source::Gradient(index) => autograd::head_gradient(head(index), &saved[index])?.array(),
-                };
-                let inputs: Vec<_> = sources.iter().map(input).collect::<Result<_>>()?;
-                let targets = self.bindings.iter().filter_map(|binding| binding.gradient.clone());
-                dispatch(backward, mode.context(self.device), inputs, targets)
-            }
-            (Trace::Recorded(results), _) => {
-                let heads = results.iter().enumerate().filter(|(_, result)| autograd::needs_gradient(result));
-                let heads: Vec<_> = heads.map(|(index, result)| (result, head(index))).collect();
-                autograd::backward(&heads, &[], mode, true).map(drop)
-            }
-            _ => Err(error!("there was no forward pass")),
-        }
     }
 
     /// The symbol and the memory that it takes. Front ends parse the last lines.

@@ -116,6 +116,12 @@ impl Executor {
             let gradient = old.gradient.as_ref().map(|(array, request)| resized(array).map(|array| (array, *request)));
             bindings.push(Binding { value: resized(&old.value)?, gradient: gradient.transpose()? });
         }
-        Self::new(&self.symbol, device, bindings)
+        let reshaped = Self::new(&self.symbol, device, bindings)?;
+        for (new, old) in reshaped.outputs.iter().zip(&self.outputs) {
+            if let Ok(shared) = old.array()?.reshaped(new.array()?.shape().clone()) {
+                new.set_array(shared);
+            }
+        }
+        Ok(reshaped)
     }
 }

@@ -49,7 +49,7 @@ CASES = [
     case("Activation", normal(2), act_type="swish").but(error="'swish' is not one of"),
     *[case("LeakyReLU", distinct(2, 3, 4), act_type=name, slope=0.1) for name in "leaky elu gelu".split()],
     case("LeakyReLU", distinct(2, 3, 4), act_type="selu").but(compare_gradient=False),
-    *[case("LeakyReLU", IMAGES, normal(*shape), act_type="prelu") for shape in [(3,), (1,), (2, 3, 1, 1)]],
+    *[case("LeakyReLU", IMAGES, normal(*shape), act_type="prelu") for shape in [(3,), (1,), (2, 3)]],
     case("LeakyReLU", IMAGES, act_type="rrelu").but(expect=lambda x: np.where(x > 0, x, x * 0.2295)),
     case("LeakyReLU", IMAGES, normal(4), act_type="prelu").but(error="gamma of shape"),
     case("FullyConnected", normal(5, 2, 3), normal(4, 6), normal(4), num_hidden=4).but(dtypes=WIDE),
