@@ -22,13 +22,6 @@ def nested(data, state):
     return S.Group(S.contrib.foreach(outer, data, state))
 
 
-def doubling(data, state):
-    def step(count, value):
-        return [], [count + 1, S.broadcast_mul(value, S.mean(data) + 2)]
-
-    return S.contrib.while_loop(lambda count, _: count < 3, step, [S.zeros(1), state], max_iterations=9)[1][1]
-
-
 def branch(sign):
     return lambda data, state: S.contrib.cond(
         sign * S.sum(state * state) > 0,
@@ -37,7 +30,7 @@ def branch(sign):
     )
 
 
-GRAPHS = {"recurrent": recurrent, "nested": nested, "while": doubling, "then": branch(1), "else": branch(-1)}
+GRAPHS = {"recurrent": recurrent, "nested": nested, "then": branch(1), "else": branch(-1)}
 
 
 def run(name):
@@ -57,6 +50,18 @@ def test_outputs_and_gradients(original, name):
     assert len(got) == len(expected)
     for a, b in zip(got, expected):
         np.testing.assert_allclose(a, b, rtol=1e-4, atol=1e-5)
+
+
+def test_a_while_loops_gradient_counts_every_step():
+    """The original's does not, for an array that the body reads from outside."""
+    factor = S.var("factor")
+    _, (_, power) = S.contrib.while_loop(
+        lambda count, _: count < 3, lambda count, x: ([], [count + 1, x * factor]), [S.zeros(1), S.var("x")], 9
+    )
+    executor = power.simple_bind(mx.cpu(), x=(1,), factor=(1,))
+    assert executor.forward(is_train=True, x=np.array([5]), factor=np.array([2]))[0].asscalar() == 40
+    executor.backward(mx.nd.ones(1))
+    assert {name: gradient.asscalar() for name, gradient in executor.grad_dict.items()} == {"x": 8, "factor": 60}
 
 
 def test_steps_that_were_not_taken_are_zeros():

@@ -13,7 +13,7 @@ fn factorial(n: u32) -> f64 {
 
 /// The `order`-th derivative of the digamma function.
 pub fn polygamma(order: u32, x: f64) -> f64 {
-    let sign = if order % 2 == 0 { -1.0 } else { 1.0 };
+    let sign = if order.is_multiple_of(2) { -1.0 } else { 1.0 };
     if x <= 0.0 && x == x.floor() {
         return f64::INFINITY;
     }

@@ -1,4 +1,5 @@
-//! Two-bit gradient compression: each value becomes a threshold, its negative or 0, and the rest waits for the next push.
+//! Two-bit gradient compression: each value becomes a threshold, its negative or 0, and the rest waits for the next
+//! push.
 
 use mxide_graph::Attrs;
 use mxide_graph::builtin::Formula;

@@ -7,7 +7,8 @@ use crate::{Mode, NDArray};
 
 /// It runs on the calling thread, and may wait for arrays. A graph that holds one is run node by node.
 pub trait Procedure: Operator {
-    /// Gives the outputs, whose specs are passed if they could be inferred. It records what it does if the mode says so.
+    /// Gives the outputs, whose specs are passed if they could be inferred. It records what it does if the mode says
+    /// so.
     fn call(&self, mode: Mode, inputs: &[&NDArray], outputs: &[Option<Spec>]) -> Result<Vec<NDArray>>;
 }
 

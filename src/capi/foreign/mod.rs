@@ -1,4 +1,5 @@
-//! Operators that are written in a front end, and reach us as callbacks. Those run on the thread that calls the operator.
+//! Operators that are written in a front end, and reach us as callbacks. Those run on the thread that calls the
+//! operator.
 
 mod callbacks;
 mod custom;

@@ -84,8 +84,6 @@ pub struct ChannelsLast {
     pub op: Op,
     /// How many of the first inputs are images. So is the first output.
     pub images: usize,
-    /// Whether it is so much faster as to be worth transposing for.
-    pub is_preferred: bool,
 }
 
 /// An operator with its parameters. It computes by one of [`cpu`](Self::cpu), [`formula`](Self::formula),

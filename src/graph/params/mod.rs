@@ -176,7 +176,9 @@ macro_rules! params {
                 if !names.is_empty() {
                     $crate::params::reject_unknown(attrs, names)?;
                 }
-                Ok(Self { $($field: $crate::params::parse_field(attrs, stringify!($field), None$(.or(Some($default)))?)?),* })
+                Ok(Self {
+                    $($field: $crate::params::parse_field(attrs, stringify!($field), None$(.or(Some($default)))?)?),*
+                })
             }
         }
     };

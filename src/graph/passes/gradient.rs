@@ -5,7 +5,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{Backward, Graph, Value};
 
-/// Adds nodes for the gradients of the `wanted` values, given pairs of a value and its gradient. `None` stands for zero.
+/// Adds nodes for the gradients of the `wanted` values, given pairs of a value and its gradient. `None` stands for
+/// zero.
 pub fn differentiate(graph: &mut Graph, seeds: &[(Value, Value)], wanted: &[Value]) -> Result<Vec<Option<Value>>> {
     differentiate_from(graph, 0, seeds, wanted)
 }

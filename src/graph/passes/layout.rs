@@ -21,6 +21,14 @@ fn comes_from_last(graph: &Graph, value: Value) -> bool {
     })
 }
 
+/// A value that broadcasts to images of a rank, as one that broadcasts to them once their channels are last.
+fn with_channels_last(graph: &mut Graph, value: Value, rank: usize) -> Result<Value> {
+    let shape = graph.shape(value);
+    let full_rank: Shape = std::iter::repeat_n(1, rank - shape.len()).chain(shape.iter().copied()).collect();
+    let padded = graph.reshape(value, full_rank)?;
+    Ok(graph.permute(padded, &to_last(rank)))
+}
+
 pub fn move_channels_last(graph: &mut Graph) -> Result<()> {
     let mut moved = FxHashMap::default();
     graph.rewrite(|graph, _, node, inputs| {
@@ -28,29 +36,24 @@ pub fn move_channels_last(graph: &mut Graph) -> Result<()> {
             return Ok(None);
         };
         if let Some(permute) = op.downcast::<Permute>() {
-            return Ok(Some([graph.permute(inputs[0], &permute.order)].into_iter().collect()));
+            return Ok(Some(graph.permute(inputs[0], &permute.order).alone()));
         }
         let is_elementwise = op.formula().is_some() && op.mutated().is_empty() && node.outputs.len() == 1;
         let twin = if is_elementwise {
-            Some(ChannelsLast { op: op.clone(), images: inputs.len(), is_preferred: false })
+            Some(ChannelsLast { op: op.clone(), images: inputs.len() })
         } else {
             op.channels_last(&graph.specs(inputs))
         };
         let is_moved = |&input: &Value| comes_from_last(graph, input) && graph.shape(input).len() == rank;
-        let Some(twin) = twin.filter(|twin| twin.is_preferred || inputs[..twin.images].iter().any(is_moved)) else {
+        let Some(twin) = twin.filter(|twin| inputs[..twin.images].iter().any(is_moved)) else {
             return Ok(None);
         };
         let order = to_last(rank);
         let mut inputs = Values::from(inputs);
         for image in &mut inputs[..twin.images] {
-            if !moved.contains_key(&(*image, rank)) {
-                let shape = graph.shape(*image);
-                let full_rank: Shape =
-                    std::iter::repeat_n(1, rank - shape.len()).chain(shape.iter().copied()).collect();
-                let padded = graph.reshape(*image, full_rank)?;
-                moved.insert((*image, rank), graph.permute(padded, &order));
-            }
-            *image = moved[&(*image, rank)];
+            let key = (*image, rank);
+            *image = moved.get(&key).map_or_else(|| with_channels_last(graph, *image, rank), |&known| Ok(known))?;
+            moved.insert(key, *image);
         }
         let mut specs = node.outputs.clone();
         specs[0] = Spec::new(specs[0].shape.permuted(&order), specs[0].dtype);

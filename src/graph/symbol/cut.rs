@@ -6,8 +6,8 @@ use super::{Entry, Symbol, Topology};
 const SCOPE: &str = "__subgraph_name__";
 
 impl Symbol {
-    /// Cuts the nodes that are in the first output's scope loose from the rest, as the body of a loop must be. Each value
-    /// that came from outside becomes a variable, and is returned once for each use.
+    /// Cuts the nodes that are in the first output's scope loose from the rest, as the body of a loop must be. Each
+    /// value that came from outside becomes a variable, and is returned once for each use.
     pub fn cut_subgraph(&self) -> Result<Vec<Self>> {
         let topology = Topology::new(self)?;
         let Some(scope) = topology.outputs.first().and_then(|&output| topology.origin(output).0.attr(SCOPE)) else {

@@ -67,7 +67,8 @@ impl Topology {
         Ok(facts)
     }
 
-    /// Sweeps forwards and backwards until nothing more is learnt. A node whose facts are all known is not visited again.
+    /// Sweeps forwards and backwards until nothing more is learnt. A node whose facts are all known is not visited
+    /// again.
     pub fn infer<F: Fact>(&self, mut facts: Vec<Option<F>>, numpy: bool) -> Result<Vec<Option<F>>> {
         self.check_composed()?;
         let mut open: Vec<&TopologyNode> = self.nodes.iter().filter(|node| node.op.is_some()).collect();

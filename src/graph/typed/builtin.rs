@@ -1,4 +1,5 @@
-//! The operators behind [`Graph`](crate::Graph)'s building methods. Their gradients are made of each other, to any order.
+//! The operators behind [`Graph`](crate::Graph)'s building methods. Their gradients are made of each other, to any
+//! order.
 
 use mxide_kernels::gemm::{Epilogue, Matrix, matmul};
 use mxide_kernels::reduce::{Reduction, reduce};

@@ -23,6 +23,13 @@ pub struct Value {
 
 pub type Values = SmallVec<[Value; 2]>;
 
+impl Value {
+    /// As the only output of an expansion.
+    pub fn alone(self) -> Values {
+        Values::from_elem(self, 1)
+    }
+}
+
 #[derive(Clone)]
 pub struct Node {
     /// `None` for an input of the graph.
@@ -191,8 +198,8 @@ impl Graph {
         }
     }
 
-    /// Rebuilds the graph node by node. `visit` gets the new graph and the node's new inputs, and returns the node's new
-    /// outputs, or `None` to keep it. It may leave out unused outputs at the end.
+    /// Rebuilds the graph node by node. `visit` gets the new graph and the node's new inputs, and returns the node's
+    /// new outputs, or `None` to keep it. It may leave out unused outputs at the end.
     pub fn rewrite(
         &mut self,
         mut visit: impl FnMut(&mut Self, usize, &Node, &[Value]) -> Result<Option<Values>>,

@@ -3,7 +3,8 @@
 use super::{Program, Step};
 
 impl Program {
-    /// A device function `name(const T* in, T* out)` that computes one element of each result, for a floating-point `T`.
+    /// A device function `name(const T* in, T* out)` that computes one element of each result, for a floating-point
+    /// `T`.
     pub fn cuda_source(&self, name: &str) -> String {
         let mut source = format!("template <typename T>\n__device__ void {name}(const T* in, T* out) {{\n");
         for (index, step) in self.steps.iter().enumerate() {

@@ -15,15 +15,11 @@ use crate::vectorized;
 /// without an integer value is computed in f64 for integers. In the source, `$0` and `$1` are the arguments.
 macro_rules! primitives {
     (
-        $(#[$doc:meta])* enum $name:ident; |$maths:ident, $T:ident, $($argument:ident),+| -> $result:ident; $count:literal;
-        $($(#[$row_doc:meta])* $variant:ident $method:ident: $float:expr, [$($integer:expr)?], $cuda:literal, $slopes:expr;)+
-    ) => {
-        primitives!(@expand $(#[$doc])* $name, $maths, $T, ($($argument),+), $result, $count;
-            $($(#[$row_doc])* $variant $method: $float, [$($integer)?], $cuda, $slopes;)+);
-    };
-    (
-        @expand $(#[$doc:meta])* $name:ident, $maths:ident, $T:ident, $arguments:tt, $result:ident, $count:literal;
-        $($(#[$row_doc:meta])* $variant:ident $method:ident: $float:expr, [$($integer:expr)?], $cuda:literal, $slopes:expr;)+
+        $(#[$doc:meta])* enum $name:ident<$T:ident>; $maths:ident, $arguments:tt -> $result:ident; $count:literal;
+        $(
+            $(#[$row_doc:meta])*
+            $variant:ident $method:ident: $float:expr, [$($integer:expr)?], $cuda:literal, $slopes:expr;
+        )+
     ) => {
         $(#[$doc])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -75,7 +71,10 @@ macro_rules! primitives {
             self.binary($function, other.into())
         }
     };
-    (@loop $method:ident$(<$G:ident: $bound:ident>)?, $T:ty, $maths:ident, ($x:ident); $($variant:ident => $value:expr),+ $(,)?) => {
+    (
+        @loop $method:ident$(<$G:ident: $bound:ident>)?, $T:ty, $maths:ident, ($x:ident);
+        $($variant:ident => $value:expr),+ $(,)?
+    ) => {
         pub(crate) fn $method$(<$G: $bound>)?(self, arguments: &[$T], results: &mut [$T]) {
             #[allow(unreachable_patterns)]
             match self {
@@ -86,12 +85,17 @@ macro_rules! primitives {
             }
         }
     };
-    (@loop $method:ident$(<$G:ident: $bound:ident>)?, $T:ty, $maths:ident, ($a:ident, $b:ident); $($variant:ident => $value:expr),+ $(,)?) => {
+    (
+        @loop $method:ident$(<$G:ident: $bound:ident>)?, $T:ty, $maths:ident, ($a:ident, $b:ident);
+        $($variant:ident => $value:expr),+ $(,)?
+    ) => {
         pub(crate) fn $method$(<$G: $bound>)?(self, left: &[$T], right: &[$T], results: &mut [$T]) {
             #[allow(unreachable_patterns)]
             match self {
-                $(Self::$variant => vectorized!($T, |$maths| for ((result, &$a), &$b) in results.iter_mut().zip(left).zip(right) {
-                    *result = $value;
+                $(Self::$variant => vectorized!($T, |$maths| {
+                    for ((result, &$a), &$b) in results.iter_mut().zip(left).zip(right) {
+                        *result = $value;
+                    }
                 }),)+
                 _ => unreachable!("{self:?} is computed in floating point"),
             }
@@ -128,7 +132,7 @@ fn integer_power(base: i64, exponent: i64) -> i64 {
 
 primitives! {
     /// A function of one argument.
-    enum Unary; |maths, T, x| -> y; 1;
+    enum Unary<T>; maths, (x) -> y; 1;
     Neg neg: -x, [x.wrapping_neg()], "-$0", [-1.0];
     Abs abs: Real::abs(x), [x.wrapping_abs()], "fabs($0)", [x.sign()];
     /// -1, 0 or 1; 0 for NaN.
@@ -174,7 +178,7 @@ primitives! {
 
 primitives! {
     /// A function of two arguments. Comparisons give 1 or 0.
-    enum Binary; |maths, T, a, b| -> y; 2;
+    enum Binary<T>; maths, (a, b) -> y; 2;
     Add add: a + b, [a.wrapping_add(b)], "$0 + $1", [1.0, 1.0];
     Sub sub: a - b, [a.wrapping_sub(b)], "$0 - $1", [1.0, -1.0];
     Mul mul: a * b, [a.wrapping_mul(b)], "$0 * $1", [b, a];

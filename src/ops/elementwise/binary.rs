@@ -32,8 +32,12 @@ binary! {
         "_rminus_scalar _RMinusScalar",
     ];
     "Subtracts.", |a, b| a - b => ["", "", "_scatter_minus_scalar", ""];
-    "Multiplies.", |a, b| a * b =>
-        ["elemwise_mul _Mul _mul _sparse_elemwise_mul", "broadcast_mul _sparse_broadcast_mul", "_mul_scalar _MulScalar", ""];
+    "Multiplies.", |a, b| a * b => [
+        "elemwise_mul _Mul _mul _sparse_elemwise_mul",
+        "broadcast_mul _sparse_broadcast_mul",
+        "_mul_scalar _MulScalar",
+        "",
+    ];
     "Divides. Integers truncate, and give 0 for a divisor of 0.", |a, b| a / b => [
         "elemwise_div _Div _div _sparse_elemwise_div",
         "broadcast_div _sparse_broadcast_div",
@@ -45,14 +49,27 @@ binary! {
         ["_mod _Mod", "broadcast_mod", "_mod_scalar _ModScalar", "_rmod_scalar _RModScalar"];
     "Raises to a power.", |a, b| a.pow(b) =>
         ["_power _Power", "broadcast_power", "_power_scalar _PowerScalar", "_rpower_scalar _RPowerScalar"];
-    "The greater of two.", |a, b| a.max(b) =>
-        ["_maximum _Maximum", "broadcast_maximum _npi_maximum", "_maximum_scalar _MaximumScalar _npi_maximum_scalar", ""];
-    "The lesser of two.", |a, b| a.min(b) =>
-        ["_minimum _Minimum", "broadcast_minimum _npi_minimum", "_minimum_scalar _MinimumScalar _npi_minimum_scalar", ""];
+    "The greater of two.", |a, b| a.max(b) => [
+        "_maximum _Maximum",
+        "broadcast_maximum _npi_maximum",
+        "_maximum_scalar _MaximumScalar _npi_maximum_scalar",
+        "",
+    ];
+    "The lesser of two.", |a, b| a.min(b) => [
+        "_minimum _Minimum",
+        "broadcast_minimum _npi_minimum",
+        "_minimum_scalar _MinimumScalar _npi_minimum_scalar",
+        "",
+    ];
     "The hypotenuse of two legs.", |a, b| a.hypot(b) =>
         ["_hypot _Hypot", "broadcast_hypot", "_hypot_scalar _HypotScalar _npi_hypot_scalar", ""];
 
-    "1 where equal, and 0 elsewhere.", |a, b| a.eq(b) => ["_equal _Equal", "broadcast_equal", "_equal_scalar _EqualScalar", ""];
+    "1 where equal, and 0 elsewhere.", |a, b| a.eq(b) => [
+        "_equal _Equal",
+        "broadcast_equal",
+        "_equal_scalar _EqualScalar",
+        "",
+    ];
     "1 where unequal, and 0 elsewhere.", |a, b| a.ne(b) =>
         ["_not_equal _Not_Equal", "broadcast_not_equal", "_not_equal_scalar _NotEqualScalar", ""];
     "1 where the first is greater, and 0 elsewhere.", |a, b| a.gt(b) =>

@@ -89,6 +89,6 @@ impl Operator for AddN {
             });
             graph.program(sum, &[&[total], terms].concat(), outputs[0].clone())
         });
-        Ok([total].into_iter().collect())
+        Ok(total.alone())
     }
 }

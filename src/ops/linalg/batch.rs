@@ -76,7 +76,7 @@ impl<D: Definition> Operator for Defined<D> {
 
     fn expand(&self, graph: &mut Graph, inputs: &[Value], outputs: &[Spec]) -> Result<Values> {
         let output = self.0.build(graph, inputs, &outputs[0])?;
-        Ok([graph.reshape(output, &outputs[0].shape)?].into_iter().collect())
+        Ok(graph.reshape(output, &outputs[0].shape)?.alone())
     }
 }
 

@@ -121,7 +121,7 @@ impl Operator for WithoutLabel {
     fn expand(&self, graph: &mut Graph, inputs: &[Value], outputs: &[Spec]) -> Result<Values> {
         let data = graph.reshape(inputs[0], self.0.layout(&outputs[0].shape))?;
         let probabilities = graph.call("softmax", &[("axis", &1)], &[data])?;
-        Ok([graph.reshape(probabilities, &outputs[0].shape)?].into_iter().collect())
+        Ok(graph.reshape(probabilities, &outputs[0].shape)?.alone())
     }
 }
 

@@ -92,7 +92,7 @@ impl Operator for LeakyRelu {
                 graph.formula([data, slopes], |[x, slope]| leaky(x, slope))
             }
         };
-        Ok(Values::from_elem(result?, 1))
+        Ok(result?.alone())
     }
 
     fn cpu(&self, context: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {

@@ -96,7 +96,7 @@ impl Operator for Attention {
                 graph.permute(mixed, &[1, 0, 2])
             }
         };
-        Ok(Values::from_elem(result, 1))
+        Ok(result.alone())
     }
 }
 

@@ -132,11 +132,7 @@ impl Operator for BatchNorm {
     }
 
     fn channels_last(&self, inputs: &[Spec]) -> Option<ChannelsLast> {
-        Some(ChannelsLast {
-            op: Op::internal("BatchNorm", self.moved_last(&inputs[0].shape)?),
-            images: 1,
-            is_preferred: false,
-        })
+        Some(ChannelsLast { op: Op::internal("BatchNorm", self.moved_last(&inputs[0].shape)?), images: 1 })
     }
 }
 
@@ -173,7 +169,7 @@ impl Operator for Frozen {
     }
 
     fn channels_last(&self, inputs: &[Spec]) -> Option<ChannelsLast> {
-        Some(ChannelsLast { op: Self(self.0.moved_last(&inputs[0].shape)?).into_op(), images: 1, is_preferred: false })
+        Some(ChannelsLast { op: Self(self.0.moved_last(&inputs[0].shape)?).into_op(), images: 1 })
     }
 }
 

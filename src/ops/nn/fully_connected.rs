@@ -3,7 +3,8 @@ use mxide_kernels::gemm::{Epilogue, Matrix, matmul};
 
 operator! {
     /// Computes data times the transpose of weight, plus bias.
-    "FullyConnected" | "_npx_fully_connected" | "_sparse_FullyConnected" ("data", "weight", "bias") => pub struct FullyConnected {
+    "FullyConnected" | "_npx_fully_connected" | "_sparse_FullyConnected" ("data", "weight", "bias")
+    => pub struct FullyConnected {
         /// The number of outputs for each sample.
         num_hidden: i32,
         /// Leave out the bias.

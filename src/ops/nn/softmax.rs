@@ -135,7 +135,7 @@ impl Operator for SoftmaxActivation {
         } else {
             graph.reshape(inputs[0], [samples, shape.size() / samples.max(1)])?
         };
-        Ok(Values::from_elem(graph.call("softmax", &[("axis", &1)], &[scores])?, 1))
+        Ok(graph.call("softmax", &[("axis", &1)], &[scores])?.alone())
     }
 }
 

@@ -63,7 +63,7 @@ impl ImageLayout {
         let order = self.order_for_last();
         let images = graph.permute(images, &order);
         let result = kernel(graph, images, Spec::new(output.shape.permuted(&order), output.dtype))?;
-        Ok(Values::from_elem(graph.permute(result, &Permute::inverse(&order)), 1))
+        Ok(graph.permute(result, &Permute::inverse(&order)).alone())
     }
 
     /// Filters in this layout, with their input channels moved to the second axis.

@@ -99,7 +99,7 @@ impl Operator for Density {
         let first = aligned(graph, inputs[1], inputs[0], 0)?;
         let last = inputs.get(2).map_or(Ok(first), |&second| aligned(graph, second, inputs[0], 0))?;
         let density = graph.formula([inputs[0], first, last], |operands| self.0.apply(self.1(operands)))?;
-        Ok([density].into_iter().collect())
+        Ok(density.alone())
     }
 }
 
@@ -125,7 +125,7 @@ impl Operator for Dirichlet {
         };
         let totals = [total(terms)?, total(alpha)?];
         let density = graph.formula(totals, |[terms, alpha]| self.0.apply(terms + alpha.ln_gamma()))?;
-        Ok([graph.conform(density, &outputs[0])?].into_iter().collect())
+        Ok(graph.conform(density, &outputs[0])?.alone())
     }
 }
 

@@ -50,6 +50,6 @@ impl Operator for Diagonal {
         } else {
             graph.gather(inputs[0], self.window(&input, [self.axis1, self.axis2])?)
         };
-        Ok(Values::from_slice(&[result]))
+        Ok(result.alone())
     }
 }

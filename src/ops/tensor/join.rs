@@ -102,7 +102,7 @@ impl Operator for Concat {
     fn channels_last(&self, inputs: &[Spec]) -> Option<ChannelsLast> {
         let shape = &inputs[0].shape;
         let twin = Self { dim: channels_last_axis(shape.axis(self.dim).ok()?, shape.len()), ..*self };
-        Some(ChannelsLast { op: Op::internal("Concat", twin), images: inputs.len(), is_preferred: false })
+        Some(ChannelsLast { op: Op::internal("Concat", twin), images: inputs.len() })
     }
 }
 

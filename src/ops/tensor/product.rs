@@ -158,7 +158,7 @@ impl Operator for KhatriRao {
             let product = graph.formula([product, factor], |[a, b]| a * b)?;
             graph.reshape(product, [rows.saturating_mul(graph.shape(factor)[0]), columns])
         })?;
-        Ok(Values::from_slice(&[product]))
+        Ok(product.alone())
     }
 }
 

@@ -136,7 +136,7 @@ impl Operator for ReduceTerms {
     fn expand(&self, graph: &mut Graph, inputs: &[Value], _: &[Spec]) -> Result<Values> {
         let wide = graph.cast(inputs[0], graph.dtype(inputs[0]).as_number());
         let terms = graph.formula([wide], |[x]| self.2(x))?;
-        Ok(Values::from_slice(&[self.1.apply(graph, self.0, terms)?]))
+        Ok(self.1.apply(graph, self.0, terms)?.alone())
     }
 }
 

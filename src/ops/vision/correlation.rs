@@ -1,7 +1,7 @@
 use mxide_graph::prelude::*;
 use mxide_kernels::strided::Window;
 
-use crate::images::{self, only};
+use crate::images::{self};
 
 operator! {
     /// Compares patches of two images, with an output channel for each displacement of the second patch.
@@ -59,7 +59,7 @@ impl Operator for Correlation {
         Spec::new(&padded, outputs[0].dtype).check()?;
         let inner = Window::whole(&padded).slice(2, pad, shape[2], 1).slice(3, pad, shape[3], 1);
         let inputs = [0, 1].map(|input| graph.scatter(inputs[input], inner.clone(), &padded));
-        Ok(only(graph.add_one("Correlation", OfPadded(self.clone()), &inputs, outputs[0].clone())))
+        Ok(Value::alone(graph.add_one("Correlation", OfPadded(self.clone()), &inputs, outputs[0].clone())))
     }
 }
 

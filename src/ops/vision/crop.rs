@@ -1,7 +1,7 @@
 use mxide_graph::prelude::*;
 use mxide_kernels::strided::Window;
 
-use crate::images::{self, only, resized};
+use crate::images::{self, resized};
 
 operator! {
     /// Cuts a rectangle out of images, of a given size or of the size of a second input's images.
@@ -50,7 +50,7 @@ impl Operator for Crop {
         let [top, left] = if self.center_crop { centred } else { images::pair("offset", &self.offset, 0)? };
         let fits = top + to[2] <= from[2] && left + to[3] <= from[3];
         ensure!(fits, "a crop of {} by {} at ({top},{left}) does not fit in shape {from}", to[2], to[3]);
-        Ok(only(graph.gather(inputs[0], Window::whole(&from).slice(2, top, to[2], 1).slice(3, left, to[3], 1))))
+        Ok(Value::alone(graph.gather(inputs[0], Window::whole(&from).slice(2, top, to[2], 1).slice(3, left, to[3], 1))))
     }
 }
 

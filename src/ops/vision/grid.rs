@@ -2,7 +2,7 @@
 
 use mxide_graph::prelude::*;
 
-use crate::images::{self, only, resized, widened};
+use crate::images::{self, resized, widened};
 use crate::sampler::BilinearSampler;
 
 /// A constant whose elements are a function of their index.
@@ -79,8 +79,10 @@ impl Operator for GridGenerator {
 
     fn expand(&self, graph: &mut Graph, inputs: &[Value], outputs: &[Spec]) -> Result<Values> {
         match self.transform_type {
-            Transform::Affine => affine_grid(graph, inputs[0], [2, 3].map(|axis| outputs[0].shape[axis])).map(only),
-            Transform::Warp => warp_grid(graph, inputs[0]).map(only),
+            Transform::Affine => {
+                affine_grid(graph, inputs[0], [2, 3].map(|axis| outputs[0].shape[axis])).map(Value::alone)
+            }
+            Transform::Warp => warp_grid(graph, inputs[0]).map(Value::alone),
         }
     }
 }
@@ -122,7 +124,7 @@ impl Operator for SpatialTransformer {
     fn expand(&self, graph: &mut Graph, inputs: &[Value], outputs: &[Spec]) -> Result<Values> {
         let grid = affine_grid(graph, inputs[1], images::pair("target_shape", &self.target_shape, 1)?)?;
         let sampler = BilinearSampler { cudnn_off: None };
-        Ok(only(graph.add_one("BilinearSampler", sampler, &[inputs[0], grid], outputs[0].clone())))
+        Ok(Value::alone(graph.add_one("BilinearSampler", sampler, &[inputs[0], grid], outputs[0].clone())))
     }
 }
 

@@ -29,7 +29,3 @@ pub fn dtypes_of_first(dtypes: &mut DTypes) -> Result<()> {
 pub fn widened(graph: &mut Graph, value: Value) -> Value {
     graph.cast(value, graph.dtype(value).as_float())
 }
-
-pub fn only(value: Value) -> Values {
-    std::iter::once(value).collect()
-}

@@ -3,7 +3,7 @@
 use mxide_graph::prelude::*;
 
 use crate::blend::{self, Rule};
-use crate::images::{only, widened};
+use crate::images::widened;
 
 /// What is known of the data, which has the output's shape and a channel axis.
 fn with_channels(shapes: &mut Shapes) -> Result<Option<Shape>> {
@@ -50,7 +50,7 @@ impl Operator for InstanceNorm {
     }
 
     fn expand(&self, graph: &mut Graph, inputs: &[Value], outputs: &[Spec]) -> Result<Values> {
-        Ok(only(standardize(graph, inputs, outputs[0].shape[1], self.eps)?[0]))
+        Ok(Value::alone(standardize(graph, inputs, outputs[0].shape[1], self.eps)?[0]))
     }
 }
 
@@ -130,7 +130,7 @@ impl Operator for L2Normalization {
         let squares = graph.formula([data], |[x]| x * x)?;
         let sums = graph.sum_to(squares, norms.collect::<Shape>())?;
         let norms = graph.formula([sums], |[sum]| (sum + f64::from(self.eps)).sqrt())?;
-        graph.formula([data, norms], |[x, norm]| x / norm).map(only)
+        graph.formula([data, norms], |[x, norm]| x / norm).map(Value::alone)
     }
 }
 
@@ -168,7 +168,7 @@ impl Operator for LocalResponse {
         let squares = graph.formula([data], |[x]| x * x)?;
         let sums = blend::along(graph, squares, 1, outputs[0].shape[1], Rule::Neighbours(self.nsize as usize / 2))?;
         // Unlike a power, the exponential and the logarithm are vectorised.
-        graph.formula([data, sums], |[x, sum]| x * (-beta * (knorm + alpha * sum).ln()).exp()).map(only)
+        graph.formula([data, sums], |[x, sum]| x * (-beta * (knorm + alpha * sum).ln()).exp()).map(Value::alone)
     }
 }
 

@@ -3,7 +3,7 @@
 use mxide_graph::prelude::*;
 
 use crate::blend::{self, Rule};
-use crate::images::{self, only, resized, widened};
+use crate::images::{self, resized, widened};
 
 operator! {
     /// Averages images over a grid of a given number of cells.
@@ -29,7 +29,7 @@ impl Operator for AdaptivePooling {
 
     fn expand(&self, graph: &mut Graph, inputs: &[Value], outputs: &[Spec]) -> Result<Values> {
         let data = widened(graph, inputs[0]);
-        blend::resize(graph, data, &outputs[0].shape, Rule::Average).map(only)
+        blend::resize(graph, data, &outputs[0].shape, Rule::Average).map(Value::alone)
     }
 }
 
@@ -107,7 +107,8 @@ impl Operator for BilinearResize {
 
     fn expand(&self, graph: &mut Graph, inputs: &[Value], outputs: &[Spec]) -> Result<Values> {
         let data = widened(graph, inputs[0]);
-        blend::resize(graph, data, &outputs[0].shape, Rule::Linear { align_corners: self.align_corners }).map(only)
+        blend::resize(graph, data, &outputs[0].shape, Rule::Linear { align_corners: self.align_corners })
+            .map(Value::alone)
     }
 }
 

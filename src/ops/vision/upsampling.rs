@@ -1,7 +1,7 @@
 use mxide_graph::prelude::*;
 
 use crate::blend::{self, Rule};
-use crate::images::{self, only, resized};
+use crate::images::{self, resized};
 
 choice! {
     pub enum Sampling { Bilinear = "bilinear", Nearest = "nearest" }
@@ -101,13 +101,13 @@ impl Operator for UpSampling {
 
     fn expand(&self, graph: &mut Graph, inputs: &[Value], outputs: &[Spec]) -> Result<Values> {
         if self.sample_type == Sampling::Bilinear {
-            return self.deconvolve(graph, inputs).map(only);
+            return self.deconvolve(graph, inputs).map(Value::alone);
         }
         let enlarge = |&images: &Value| blend::resize(graph, images, &outputs[0].shape, Rule::Nearest);
         let parts: Values = inputs.iter().map(enlarge).collect::<Result<_>>()?;
         if self.multi_input_mode == Combination::Concat && parts.len() > 1 {
-            return graph.call("Concat", &[("num_args", &parts.len())], &parts).map(only);
+            return graph.call("Concat", &[("num_args", &parts.len())], &parts).map(Value::alone);
         }
-        parts[1..].iter().try_fold(parts[0], |sum, &part| graph.formula([sum, part], |[a, b]| a + b)).map(only)
+        parts[1..].iter().try_fold(parts[0], |sum, &part| graph.formula([sum, part], |[a, b]| a + b)).map(Value::alone)
     }
 }

@@ -71,7 +71,7 @@ impl Convolution {
     fn per_group(&self, channels: usize, name: &str) -> Result<usize> {
         let groups = self.num_group as usize;
         ensure!(
-            channels == UNKNOWN || (channels > 0 && channels % groups == 0),
+            channels == UNKNOWN || (channels > 0 && channels.is_multiple_of(groups)),
             "{channels} {name} cannot form num_group={groups} groups"
         );
         Ok(if channels == UNKNOWN { UNKNOWN } else { channels / groups })
