@@ -10,6 +10,7 @@ use mxide_tensor::{OwnedTensor, Result, Tensor, bail};
 use smallvec::SmallVec;
 
 use crate::Array;
+use crate::profiler::Watch;
 
 /// An operation that touches fewer elements is over before another thread could have taken it.
 const LARGE: usize = 1 << 20;
@@ -70,7 +71,10 @@ pub fn dispatch(
     let elements = inputs.iter().chain(written()).fold(0, |sum: usize, array| sum.saturating_add(array.shape().size()));
     let call = Call { op: op.clone(), context, inputs, targets };
     let size = if elements < LARGE { Size::Small } else { Size::Large };
-    mxide_engine::push(access, size, move || call.execute().map_err(|error| call.op.blame(error, "")))
+    let watch = Watch::of(op);
+    mxide_engine::push(access, size, move || {
+        watch.run(&call.op, call.context.device, &|| call.execute()).map_err(|error| call.op.blame(error, ""))
+    })
 }
 
 /// Where a kernel finds an input.

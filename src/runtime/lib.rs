@@ -16,6 +16,7 @@ pub mod params_file;
 mod plan;
 mod predictor;
 mod procedure;
+pub mod profiler;
 mod storage;
 
 pub use array::Array;

@@ -7,6 +7,8 @@ use std::sync::{OnceLock, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard
 use mxide_engine::Var;
 use mxide_tensor::{Buffer, Device, Result};
 
+use crate::profiler::Allocation;
+
 static LAST_VERSION: AtomicU64 = AtomicU64::new(0);
 
 pub struct Storage {
@@ -14,7 +16,7 @@ pub struct Storage {
     pub device: Device,
     pub len: usize,
     /// Allocated on first use, so that queued operations hold no memory. The engine keeps the lock uncontended.
-    memory: OnceLock<RwLock<Buffer>>,
+    memory: OnceLock<(RwLock<Buffer>, Option<Allocation>)>,
     /// Unique among all storages, and new after every write.
     version: AtomicU64,
     /// Whether the memory's address is known outside, so that it can change unseen.
@@ -36,15 +38,19 @@ impl Storage {
 
     pub fn holding(buffer: Buffer, device: Device) -> Self {
         let storage = Self::new(buffer.len(), device);
-        storage.memory.get_or_init(|| buffer.into());
+        storage.adopt(buffer);
         storage
+    }
+
+    fn adopt(&self, buffer: Buffer) -> &RwLock<Buffer> {
+        &self.memory.get_or_init(|| (buffer.into(), Allocation::track(self.device, || self.len))).0
     }
 
     fn memory(&self, allocate: fn(usize) -> Result<Buffer>) -> Result<&RwLock<Buffer>> {
         let allocate = if self.device.is_shared() { Buffer::shared } else { allocate };
         match self.memory.get() {
-            Some(memory) => Ok(memory),
-            None => allocate(self.len).map(|buffer| self.memory.get_or_init(|| buffer.into())),
+            Some((memory, _)) => Ok(memory),
+            None => allocate(self.len).map(|buffer| self.adopt(buffer)),
         }
     }
 

@@ -15,6 +15,7 @@ pub mod library;
 pub mod ndarray;
 pub mod ndarray_files;
 pub mod operators;
+pub mod profiler;
 pub mod simple_bind;
 pub mod symbol;
 pub mod symbol_attrs;

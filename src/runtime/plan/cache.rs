@@ -6,6 +6,8 @@ use mxide_graph::{Context, Node, run};
 use mxide_tensor::{OwnedTensor, Result, Spec, Stamp, Tensor, lock};
 use rustc_hash::FxHashMap;
 
+use crate::profiler::Steps;
+
 #[derive(PartialEq, Eq, Hash)]
 struct Key {
     operator: Option<String>,
@@ -20,11 +22,12 @@ static SHARED: LazyLock<Mutex<FxHashMap<Key, Weak<OwnedTensor>>>> = LazyLock::ne
 pub struct Cached(Mutex<Option<(Vec<Stamp>, Arc<OwnedTensor>)>>);
 
 impl Cached {
-    pub fn get(&self, node: &Node, context: &Context, inputs: &[Tensor]) -> Result<Arc<OwnedTensor>> {
+    pub fn get(&self, node: &Node, context: &Context, inputs: &[Tensor], steps: &Steps) -> Result<Arc<OwnedTensor>> {
         let op = node.op.as_ref().expect("only operators are cached");
         let compute = || {
             let mut output = OwnedTensor::new(node.outputs[0].clone())?;
-            run(op, context, inputs, &mut [output.view_mut()]).map_err(|error| op.blame(error, &node.name))?;
+            let result = steps.run(node, || run(op, context, inputs, &mut [output.view_mut()]));
+            result.map_err(|error| op.blame(error, &node.name))?;
             Ok(Arc::new(output))
         };
         let mut last = lock(&self.0);

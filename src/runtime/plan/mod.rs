@@ -14,6 +14,8 @@ use mxide_kernels::strided::copy;
 use mxide_tensor::Buffer;
 use smallvec::SmallVec;
 
+use crate::profiler::{Allocation, Steps};
+
 pub struct Plan {
     graph: Graph,
     layout: Layout,
@@ -137,7 +139,9 @@ impl Operator for Plan {
     fn cpu(&self, context: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
         let (graph, layout) = (&self.graph, &self.layout);
         let context = &Context { numpy: graph.numpy, ..*context };
+        let steps = Steps::begin(context.device);
         let mut slots: Vec<_> = layout.slot_sizes.iter().map(|&size| Buffer::new(size)).collect::<Result<_>>()?;
+        let _workspace = Allocation::track(context.device, || self.workspace_bytes());
         let mut memory = Memory {
             inputs,
             cached: Vec::new(),
@@ -150,11 +154,13 @@ impl Operator for Plan {
                 .iter()
                 .map(|&input| memory.read(layout.place(input), graph.spec(input)))
                 .collect();
-            let value = cached.get(&graph.nodes[node], context, &sources)?;
+            let value = cached.get(&graph.nodes[node], context, &sources, &steps)?;
             drop(sources);
             memory.cached.push(value);
         }
-        layout.steps.iter().try_for_each(|&node| self.run_step(context, node, &mut memory))?;
+        for &node in &layout.steps {
+            steps.run(&graph.nodes[node], || self.run_step(context, node, &mut memory))?;
+        }
         for (index, &output) in
             graph.outputs.iter().enumerate().filter(|&(index, &output)| layout.place(output) != Place::Output(index))
         {

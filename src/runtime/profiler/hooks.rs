@@ -1,0 +1,132 @@
+//! Where the runtime reports its operators and its memory. While the profiler is off, each costs one load.
+
+use std::cell::Cell;
+use std::sync::Arc;
+
+use mxide_graph::{Node, Op};
+use mxide_tensor::{Device, lock};
+
+use super::event::{Event, Kind, Moment, STORAGE, device_name};
+use super::{IMPERATIVE, MEMORY, PROFILER, SYMBOLIC, active, record};
+
+const OPERATOR: &str = "operator";
+const CUSTOM_OPERATOR: &str = "Custom Operator";
+
+thread_local! {
+    /// Whether the plan that this thread is about to run is to report its steps.
+    static REPORTS_STEPS: Cell<bool> = const { Cell::new(false) };
+    /// The front end's operator whose callback this thread is in.
+    static CUSTOM: Cell<Option<Arc<str>>> = const { Cell::new(None) };
+}
+
+fn time_operator<T>(category: &str, name: &str, layer: &str, device: Device, work: impl FnOnce() -> T) -> T {
+    let start = Moment::now();
+    let result = work();
+    record(&Event { category, name, start, kind: Kind::Operator { length: start.elapsed(), device, layer } });
+    result
+}
+
+/// What to record of an operation. It is settled when the operation is scheduled, however much later that runs.
+pub enum Watch {
+    Nothing,
+    Steps,
+    Operator { caller: Option<Arc<str>> },
+}
+
+impl Watch {
+    #[inline]
+    pub fn of(op: &Op) -> Self {
+        match active() {
+            0 => Self::Nothing,
+            kinds => Self::among(kinds, op),
+        }
+    }
+
+    fn among(kinds: u8, op: &Op) -> Self {
+        // Only the plan of a whole symbol has no name.
+        if op.name().is_empty() {
+            return if kinds & SYMBOLIC == 0 { Self::Nothing } else { Self::Steps };
+        }
+        let caller = CUSTOM.try_with(|custom| custom.take().inspect(|name| custom.set(Some(name.clone()))));
+        if kinds & IMPERATIVE == 0 { Self::Nothing } else { Self::Operator { caller: caller.ok().flatten() } }
+    }
+
+    pub fn run<T>(self, op: &Op, device: Device, work: &dyn Fn() -> T) -> T {
+        match self {
+            Self::Nothing => work(),
+            Self::Steps => {
+                REPORTS_STEPS.set(true);
+                let result = work();
+                REPORTS_STEPS.set(false);
+                result
+            }
+            Self::Operator { caller: None } => time_operator(OPERATOR, op.name(), "", device, work),
+            Self::Operator { caller: Some(caller) } => {
+                time_operator(CUSTOM_OPERATOR, &format!("{caller}::{}", op.name()), "", device, work)
+            }
+        }
+    }
+}
+
+/// Times the steps of one run of a plan, if its operation is watched.
+pub struct Steps(Option<Device>);
+
+impl Steps {
+    /// A plan inside a step is part of that step, so the request is used up.
+    pub fn begin(device: Device) -> Self {
+        Self(REPORTS_STEPS.take().then_some(device))
+    }
+
+    pub fn run<T>(&self, node: &Node, work: impl FnOnce() -> T) -> T {
+        let (Some(device), Some(op)) = (self.0, &node.op) else { return work() };
+        // What a pass made means nothing to the user without the layer that it came from.
+        let is_made = op.source().is_none() && !node.name.is_empty();
+        let name = if is_made { format!("{} ({})", node.name, op.name()) } else { op.name().into() };
+        time_operator(OPERATOR, &name, &node.name, device, work)
+    }
+}
+
+/// Runs a callback of a front end's operator. Its time, and the operators that it calls, are listed under `name`.
+pub fn custom_operator<T>(name: &str, callback: impl FnOnce() -> T) -> T {
+    if active() & (IMPERATIVE | SYMBOLIC) == 0 {
+        return callback();
+    }
+    let (outer, start) = (CUSTOM.replace(Some(name.into())), Moment::now());
+    let result = callback();
+    let kind = Kind::Task(start.elapsed());
+    CUSTOM.set(outer);
+    record(&Event { category: CUSTOM_OPERATOR, name: &format!("{name}::pure_python"), start, kind });
+    result
+}
+
+/// Memory that counts as in use until this is dropped. Only what is allocated while the profiler runs is counted.
+pub struct Allocation {
+    device: Device,
+    bytes: usize,
+}
+
+impl Allocation {
+    #[inline]
+    pub fn track(device: Device, bytes: impl FnOnce() -> usize) -> Option<Self> {
+        let bytes = (active() & MEMORY != 0).then(bytes).filter(|&bytes| bytes > 0)?;
+        count_bytes(device, bytes as i128);
+        Some(Self { device, bytes })
+    }
+}
+
+impl Drop for Allocation {
+    fn drop(&mut self) {
+        count_bytes(self.device, -(self.bytes as i128));
+    }
+}
+
+fn count_bytes(device: Device, change: i128) {
+    let mut profiler = lock(&PROFILER);
+    let in_use = profiler.bytes_in_use.entry(device).or_default();
+    *in_use += change;
+    let kind = Kind::Counter(*in_use);
+    if active() & MEMORY != 0 {
+        let name = &format!("Memory: {}", device_name(device));
+        profiler.record(&Event { category: STORAGE, name, start: Moment::now(), kind });
+    }
+}
