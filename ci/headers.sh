@@ -13,4 +13,4 @@ generate() {
 
 generate mx mx/mod.rs mxnet/c_api.h
 generate predict predict.rs mxnet/c_predict_api.h
-generate nnvm nnvm.rs nnvm/c_api.h
+generate nnvm nnvm/mod.rs nnvm/c_api.h

@@ -15,7 +15,7 @@ pub use operator::{
     run,
 };
 pub use params::Attrs;
-pub use symbol::{Inferred, InputKind, Symbol, Topology, VERSION};
+pub use symbol::{Inferred, InputKind, NnvmGraph, StoragePlan, Symbol, Topology, VERSION};
 pub use typed::{Backward, Graph, Node, Saved, Value, Values, builtin};
 
 /// Everything that a file of operators usually needs.

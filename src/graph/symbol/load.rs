@@ -21,10 +21,14 @@ impl Symbol {
     pub fn from_json(text: &[u8]) -> Result<Self> {
         let read = || {
             let json: Json = serde_json::from_slice(text).map_err(|error| error!("{error}"))?;
-            read_graph(&json, json["attrs"]["mxnet_version"][1].as_i64().unwrap_or(UNVERSIONED))
+            read_graph(&json, version_of(&json))
         };
         read().map_err(|error| error.within("invalid symbol JSON"))
     }
+}
+
+pub(super) fn version_of(json: &Json) -> i64 {
+    json["attrs"]["mxnet_version"][1].as_i64().unwrap_or(UNVERSIONED)
 }
 
 fn array<'a>(object: &'a Json, key: &str) -> Result<&'a [Json]> {
@@ -35,7 +39,7 @@ fn string<'a>(object: &'a Json, key: &str) -> Result<&'a str> {
     object[key].as_str().ok_or_else(|| error!("the string {key:?} is missing"))
 }
 
-fn read_graph(json: &Json, version: i64) -> Result<Symbol> {
+pub(super) fn read_graph(json: &Json, version: i64) -> Result<Symbol> {
     let mut nodes = Vec::new();
     for (index, node) in array(json, "nodes")?.iter().enumerate() {
         let place = || format!("node {index} ({})", node["name"].as_str().unwrap_or("unnamed"));
@@ -48,6 +52,13 @@ fn read_entries(entries: &[Json], earlier: &[Symbol]) -> Result<Vec<Entry>> {
     let read =
         |entry: &Json| earlier.get(entry[0].as_u64()? as usize)?.outputs.get(entry[1].as_u64()? as usize).cloned();
     entries.iter().map(|entry| read(entry).ok_or_else(|| error!("{entry} is no output of an earlier node"))).collect()
+}
+
+/// MXNet can write a node as its own dependency, which says nothing.
+fn read_control_deps(node: &Json, earlier: &[Symbol]) -> Result<Vec<Entry>> {
+    let deps = node["control_deps"].as_array().into_iter().flatten().filter(|&dep| *dep != earlier.len());
+    let read = |dep: &Json| earlier.get(dep.as_u64()? as usize)?.outputs.first().cloned();
+    deps.map(|dep| read(dep).ok_or_else(|| error!("the control dependency {dep} is no earlier node"))).collect()
 }
 
 /// The node as a symbol of all its outputs.
@@ -86,7 +97,8 @@ fn read_node(json: &Json, earlier: &[Symbol], version: i64) -> Result<Symbol> {
         op.input_names(),
         inputs.len()
     );
-    let mut data = NodeData { name, attrs, op: Some(op.clone()), inputs: Vec::new() };
+    let control_deps = read_control_deps(json, earlier)?;
+    let mut data = NodeData { name, attrs, op: Some(op.clone()), inputs: Vec::new(), control_deps };
     if !inputs.is_empty() {
         data.connect(&op, inputs.into_iter().map(Some).collect());
     }

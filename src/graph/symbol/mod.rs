@@ -3,8 +3,10 @@
 mod attrs;
 mod compose;
 mod cut;
+mod edit;
 mod infer;
 mod load;
+mod nnvm;
 mod save;
 mod simplify;
 mod topology;
@@ -13,6 +15,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 pub use infer::Inferred;
 use mxide_tensor::{Result, ensure, error, lock};
+pub use nnvm::{NnvmGraph, StoragePlan};
 use rustc_hash::FxHashSet;
 pub use topology::{InputKind, Topology};
 
@@ -28,6 +31,15 @@ struct NodeData {
     /// `None` for a variable.
     op: Option<Op>,
     inputs: Vec<Entry>,
+    /// Nodes that come first though this one does not read them.
+    control_deps: Vec<Entry>,
+}
+
+impl NodeData {
+    fn disconnect(&mut self) -> Vec<Entry> {
+        self.inputs.append(&mut self.control_deps);
+        std::mem::take(&mut self.inputs)
+    }
 }
 
 struct SymbolNode(Mutex<NodeData>);
@@ -45,10 +57,10 @@ impl SymbolNode {
 impl Drop for SymbolNode {
     /// Without recursion, which a long chain would overflow the stack with.
     fn drop(&mut self) {
-        let mut orphans = std::mem::take(&mut self.data().inputs);
+        let mut orphans = self.data().disconnect();
         while let Some(entry) = orphans.pop() {
             if let Some(node) = Arc::into_inner(entry.node) {
-                orphans.append(&mut node.data().inputs);
+                orphans.append(&mut node.data().disconnect());
             }
         }
     }
@@ -93,7 +105,8 @@ impl Symbol {
     pub fn applying(op: &Op, name: &str, inputs: &[Self]) -> Self {
         let attrs = op.source().map(|source| source.1.clone()).unwrap_or_default();
         let inputs = Self::group(inputs).outputs;
-        Self::of_node(NodeData { name: name.into(), attrs, op: Some(op.clone()), inputs }, op.output_count())
+        let data = NodeData { name: name.into(), attrs, op: Some(op.clone()), inputs, control_deps: Vec::new() };
+        Self::of_node(data, op.output_count())
     }
 
     fn of_node(data: NodeData, outputs: usize) -> Self {
@@ -147,17 +160,11 @@ impl Symbol {
     /// A deep copy in which each output of an operator that `is_skipped` is replaced by the input of the same index.
     pub fn copy_without(&self, is_skipped: impl Fn(&Op) -> bool) -> Result<Self> {
         let topology = Topology::new(self)?;
-        let mut copies: Vec<Entry> = Vec::with_capacity(topology.value_count());
-        for node in &topology.nodes {
-            let inputs: Vec<_> = node.inputs.iter().map(|&input| copies[input].clone()).collect();
-            if node.op.as_ref().is_some_and(&is_skipped) && inputs.len() == node.outputs.len() {
-                copies.extend(inputs);
-            } else {
-                let data = NodeData { inputs, ..node.source.data().clone() };
-                copies.extend(Self::of_node(data, node.outputs.len()).outputs);
-            }
-        }
-        Ok(Self { outputs: topology.outputs.iter().map(|&output| copies[output].clone()).collect() })
+        topology.rebuild(|index, data| {
+            let count = topology.nodes[index].outputs.len();
+            let is_left_out = data.op.as_ref().is_some_and(&is_skipped) && data.inputs.len() == count;
+            Ok(if is_left_out { data.inputs } else { Self::of_node(data, count).outputs })
+        })
     }
 
     /// The node that gives all the outputs, if one does.

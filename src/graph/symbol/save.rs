@@ -39,8 +39,15 @@ impl Symbol {
         if numpy {
             attrs.push("\"is_np_shape\": [\"int\", 1]".into());
         }
+        self.to_json_with(attrs)
+    }
+
+    /// `attrs` are the graph's attributes, each as a JSON member.
+    pub(super) fn to_json_with(&self, attrs: Vec<String>) -> Result<String> {
         let mut members = self.json_members()?;
-        members.push(format!("\"attrs\": {}", short_or_block('{', attrs, '}', 1)));
+        if !attrs.is_empty() {
+            members.push(format!("\"attrs\": {}", short_or_block('{', attrs, '}', 1)));
+        }
         Ok(block('{', &members, '}'))
     }
 
@@ -60,6 +67,9 @@ impl Symbol {
             }
             let inputs = node.inputs.iter().zip(versions).map(|(&input, version)| entry(input, version)).collect();
             members.push(format!("\"inputs\": {}", short_or_block('[', inputs, ']', 10)));
+            if !node.control_deps.is_empty() {
+                members.push(format!("\"control_deps\": {}", inline(node.control_deps.iter().map(usize::to_string))));
+            }
             if let Some(op) = node.op.as_ref().filter(|op| !op.subgraphs().is_empty()) {
                 let subgraphs = op.subgraphs().iter().map(|subgraph| Ok(block('{', &subgraph.json_members()?, '}')));
                 members.push(format!("\"subgraphs\": {}", block('[', &subgraphs.collect::<Result<Vec<_>>>()?, ']')));
@@ -100,6 +110,10 @@ impl Symbol {
             let attrs = &node.source.data().attrs;
             lines.extend((!attrs.is_empty()).then(|| "Attrs:".to_owned()));
             lines.extend(attrs.iter().map(|(key, value)| format!("\t{key}={value}")));
+            lines.extend((!node.control_deps.is_empty()).then(|| "Control deps:".to_owned()));
+            for (at, &dep) in node.control_deps.iter().enumerate() {
+                lines.push(format!("\tcdep[{at}]={}", topology.nodes[dep].name));
+            }
         }
         Ok(lines.join("\n") + "\n")
     }

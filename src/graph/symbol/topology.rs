@@ -23,6 +23,8 @@ pub struct TopologyNode {
     pub op: Option<Op>,
     pub inputs: Vec<usize>,
     pub outputs: Range<usize>,
+    /// The nodes that come first though this one does not read them.
+    pub control_deps: Vec<usize>,
 }
 
 impl TopologyNode {
@@ -51,28 +53,35 @@ pub struct Topology {
     pub producers: Vec<usize>,
 }
 
+/// A node's inputs and its control dependencies.
+type Edges = [Vec<Entry>; 2];
+
 impl Topology {
     pub fn new(symbol: &Symbol) -> Result<Self> {
         let mut topology =
             Self { nodes: Vec::new(), variables: Vec::new(), outputs: Vec::new(), producers: Vec::new() };
         // `None` while a node's inputs are being visited.
         let mut placed = FxHashMap::<*const SymbolNode, Option<usize>>::default();
-        let mut stack: Vec<(Arc<SymbolNode>, Option<Vec<Entry>>)> = Vec::new();
+        let mut stack: Vec<(Arc<SymbolNode>, Option<Edges>)> = Vec::new();
         stack.extend(symbol.outputs.iter().rev().map(|entry| (entry.node.clone(), None)));
         while let Some((node, visited_inputs)) = stack.pop() {
             let key = Arc::as_ptr(&node);
             match (visited_inputs, placed.get(&key)) {
-                (Some(inputs), _) => {
+                (Some([inputs, control_deps]), _) => {
                     let inputs = topology.values_of(&inputs, &placed)?;
+                    let control_deps = topology.values_of(&control_deps, &placed)?;
                     placed.insert(key, Some(topology.nodes.len()));
-                    topology.push(node, inputs);
+                    topology.push(node, inputs, &control_deps);
                 }
                 (None, Some(Some(_))) => {}
                 (None, Some(None)) => bail!("the graph has a cycle through {:?}", node.data().name),
                 (None, None) => {
                     placed.insert(key, None);
-                    let inputs = node.data().inputs.clone();
-                    let unvisited: Vec<_> = inputs.iter().rev().map(|entry| (entry.node.clone(), None)).collect();
+                    let data = node.data();
+                    let inputs = [data.inputs.clone(), data.control_deps.clone()];
+                    drop(data);
+                    let unvisited: Vec<_> =
+                        inputs.iter().flatten().rev().map(|entry| (entry.node.clone(), None)).collect();
                     stack.push((node, Some(inputs)));
                     stack.extend(unvisited);
                 }
@@ -91,7 +100,7 @@ impl Topology {
         entries.iter().map(value).collect()
     }
 
-    fn push(&mut self, source: Arc<SymbolNode>, inputs: Vec<usize>) {
+    fn push(&mut self, source: Arc<SymbolNode>, inputs: Vec<usize>, awaited_values: &[usize]) {
         let data = source.data();
         let (name, op, first) = (data.name.clone(), data.op.clone(), self.value_count());
         drop(data);
@@ -110,7 +119,8 @@ impl Topology {
         }
         let outputs = first..first + op.as_ref().map_or(1, Op::output_count);
         self.producers.resize(outputs.end, self.nodes.len());
-        self.nodes.push(TopologyNode { source, name, op, inputs, outputs });
+        let control_deps = awaited_values.iter().map(|&value| self.producers[value]).collect();
+        self.nodes.push(TopologyNode { source, name, op, inputs, outputs, control_deps });
     }
 
     pub fn value_count(&self) -> usize {

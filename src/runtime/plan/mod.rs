@@ -2,6 +2,7 @@
 
 mod cache;
 mod memory;
+mod storage_ids;
 
 use std::sync::Arc;
 
@@ -13,6 +14,7 @@ use mxide_graph::run;
 use mxide_kernels::strided::copy;
 use mxide_tensor::Buffer;
 use smallvec::SmallVec;
+pub use storage_ids::plan_storage;
 
 use crate::profiler::{Allocation, Steps};
 

@@ -1,18 +1,14 @@
-//! `nnvm/c_api.h`: the symbol functions under their older names.
+//! The symbol functions under their older names.
 
 use mxide_graph::InputKind;
 
+use super::{OpHandle, nn_uint};
 use crate::boundary::prelude::*;
 use crate::mx::operators::*;
 use crate::mx::symbol::*;
 use crate::mx::symbol_attrs::*;
 use crate::mx::symbol_files::MXSymbolPrint;
 use crate::registry::{handle_of, registry};
-
-pub type nn_uint = c_uint;
-/// An operator: the same as an `AtomicSymbolCreator`.
-pub type OpHandle = *mut c_void;
-pub type GraphHandle = *mut c_void;
 
 /// Sets this thread's last error.
 #[unsafe(no_mangle)]
