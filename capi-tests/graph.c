@@ -136,12 +136,12 @@ CASE(values_are_copied_between_devices) {
   OK(MXSymbolSetAttr(first, "__group__", "one"));
   OK(MXSymbolSetAttr(second, "__group__", "two"));
   const char **attrs = TEXTS("device_group_attr_key", "[\"str\", \"__group__\"]", "device_copy_op",
-                             "[\"str\", \"_copyto\"]", "device_assign_map",
+                             "[\"str\", \"_CrossDeviceCopy\"]", "device_assign_map",
                              "[\"dict_str_int\", {\"one\": 3, \"two\": 1}]");
   GraphHandle graph = after("PlaceDevice", graph_of(unary("cos", "c", second), attrs));
   SAME_TEXT(attr(graph, "device"), "[\"list_int\", [3, 3, 1, 1, 1]]");
   OK(MXSymbolSaveToJSON(symbol_of(graph), &json));
-  CHECK(strstr(json, "\"a_0_copy\"") && strstr(json, "_copyto"));
+  CHECK(strstr(json, "\"a_0_copy\"") && strstr(json, "_CrossDeviceCopy"));
 }
 
 BETTER(gradients_are_by_variables_and_inner_values) {

@@ -52,16 +52,23 @@ def test_outputs_and_gradients(original, name):
         np.testing.assert_allclose(a, b, rtol=1e-4, atol=1e-5)
 
 
-def test_a_while_loops_gradient_counts_every_step():
-    """The original's does not, for an array that the body reads from outside."""
-    factor = S.var("factor")
-    _, (_, power) = S.contrib.while_loop(
-        lambda count, _: count < 3, lambda count, x: ([], [count + 1, x * factor]), [S.zeros(1), S.var("x")], 9
-    )
-    executor = power.simple_bind(mx.cpu(), x=(1,), factor=(1,))
-    assert executor.forward(is_train=True, x=np.array([5]), factor=np.array([2]))[0].asscalar() == 40
-    executor.backward(mx.nd.ones(1))
-    assert {name: gradient.asscalar() for name, gradient in executor.grad_dict.items()} == {"x": 8, "factor": 60}
+def test_a_while_loops_gradient_reaches_what_the_body_reads_from_outside():
+    """The answer is worked by hand, since the original's gradient of `data` is wrong for this loop."""
+    data = S.var("data")
+
+    def step(count, value):
+        return [], [count + 1, S.broadcast_mul(value, S.mean(data) + 2)]
+
+    power = S.contrib.while_loop(lambda count, _: count < 3, step, [S.zeros(1), S.var("state")], 9)[1][1]
+    rng = np.random.RandomState(0)
+    arrays = {"data": mx.nd.array(rng.randn(4, 2, 3)), "state": mx.nd.array(rng.randn(2, 3))}
+    gradients = {name: mx.nd.zeros_like(array) for name, array in arrays.items()}
+    executor = power.bind(mx.cpu(), arrays, gradients)
+    factor, state = arrays["data"].asnumpy().mean() + 2, arrays["state"].asnumpy()
+    np.testing.assert_allclose(executor.forward(is_train=True)[0].asnumpy(), state * factor**3, rtol=1e-5)
+    executor.backward(mx.nd.ones((2, 3)))
+    np.testing.assert_allclose(gradients["state"].asnumpy(), factor**3, rtol=1e-5)
+    np.testing.assert_allclose(gradients["data"].asnumpy(), 3 * factor**2 * state.sum() / 24, rtol=1e-5)
 
 
 def test_steps_that_were_not_taken_are_zeros():

@@ -45,7 +45,9 @@ def test_params_files_of_versions_0_and_1_from_a_gpu(original, tmp_path, header)
 
 def save_sparse(path):
     dense = mx.nd.array([[0, 0, 0], [1, 0, 2], [0, 0, 0], [0, 3, 0]])
-    mx.nd.save(path, {stype: dense.tostype(stype) for stype in ["default", "csr", "row_sparse"]})
+    arrays = {stype: dense.tostype(stype) for stype in ["default", "csr", "row_sparse"]}
+    mx.nd.waitall()  # The original writes the count of values without waiting for them.
+    mx.nd.save(path, arrays)
 
 
 def test_sparse_arrays_load_with_their_values(original, tmp_path):
@@ -103,3 +105,9 @@ def test_old_symbol_files_are_upgraded(original, key, version):
     graph = {"nodes": nodes, "arg_nodes": [0, 1, 2], "heads": [[len(nodes) - 1, 0]]}
     text = json.dumps({**graph, "attrs": {"mxnet_version": ["int", version]}} if version else graph)
     assert reloaded(text) == original(reloaded, text)
+
+
+def test_unknown_dimensions_of_a_classic_symbol_file_stay_unknown_with_numpy_shapes():
+    text = mx.sym.FullyConnected(mx.sym.var("data"), mx.sym.var("weight", shape=(4, 0)), num_hidden=4).tojson()
+    with mx.util.np_shape():
+        assert mx.sym.load_json(text).infer_shape(data=(2, 3))[0] == [(2, 3), (4, 3), (4,)]

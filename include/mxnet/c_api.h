@@ -131,6 +131,8 @@ struct LibFeature {
  */
 typedef int64_t dim_t;
 
+typedef void *ProfileHandle;
+
 typedef void *AtomicSymbolHandle;
 
 typedef void *RecordIOHandle;
@@ -140,8 +142,6 @@ typedef void *RtcHandle;
 typedef void *CudaModuleHandle;
 
 typedef void *CudaKernelHandle;
-
-typedef void *ProfileHandle;
 
 /**
  * The callbacks of a `_Native` operator, and the context of each.
@@ -541,7 +541,7 @@ int MXExecutorOutputs(ExecutorHandle handle, uint32_t *out_size, NDArrayHandle *
 int MXExecutorPrint(ExecutorHandle handle, const char **out_str);
 
 /**
- * Gets the symbol that the executor runs. Fusion happens below the level of symbols, and does not show in it.
+ * Gets the symbol that the executor runs, without its repeated expressions. Fusion does not show in it.
  */
 int MXExecutorGetOptimizedSymbol(ExecutorHandle handle, SymbolHandle *out);
 
@@ -1264,6 +1264,114 @@ int MXSymbolGetAtomicSymbolInfo(AtomicSymbolCreator creator,
                                 const char **return_type);
 
 /**
+ * Sets what is recorded and where it goes. A setting that is left out gets its default.
+ */
+int MXSetProfilerConfig(int num_params, const char *const *keys, const char *const *vals);
+
+/**
+ * As `MXSetProfilerConfig`. It fails for `profile_process=server`, since there are no servers.
+ */
+int MXSetProcessProfilerConfig(int num_params,
+                               const char *const *keys,
+                               const char *const *vals,
+                               KVStoreHandle _kvstore);
+
+/**
+ * Starts (1) or stops (0) the profiler.
+ */
+int MXSetProfilerState(int state);
+
+/**
+ * As `MXSetProfilerState`, for this process (0). It fails for the servers (1), since there are none.
+ */
+int MXSetProcessProfilerState(int state, int profile_process, KVStoreHandle _kvstore);
+
+/**
+ * Suspends recording, or resumes it if `paused` is 0.
+ */
+int MXProfilePause(int paused);
+
+/**
+ * As `MXProfilePause`, for this process (0). It fails for the servers (1), since there are none.
+ */
+int MXProcessProfilePause(int paused, int profile_process, KVStoreHandle _kvstore);
+
+/**
+ * Writes the trace so far. If `finished`, nothing is added to it, and the next run begins a new one.
+ */
+int MXDumpProfile(int finished);
+
+/**
+ * As `MXDumpProfile`, for this process (0). It fails for the servers (1), since there are none.
+ */
+int MXDumpProcessProfile(int finished, int profile_process, KVStoreHandle _kvstore);
+
+/**
+ * Gets the statistics as a table, longest total first. The text is empty unless `aggregate_stats` is set.
+ */
+int MXAggregateProfileStatsPrint(const char **out_str, int reset);
+
+/**
+ * Gets the statistics as a table (`format` 0) or JSON (1), by total (`sort_by` 0), average, minimum, maximum or count.
+ */
+int MXAggregateProfileStatsPrintEx(const char **out_str, int reset, int format, int sort_by, int ascending);
+
+/**
+ * Creates a heading for tasks, frames, counters and markers.
+ */
+int MXProfileCreateDomain(const char *domain, ProfileHandle *out);
+
+/**
+ * Creates a span of time that may overlap others.
+ */
+int MXProfileCreateTask(ProfileHandle domain, const char *task_name, ProfileHandle *out);
+
+/**
+ * Creates a span of time for something that repeats, such as a batch.
+ */
+int MXProfileCreateFrame(ProfileHandle domain, const char *frame_name, ProfileHandle *out);
+
+/**
+ * Creates a span of one thread's time, in no domain.
+ */
+int MXProfileCreateEvent(const char *event_name, ProfileHandle *out);
+
+/**
+ * Creates a counter, which starts at 0.
+ */
+int MXProfileCreateCounter(ProfileHandle domain, const char *counter_name, ProfileHandle *out);
+
+/**
+ * Frees a task, frame, event or counter. A domain stays usable until the process ends.
+ */
+int MXProfileDestroyHandle(ProfileHandle frame_handle);
+
+/**
+ * Starts timing a task, frame or event.
+ */
+int MXProfileDurationStart(ProfileHandle duration_handle);
+
+/**
+ * Records the time since a task, frame or event was started.
+ */
+int MXProfileDurationStop(ProfileHandle duration_handle);
+
+/**
+ * Sets a counter.
+ */
+int MXProfileSetCounter(ProfileHandle counter_handle, uint64_t value);
+
+/**
+ * Adds to a counter.
+ */
+int MXProfileAdjustCounter(ProfileHandle counter_handle, int64_t value);
+
+/**
+ * Marks this instant. The scope is `global`, `process`, `thread`, `task` or `marker`.
+ */
+int MXProfileSetMarker(ProfileHandle domain, const char *instant_marker_name, const char *scope);
+
+/**
  * Infers what is not given, allocates the arrays and binds the symbol to them. The arguments named in
  * `shared_arg_name_list` are those of `shared_exec_handle`. Unless `*shared_buffer_len` is negative, the others reuse
  * the shared buffers, of which the updated list is returned.
@@ -1589,7 +1697,8 @@ int MXCreateCachedOpEX(SymbolHandle, int, const char **, const char **, CachedOp
 int MXEnginePushAsync(EngineAsyncFunc, void *, EngineFuncParamDeleter, ContextHandle, EngineVarHandle, int,
                       EngineVarHandle, int, EngineFnPropertyHandle = NULL, int = 0, const char * = NULL, bool = false);
 int MXEnginePushAsyncND(EngineAsyncFunc, void *, EngineFuncParamDeleter, ContextHandle, NDArrayHandle *, int,
-                        NDArrayHandle *, int, EngineFnPropertyHandle = NULL, int = 0, const char * = NULL, bool = false);
+                        NDArrayHandle *, int, EngineFnPropertyHandle = NULL, int = 0, const char * = NULL,
+                        bool = false);
 int MXEnginePushSync(EngineSyncFunc, void *, EngineFuncParamDeleter, ContextHandle, EngineVarHandle, int,
                      EngineVarHandle, int, EngineFnPropertyHandle = NULL, int = 0, const char * = NULL);
 int MXEnginePushSyncND(EngineSyncFunc, void *, EngineFuncParamDeleter, ContextHandle, NDArrayHandle *, int,

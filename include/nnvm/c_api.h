@@ -16,18 +16,59 @@
 typedef void *SymbolHandle;
 #endif
 
+typedef void *GraphHandle;
+
+typedef unsigned int nn_uint;
+
 /**
  * An operator: the same as an `AtomicSymbolCreator`.
  */
 typedef void *OpHandle;
 
-typedef unsigned int nn_uint;
-
-typedef void *GraphHandle;
-
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
+
+/**
+ * Makes the node of `handle` come after the nodes of `src_dep`, which become part of its graph.
+ */
+int NNAddControlDeps(SymbolHandle handle, SymbolHandle src_dep);
+
+/**
+ * Creates a graph that shares a symbol's nodes, and has no attributes.
+ */
+int NNGraphCreate(SymbolHandle symbol, GraphHandle *graph);
+
+/**
+ * Frees a graph.
+ */
+int NNGraphFree(GraphHandle handle);
+
+/**
+ * Gets a graph's outputs as a symbol, which the caller frees.
+ */
+int NNGraphGetSymbol(GraphHandle graph, SymbolHandle *symbol);
+
+/**
+ * Sets an attribute from JSON such as `["list_int", [1, 2]]`. The other types are `int`, `size_t`, `str`, `list_str`,
+ * `list_shape` and `dict_str_int`.
+ */
+int NNGraphSetJSONAttr(GraphHandle handle, const char *key, const char *json_value);
+
+/**
+ * Gets an attribute in the form that `NNGraphSetJSONAttr` takes. `success` becomes 0 if there is none.
+ */
+int NNGraphGetJSONAttr(GraphHandle handle, const char *key, const char **json_out, int *success);
+
+/**
+ * Sets an attribute to a symbol's outputs, as the pass `Gradient` needs.
+ */
+int NNGraphSetNodeEntryListAttr_(GraphHandle handle, const char *key, SymbolHandle list);
+
+/**
+ * Runs the named passes in turn, and gets a new graph. `src` is left as it is.
+ */
+int NNGraphApplyPasses(GraphHandle src, nn_uint num_pass, const char **pass_names, GraphHandle *dst);
 
 /**
  * Sets this thread's last error.

@@ -2,7 +2,7 @@
 
 use std::any::Any;
 use std::cell::RefCell;
-use std::sync::{Mutex, MutexGuard};
+use std::sync::{Mutex, MutexGuard, Once};
 
 use mxide_tensor::{lock, lock_pool};
 
@@ -23,12 +23,14 @@ thread_local! {
 
 /// Has a global lock taken before each fork and released after it. Its holders must not call the scheduler.
 pub fn hold_across_fork(locker: Locker) {
+    install_handlers();
     lock(&LOCKERS).push(locker);
 }
 
 pub fn install_handlers() {
+    static INSTALLED: Once = Once::new();
     // SAFETY: the handlers are plain functions of a library that is never unloaded.
-    unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) };
+    INSTALLED.call_once(|| _ = unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) });
 }
 
 extern "C" fn before() {

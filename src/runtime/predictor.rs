@@ -31,7 +31,7 @@ impl Predictor {
         shapes: FxHashMap<&str, Shape>,
         dtypes: FxHashMap<&str, DType>,
     ) -> Result<Self> {
-        let mut symbol = Symbol::from_json(json)?;
+        let mut symbol = Symbol::from_json(json, false)?;
         if !outputs.is_empty() {
             let internals = symbol.internals()?;
             let names = internals.output_names();

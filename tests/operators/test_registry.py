@@ -2,10 +2,12 @@
 
 from running import cases, registry
 
-# Operators that take callbacks or subgraphs or have no output, and the file that tests each instead.
+# Operators that take callbacks, subgraphs or files or have no output, and the file that tests each instead.
 TESTED_ELSEWHERE = {
     **dict.fromkeys(["Custom", "_Native", "_NDArray"], "test_custom.py"),
     **dict.fromkeys(["_foreach", "_while_loop", "_cond", "_CachedOp", "_CachedOpThreadSafe"], "test_control_flow.py"),
+    "_CrossDeviceCopy": "capi-tests/graph.c",
+    **dict.fromkeys(["_cvimdecode", "_cvimread"], "test_images.py"),
     "reset_arrays": "test_training.py",
 }
 ADDED = {"_symbol_gradient"}

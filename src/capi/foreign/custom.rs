@@ -4,6 +4,7 @@ use std::sync::{Arc, LazyLock, Mutex};
 
 use mxide_graph::params::Field;
 use mxide_graph::{Attrs, OpDef, Operator};
+use mxide_runtime::profiler::custom_operator;
 use mxide_tensor::{Shape, Spec, lock};
 use rustc_hash::FxHashMap;
 
@@ -52,10 +53,10 @@ fn build(attrs: &Attrs) -> Result<Box<dyn Operator>> {
     };
     let (arguments, outputs) = (listed(kCustomOpPropListArguments)?, listed(kCustomOpPropListOutputs)?);
     let signature = Signature { arguments, outputs, auxiliary: listed(kCustomOpPropListAuxiliaryStates)? };
-    Ok(Foreign::operator(Properties(callbacks), signature))
+    Ok(Foreign::operator(Properties(callbacks, kind.clone()), signature))
 }
 
-struct Properties(Callbacks);
+struct Properties(Callbacks, String);
 
 impl Definition for Properties {
     fn infer_shapes(&self, shapes: &mut [Option<Shape>]) -> Result<()> {
@@ -102,12 +103,12 @@ impl Definition for Properties {
                     Some(create?(device.as_ptr(), inputs.len() as c_int, dims, ranks, codes.as_ptr(), &mut list, state))
                 },
             )?;
-            Ok(Arc::new(Created(Callbacks::new(&list, kCustomOpDelete as usize)?)))
+            Ok(Arc::new(Created(Callbacks::new(&list, kCustomOpDelete as usize)?, self.1.clone())))
         }
     }
 }
 
-struct Created(Callbacks);
+struct Created(Callbacks, String);
 
 impl Created {
     fn run(&self, index: CustomOpCallbacks, what: &str, arrays: &Tagged, is_train: bool) -> Result<()> {
@@ -130,12 +131,12 @@ impl Created {
 
 impl Instance for Created {
     fn forward(&self, arrays: &Tagged, is_train: bool) -> Result<()> {
-        self.run(kCustomOpForward, "forward", arrays, is_train)
+        custom_operator(&self.1, || self.run(kCustomOpForward, "forward", arrays, is_train))
     }
 }
 
 impl Differentiable for Created {
     fn backward(&self, arrays: &Tagged, is_train: bool) -> Result<()> {
-        self.run(kCustomOpBackward, "backward", arrays, is_train)
+        custom_operator(&format!("_backward_{}", self.1), || self.run(kCustomOpBackward, "backward", arrays, is_train))
     }
 }

@@ -12,7 +12,8 @@ pub unsafe extern "C" fn MXSymbolCreateFromFile(fname: *const c_char, out: *mut 
     let (path, out) = unsafe { (path(fname), Out::new(out)) };
     guard(|| {
         let path = path?;
-        out.set(register_symbol(Symbol::from_json(&files::read(path)?).map_err(|error| error.within(path.display()))?))
+        let symbol = Symbol::from_json(&files::read(path)?, Mode::current().numpy);
+        out.set(register_symbol(symbol.map_err(|error| error.within(path.display()))?))
     })
 }
 
@@ -21,7 +22,7 @@ pub unsafe extern "C" fn MXSymbolCreateFromFile(fname: *const c_char, out: *mut 
 pub unsafe extern "C" fn MXSymbolCreateFromJSON(json: *const c_char, out: *mut SymbolHandle) -> c_int {
     // SAFETY: the header's contract.
     let (json, out) = unsafe { (text(json), Out::new(out)) };
-    guard(|| out.set(register_symbol(Symbol::from_json(json?.as_bytes())?)))
+    guard(|| out.set(register_symbol(Symbol::from_json(json?.as_bytes(), Mode::current().numpy)?)))
 }
 
 /// Saves a symbol as a JSON file. A failure leaves the old file whole.

@@ -6,6 +6,7 @@ use serde_json::Value as Json;
 use super::attrs::RESERVED;
 use super::compose::set_initializers;
 use super::{Entry, NodeData, Symbol, VERSION};
+use crate::params::{MaybeDims, Param};
 use crate::{Attrs, Op, Registry};
 
 /// Files from before NNVM carry no version.
@@ -18,12 +19,30 @@ const HAS_INITIALIZERS: i64 = 904;
 const HAS_NEGATIVE_AXES: i64 = 905;
 
 impl Symbol {
-    pub fn from_json(text: &[u8]) -> Result<Self> {
+    /// Under `numpy` semantics, a file that was written without them has its unknown dimensions respelled.
+    pub fn from_json(text: &[u8], numpy: bool) -> Result<Self> {
         let read = || {
-            let json: Json = serde_json::from_slice(text).map_err(|error| error!("{error}"))?;
+            let mut json: Json = serde_json::from_slice(text).map_err(|error| error!("{error}"))?;
+            if numpy && json["attrs"]["is_np_shape"].is_null() {
+                respell_unknown_dims(&mut json);
+            }
             read_graph(&json, version_of(&json))
         };
         read().map_err(|error| error.within("invalid symbol JSON"))
+    }
+}
+
+/// Classic files write an unknown dimension as 0, which NumPy's semantics read as empty.
+fn respell_unknown_dims(graph: &mut Json) {
+    for node in graph.get_mut("nodes").and_then(Json::as_array_mut).into_iter().flatten() {
+        for place in ["/attr/__shape__", "/attrs/__shape__"] {
+            if let Some(Json::String(text)) = node.pointer_mut(place)
+                && let Ok(MaybeDims(Some(dims))) = MaybeDims::parse(text)
+                && dims.0.contains(&0)
+            {
+                *text = format!("{:?}", dims.0.iter().map(|&dim| if dim == 0 { -1 } else { dim }).collect::<Vec<_>>());
+            }
+        }
     }
 }
 

@@ -112,6 +112,8 @@ pub fn operators() -> Vec<OpDef> {
         |names, description, inputs, gradient| OpDef::new(names, description, inputs, move |()| Identity(gradient));
     vec![
         identity("_copy identity", "Copies an array.", &["data"], Gradient::Passed),
+        identity("_CrossDeviceCopy", "Marks where a value moves to another device.", &["data"], Gradient::Passed)
+            .listed_as(Vec::clear),
         identity(
             "_identity_with_attr_like_rhs",
             "Copies the first of two arrays of one shape.",

@@ -99,7 +99,8 @@ impl Layout {
         Ok(layout)
     }
 
-    /// Prefers the most recently freed slot that fits well, which is likeliest to be in a cache; else grows the largest.
+    /// Prefers the most recently freed slot that fits well, which is likeliest to be in a cache; else grows the
+    /// largest.
     fn take_slot(&mut self, bytes: usize, free: &mut Vec<usize>) -> Place {
         const CANDIDATES: usize = 32;
         let size_at = |at: &usize| self.slot_sizes[free[*at]];

@@ -35,8 +35,6 @@ const UNINITIALIZED: u8 = 128;
 static ACTIVE: AtomicU8 = AtomicU8::new(UNINITIALIZED);
 
 static PROFILER: LazyLock<Mutex<Profiler>> = LazyLock::new(|| {
-    // The engine's first use installs its fork handlers.
-    drop(mxide_engine::Var::default());
     mxide_engine::hold_across_fork(|| Box::new(Forking { profiler: lock(&PROFILER), parent: std::process::id() }));
     let (kinds, is_running) = config::from_environment();
     let mut profiler = Profiler { kinds, is_running, has_run: is_running, ..Profiler::default() };
