@@ -21,6 +21,7 @@ pub fn registry() -> &'static Registry {
             mxide_ops_loss::operators(),
             mxide_ops_sequence::operators(),
             mxide_ops_vision::operators(),
+            mxide_ops_image::operators(),
             mxide_ops_control::operators(),
             crate::foreign::operators(),
             mxide_ops_numpy::operators(),
@@ -37,8 +38,8 @@ pub fn handle_of(def: &OpDef) -> *mut c_void {
 fn index_of(handle: *const c_void) -> Result<usize> {
     let defs = registry().defs();
     let offset = handle.addr().wrapping_sub(defs.as_ptr().addr());
-    let index =
-        Some(offset / size_of::<OpDef>()).filter(|&index| offset % size_of::<OpDef>() == 0 && index < defs.len());
+    let index = Some(offset / size_of::<OpDef>())
+        .filter(|&index| offset.is_multiple_of(size_of::<OpDef>()) && index < defs.len());
     index.ok_or_else(|| {
         if handle.is_null() {
             error!("the operator handle is null")
@@ -65,6 +66,14 @@ pub struct Description {
     pub count_key: CString,
     /// Each argument's name, type text and description.
     arguments: Vec<[CString; 3]>,
+}
+
+impl Description {
+    pub fn new(name: &str, summary: &str, count_key: &str, arguments: &[Field]) -> Self {
+        let [name, summary, count_key] = [name, summary, count_key].map(c_string);
+        let argument = |field: &Field| [field.name, &field.type_text, field.description].map(c_string);
+        Self { name, summary, count_key, arguments: arguments.iter().map(argument).collect() }
+    }
 }
 
 /// The out-parameters that the functions which describe something have in common.
@@ -108,11 +117,6 @@ impl DescriptionOut<'_> {
 pub fn describe(handle: *const c_void) -> Result<&'static Description> {
     static DESCRIPTIONS: OnceLock<Vec<OnceLock<Description>>> = OnceLock::new();
     let (defs, index) = (registry().defs(), index_of(handle)?);
-    let argument = |field: &Field| [field.name, &field.type_text, field.description].map(c_string);
-    Ok(DESCRIPTIONS.get_or_init(|| defs.iter().map(|_| OnceLock::new()).collect())[index].get_or_init(|| Description {
-        name: c_string(defs[index].name()),
-        summary: c_string(defs[index].description()),
-        count_key: c_string(defs[index].count_key()),
-        arguments: defs[index].arguments().iter().map(argument).collect(),
-    }))
+    let (def, slots) = (&defs[index], DESCRIPTIONS.get_or_init(|| defs.iter().map(|_| OnceLock::new()).collect()));
+    Ok(slots[index].get_or_init(|| Description::new(def.name(), def.description(), def.count_key(), &def.arguments())))
 }

@@ -1,0 +1,103 @@
+//! Opens the files that an iterator reads.
+
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader};
+use std::path::{Path, PathBuf};
+
+use mxide_runtime::files::local_path;
+use mxide_tensor::{Error, Result, ensure};
+
+const BUFFER_LEN: usize = 1 << 16;
+
+pub fn unreadable(path: &Path) -> impl Fn(io::Error) -> Error {
+    move |error| Error::from(error).within(format_args!("cannot read {}", path.display()))
+}
+
+pub fn open(path: &Path) -> Result<BufReader<File>> {
+    Ok(BufReader::with_capacity(BUFFER_LEN, File::open(local_path(path)?).map_err(unreadable(path))?))
+}
+
+/// The files in a list of files and directories with `;` between, and their lengths.
+pub fn files_of(list: &str) -> Result<Vec<(PathBuf, u64)>> {
+    let mut files = Vec::new();
+    for name in list.split(';').filter(|name| !name.is_empty()) {
+        let path = local_path(Path::new(name))?;
+        let mut paths = vec![path.to_owned()];
+        if path.is_dir() {
+            let entries = fs::read_dir(path).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+            paths = entries.map_err(unreadable(path))?;
+            paths.retain(|path| path.is_file());
+            paths.sort();
+        }
+        for path in paths {
+            let len = fs::metadata(&path).map_err(unreadable(&path))?.len();
+            files.push((path, len));
+        }
+    }
+    ensure!(!files.is_empty(), "the path {list:?} names no file");
+    Ok(files)
+}
+
+/// The lines of a text that are not blank. They may end in LF, CRLF or CR.
+pub struct Lines {
+    path: PathBuf,
+    source: BufReader<File>,
+    number: usize,
+    line: String,
+}
+
+impl Lines {
+    pub fn open(path: &Path) -> Result<Self> {
+        Ok(Self { path: path.into(), source: open(path)?, number: 0, line: String::new() })
+    }
+
+    /// Moves to the next line, if there is one.
+    pub fn advance(&mut self) -> Result<bool> {
+        loop {
+            let mut bytes = std::mem::take(&mut self.line).into_bytes();
+            bytes.clear();
+            let has_end = read_line(&mut self.source, &mut bytes).map_err(unreadable(&self.path))?;
+            self.number += 1;
+            let is_wide = self.number == 1 && matches!(bytes[..], [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..]);
+            ensure!(!is_wide, "{} is UTF-16 text; save it as UTF-8", self.path.display());
+            self.line = String::from_utf8(bytes).unwrap_or_else(|bad| String::from_utf8_lossy(bad.as_bytes()).into());
+            if !has_end || !self.line().is_empty() {
+                return Ok(!self.line().is_empty());
+            }
+        }
+    }
+
+    pub fn line(&self) -> &str {
+        self.line.trim_start_matches('\u{FEFF}').trim()
+    }
+
+    pub fn blame(&self, error: Error) -> Error {
+        error.within(format_args!("{}, line {}", self.path.display(), self.number))
+    }
+
+    /// Visits every line of a file.
+    pub fn for_each(path: &str, mut visit: impl FnMut(&str) -> Result<()>) -> Result<()> {
+        let mut lines = Self::open(Path::new(path))?;
+        while lines.advance()? {
+            visit(lines.line()).map_err(|error| lines.blame(error))?;
+        }
+        Ok(())
+    }
+}
+
+/// Returns whether the line had an end, which the last one may lack.
+fn read_line(source: &mut impl BufRead, line: &mut Vec<u8>) -> io::Result<bool> {
+    loop {
+        let buffered = source.fill_buf()?;
+        let len = buffered.iter().position(|byte| matches!(byte, b'\n' | b'\r')).unwrap_or(buffered.len());
+        let end = buffered.get(len).copied();
+        line.extend_from_slice(&buffered[..len]);
+        source.consume(len + usize::from(end.is_some()));
+        if end == Some(b'\r') && source.fill_buf()?.starts_with(b"\n") {
+            source.consume(1);
+        }
+        if end.is_some() || len == 0 {
+            return Ok(end.is_some());
+        }
+    }
+}

@@ -1,0 +1,21 @@
+//! Reads training data: RecordIO files, and the iterators that turn files into batches. See `docs/data.md`.
+
+mod batches;
+mod csv;
+mod images;
+mod input;
+mod kinds;
+mod mnist;
+mod prefetch;
+pub mod recordio;
+mod settings;
+
+pub use batches::Batch;
+pub use kinds::{KINDS, Kind};
+pub use prefetch::DataIter;
+
+/// Tells the user of progress. Unlike `eprintln!`, it does not panic on a closed stream.
+fn report(message: std::fmt::Arguments) {
+    use std::io::Write;
+    let _ = writeln!(std::io::stderr(), "{message}");
+}

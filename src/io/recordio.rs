@@ -1,0 +1,162 @@
+//! RecordIO files.
+//!
+//! A record is one or more parts, each of a magic word, a word of kind and length, and bytes padded to a whole word.
+//! A record is split wherever it holds the magic word, so a reader can find the next record from any position.
+
+use std::fs::File;
+use std::io::{self, BufReader, Read, Seek, SeekFrom, Write};
+use std::path::{Path, PathBuf};
+
+use mxide_runtime::files::local_path;
+use mxide_tensor::{Error, Result, ensure};
+
+use crate::input;
+
+const MAGIC: [u8; 4] = 0xCED7_230A_u32.to_le_bytes();
+const WORD: usize = 4;
+const LENGTH_BITS: u32 = 29;
+
+const WHOLE: u32 = 0;
+const FIRST: u32 = 1;
+const MIDDLE: u32 = 2;
+const LAST: u32 = 3;
+
+fn unwritable(path: &Path) -> impl Fn(io::Error) -> Error {
+    move |error| Error::from(error).within(format_args!("cannot write {}", path.display()))
+}
+
+/// It buffers nothing, so a full disk is reported by the write that meets it and a fork repeats no bytes.
+pub struct Writer {
+    path: PathBuf,
+    file: File,
+    position: u64,
+}
+
+impl Writer {
+    pub fn create(path: &Path) -> Result<Self> {
+        Ok(Self { path: path.into(), file: File::create(local_path(path)?).map_err(unwritable(path))?, position: 0 })
+    }
+
+    pub fn position(&self) -> u64 {
+        self.position
+    }
+
+    /// A failure leaves the file with the earlier records, whole.
+    pub fn write(&mut self, record: &[u8]) -> Result<()> {
+        let (path, len) = (self.path.display(), record.len());
+        ensure!(len >> LENGTH_BITS == 0, "{path}: a record must be under 512 MiB, but this has {len} bytes");
+        let bytes = encode(record);
+        if let Err(error) = self.file.write_all(&bytes) {
+            let _ = self.file.set_len(self.position).and_then(|()| self.file.seek(SeekFrom::Start(self.position)));
+            return Err(unwritable(&self.path)(error));
+        }
+        self.position += bytes.len() as u64;
+        Ok(())
+    }
+}
+
+fn encode(record: &[u8]) -> Vec<u8> {
+    let mut bytes = Vec::with_capacity(record.len() + 3 * WORD);
+    let mut add = |kind: u32, part: &[u8]| {
+        bytes.extend([MAGIC, (kind << LENGTH_BITS | part.len() as u32).to_le_bytes()].as_flattened());
+        bytes.extend(part);
+        bytes.resize(bytes.len().next_multiple_of(WORD), 0);
+    };
+    let mut start = 0;
+    for (index, _) in record.as_chunks::<WORD>().0.iter().enumerate().filter(|&(_, &word)| word == MAGIC) {
+        add(if start == 0 { FIRST } else { MIDDLE }, &record[start..index * WORD]);
+        start = (index + 1) * WORD;
+    }
+    add(if start == 0 { WHOLE } else { LAST }, &record[start..]);
+    bytes
+}
+
+pub struct Reader {
+    path: PathBuf,
+    source: BufReader<File>,
+    position: u64,
+}
+
+impl Reader {
+    pub fn open(path: &Path) -> Result<Self> {
+        Ok(Self { path: path.into(), source: input::open(path)?, position: 0 })
+    }
+
+    pub fn position(&self) -> u64 {
+        self.position
+    }
+
+    pub fn seek(&mut self, position: u64) -> Result<()> {
+        let distance = position.wrapping_sub(self.position) as i64;
+        self.source.seek_relative(distance).map_err(input::unreadable(&self.path))?;
+        self.position = position;
+        Ok(())
+    }
+
+    /// Moves to the first record that starts in a range, or else to the range's end.
+    pub(crate) fn seek_first_in(&mut self, start: u64, end: u64) -> Result<()> {
+        let mut header = Vec::new();
+        for position in (start.next_multiple_of(WORD as u64)..end).step_by(WORD) {
+            header.clear();
+            self.seek(position)?;
+            self.append(2 * WORD, &mut header)?;
+            if matches!(parse_header(&header), Some((WHOLE | FIRST, _))) {
+                return self.seek(position);
+            }
+        }
+        self.seek(end)
+    }
+
+    /// Replaces `record` with the next one, unless the file has ended.
+    pub fn read(&mut self, record: &mut Vec<u8>) -> Result<bool> {
+        let start = self.position;
+        record.clear();
+        self.read_parts(record).map_err(|error| blame(&self.path, start, error))
+    }
+
+    fn read_parts(&mut self, record: &mut Vec<u8>) -> Result<bool> {
+        let mut expected = [WHOLE, FIRST];
+        loop {
+            let start = record.len();
+            let found = self.append(2 * WORD, record)?;
+            if found == 0 && start == 0 {
+                return Ok(false);
+            }
+            ensure!(found == 2 * WORD, "the file ends early, in the record's header");
+            let header = parse_header(&record[start..]).filter(|(kind, _)| expected.contains(kind));
+            let (kind, len) = header.ok_or_else(|| {
+                let found = record[start..].escape_ascii();
+                mxide_tensor::error!("\"{found}\" is no record header: the file is damaged, or is not RecordIO")
+            })?;
+            record.truncate(start);
+            let found = self.append(len.next_multiple_of(WORD), record)?;
+            ensure!(found == len.next_multiple_of(WORD), "the file ends early, after {found} of {len} bytes");
+            record.truncate(start + len);
+            if matches!(kind, WHOLE | LAST) {
+                return Ok(true);
+            }
+            record.extend(MAGIC);
+            expected = [MIDDLE, LAST];
+        }
+    }
+
+    /// Returns how many of the bytes the file had.
+    fn append(&mut self, len: usize, bytes: &mut Vec<u8>) -> Result<usize> {
+        // A damaged length must not claim memory that the file cannot fill.
+        bytes.reserve(len.min(1 << 22));
+        let before = bytes.len();
+        let outcome = self.source.by_ref().take(len as u64).read_to_end(bytes);
+        self.position += (bytes.len() - before) as u64;
+        Ok(outcome?)
+    }
+}
+
+pub(crate) fn blame(path: &Path, position: u64, error: Error) -> Error {
+    error.within(format_args!("{}, record at byte {position}", path.display()))
+}
+
+/// A part's kind and length.
+fn parse_header(header: &[u8]) -> Option<(u32, usize)> {
+    let word = u32::from_le_bytes(header.strip_prefix(&MAGIC)?.try_into().ok()?);
+    Some((word >> LENGTH_BITS, (word & ((1 << LENGTH_BITS) - 1)) as usize))
+}

@@ -1,0 +1,16 @@
+//! Decoding, resizing and recolouring images, and the operators that do so.
+
+mod bmp;
+pub mod colour;
+pub mod decode;
+mod draws;
+mod image;
+mod operators;
+mod orientation;
+pub mod resample;
+mod taps;
+
+pub use draws::Draws;
+pub use image::{Image, Rect, Region};
+pub use operators::operators;
+pub use taps::Interpolation;

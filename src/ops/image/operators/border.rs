@@ -1,0 +1,93 @@
+use mxide_graph::prelude::*;
+
+use super::{images, store_saturated};
+
+const CONSTANT: i32 = 0;
+const REPLICATE: i32 = 1;
+const REFLECT: i32 = 2;
+const WRAP: i32 = 3;
+const REFLECT_WITHOUT_EDGE: i32 = 4;
+
+operator! {
+    /// Adds a border round an image of height, width and channels.
+    "_cvcopyMakeBorder" ("src") => pub struct Border {
+        /// The rows to add above.
+        top: i32,
+        /// The rows to add below.
+        bot: i32,
+        /// The columns to add on the left.
+        left: i32,
+        /// The columns to add on the right.
+        right: i32,
+        /// 0 fills with a colour, 1 repeats the edge, 2 reflects, 3 wraps round, and 4 reflects without the edge.
+        r#type: i32 = CONSTANT,
+        /// The value for all colours.
+        value: f64 = 0.0,
+        /// A value for each channel, instead.
+        values: Tuple<f64> = Tuple(Vec::new()),
+    }
+}
+
+impl Border {
+    /// The position in an axis of `len` that a position of the output repeats, if any.
+    fn source(&self, position: usize, margin: i32, len: usize) -> Option<usize> {
+        let (at, len) = (position as i64 - i64::from(margin), len as i64);
+        let folded = |period: i64, back: i64| at.rem_euclid(period).min(back - at.rem_euclid(period));
+        let source = match self.r#type {
+            CONSTANT => at,
+            REPLICATE => at.clamp(0, len - 1),
+            REFLECT => folded(2 * len, 2 * len - 1),
+            WRAP => at.rem_euclid(len),
+            _ => folded((2 * len - 2).max(1), 2 * len - 2),
+        };
+        (0..len).contains(&source).then_some(source as usize)
+    }
+
+    fn colour(&self, channels: usize, dtype: DType) -> Result<OwnedTensor> {
+        let given = if self.values.0.is_empty() { &[self.value; 3] } else { &self.values.0[..] };
+        let mut values: Vec<_> = (0..channels).map(|at| given.get(at).copied().unwrap_or(0.0)).collect();
+        let mut colour = OwnedTensor::new(Spec::new([channels], dtype))?;
+        store_saturated(&mut colour.view_mut(), &mut values);
+        Ok(colour)
+    }
+}
+
+impl Operator for Border {
+    fn check(&self) -> Result<()> {
+        let margins = [self.top, self.bot, self.left, self.right];
+        ensure!(margins.iter().all(|&margin| margin >= 0), "no margin may be negative, but they are {margins:?}");
+        ensure!(
+            (CONSTANT..=REFLECT_WITHOUT_EDGE).contains(&self.r#type),
+            "type must be 0 to 4, but is {}",
+            self.r#type
+        );
+        Ok(())
+    }
+
+    fn traits(&self) -> Traits {
+        Traits::on(Operands::Any)
+    }
+
+    fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        let Some(shape) = images(shapes, false)? else { return Ok(()) };
+        let grown = |len: usize, before: i32, after: i32| len + before as usize + after as usize;
+        shapes.set_output(0, [grown(shape[0], self.top, self.bot), grown(shape[1], self.left, self.right), shape[2]])
+    }
+
+    fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
+        let (input, width) = (inputs[0], outputs[0].shape[1]);
+        ensure!(self.r#type == CONSTANT || input.shape.size() > 0, "shape {} has no pixels to repeat", input.shape);
+        let colour = self.colour(input.shape[2], input.dtype)?;
+        let len = colour.buffer.len();
+        for (y, row) in outputs[0].bytes.chunks_mut(width * len).enumerate() {
+            let y = self.source(y, self.top, input.shape[0]);
+            for (x, pixel) in row.chunks_mut(len).enumerate() {
+                pixel.copy_from_slice(match y.zip(self.source(x, self.left, input.shape[1])) {
+                    Some((y, x)) => &input.bytes[(y * input.shape[1] + x) * len..][..len],
+                    None => &colour.buffer,
+                });
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,93 @@
+//! Decodes images from memory and from files.
+
+use std::path::Path;
+
+use mxide_graph::prelude::*;
+use mxide_runtime::{Array, Mode, NDArray, Procedural, Procedure, files};
+use mxide_tensor::Device;
+
+use crate::decode::{self, Turn};
+
+fn shape_of(bytes: &[u8], flag: i32) -> Result<Shape> {
+    ensure!(flag >= 0, "flag must be 0 for grey or 1 for colour, but is {flag}");
+    let [height, width] = decode::size(bytes, Turn::UnlessJfif)?;
+    Ok([height, width, if flag == 0 { 1 } else { 3 }].into())
+}
+
+fn decode_into(bytes: &[u8], to_rgb: bool, output: &mut TensorMut) -> Result<()> {
+    let mut image = decode::decode(bytes, output.shape[2], Turn::UnlessJfif)?;
+    ensure!(image.size == output.shape[..2], "the image does not have the shape {} of its array", output.shape);
+    if !to_rgb {
+        image.pixels.chunks_exact_mut(image.channels).for_each(<[u8]>::reverse);
+    }
+    output.bytes.copy_from_slice(&image.pixels);
+    Ok(())
+}
+
+operator! {
+    /// Decodes the bytes of a JPEG, PNG or BMP file to an array of height, width and channels.
+    "_cvimdecode" | "_npi_cvimdecode" ("buf") => pub struct Decode {
+        /// 0 for grey, or 1 for colour.
+        flag: i32 = 1,
+        /// Order the channels as RGB, instead of BGR.
+        to_rgb: bool = true,
+    }
+}
+
+impl Operator for Decode {
+    fn traits(&self) -> Traits {
+        Traits { is_dynamic: true, ..Traits::on(Operands::Any) }
+    }
+
+    fn shapes(&self, _: &mut Shapes) -> Result<()> {
+        Ok(())
+    }
+
+    fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
+        dtypes.set_input(0, DType::U8)?;
+        dtypes.set_output(0, DType::U8)
+    }
+
+    fn dynamic_shapes(&self, _: &Context, inputs: &[Tensor]) -> Result<Vec<Shape>> {
+        Ok(vec![shape_of(inputs[0].bytes, self.flag)?])
+    }
+
+    fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
+        decode_into(inputs[0].bytes, self.to_rgb, &mut outputs[0])
+    }
+}
+
+params! {
+    struct Read {
+        /// The file's path.
+        filename: String,
+        /// 0 for grey, or 1 for colour.
+        flag: i32 = 1,
+        /// Order the channels as RGB, instead of BGR.
+        to_rgb: bool = true,
+    }
+}
+
+pub fn read() -> OpDef {
+    let summary = "Reads a JPEG, PNG or BMP file as an array of height, width and channels.";
+    OpDef::new("_cvimread _npi_cvimread", summary, &[], |read: Read| Procedural::new(read))
+}
+
+impl Operator for Read {
+    fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
+        dtypes.set_output(0, DType::U8)
+    }
+}
+
+/// The file is read during the call, since the caller may remove it straight after.
+impl Procedure for Read {
+    fn call(&self, _: Mode, _: &[&NDArray], _: &[Option<Spec>]) -> Result<Vec<NDArray>> {
+        let bytes = files::read(Path::new(&self.filename))?;
+        let decode = || -> Result<_> {
+            let mut image = OwnedTensor::new(Spec::new(shape_of(&bytes, self.flag)?, DType::U8))?;
+            decode_into(&bytes, self.to_rgb, &mut image.view_mut())?;
+            Ok(vec![Array::holding(image, Device::CPU).into()])
+        };
+        decode().map_err(|error| error.within(&self.filename))
+    }
+}
