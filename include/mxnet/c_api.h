@@ -57,10 +57,6 @@ enum CustomFunctionCallbacks {
   kCustomFunctionDelete,
 };
 
-typedef void *DataIterCreator;
-
-typedef void *DataIterHandle;
-
 typedef void *CachedOpHandle;
 
 /**
@@ -119,6 +115,10 @@ typedef void *AtomicSymbolCreator;
 
 typedef void *DLManagedTensorHandle;
 
+typedef void *DataIterCreator;
+
+typedef void *DataIterHandle;
+
 typedef void *KVStoreHandle;
 
 struct LibFeature {
@@ -133,9 +133,9 @@ typedef int64_t dim_t;
 
 typedef void *ProfileHandle;
 
-typedef void *AtomicSymbolHandle;
-
 typedef void *RecordIOHandle;
+
+typedef void *AtomicSymbolHandle;
 
 typedef void *RtcHandle;
 
@@ -218,31 +218,6 @@ typedef int (*CustomFunctionDelFunc)(void *state);
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
-
-/**
- * Lists the kinds of data iterator. None is implemented.
- */
-int MXListDataIters(uint32_t *out_size, DataIterCreator **out_array);
-
-/**
- * Describes a kind of data iterator.
- */
-int MXDataIterGetIterInfo(DataIterCreator creator,
-                          const char **name,
-                          const char **description,
-                          uint32_t *num_args,
-                          const char ***arg_names,
-                          const char ***arg_type_infos,
-                          const char ***arg_descriptions);
-
-/**
- * Fails, since no data iterator is implemented.
- */
-int MXDataIterCreateIter(DataIterCreator handle,
-                         uint32_t _num_param,
-                         const char **_keys,
-                         const char **_vals,
-                         DataIterHandle *out);
 
 /**
  * Lists the packed functions, of which there are none.
@@ -823,6 +798,66 @@ int MXNDArrayCreateFromSharedMemEx(int _shared_pid,
                                    NDArrayHandle *out);
 
 /**
+ * Lists the kinds of data iterator.
+ */
+int MXListDataIters(uint32_t *out_size, DataIterCreator **out_array);
+
+/**
+ * Describes a kind of data iterator.
+ */
+int MXDataIterGetIterInfo(DataIterCreator creator,
+                          const char **name,
+                          const char **description,
+                          uint32_t *num_args,
+                          const char ***arg_names,
+                          const char ***arg_type_infos,
+                          const char ***arg_descriptions);
+
+/**
+ * Makes an iterator, which starts to read ahead. Keys that are none of its parameters are ignored.
+ */
+int MXDataIterCreateIter(DataIterCreator handle,
+                         uint32_t num_param,
+                         const char **keys,
+                         const char **vals,
+                         DataIterHandle *out);
+
+/**
+ * Frees an iterator. The arrays that it gave stay valid.
+ */
+int MXDataIterFree(DataIterHandle handle);
+
+/**
+ * Moves to the next batch, and gives 1; or 0 at the end of the epoch.
+ */
+int MXDataIterNext(DataIterHandle handle, int *out);
+
+/**
+ * Starts the next epoch.
+ */
+int MXDataIterBeforeFirst(DataIterHandle handle);
+
+/**
+ * Gets the batch's data, which the caller frees. Later batches do not overwrite it.
+ */
+int MXDataIterGetData(DataIterHandle handle, NDArrayHandle *out);
+
+/**
+ * Gets the batch's labels, which the caller frees.
+ */
+int MXDataIterGetLabel(DataIterHandle handle, NDArrayHandle *out);
+
+/**
+ * Gets the row number or the id of each sample in the batch.
+ */
+int MXDataIterGetIndex(DataIterHandle handle, uint64_t **out_index, uint64_t *out_size);
+
+/**
+ * Gets how many of the batch's last samples only fill it.
+ */
+int MXDataIterGetPadNum(DataIterHandle handle, int *pad);
+
+/**
  * Makes a store of the type `local` or `device`.
  */
 int MXKVStoreCreate(const char *type_, KVStoreHandle *out);
@@ -1370,6 +1405,51 @@ int MXProfileAdjustCounter(ProfileHandle counter_handle, int64_t value);
  * Marks this instant. The scope is `global`, `process`, `thread`, `task` or `marker`.
  */
 int MXProfileSetMarker(ProfileHandle domain, const char *instant_marker_name, const char *scope);
+
+/**
+ * Creates or empties a file to write records to.
+ */
+int MXRecordIOWriterCreate(const char *uri, RecordIOHandle *out);
+
+/**
+ * Closes a writer.
+ */
+int MXRecordIOWriterFree(RecordIOHandle handle);
+
+/**
+ * Appends a record of under 512 MiB. A failure leaves the earlier records whole.
+ */
+int MXRecordIOWriterWriteRecord(RecordIOHandle handle, const char *buf, size_t size);
+
+/**
+ * Gets the position at which the next record will start.
+ */
+int MXRecordIOWriterTell(RecordIOHandle handle, size_t *pos);
+
+/**
+ * Opens a file to read records from.
+ */
+int MXRecordIOReaderCreate(const char *uri, RecordIOHandle *out);
+
+/**
+ * Closes a reader.
+ */
+int MXRecordIOReaderFree(RecordIOHandle handle);
+
+/**
+ * Reads a record, which stays valid until this reader reads another. At the end of the file, `*buf` is null.
+ */
+int MXRecordIOReaderReadRecord(RecordIOHandle handle, const char **buf, size_t *size);
+
+/**
+ * Moves to a position at which a record starts.
+ */
+int MXRecordIOReaderSeek(RecordIOHandle handle, size_t pos);
+
+/**
+ * Gets the position of the next record.
+ */
+int MXRecordIOReaderTell(RecordIOHandle handle, size_t *pos);
 
 /**
  * Infers what is not given, allocates the arrays and binds the symbol to them. The arguments named in
