@@ -3,9 +3,14 @@
 use mxide_tensor::{Float, Result, Scratch, Shape};
 
 use super::{Convolution, Frame, depthwise};
-use crate::gemm::{Epilogue, Matrix, Offsets, Packed, Patches, multiply, pack, packed_len};
+use crate::gemm::{Epilogue, Matrix, Offsets, Packed, Patches, matmul, multiply, pack, packed_len};
 use crate::sliding::Slide;
 use crate::strided::{Window, gather};
+
+/// How many times the needed products a gather may compute, before a scatter is the faster.
+const MOST_WASTE: usize = 4;
+/// The values that a scatter holds at once.
+const MOST_SHARES: usize = 1 << 22;
 
 /// Along one axis, the inputs that are a whole number of strides apart. The same taps reach all of them, so their
 /// gradient is a convolution without a stride. Each field is a start, a count and a step.
@@ -51,6 +56,10 @@ impl Convolution {
     ) -> Result<()> {
         if self.is_depthwise() {
             return depthwise::backward_input(self, output_gradient, weights, input_gradient);
+        }
+        let reached = self.sliding.product(|axis| axis.output * axis.stride);
+        if self.sliding.product(|axis| axis.input) > reached.saturating_mul(MOST_WASTE) {
+            return self.scatter_to_input(output_gradient, weights, input_gradient);
         }
         let (batch, axes, (inputs, outputs)) = (self.sliding.batch, &self.sliding.axes, self.group_size());
         let least = axes.map(|axis| margin(&axis) + (axis.input + axis.pad).div_ceil(axis.stride));
@@ -98,6 +107,32 @@ impl Convolution {
                 };
                 let (filters, target) = (Packed::new(&packed, depth, inputs), &mut input_gradient[group * inputs..]);
                 multiply(&patches, filters, target, Offsets::Listed(&target_rows), &Epilogue::default());
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds each output pixel's share to its sources, for kernels so large that most taps of a gather would read zeros.
+    fn scatter_to_input<T: Float>(&self, output_gradient: &[T], weights: &[T], input_gradient: &mut [T]) -> Result<()> {
+        let (sliding, (inputs, outputs), len) = (&self.sliding, self.group_size(), self.filter_len());
+        let (width, taps, pixels) = (sliding.axes[2].output, sliding.tap_count(), output_gradient.len() / self.outputs);
+        let block = (MOST_SHARES / len).clamp(1, pixels.max(1));
+        let mut shares = Scratch::new(block * len)?;
+        input_gradient.fill(T::ZERO);
+        for (group, filters) in weights.chunks(outputs * len).enumerate() {
+            for first in (0..pixels).step_by(block) {
+                let (count, gradient) = (block.min(pixels - first), &output_gradient[first * self.outputs..]);
+                let gradient = Matrix::strided(&gradient[group * outputs..], count, outputs, self.outputs);
+                let shares = &mut shares[..count * len];
+                matmul(gradient, Matrix::new(filters, outputs, len), shares, &Epilogue::default())?;
+                for (pixel, shares) in (first..).zip(shares.chunks(len)) {
+                    sliding.for_each_source(&sliding.source_rows(pixel / width), pixel % width, |tap, source| {
+                        let sums = &mut input_gradient[source * self.inputs + group * inputs..][..inputs];
+                        sums.iter_mut()
+                            .zip(shares[tap..].iter().step_by(taps))
+                            .for_each(|(sum, &share)| *sum = *sum + share);
+                    });
+                }
             }
         }
         Ok(())

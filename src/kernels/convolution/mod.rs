@@ -106,7 +106,9 @@ mod tests {
     use crate::testing::{assert_close, noise, seeded};
 
     fn slide() -> impl Strategy<Value = Slide> {
-        (1..12usize, 1..4usize, 1..4usize, 1..3usize, 0..3usize).prop_map(|(more, kernel, stride, dilate, pad)| {
+        let usual = (1..12usize, 1..4usize, 1..4usize, 1..3usize, 0..3usize);
+        let wide_kernel = (1..3usize, 6..9usize, 1..3usize, 1..3usize, 0..2usize);
+        prop_oneof![2 => usual, 1 => wide_kernel].prop_map(|(more, kernel, stride, dilate, pad)| {
             let input = (kernel - 1) * dilate + more;
             Slide { input, output: (more + 2 * pad - 1) / stride + 1, kernel, stride, dilate, pad }
         })
