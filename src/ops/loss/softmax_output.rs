@@ -168,8 +168,10 @@ impl LabelError {
 
     fn compute<T: Float>(&self, probabilities: Tensor, labels: &[f64], errors: &mut [T]) -> Result<()> {
         let [_, count, positions] = self.0.layout(probabilities.shape);
-        let class = |&label: &f64| {
-            (!self.0.use_ignore || !self.is_ignore_label(label)).then(|| labels::class(label, count)).transpose()
+        // Programs pad with -1 or ignore_label even without use_ignore. Such a label names no class.
+        let class = |&label: &f64| match labels::class(label, count) {
+            Err(_) if label == -1.0 || self.is_ignore_label(label) => Ok(None),
+            class => class.map(Some),
         };
         let classes: Vec<_> = labels.iter().map(class).collect::<Result<_>>()?;
         let alpha = f64::from(self.0.smooth_alpha);
@@ -179,9 +181,10 @@ impl LabelError {
             let given = &probabilities.data::<T>()[sample * errors.len()..];
             vectorized!(T, |_| errors.iter_mut().zip(given).for_each(|(error, &p)| *error = (p - others) * scale));
             for (position, class) in classes[sample * positions..][..positions].iter().enumerate() {
-                match class.map(|class| class * positions + position) {
-                    Some(at) => errors[at] = (given[at] - named) * scale,
-                    None => errors[position..].iter_mut().step_by(positions).for_each(|error| *error = T::ZERO),
+                if self.0.use_ignore && self.is_ignore_label(labels[sample * positions + position]) {
+                    errors[position..].iter_mut().step_by(positions).for_each(|error| *error = T::ZERO);
+                } else if let Some(at) = class.map(|class| class * positions + position) {
+                    errors[at] = (given[at] - named) * scale;
                 }
             }
         });
