@@ -168,9 +168,9 @@ impl LabelError {
 
     fn compute<T: Float>(&self, probabilities: Tensor, labels: &[f64], errors: &mut [T]) -> Result<()> {
         let [_, count, positions] = self.0.layout(probabilities.shape);
-        // Programs pad with -1 or ignore_label even without use_ignore. Such a label names no class.
+        // A label out of range names no class. Programs pad with such labels, and MXNet's own tests train on them.
         let class = |&label: &f64| match labels::class(label, count) {
-            Err(_) if label == -1.0 || self.is_ignore_label(label) => Ok(None),
+            Err(_) if label.is_finite() => Ok(None),
             class => class.map(Some),
         };
         let classes: Vec<_> = labels.iter().map(class).collect::<Result<_>>()?;

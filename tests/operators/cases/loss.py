@@ -14,7 +14,7 @@ REGRESSIONS = ["LinearRegressionOutput", "LogisticRegressionOutput", "MAERegress
 CASES = [
     layer("SoftmaxOutput", x, label),
     layer("SoftmaxOutput", x, label).but(is_train=False),
-    layer("SoftmaxOutput", x, constant([1, -1, 0, 3])),
+    layer("SoftmaxOutput", x, constant([1, -1, 5, 3])),
     layer("SoftmaxOutput", x, label, smooth_alpha=0.2, grad_scale=3),
     # The original multiplies by its own output instead of by the gradient that arrives.
     layer("SoftmaxOutput", x, label, out_grad=True).but(compare_gradient=False),
