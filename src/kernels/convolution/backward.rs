@@ -128,9 +128,7 @@ impl Convolution {
                 for (pixel, shares) in (first..).zip(shares.chunks(len)) {
                     sliding.for_each_source(&sliding.source_rows(pixel / width), pixel % width, |tap, source| {
                         let sums = &mut input_gradient[source * self.inputs + group * inputs..][..inputs];
-                        sums.iter_mut()
-                            .zip(shares[tap..].iter().step_by(taps))
-                            .for_each(|(sum, &share)| *sum = *sum + share);
+                        sums.iter_mut().zip(shares[tap..].iter().step_by(taps)).for_each(|(sum, &share)| *sum += share);
                     });
                 }
             }
