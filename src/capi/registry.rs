@@ -23,6 +23,10 @@ pub fn registry() -> &'static Registry {
             mxide_ops_vision::operators(),
             mxide_ops_image::operators(),
             mxide_ops_control::operators(),
+            mxide_ops_sparse::operators(),
+            mxide_ops_quantized::operators(),
+            mxide_ops_contrib::operators(),
+            mxide_ops_detection::operators(),
             crate::foreign::operators(),
             mxide_ops_numpy::operators(),
         ];

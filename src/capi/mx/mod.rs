@@ -1,6 +1,5 @@
 //! `mxnet/c_api.h`.
 
-pub mod absent;
 pub mod autograd;
 pub mod cached_op;
 pub mod custom;
@@ -16,8 +15,10 @@ pub mod library;
 pub mod ndarray;
 pub mod ndarray_files;
 pub mod operators;
+pub mod packed;
 pub mod profiler;
 pub mod recordio;
+pub mod rewrite;
 pub mod simple_bind;
 pub mod symbol;
 pub mod symbol_attrs;

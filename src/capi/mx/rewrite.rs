@@ -1,0 +1,1 @@
+//! Rewrites of symbols, and libraries that extend this one.

@@ -1,0 +1,1 @@
+//! Rewrites of a user's symbol: partitioning, mixed precision and quantization.
