@@ -50,9 +50,12 @@ def save_sparse(path):
     mx.nd.save(path, arrays)
 
 
-def test_sparse_arrays_load_with_their_values(original, tmp_path):
-    original(save_sparse, str(tmp_path / "sparse"))
-    loaded = load(str(tmp_path / "sparse"))
+def test_sparse_arrays_are_the_originals_to_the_byte(original, tmp_path):
+    original(save_sparse, str(tmp_path / "theirs"))
+    save_sparse(str(tmp_path / "ours"))
+    assert (tmp_path / "ours").read_bytes() == (tmp_path / "theirs").read_bytes()
+    assert all(array.stype == stype for stype, array in mx.nd.load(str(tmp_path / "theirs")).items())
+    loaded = load(str(tmp_path / "theirs"))
     assert loaded["csr"] == loaded["row_sparse"] == loaded["default"]
 
 

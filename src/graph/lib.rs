@@ -14,6 +14,7 @@ pub use operator::{
     ChannelsLast, Context, DTypes, Fact, Facts, Names, Op, OpDef, Operands, Operator, Pass, Registry, Shapes, Traits,
     run,
 };
+pub use operator::{Formats, Operand, Outcome, SparseCall, SparseKernel, Stored, install_sparse_rules};
 pub use params::Attrs;
 pub use symbol::{Inferred, InputKind, NnvmGraph, StoragePlan, Symbol, Topology, VERSION};
 pub use typed::{Backward, Graph, Node, Saved, Value, Values, builtin};

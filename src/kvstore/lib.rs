@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use compression::Compression;
 use mxide_graph::Attrs;
 use mxide_runtime::{NDArray, invoke_by_name};
-use mxide_tensor::{Result, bail, ensure, error, lock};
+use mxide_tensor::{Format, Result, bail, ensure, error, lock};
 use rustc_hash::FxHashMap;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -27,7 +27,7 @@ impl fmt::Display for Key {
 }
 
 /// Takes a key, its place among the keys in the order of their initialisation, the pushed sum, and the stored value.
-pub type Updater = Arc<dyn Fn(&Key, usize, NDArray, NDArray) + Send + Sync>;
+pub type Updater = Arc<dyn Fn(&Key, usize, NDArray, NDArray) -> Result<()> + Send + Sync>;
 
 pub type Pair = (Key, Arc<NDArray>);
 
@@ -96,10 +96,7 @@ impl Store {
             let sum: Result<NDArray> = terms[1..].iter().try_fold(terms[0].clone(), add);
             let updater = lock(&self.updater).clone();
             let update = |sum| match updater {
-                Some(update) => {
-                    update(key, place, sum, stored);
-                    Ok(())
-                }
+                Some(update) => update(key, place, sum, stored),
                 None => invoke_by_name("_copyto", &[], &[&sum], &[&stored]).map(drop),
             };
             sum.and_then(update).map_err(|error| error.within(format_args!("key {key}")))?;
@@ -107,10 +104,27 @@ impl Store {
         Ok(())
     }
 
-    /// Copies each key's stored value to its array.
-    pub fn pull(&self, pairs: &[Pair]) -> Result<()> {
-        pairs.iter().try_for_each(|(key, target)| {
-            let copied = invoke_by_name("_copyto", &[], &[&self.stored(key)?.1], &[target]);
+    /// Copies each key's stored value to its array, unless that is sparse and is to be ignored.
+    pub fn pull(&self, pairs: &[Pair], ignore_sparse: bool) -> Result<()> {
+        pairs.iter().filter(|(_, target)| !(ignore_sparse && target.format().is_sparse())).try_for_each(
+            |(key, target)| {
+                let copied = invoke_by_name("_copyto", &[], &[&self.stored(key)?.1], &[target]);
+                copied.map(drop).map_err(|error| error.within(format_args!("key {key}")))
+            },
+        )
+    }
+
+    /// Copies some rows of each key's stored value to its row-sparse array, which keeps no others.
+    pub fn pull_rows(&self, pairs: &[Pair], rows: &[Arc<NDArray>]) -> Result<()> {
+        pairs.iter().zip(rows).try_for_each(|((key, target), rows)| {
+            let (stored, format) = (self.stored(key)?.1, target.format());
+            let formats = (stored.format(), format);
+            ensure!(
+                formats == (Format::RowSparse, Format::RowSparse),
+                "key {key}: rows are pulled from one row_sparse array to another, not from {} to {format}",
+                formats.0
+            );
+            let copied = invoke_by_name("_sparse_retain", &[], &[&stored, rows], &[target]);
             copied.map(drop).map_err(|error| error.within(format_args!("key {key}")))
         })
     }

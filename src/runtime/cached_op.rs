@@ -8,7 +8,7 @@ use mxide_tensor::{Result, Spec, ensure, lock};
 use crate::compiled::Provenance;
 use crate::imperative::{Outputs, deliver};
 use crate::interpret::Interpreter;
-use crate::{Compiled, Mode, Monitor, NDArray, autograd, invoke};
+use crate::{Compiled, Mode, Monitor, NDArray, autograd, invoke, sparse};
 
 /// Plans are kept for this many combinations of input shapes.
 const MOST_SHAPES: usize = 64;
@@ -24,6 +24,7 @@ struct Specialized {
 pub struct CachedOp {
     topology: Topology,
     provenance: Provenance,
+    makes_sparse: bool,
     /// The most recently used comes first.
     specialized: Mutex<Vec<Arc<Specialized>>>,
     monitor: Mutex<Option<Monitor>>,
@@ -35,7 +36,13 @@ impl CachedOp {
         let topology = Topology::new(symbol)?;
         topology.check_composed()?;
         let provenance = Some((symbol.clone(), topology.nodes.len() - topology.variables.len() <= inline_limit));
-        Ok(Self { provenance, topology, specialized: Mutex::default(), monitor: Mutex::default() })
+        Ok(Self {
+            provenance,
+            makes_sparse: sparse::makes_sparse(&topology),
+            topology,
+            specialized: Mutex::default(),
+            monitor: Mutex::default(),
+        })
     }
 
     pub fn topology(&self) -> &Topology {
@@ -73,7 +80,11 @@ impl CachedOp {
         ensure!([0, output_count].contains(&given.len()), "CachedOp has {output_count} outputs, not {}", given.len());
         let specs = inputs.iter().map(|input| Ok(input.array()?.spec().clone())).collect::<Result<_>>()?;
         let (specialized, monitor) = (self.specialize(specs, mode.numpy)?, lock(&self.monitor).clone());
-        if let Some(compiled) = specialized.compiled.as_ref().filter(|_| monitor.is_none()) {
+        let is_sparse = |input: &&NDArray| {
+            input.format().is_sparse() || (mode.is_recording && autograd::gradient_format(input).is_sparse())
+        };
+        let is_planned = monitor.is_none() && !self.makes_sparse && !inputs.iter().any(is_sparse);
+        if let Some(compiled) = specialized.compiled.as_ref().filter(|_| is_planned) {
             let wanted =
                 || inputs.iter().map(|input| mode.is_recording && autograd::needs_gradient(input)).collect::<Vec<_>>();
             let plan =

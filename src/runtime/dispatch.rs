@@ -6,11 +6,11 @@ use mxide_engine::{Access, Size};
 use mxide_graph::{Context, Op, random, run};
 use mxide_kernels::formula::Program;
 use mxide_kernels::strided::copy;
-use mxide_tensor::{OwnedTensor, Result, Tensor, bail};
+use mxide_tensor::{OwnedTensor, Result, Tensor, TensorMut, bail};
 use smallvec::SmallVec;
 
-use crate::Array;
 use crate::profiler::Watch;
+use crate::{Array, sparse};
 
 /// An operation that touches fewer elements is over before another thread could have taken it.
 const LARGE: usize = 1 << 20;
@@ -60,9 +60,26 @@ pub fn dispatch(
     inputs: impl IntoIterator<Item = Array>,
     outputs: impl IntoIterator<Item = (Array, Request)>,
 ) -> Result<()> {
-    let inputs: List<Array> = inputs.into_iter().collect();
-    let mutated = op.mutated().iter().map(|&input| (inputs[input].clone(), Request::Write));
-    let targets: List<_> = outputs.into_iter().chain(mutated).collect();
+    let (inputs, mut outputs): (List<Array>, List<_>) = (inputs.into_iter().collect(), outputs.into_iter().collect());
+    let mut arrays = inputs.iter().chain(outputs.iter().map(|(array, _)| array));
+    if !op.traits().makes_sparse && !arrays.any(|array| array.format().is_sparse()) {
+        return dispatch_dense(op, context, inputs, outputs);
+    }
+    outputs.extend(mutated(op, &inputs));
+    sparse::dispatch(op, context, inputs.into_vec(), outputs.into_vec())
+}
+
+fn mutated<'a>(op: &'a Op, inputs: &'a [Array]) -> impl Iterator<Item = (Array, Request)> + 'a {
+    op.mutated().iter().map(|&input| (inputs[input].clone(), Request::Write))
+}
+
+pub(crate) fn dispatch_dense(
+    op: &Op,
+    context: Context,
+    inputs: List<Array>,
+    mut targets: List<(Array, Request)>,
+) -> Result<()> {
+    targets.extend(mutated(op, &inputs));
     let written = || targets.iter().map(|(array, _)| array);
     let access = Access::new(
         inputs.iter().map(Array::var),
@@ -102,8 +119,7 @@ impl Call {
                 let direct = |&target: &usize| staged[target].is_none() && targets[target].0.shares_storage(input);
                 let memory = input.storage.read()?;
                 let Some(target) = (0..targets.len()).find(direct) else { return Ok(Source::Locked(memory)) };
-                let is_same =
-                    targets[target].0.byte_range() == input.byte_range() && targets[target].0.spec() == input.spec();
+                let is_same = targets[target].0.is_same_as(input);
                 let starts = |output| op.start_of(output, targets.len()) == Some(index);
                 let only_seeds_it = starts(target) && (0..targets.len()).filter(|&output| starts(output)).count() == 1;
                 if is_same && (op.formula().is_some() || op.traits().is_view || only_seeds_it) {
@@ -139,12 +155,16 @@ impl Call {
 }
 
 fn commit(result: Tensor, array: &Array, request: Request) -> Result<()> {
-    static ADD: LazyLock<Program> = LazyLock::new(|| Program::new(|[a, b]| a + b));
     let mut memory = array.storage.write(0)?;
     let mut target = array.tensor_mut(&mut memory);
     match request {
         Request::Write => copy(result, &mut target),
-        Request::Add => ADD.evaluate(&[Tensor { held_by: Some(0), bytes: &[], ..result }, result], &mut [target])?,
+        Request::Add => add_to(result, target)?,
     }
     Ok(())
+}
+
+pub(crate) fn add_to(term: Tensor, sum: TensorMut) -> Result<()> {
+    static ADD: LazyLock<Program> = LazyLock::new(|| Program::new(|[a, b]| a + b));
+    ADD.evaluate(&[Tensor { held_by: Some(0), bytes: &[], dtype: sum.dtype, ..term }, term], &mut [sum])
 }

@@ -66,7 +66,10 @@ pub(crate) fn invoke_for_all(
     } else {
         op.infer_outputs(arrays.iter().map(Array::spec), expected, mode.numpy)?
     };
-    let allocate = |(index, spec)| target(index).cloned().map_or_else(|| Array::new(spec, context.device), Ok);
+    let formats = op.formats(arrays.iter().map(Array::stored), specs.len())?;
+    let allocate = |(index, spec): (usize, _)| {
+        target(index).cloned().map_or_else(|| Array::with_format(formats[index], spec, context.device), Ok)
+    };
     let results: SmallVec<[Array; 1]> = specs.into_iter().enumerate().map(allocate).collect::<Result<_>>()?;
 
     if mode.is_recording {
@@ -121,7 +124,13 @@ fn dispatch_any(op: &Op, context: Context, inputs: &[Array], outputs: &[Array]) 
         Ok(Op::internal(op.name(), Plan::new(graph)?))
     };
     let specs = || inputs.iter().chain(outputs).map(|array| array.spec().clone()).collect();
-    let plan = op.traits().is_composite.then(|| op.compiled_for(specs(), compile)).transpose()?;
+    let has_sparse_kernel = || {
+        let stored: Vec<_> = inputs.iter().map(Array::stored).collect();
+        stored.iter().any(|input| input.0.is_sparse())
+            && op.sparse_kernel(&stored).is_ok_and(|kernel| kernel.run.is_some())
+    };
+    let plan =
+        (op.traits().is_composite && !has_sparse_kernel()).then(|| op.compiled_for(specs(), compile)).transpose()?;
     let targets = outputs.iter().map(|output| (output.clone(), Request::Write));
     dispatch(plan.as_ref().unwrap_or(op), context, inputs.iter().cloned(), targets)
 }
@@ -135,6 +144,7 @@ fn dynamic_specs<'a>(
 ) -> Result<SmallVec<[Spec; 1]>> {
     op.infer_forward(inputs.iter().map(|input| input.shape().clone()), |_| None, context.numpy)?;
     let dtypes = op.infer_forward(inputs.iter().map(|input| input.spec().dtype), |_| None, context.numpy)?;
+    let inputs: Vec<_> = inputs.iter().map(Array::to_dense).collect::<Result<_>>()?;
     let shapes = run_now(Access::new(inputs.iter().map(Array::var), []), || {
         let locks: Vec<_> = inputs.iter().map(|input| input.storage.read()).collect::<Result<_>>()?;
         op.dynamic_shapes(

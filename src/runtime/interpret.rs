@@ -1,6 +1,7 @@
 //! Runs a symbol node by node. It serves what a plan cannot: monitors, and shapes that depend on values.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use mxide_graph::{Inferred, Names, Topology};
 use mxide_tensor::Result;
@@ -28,7 +29,11 @@ pub struct Visit {
     pub inputs: Vec<NDArray>,
 }
 
+pub type LayerTimes = Vec<(Arc<str>, Duration)>;
+
 pub struct Interpreter {
+    /// If there is a list, each node is waited for and timed.
+    pub times: Option<LayerTimes>,
     visits: Vec<Visit>,
     values: Vec<Option<Arc<NDArray>>>,
     uses_left: Vec<usize>,
@@ -46,7 +51,7 @@ impl Interpreter {
             .flat_map(|node| &node.inputs)
             .chain(&topology.outputs)
             .for_each(|&value| uses_left[value] += 1);
-        Self { visits: Vec::new(), values, uses_left, next_node: 0 }
+        Self { times: None, visits: Vec::new(), values, uses_left, next_node: 0 }
     }
 
     pub fn into_visits(self) -> Vec<Visit> {
@@ -83,8 +88,15 @@ impl Interpreter {
                 }
             }
             let known: Vec<_> = node.outputs.clone().map(|value| inferred.spec(value)).collect();
+            let wait = |array: &NDArray| array.array()?.wait_to_read();
+            let start =
+                self.times.is_some().then(|| inputs.iter().copied().try_for_each(wait).map(|()| Instant::now()));
             let outputs =
                 invoke_for_all(op, mode, &inputs, &[], &known).map_err(|error| op.blame(error, &node.name))?;
+            if let Some((times, start)) = self.times.as_mut().zip(start.transpose()?) {
+                outputs.iter().try_for_each(wait)?;
+                times.push((node.name.clone(), start.elapsed()));
+            }
             if monitor.is_some() && mode.is_recording {
                 self.visits.push(Visit { name: node.name.clone(), inputs: inputs.into_iter().cloned().collect() });
             }

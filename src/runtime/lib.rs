@@ -17,13 +17,14 @@ mod plan;
 mod predictor;
 mod procedure;
 pub mod profiler;
+mod sparse;
 mod storage;
 
 pub use array::Array;
 pub use cached_op::CachedOp;
 pub use compiled::Compiled;
 pub use dispatch::{Request, dispatch};
-pub use executor::{Binding, Executor, SimpleBind};
+pub use executor::{Binding, Executor, Options, SimpleBind};
 pub use imperative::{invoke, invoke_by_name};
 pub use interpret::Monitor;
 pub use mode::{Mode, NumpyShape};

@@ -3,7 +3,7 @@
 use std::sync::Mutex;
 
 use mxide_graph::{Op, Registry};
-use mxide_tensor::{Result, Shape, ensure, error, lock};
+use mxide_tensor::{Format, Result, Shape, ensure, error, lock};
 
 use crate::autograd::{self, Origin};
 use crate::{Array, Mode};
@@ -43,6 +43,11 @@ impl NDArray {
     pub fn array(&self) -> Result<Array> {
         self.try_array()
             .ok_or_else(|| error!("the array is empty: it was made by MXNDArrayCreateNone and never written"))
+    }
+
+    /// Dense if it is empty.
+    pub fn format(&self) -> Format {
+        lock(&self.0).array.as_ref().map_or(Format::Dense, Array::format)
     }
 
     pub fn set_array(&self, array: Array) {

@@ -3,6 +3,8 @@
 //! ```text
 //! file:  u64 0x112, u64 0, u64 count, arrays, u64 count, names (each u64 length, bytes)
 //! array: [u32 magic], [i32 storage type], shape, i32 device type, i32 device id, i32 dtype, elements
+//! sparse: magic, storage type, shape of the values, shape, device, dtype, each index array's dtype and shape,
+//!         values, index arrays
 //! shape: u32 rank, then i64 dimensions (u32 in version 0, which has no magic)
 //! ```
 
@@ -10,7 +12,9 @@ use std::fs::File;
 use std::io::{BufReader, Read, Write};
 use std::path::Path;
 
-use mxide_tensor::{DType, Device, MAX_RANK, OwnedTensor, Result, Shape, Spec, bail, ensure, error};
+use mxide_tensor::{
+    DType, Device, Format, MAX_RANK, OwnedTensor, Result, Shape, SparseTensor, Spec, bail, ensure, error,
+};
 
 use crate::{Array, files};
 
@@ -20,8 +24,6 @@ const VERSION_1: u32 = 0xF993_FAC8;
 const VERSION_2: u32 = 0xF993_FAC9;
 /// Has NumPy's shape semantics.
 const VERSION_3: u32 = 0xF993_FACA;
-const ROW_SPARSE: i32 = 1;
-const CSR: i32 = 2;
 
 /// The shape semantics that a reader accepts.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -45,17 +47,41 @@ pub fn save(path: &Path, arrays: &[Option<Array>], names: &[&str], numpy: bool) 
     })
 }
 
+fn write_words(file: &mut dyn Write, words: &[i32]) -> Result<()> {
+    Ok(words.iter().try_for_each(|word| file.write_all(&word.to_le_bytes()))?)
+}
+
+fn write_shape(file: &mut dyn Write, shape: &[usize]) -> Result<()> {
+    write_words(file, &[shape.len() as i32])?;
+    Ok(shape.iter().try_for_each(|&dim| file.write_all(&(dim as i64).to_le_bytes()))?)
+}
+
 pub fn write_array(file: &mut dyn Write, array: Option<&Array>, numpy: bool) -> Result<()> {
-    let words =
-        |file: &mut dyn Write, words: &[i32]| words.iter().try_for_each(|word| file.write_all(&word.to_le_bytes()));
     let magic = if numpy { VERSION_3 } else { VERSION_2 } as i32;
-    let Some(array) = array else { return Ok(words(file, &[magic, 0, if numpy { -1 } else { 0 }])?) };
-    // Version 2 takes a rank of 0 for an empty array.
-    let shape = if array.shape().is_empty() && !numpy { &[1].into() } else { array.shape() };
-    words(file, &[magic, 0, shape.len() as i32])?;
-    shape.iter().try_for_each(|&dim| file.write_all(&(dim as i64).to_le_bytes()))?;
-    words(file, &[array.device().kind(), array.device().id(), array.spec().dtype.code()])?;
-    array.read(|tensor| Ok(file.write_all(tensor.bytes)?))
+    let Some(array) = array else { return write_words(file, &[magic, 0, if numpy { -1 } else { 0 }]) };
+    let write_spec = |file: &mut dyn Write| {
+        // Version 2 takes a rank of 0 for an empty array.
+        write_shape(file, if array.shape().is_empty() && !numpy { &[1] } else { array.shape() })?;
+        write_words(file, &[array.device().kind(), array.device().id(), array.spec().dtype.code()])
+    };
+    write_words(file, &[magic, array.format() as i32])?;
+    if !array.format().is_sparse() {
+        write_spec(file)?;
+        return array.read(|tensor| Ok(file.write_all(tensor.bytes)?));
+    }
+    array.read_sparse(|sparse| {
+        // What could not be loaded is not saved.
+        sparse.check()?;
+        let indices = (0..array.format().index_count()).map(|which| sparse.index_array(which));
+        let indices: Vec<_> = indices.collect::<Result<_>>()?;
+        write_shape(file, sparse.values().shape)?;
+        write_spec(file)?;
+        for part in &indices {
+            write_words(file, &[part.dtype.code()])?;
+            write_shape(file, part.shape)?;
+        }
+        Ok([sparse.values()].iter().chain(&indices).try_for_each(|part| file.write_all(part.bytes))?)
+    })
 }
 
 pub fn load(path: &Path, semantics: Semantics) -> Result<Contents> {
@@ -152,8 +178,8 @@ impl Reader<'_> {
         }
         let is_version_0 = !(VERSION_1..=VERSION_3).contains(&magic);
         let storage = if magic == VERSION_2 || magic == VERSION_3 { self.number::<i32>()? } else { 0 };
-        ensure!((-1..=CSR).contains(&storage), "unknown storage type {storage}");
-        let stored_shape = (storage > 0).then(|| self.known_shape()).transpose()?;
+        let format = Format::from_code(if storage == -1 { 0 } else { storage })?;
+        let stored_shape = format.is_sparse().then(|| self.known_shape()).transpose()?;
         let rank = if is_version_0 { magic as i32 } else { self.number()? };
         let Some(shape) = self.shape(rank, is_version_0)?.filter(|_| rank > 0 || magic == VERSION_3) else {
             return Ok(None);
@@ -161,42 +187,23 @@ impl Reader<'_> {
         // The device is ignored: what a GPU saved must load without one.
         let [_, _, dtype] = self.number::<[i32; 3]>()?;
         let spec = Spec::new(shape, DType::from_code(dtype)?);
-        let tensor = match stored_shape {
-            Some(stored_shape) => self.sparse_as_dense(storage, spec, stored_shape)?,
-            None => self.tensor(spec)?,
-        };
-        Ok(Some(Array::holding(tensor, Device::CPU)))
+        Ok(Some(match stored_shape {
+            Some(stored_shape) => Array::sparse(self.sparse(format, spec, stored_shape)?, Device::CPU),
+            None => Array::holding(self.tensor(spec)?, Device::CPU),
+        }))
     }
 
-    /// The indices' specs come first, then the values, then the indices.
-    fn sparse_as_dense(&mut self, storage: i32, spec: Spec, stored_shape: Shape) -> Result<OwnedTensor> {
+    fn sparse(&mut self, format: Format, spec: Spec, stored_shape: Shape) -> Result<SparseTensor> {
         let index_spec = |_| Ok(Spec { dtype: DType::from_code(self.number()?)?, shape: self.known_shape()? });
-        let index_specs: Vec<_> = (0..storage).map(index_spec).collect::<Result<_>>()?;
+        let index_specs: Vec<_> = (0..format.index_count()).map(index_spec).collect::<Result<_>>()?;
         let values = self.tensor(Spec::new(stored_shape, spec.dtype))?;
-        let indices = index_specs.into_iter().map(|spec| Ok(self.tensor(spec)?.view().cast::<i64>()?.into_owned()));
-        let indices: Vec<_> = indices.collect::<Result<_>>()?;
-        spec.check()?;
-        ensure!(!spec.shape.is_empty(), "a sparse array has no dimensions");
-        let (rows, columns, element) = (spec.shape[0], spec.shape.size_of(1..), spec.dtype.size());
-        let checked = |index: i64, len: usize| {
-            usize::try_from(index)
-                .ok()
-                .filter(|&index| index < len)
-                .ok_or_else(|| error!("sparse index {index} is out of range"))
-        };
-        let row_of = |entry: usize| indices[0].partition_point(|&start| start <= entry as i64) as i64 - 1;
-        let run = if storage == ROW_SPARSE { columns * element } else { element };
-        let mut dense = OwnedTensor::zeroed(spec)?;
-        for (entry, (&index, values)) in
-            indices[storage as usize - 1].iter().zip(values.buffer.chunks_exact(run.max(1))).enumerate()
-        {
-            let at = if storage == ROW_SPARSE {
-                checked(index, rows)?
-            } else {
-                checked(row_of(entry), rows)? * columns + checked(index, columns)?
-            };
-            dense.buffer[at * run..][..run].copy_from_slice(&values[..run]);
+        let index_arrays: Vec<_> = index_specs.into_iter().map(|spec| self.tensor(spec)).collect::<Result<_>>()?;
+        // MXNet leaves out the row starts of a matrix that was never written.
+        if index_arrays.iter().all(|indices| indices.buffer.is_empty()) && values.buffer.is_empty() {
+            return SparseTensor::zeros(format, spec);
         }
-        Ok(dense)
+        let sparse = SparseTensor::new(format, spec, values, index_arrays)?;
+        sparse.check()?;
+        Ok(sparse)
     }
 }

@@ -1,7 +1,7 @@
 //! Operators that are programs over arrays instead of kernels: control flow, and those written in a front end.
 
-use mxide_graph::Symbol;
 use mxide_graph::prelude::*;
+use mxide_graph::{SparseKernel, Stored, Symbol};
 
 use crate::{Mode, NDArray};
 
@@ -52,6 +52,10 @@ impl Operator for Procedural {
 
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
         self.0.dtypes(dtypes)
+    }
+
+    fn sparse(&self, inputs: &[Stored]) -> Result<Option<SparseKernel>> {
+        self.0.sparse(inputs)
     }
 
     fn subgraph_count(&self) -> usize {

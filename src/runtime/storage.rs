@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{OnceLock, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use mxide_engine::Var;
-use mxide_tensor::{Buffer, Device, Result};
+use mxide_tensor::{Buffer, Device, Format, Result, SparseTensor, error};
 
 use crate::profiler::Allocation;
 
@@ -17,6 +17,9 @@ pub struct Storage {
     pub len: usize,
     /// Allocated on first use, so that queued operations hold no memory. The engine keeps the lock uncontended.
     memory: OnceLock<(RwLock<Buffer>, Option<Allocation>)>,
+    pub format: Format,
+    /// What a sparse array has instead of `memory`.
+    sparse: Option<Box<RwLock<SparseTensor>>>,
     /// Unique among all storages, and new after every write.
     version: AtomicU64,
     /// Whether the memory's address is known outside, so that it can change unseen.
@@ -31,6 +34,8 @@ impl Storage {
             device,
             len,
             memory: OnceLock::new(),
+            format: Format::Dense,
+            sparse: None,
             version,
             is_exposed: device.is_shared().into(),
         }
@@ -40,6 +45,28 @@ impl Storage {
         let storage = Self::new(buffer.len(), device);
         storage.adopt(buffer);
         storage
+    }
+
+    pub fn sparse(tensor: SparseTensor, device: Device) -> Self {
+        Self { format: tensor.format(), sparse: Some(Box::new(tensor.into())), ..Self::new(0, device) }
+    }
+
+    pub fn read_sparse(&self) -> Option<RwLockReadGuard<'_, SparseTensor>> {
+        self.sparse.as_ref().map(|sparse| sparse.read().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    pub fn write_sparse(&self) -> Result<RwLockWriteGuard<'_, SparseTensor>> {
+        let sparse = self.sparse.as_ref().ok_or_else(|| error!("the array is dense, not sparse"))?;
+        Ok(sparse.write().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    /// Makes a buffer the memory, or hands it back if there is memory already or it has to be shared.
+    pub fn start_with(&self, buffer: Buffer) -> Result<(), Buffer> {
+        if self.memory.get().is_some() || self.device.is_shared() {
+            return Err(buffer);
+        }
+        self.adopt(buffer);
+        Ok(())
     }
 
     fn adopt(&self, buffer: Buffer) -> &RwLock<Buffer> {

@@ -28,7 +28,8 @@ impl Buffer {
     }
 
     pub fn zeroed(len: usize) -> Result<Self> {
-        let (block, is_zero) = pool::take(len)?;
+        let (mut block, is_zero) = pool::take(len)?;
+        let is_zero = is_zero || block.clear_lazily();
         let mut buffer = Self::from_block(block, len);
         if !is_zero {
             buffer.fill(0);

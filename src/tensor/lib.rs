@@ -9,6 +9,7 @@ mod pool;
 mod scalar;
 mod shape;
 mod shared;
+pub mod sparse;
 mod view;
 
 pub use buffer::{Buffer, Scratch};
@@ -20,6 +21,7 @@ pub use half::{bf16, f16};
 pub use pool::{empty_pool, lock_pool};
 pub use scalar::Scalar;
 pub use shape::{MAX_RANK, Shape, Spec, UNKNOWN, resolve_axis};
+pub use sparse::{Format, SparseTensor};
 pub use view::{OwnedTensor, Stamp, Tensor, TensorMut};
 
 /// Locks a mutex whose data stays valid when a holder panics: one failed call must not fail all later ones.

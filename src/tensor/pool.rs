@@ -13,6 +13,8 @@ const HUGE_PAGE: usize = 2 << 20;
 const PAGE: usize = 4096;
 /// Idle blocks may add up to this, or to the most that was ever in use if that is more.
 const IDLE_ALLOWANCE: usize = 16 << 20;
+/// An array this large, such as an embedding table, is often never touched whole.
+const CLEARED_LAZILY_FROM: usize = 256 << 20;
 const MOST_IDLE_BLOCKS: usize = 1024;
 
 /// Initialised memory, aligned to a cache line unless it is tiny.
@@ -29,6 +31,13 @@ unsafe impl Sync for Block {}
 impl Block {
     pub fn start(&self) -> NonNull<u8> {
         self.start
+    }
+
+    /// Hands a large block's pages back, so that they are zeros when next touched. Returns whether it did.
+    pub fn clear_lazily(&mut self) -> bool {
+        // SAFETY: a block this large is a private mapping of its own.
+        let release = || unsafe { libc::madvise(self.start.as_ptr().cast(), self.capacity, libc::MADV_DONTNEED) };
+        cfg!(target_os = "linux") && self.capacity >= CLEARED_LAZILY_FROM && release() == 0
     }
 
     fn small_layout(capacity: usize) -> Layout {

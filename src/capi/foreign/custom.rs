@@ -5,11 +5,11 @@ use std::sync::{Arc, LazyLock, Mutex};
 use mxide_graph::params::Field;
 use mxide_graph::{Attrs, OpDef, Operator};
 use mxide_runtime::profiler::custom_operator;
-use mxide_tensor::{Shape, Spec, lock};
+use mxide_tensor::{Format, Shape, Spec, lock};
 use rustc_hash::FxHashMap;
 
 use super::callbacks::{Callbacks, ShapeTable, WRITE, handles, names};
-use super::{Definition, Differentiable, Foreign, Instance, Signature, Tagged};
+use super::{Definition, Differentiable, Foreign, Instance, Signature, Tag, Tagged};
 use crate::boundary::prelude::*;
 use crate::mx::types::CustomOpCallbacks::*;
 use crate::mx::types::CustomOpPropCallbacks::*;
@@ -53,10 +53,21 @@ fn build(attrs: &Attrs) -> Result<Box<dyn Operator>> {
     };
     let (arguments, outputs) = (listed(kCustomOpPropListArguments)?, listed(kCustomOpPropListOutputs)?);
     let signature = Signature { arguments, outputs, auxiliary: listed(kCustomOpPropListAuxiliaryStates)? };
-    Ok(Foreign::operator(Properties(callbacks, kind.clone()), signature))
+    Ok(Foreign::operator(Properties(callbacks.into(), kind.clone()), signature))
 }
 
-struct Properties(Callbacks, String);
+#[derive(Clone)]
+struct Properties(Arc<Callbacks>, String);
+
+/// Has a callback complete formats, as codes with -1 for unknown.
+fn through_codes(formats: &mut [Option<Format>], infer: impl FnOnce(c_int, *mut c_int) -> Result<()>) -> Result<()> {
+    let mut codes: Vec<_> = formats.iter().map(|format| format.map_or(-1, |format| format as c_int)).collect();
+    infer(codes.len() as c_int, codes.as_mut_ptr())?;
+    for (format, code) in formats.iter_mut().zip(codes) {
+        *format = (code != -1).then(|| Format::from_code(code)).transpose()?;
+    }
+    Ok(())
+}
 
 impl Definition for Properties {
     fn infer_shapes(&self, shapes: &mut [Option<Shape>]) -> Result<()> {
@@ -88,6 +99,17 @@ impl Definition for Properties {
         Ok(())
     }
 
+    fn infer_formats(&self, formats: &mut [Option<Format>]) -> Result<()> {
+        if !self.0.has(kCustomOpPropInferStorageType as usize) {
+            return Ok(());
+        }
+        // SAFETY: the header's type for this callback.
+        through_codes(formats, |count, codes| unsafe {
+            let infer = |infer: CustomOpInferStorageTypeFunc, state| Some(infer?(count, codes, state));
+            self.0.call(kCustomOpPropInferStorageType as usize, "infer_storage_type", infer)
+        })
+    }
+
     fn instantiate(&self, device: Device, inputs: &[Spec]) -> Result<Arc<dyn Instance>> {
         let mut table = ShapeTable::new(inputs.iter().map(|input| Some(&input.shape)))?;
         let (device, codes): (_, Vec<_>) =
@@ -103,12 +125,12 @@ impl Definition for Properties {
                     Some(create?(device.as_ptr(), inputs.len() as c_int, dims, ranks, codes.as_ptr(), &mut list, state))
                 },
             )?;
-            Ok(Arc::new(Created(Callbacks::new(&list, kCustomOpDelete as usize)?, self.1.clone())))
+            Ok(Arc::new(Created(Callbacks::new(&list, kCustomOpDelete as usize)?, self.clone())))
         }
     }
 }
 
-struct Created(Callbacks, String);
+struct Created(Callbacks, Properties);
 
 impl Created {
     fn run(&self, index: CustomOpCallbacks, what: &str, arrays: &Tagged, is_train: bool) -> Result<()> {
@@ -131,12 +153,32 @@ impl Created {
 
 impl Instance for Created {
     fn forward(&self, arrays: &Tagged, is_train: bool) -> Result<()> {
-        custom_operator(&self.1, || self.run(kCustomOpForward, "forward", arrays, is_train))
+        custom_operator(&self.1.1, || self.run(kCustomOpForward, "forward", arrays, is_train))
     }
 }
 
 impl Differentiable for Created {
     fn backward(&self, arrays: &Tagged, is_train: bool) -> Result<()> {
-        custom_operator(&format!("_backward_{}", self.1), || self.run(kCustomOpBackward, "backward", arrays, is_train))
+        custom_operator(&format!("_backward_{}", self.1.1), || {
+            self.run(kCustomOpBackward, "backward", arrays, is_train)
+        })
+    }
+
+    fn infer_formats(&self, formats: &mut [Option<Format>], tags: &[Tag]) -> Result<()> {
+        let (callbacks, index) = (&self.1.0, kCustomOpPropBackwardInferStorageType as usize);
+        if !callbacks.has(index) {
+            return Ok(());
+        }
+        let mut tags: Vec<_> = tags.iter().map(|&tag| tag as c_int).collect();
+        // SAFETY: the header's type for this callback.
+        through_codes(formats, |count, codes| unsafe {
+            callbacks.call(
+                index,
+                "infer_storage_type_backward",
+                |infer: CustomOpBackwardInferStorageTypeFunc, state| {
+                    Some(infer?(count, codes, tags.as_mut_ptr(), state))
+                },
+            )
+        })
     }
 }

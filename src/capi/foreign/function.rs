@@ -2,12 +2,18 @@
 
 use std::sync::Arc;
 
+use mxide_graph::OpDef;
 use mxide_runtime::autograd;
 
 use super::callbacks::{Callbacks, WRITE, handles};
 use super::{Differentiable, Recorded, Tag, Tagged};
 use crate::boundary::prelude::*;
 use crate::mx::types::CustomFunctionCallbacks::*;
+
+pub fn def() -> OpDef {
+    let refuse = |_: &_| bail!("it cannot be called, since it only stands for a call of MXCustomFunctionRecord");
+    OpDef::from_attrs("_CustomFunction", "A gradient that the front end supplies.", &[], Vec::new, refuse)
+}
 
 struct Function(Callbacks);
 

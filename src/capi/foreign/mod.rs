@@ -11,11 +11,12 @@ use std::sync::{Arc, Mutex};
 pub use custom::register_creator;
 pub use function::record_function;
 use mxide_graph::prelude::*;
+use mxide_graph::{SparseKernel, Stored};
 use mxide_runtime::{Array, Mode, NDArray, Procedural, Procedure, autograd};
-use mxide_tensor::{Device, lock};
+use mxide_tensor::{Device, Format, lock};
 
 pub fn operators() -> Vec<OpDef> {
-    [custom::def()].into_iter().chain(legacy::defs()).collect()
+    [custom::def(), function::def()].into_iter().chain(legacy::defs()).collect()
 }
 
 /// What an array is to a callback. The numbers are the C API's.
@@ -43,11 +44,21 @@ trait Definition: Send + Sync + 'static {
 
     fn infer_dtypes(&self, dtypes: &mut [Option<DType>]) -> Result<()>;
 
+    /// Completes the formats of the arrays of a forward pass: the arguments, the outputs and the auxiliary states.
+    fn infer_formats(&self, _formats: &mut [Option<Format>]) -> Result<()> {
+        Ok(())
+    }
+
     fn instantiate(&self, device: Device, inputs: &[Spec]) -> Result<Arc<dyn Instance>>;
 }
 
 trait Differentiable: Send + Sync {
     fn backward(&self, arrays: &Tagged, is_train: bool) -> Result<()>;
+
+    /// Completes the formats of the arrays of a backward pass.
+    fn infer_formats(&self, _formats: &mut [Option<Format>], _tags: &[Tag]) -> Result<()> {
+        Ok(())
+    }
 }
 
 trait Instance: Differentiable {
@@ -119,17 +130,27 @@ impl Operator for Foreign {
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
         self.infer(dtypes, |all| self.definition.infer_dtypes(all))
     }
+
+    fn sparse(&self, inputs: &[Stored]) -> Result<Option<SparseKernel>> {
+        let (arguments, outputs) = (self.signature.arguments.len(), self.signature.outputs.len());
+        let mut all: Vec<_> = inputs.iter().map(|input| Some(input.0)).collect();
+        all.splice(arguments..arguments, vec![None; outputs]);
+        self.definition.infer_formats(&mut all)?;
+        let formats = all[arguments..][..outputs].iter().map(|format| format.unwrap_or_default()).collect();
+        Ok(Some(SparseKernel { formats, run: None }))
+    }
 }
 
 fn arrays(of: &[&NDArray]) -> Result<Vec<Array>> {
     of.iter().map(|array| array.array()).collect()
 }
 
-fn allocate(specs: &[Option<Spec>], device: Device) -> Result<Vec<Array>> {
-    let new = |spec: &Option<Spec>| {
-        Array::new(spec.clone().ok_or_else(|| error!("the shape or type of an output was not inferred"))?, device)
+fn allocate(specs: &[Option<Spec>], formats: impl Fn(usize) -> Format, device: Device) -> Result<Vec<Array>> {
+    let new = |(index, spec): (usize, &Option<Spec>)| {
+        let spec = spec.clone().ok_or_else(|| error!("the shape or type of an output was not inferred"))?;
+        Array::with_format(formats(index), spec, device)
     };
-    specs.iter().map(new).collect()
+    specs.iter().enumerate().map(new).collect()
 }
 
 fn tagged(groups: &[(Tag, &[Array])]) -> Vec<(Tag, Array)> {
@@ -141,9 +162,10 @@ impl Procedure for Foreign {
         let all = arrays(inputs)?;
         let (arguments, auxiliary) = all.split_at(self.signature.arguments.len());
         let device = all.first().map_or(Device::CPU, Array::device);
+        let kernel = self.sparse(&all.iter().map(Array::stored).collect::<Vec<_>>())?;
         let (instance, results) = (
             self.instance(device, arguments.iter().map(|array| array.spec().clone()).collect())?,
-            allocate(outputs, device)?,
+            allocate(outputs, |output| kernel.as_ref().map_or(Format::Dense, |kernel| kernel.format(output)), device)?,
         );
         let arrays = tagged(&[(Tag::Input, arguments), (Tag::Output, &results), (Tag::Auxiliary, auxiliary)]);
         Mode { is_recording: false, ..mode }.apply(|| instance.forward(&arrays, mode.is_training))?;
@@ -194,14 +216,23 @@ impl Procedure for Gradient {
         let (heads, rest) = all.split_at(self.outputs);
         let (results, rest) = rest.split_at(self.outputs);
         let (arguments, auxiliary) = rest.split_at(self.of.arguments);
-        let gradients = allocate(outputs, all[0].device())?;
-        let arrays = tagged(&[
-            (Tag::OutputGradient, heads),
-            (Tag::Input, arguments),
-            (Tag::Output, results),
-            (Tag::InputGradient, &gradients),
-            (Tag::Auxiliary, auxiliary),
-        ]);
+        let arrays = |gradients| {
+            tagged(&[
+                (Tag::OutputGradient, heads),
+                (Tag::Input, arguments),
+                (Tag::Output, results),
+                (Tag::InputGradient, gradients),
+                (Tag::Auxiliary, auxiliary),
+            ])
+        };
+        let format = |(tag, array): (Tag, Array)| {
+            (tag, Some(if tag == Tag::InputGradient { Format::Dense } else { array.format() }))
+        };
+        let (tags, mut formats): (Vec<_>, Vec<_>) = arrays(arguments).into_iter().map(format).unzip();
+        self.of.instance.infer_formats(&mut formats, &tags)?;
+        let formats = &formats[2 * self.outputs + arguments.len()..];
+        let gradients = allocate(outputs, |input| formats[input].unwrap_or_default(), all[0].device())?;
+        let arrays = arrays(&gradients);
         Mode { is_recording: false, ..mode }.apply(|| self.of.instance.backward(&arrays, mode.is_training))?;
         Ok(gradients.into_iter().map(NDArray::from).collect())
     }

@@ -52,7 +52,7 @@ fn exchange(
     guard(|| {
         let (kv, values, targets) = (lookup::<Store>(handle)?, values?, targets?);
         store(&kv, &values)?;
-        kv.pull(&targets)
+        kv.pull(&targets, true)
     })
 }
 
@@ -141,17 +141,17 @@ pub unsafe extern "C" fn MXKVStorePushEx(
     guard(|| lookup::<Store>(handle)?.push(&unsafe { pairs(num, keys, vals) }?))
 }
 
-/// Copies each key's value to its array.
+/// Copies each key's value to its array, unless that is sparse.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn MXKVStorePull(
     handle: KVStoreHandle,
     num: u32,
     keys: *const c_int,
     vals: *mut NDArrayHandle,
-    _priority: c_int,
+    priority: c_int,
 ) -> c_int {
     // SAFETY: the header's contract.
-    guard(|| lookup::<Store>(handle)?.pull(&unsafe { pairs(num, keys, vals) }?))
+    unsafe { MXKVStorePullWithSparse(handle, num, keys, vals, priority, true) }
 }
 
 /// As `MXKVStorePull`, with names.
@@ -161,24 +161,24 @@ pub unsafe extern "C" fn MXKVStorePullEx(
     num: u32,
     keys: *mut *const c_char,
     vals: *mut NDArrayHandle,
-    _priority: c_int,
+    priority: c_int,
 ) -> c_int {
     // SAFETY: the header's contract.
-    guard(|| lookup::<Store>(handle)?.pull(&unsafe { pairs(num, keys, vals) }?))
+    unsafe { MXKVStorePullWithSparseEx(handle, num, keys, vals, priority, true) }
 }
 
-/// The same as `MXKVStorePull`, since all arrays are dense.
+/// As `MXKVStorePull`, and to sparse arrays too unless `ignore_sparse` is set.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn MXKVStorePullWithSparse(
     handle: KVStoreHandle,
     num: u32,
     keys: *const c_int,
     vals: *mut NDArrayHandle,
-    priority: c_int,
-    _ignore_sparse: bool,
+    _priority: c_int,
+    ignore_sparse: bool,
 ) -> c_int {
     // SAFETY: the header's contract.
-    unsafe { MXKVStorePull(handle, num, keys, vals, priority) }
+    guard(|| lookup::<Store>(handle)?.pull(&unsafe { pairs(num, keys, vals) }?, ignore_sparse))
 }
 
 /// As `MXKVStorePullWithSparse`, with names.
@@ -188,11 +188,41 @@ pub unsafe extern "C" fn MXKVStorePullWithSparseEx(
     num: u32,
     keys: *mut *const c_char,
     vals: *mut NDArrayHandle,
-    priority: c_int,
-    _ignore_sparse: bool,
+    _priority: c_int,
+    ignore_sparse: bool,
 ) -> c_int {
     // SAFETY: the header's contract.
-    unsafe { MXKVStorePullEx(handle, num, keys, vals, priority) }
+    guard(|| lookup::<Store>(handle)?.pull(&unsafe { pairs(num, keys, vals) }?, ignore_sparse))
+}
+
+/// Copies the rows in `row_ids` of each key's row-sparse value to its array, which keeps no others.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn MXKVStorePullRowSparse(
+    handle: KVStoreHandle,
+    num: u32,
+    keys: *const c_int,
+    vals: *mut NDArrayHandle,
+    row_ids: *const NDArrayHandle,
+    _priority: c_int,
+) -> c_int {
+    // SAFETY: the header's contract.
+    let (pairs, rows) = unsafe { (pairs(num, keys, vals), items(row_ids, num)) };
+    guard(|| lookup::<Store>(handle)?.pull_rows(&pairs?, &lookup_all(rows?)?))
+}
+
+/// As `MXKVStorePullRowSparse`, with names.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn MXKVStorePullRowSparseEx(
+    handle: KVStoreHandle,
+    num: u32,
+    keys: *mut *const c_char,
+    vals: *mut NDArrayHandle,
+    row_ids: *const NDArrayHandle,
+    _priority: c_int,
+) -> c_int {
+    // SAFETY: the header's contract.
+    let (pairs, rows) = unsafe { (pairs(num, keys, vals), items(row_ids, num)) };
+    guard(|| lookup::<Store>(handle)?.pull_rows(&pairs?, &lookup_all(rows?)?))
 }
 
 /// `MXKVStoreInit`, then `MXKVStorePull`.
@@ -280,17 +310,20 @@ pub unsafe extern "C" fn MXKVStoreSetUpdaterEx(
 ) -> c_int {
     let context = Opaque::new(updater_handle);
     guard(|| {
-        let by_number = updater.ok_or_else(|| error!("the updater is null"))?;
+        ensure!(updater.is_some() || str_updater.is_some(), "the updater is null");
         let update = move |key: &Key, place: usize, sum: NDArray, stored: NDArray| {
-            let (sum, stored) = (register(sum), register(stored));
+            let number = if let Key::Number(number) = *key { number } else { place as c_int };
             // SAFETY: the header's contract.
             unsafe {
-                match (key, str_updater) {
-                    (Key::Name(name), Some(by_name)) => by_name(c_string(name).as_ptr(), sum, stored, context.get()),
-                    (Key::Name(_), None) => by_number(place as c_int, sum, stored, context.get()),
-                    (&Key::Number(number), _) => by_number(number, sum, stored, context.get()),
+                match (key, str_updater, updater) {
+                    (Key::Name(name), Some(by_name), _) => {
+                        by_name(c_string(name).as_ptr(), register(sum), register(stored), context.get())
+                    }
+                    (.., Some(by_number)) => by_number(number, register(sum), register(stored), context.get()),
+                    _ => bail!("there is an updater only for names"),
                 }
             }
+            Ok(())
         };
         lookup::<Store>(handle).map(|store| store.set_updater(Some(Arc::new(update))))
     })
@@ -360,4 +393,40 @@ pub unsafe extern "C" fn MXKVStoreIsSchedulerNode(ret: *mut c_int) -> c_int {
     // SAFETY: the header's contract.
     let out = unsafe { Out::new(ret) };
     guard(|| out.set(0))
+}
+
+fn no_cluster(what: &str) -> Result<()> {
+    bail!(NotImplemented: "{what} needs a cluster, and every store of this library is within one process")
+}
+
+/// Sets the `DMLC_*` variables of a cluster. It fails, since there are no clusters.
+#[unsafe(no_mangle)]
+pub extern "C" fn MXInitPSEnv(_num_vars: u32, _keys: *mut *const c_char, _vals: *mut *const c_char) -> c_int {
+    guard(|| no_cluster("MXInitPSEnv"))
+}
+
+/// Sets whether freeing the store waits for the other workers, of which there are none.
+#[unsafe(no_mangle)]
+pub extern "C" fn MXKVStoreSetBarrierBeforeExit(handle: KVStoreHandle, _barrier_before_exit: c_int) -> c_int {
+    guard(|| lookup::<Store>(handle).map(drop))
+}
+
+/// Serves a cluster's workers. It fails, since there are no clusters.
+#[unsafe(no_mangle)]
+pub extern "C" fn MXKVStoreRunServer(
+    handle: KVStoreHandle,
+    _controller: MXKVStoreServerController,
+    _controller_handle: *mut c_void,
+) -> c_int {
+    guard(|| lookup::<Store>(handle).and_then(|_| no_cluster("MXKVStoreRunServer")))
+}
+
+/// Sends a command to a cluster's servers. It fails, since there are no clusters.
+#[unsafe(no_mangle)]
+pub extern "C" fn MXKVStoreSendCommmandToServers(
+    handle: KVStoreHandle,
+    _cmd_id: c_int,
+    _cmd_body: *const c_char,
+) -> c_int {
+    guard(|| lookup::<Store>(handle).and_then(|_| no_cluster("MXKVStoreSendCommmandToServers")))
 }

@@ -176,3 +176,9 @@ pub unsafe extern "C" fn MXGetEnv(name: *const c_char, value: *mut *const c_char
     let (name, value) = unsafe { (text(name), Out::new(value)) };
     guard(|| value.set(std::env::var_os(name?).map_or(std::ptr::null(), |text| keep_text(&text.to_string_lossy()))))
 }
+
+/// Always fails: TVM's bridge passes C++ objects, which a C interface cannot take.
+#[unsafe(no_mangle)]
+pub extern "C" fn MXTVMBridge(_pregister: *mut c_void) -> c_int {
+    guard(|| bail!(NotImplemented: "MXTVMBridge needs TVM's C++ ABI, which this library does not have"))
+}

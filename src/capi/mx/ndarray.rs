@@ -3,11 +3,9 @@
 use mxide_engine::parallel;
 use mxide_graph::params::Dims;
 use mxide_runtime::{Array, invoke_by_name};
-use mxide_tensor::Spec;
+use mxide_tensor::{OwnedTensor, Spec};
 
 use crate::boundary::prelude::*;
-
-const DENSE_STORAGE: c_int = 0;
 
 fn create(
     dims: Result<&[impl Integer]>,
@@ -139,7 +137,8 @@ pub unsafe extern "C" fn MXNDArraySyncCopyToCPU(handle: NDArrayHandle, data: *mu
     guard(|| unsafe { copy_out(&lookup::<NDArray>(handle)?.array()?, data, size) })
 }
 
-/// Copies one array to another, and waits for that. `i` must be -1, since it chooses a part of a sparse array.
+/// Copies one array to another, and waits for that. If one of them is sparse, its index array `i` takes its place, or
+/// its values if `i` is -1.
 #[unsafe(no_mangle)]
 pub extern "C" fn MXNDArraySyncCopyFromNDArray(
     handle_dst: NDArrayHandle,
@@ -147,9 +146,16 @@ pub extern "C" fn MXNDArraySyncCopyFromNDArray(
     i: c_int,
 ) -> c_int {
     guard(|| {
-        ensure!(i < 0, "a dense array has no part {i}");
-        let target = lookup::<NDArray>(handle_dst)?;
-        invoke_by_name("_copyto", &[], &[&*lookup(handle_src)?], &[&target])?;
+        let (target, mut source) = (lookup::<NDArray>(handle_dst)?, lookup::<NDArray>(handle_src)?.array()?);
+        match (target.format().is_sparse(), source.format().is_sparse(), usize::try_from(i).ok()) {
+            (true, false, which) => {
+                let part = source.read(|part| OwnedTensor::converted(part, part.dtype))?;
+                return target.array()?.edit_sparse(|sparse| sparse.set_part(which, part.view()));
+            }
+            (false, true, which) => source = super::sparse::part(&source, which)?,
+            (.., which) => ensure!(which.is_none(), "part {i} needs one array to be sparse and the other dense"),
+        }
+        invoke_by_name("_copyto", &[], &[&source.into()], &[&target])?;
         target.array()?.wait_to_read()
     })
 }
@@ -310,10 +316,10 @@ pub unsafe extern "C" fn MXNDArrayGetDType(handle: NDArrayHandle, out_dtype: *mu
 }
 
 pub(crate) fn storage_type(array: &NDArray) -> c_int {
-    array.try_array().map_or(-1, |_| DENSE_STORAGE)
+    array.try_array().map_or(-1, |array| array.format() as c_int)
 }
 
-/// Gets the storage type: 0 for a dense array, or -1 for an empty one.
+/// Gets the storage type: 0 for dense, 1 for row_sparse, 2 for csr, or -1 for an empty one.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn MXNDArrayGetStorageType(handle: NDArrayHandle, out_storage_type: *mut c_int) -> c_int {
     // SAFETY: the header's contract.

@@ -2,7 +2,7 @@
 
 use mxide_graph::{InputKind, Symbol, Topology};
 use mxide_runtime::{Executor, Request, SimpleBind};
-use mxide_tensor::Shape;
+use mxide_tensor::{Format, Shape};
 use rustc_hash::FxHashMap;
 
 use super::executor::groups;
@@ -29,13 +29,20 @@ pub(crate) unsafe fn named_dtypes<'a>(
     codes: *const c_int,
 ) -> Result<FxHashMap<&'a str, DType>> {
     // SAFETY: the caller's.
+    unsafe { named_codes((count, names, codes), DType::from_code) }
+}
+
+/// Leaves out the names whose code is -1.
+///
+/// # Safety
+/// The header's contract.
+unsafe fn named_codes<'a, T>(
+    (count, names, codes): (u32, *mut *const c_char, *const c_int),
+    decode: fn(c_int) -> Result<T>,
+) -> Result<FxHashMap<&'a str, T>> {
+    // SAFETY: the caller's.
     let (names, codes) = unsafe { (texts(names, count)?, items(codes, count)?) };
-    names
-        .into_iter()
-        .zip(codes)
-        .filter(|pair| *pair.1 != -1)
-        .map(|(name, &code)| Ok((name, DType::from_code(code)?)))
-        .collect()
+    names.into_iter().zip(codes).filter(|pair| *pair.1 != -1).map(|(name, &code)| Ok((name, decode(code)?))).collect()
 }
 
 /// Requests come as one for all arguments (a count of 0), as one for each in order (no names), or by name.
@@ -115,7 +122,7 @@ struct Call {
     groups: (u32, *mut *const c_char, *const c_int, *const c_int),
     requests: (u32, *mut *const c_char, *mut *const c_char),
     dtypes: (u32, *mut *const c_char, *const c_int),
-    storage_types: (u32, *const c_int),
+    storage_types: (u32, *mut *const c_char, *const c_int),
     shared: (ExecutorHandle, u32, *mut *const c_char),
     buffers: (*mut c_int, *mut *const c_char, *mut NDArrayHandle),
     new_buffers: (*mut *mut *const c_char, *mut *mut NDArrayHandle),
@@ -129,8 +136,6 @@ impl Call {
         let (buffer_count, buffer_names, buffer_handles) = self.buffers;
         // SAFETY: the caller's.
         unsafe {
-            let is_dense = items(self.storage_types.1, self.storage_types.0)?.iter().all(|&storage| storage <= 0);
-            ensure!(is_dense, NotImplemented: "sparse storage is not implemented");
             let shared_names = texts(self.shared.2, self.shared.1)?.into_iter().collect();
             let buffers = buffer_count.as_ref().filter(|&&count| count >= 0).map(|&count| {
                 let pairs =
@@ -140,9 +145,11 @@ impl Call {
             let mut given = SimpleBind {
                 shapes: shapes?,
                 dtypes: named_dtypes(self.dtypes.0, self.dtypes.1, self.dtypes.2)?,
+                formats: named_codes(self.storage_types, Format::from_code)?,
                 requests: requests(&symbol, self.requests.0, self.requests.1, self.requests.2)?,
                 groups: groups(self.groups.0, self.groups.1, self.groups.2, self.groups.3)?,
-                shared: lender.as_deref().map(|lender| (lender, shared_names)),
+                parameters: shared_names,
+                lender: lender.as_deref(),
                 buffers: buffers.transpose()?,
             };
             let executor = given.bind(&symbol, Device::new(self.device.0, self.device.1)?)?;
@@ -179,7 +186,7 @@ pub unsafe extern "C" fn MXExecutorSimpleBind(
     provided_arg_dtype_names: *mut *const c_char,
     provided_arg_dtypes: *const c_int,
     num_provided_arg_stypes: u32,
-    _provided_arg_stype_names: *mut *const c_char,
+    provided_arg_stype_names: *mut *const c_char,
     provided_arg_stypes: *const c_int,
     num_shared_arg_names: u32,
     shared_arg_name_list: *mut *const c_char,
@@ -202,7 +209,7 @@ pub unsafe extern "C" fn MXExecutorSimpleBind(
         groups: (num_g2c_keys, g2c_keys, g2c_dev_types, g2c_dev_ids),
         requests: (provided_grad_req_list_len, provided_grad_req_names, provided_grad_req_types),
         dtypes: (num_provided_arg_dtypes, provided_arg_dtype_names, provided_arg_dtypes),
-        storage_types: (num_provided_arg_stypes, provided_arg_stypes),
+        storage_types: (num_provided_arg_stypes, provided_arg_stype_names, provided_arg_stypes),
         shared: (shared_exec_handle, num_shared_arg_names, shared_arg_name_list),
         buffers: (shared_buffer_len, shared_buffer_name_list, shared_buffer_handle_list),
         new_buffers: (updated_shared_buffer_name_list, updated_shared_buffer_handle_list),
@@ -240,7 +247,7 @@ pub unsafe extern "C" fn MXExecutorSimpleBindEx(
     provided_arg_dtype_names: *mut *const c_char,
     provided_arg_dtypes: *const c_int,
     num_provided_arg_stypes: u32,
-    _provided_arg_stype_names: *mut *const c_char,
+    provided_arg_stype_names: *mut *const c_char,
     provided_arg_stypes: *const c_int,
     num_shared_arg_names: u32,
     shared_arg_name_list: *mut *const c_char,
@@ -263,7 +270,7 @@ pub unsafe extern "C" fn MXExecutorSimpleBindEx(
         groups: (num_g2c_keys, g2c_keys, g2c_dev_types, g2c_dev_ids),
         requests: (provided_grad_req_list_len, provided_grad_req_names, provided_grad_req_types),
         dtypes: (num_provided_arg_dtypes, provided_arg_dtype_names, provided_arg_dtypes),
-        storage_types: (num_provided_arg_stypes, provided_arg_stypes),
+        storage_types: (num_provided_arg_stypes, provided_arg_stype_names, provided_arg_stypes),
         shared: (shared_exec_handle, num_shared_arg_names, shared_arg_name_list),
         buffers: (shared_buffer_len, shared_buffer_name_list, shared_buffer_handle_list),
         new_buffers: (updated_shared_buffer_name_list, updated_shared_buffer_handle_list),
@@ -301,7 +308,7 @@ pub unsafe extern "C" fn MXExecutorSimpleBindEx64(
     provided_arg_dtype_names: *mut *const c_char,
     provided_arg_dtypes: *const c_int,
     num_provided_arg_stypes: u32,
-    _provided_arg_stype_names: *mut *const c_char,
+    provided_arg_stype_names: *mut *const c_char,
     provided_arg_stypes: *const c_int,
     num_shared_arg_names: u32,
     shared_arg_name_list: *mut *const c_char,
@@ -324,7 +331,7 @@ pub unsafe extern "C" fn MXExecutorSimpleBindEx64(
         groups: (num_g2c_keys, g2c_keys, g2c_dev_types, g2c_dev_ids),
         requests: (provided_grad_req_list_len, provided_grad_req_names, provided_grad_req_types),
         dtypes: (num_provided_arg_dtypes, provided_arg_dtype_names, provided_arg_dtypes),
-        storage_types: (num_provided_arg_stypes, provided_arg_stypes),
+        storage_types: (num_provided_arg_stypes, provided_arg_stype_names, provided_arg_stypes),
         shared: (shared_exec_handle, num_shared_arg_names, shared_arg_name_list),
         buffers: (shared_buffer_len, shared_buffer_name_list, shared_buffer_handle_list),
         new_buffers: (updated_shared_buffer_name_list, updated_shared_buffer_handle_list),

@@ -39,6 +39,8 @@ pub type ExecutorMonitorCallback = Option<unsafe extern "C" fn(*const c_char, ND
 pub type CachedOpMonitorCallback = Option<unsafe extern "C" fn(*const c_char, *const c_char, NDArrayHandle)>;
 
 pub type MXKVStoreUpdater = Option<unsafe extern "C" fn(c_int, NDArrayHandle, NDArrayHandle, *mut c_void)>;
+pub type MXKVStoreServerController =
+    Option<unsafe extern "C" fn(head: c_int, body: *const c_char, controller_handle: *mut c_void)>;
 pub type MXKVStoreStrUpdater = Option<unsafe extern "C" fn(*const c_char, NDArrayHandle, NDArrayHandle, *mut c_void)>;
 
 /// The callbacks of a `_Native` operator, and the context of each.

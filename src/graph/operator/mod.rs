@@ -5,6 +5,7 @@ mod facts;
 mod instance;
 mod names;
 mod registry;
+mod sparse;
 
 use std::any::Any;
 
@@ -16,6 +17,7 @@ use mxide_kernels::random::Generator;
 use mxide_tensor::{Device, Result, Shape, Spec, Tensor, TensorMut, bail, lock};
 pub use names::Names;
 pub use registry::{OpDef, Pass, Registry};
+pub use sparse::{Formats, Operand, Outcome, SparseCall, SparseKernel, Stored, install_sparse_rules};
 
 use crate::{Backward, Graph, Saved, Symbol, Value, Values};
 
@@ -63,6 +65,10 @@ pub struct Traits {
     pub is_dynamic: bool,
     /// It is a program over arrays, which the runtime runs outside any plan.
     pub is_procedure: bool,
+    /// It may give a sparse array though its inputs are dense.
+    pub makes_sparse: bool,
+    /// Its gradient has an operator that makes sparse arrays.
+    pub has_sparse_gradient: bool,
 }
 
 impl Traits {
@@ -144,6 +150,11 @@ pub trait Operator: Any + Send + Sync {
     /// Writes every element of the outputs, which overlap no input and are not all empty.
     fn cpu(&self, _context: &Context, _inputs: &[Tensor], _outputs: &mut [TensorMut]) -> Result<()> {
         bail!(NotImplemented: "this operator is not implemented")
+    }
+
+    /// How it works on inputs of these formats. Dense operators leave that to the sparse family's rules.
+    fn sparse(&self, _inputs: &[Stored]) -> Result<Option<SparseKernel>> {
+        Ok(None)
     }
 
     /// An elementwise definition, with a result for each output and then for each mutated input.

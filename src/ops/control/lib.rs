@@ -8,7 +8,8 @@ mod gradient;
 mod while_loop;
 
 pub use gradient::gradient_symbol;
-use mxide_graph::OpDef;
+use mxide_graph::builtin::Formula;
+use mxide_graph::prelude::*;
 
 pub fn operators() -> Vec<OpDef> {
     vec![
@@ -16,6 +17,9 @@ pub fn operators() -> Vec<OpDef> {
         while_loop::def(),
         cond::def(),
         gradient::def(),
+        OpDef::new("_NoGradient", "Zeros, where a graph has no gradient.", &[], |()| {
+            Formula(Program::new(|[]| 0.0.into()))
+        }),
         call::def("_CachedOp"),
         call::def("_CachedOpThreadSafe"),
     ]

@@ -6,9 +6,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use mxide_graph::builtin::Formula;
 use mxide_graph::passes::differentiate;
 use mxide_graph::prelude::*;
+use mxide_tensor::Format;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Origin, Record, history, live_origin, record};
+use super::{Origin, Record, gradient_format, history, live_origin, record};
 use crate::{Array, Mode, NDArray, Procedural, Request, dispatch};
 
 /// The gradient that a backward pass starts from at `head`: the given one made to fit, or ones.
@@ -82,13 +83,20 @@ impl Replay {
             let sources: Vec<_> = inputs.iter().map(|input| input.array()).collect::<Result<_>>()?;
             let device = sources.first().map_or(any_device, Array::device);
             let first_output = Value { node: index, index: 0 };
-            let outputs: Vec<NDArray> = if op.traits().is_view && !targets.contains_key(&first_output) {
+            let formats = op.formats(sources.iter().map(Array::stored), node.outputs.len())?;
+            let is_view =
+                op.traits().is_view && (!sources[0].format().is_sparse() || *sources[0].spec() == node.outputs[0]);
+            let outputs: Vec<NDArray> = if is_view && !targets.contains_key(&first_output) {
                 vec![sources[0].reshaped(node.outputs[0].shape.clone())?.into()]
             } else if let Some(procedure) = Procedural::of(op) {
                 let specs: Vec<_> = node.outputs.iter().cloned().map(Some).collect();
                 procedure.call(mode, &inputs, &specs).map_err(|error| op.blame(error, ""))?
             } else {
-                let fresh = |value| Array::new(graph.spec(value).clone(), device).map(|array| (array, Request::Write));
+                let fresh = |value: Value| {
+                    let (format, spec) = (formats[value.index], graph.spec(value).clone());
+                    let format = if format.check(&spec).is_ok() { format } else { Format::Dense };
+                    Array::with_format(format, spec, device).map(|array| (array, Request::Write))
+                };
                 let outputs =
                     graph.values_of(index).map(|value| targets.remove(&value).map_or_else(|| fresh(value), Ok));
                 let outputs: Vec<_> = outputs.collect::<Result<_>>()?;
@@ -187,7 +195,10 @@ pub fn backward(
                 error!("variable {index} has no gradient attached, or the heads do not depend on it")
             })?);
         let array = variable.array()?;
-        targets.push((Array::new(array.spec().clone(), array.device())?, Request::Write));
+        targets.push((
+            Array::with_format(gradient_format(variable), array.spec().clone(), array.device())?,
+            Request::Write,
+        ));
         results.push(NDArray::from(targets[index].0.clone()));
     }
     let mut attached = Vec::new();

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 
 pub use backward::{backward, gradients_or_zeros, head_gradient};
 use mxide_graph::Op;
-use mxide_tensor::{Result, ensure, lock};
+use mxide_tensor::{Format, Result, ensure, lock};
 use rustc_hash::FxHashSet;
 pub use symbol::symbol_of;
 
@@ -95,6 +95,11 @@ pub fn attach_gradient(variable: &NDArray, gradient: NDArray, request: Option<Re
 
 pub fn gradient_of(variable: &NDArray) -> Option<NDArray> {
     if let Record::Variable { gradient, .. } = &*variable.origin()?.record { Some(gradient.clone()) } else { None }
+}
+
+/// The format of the gradient that is attached to an array; dense if there is none.
+pub fn gradient_format(variable: &NDArray) -> Format {
+    gradient_of(variable).and_then(|gradient| gradient.try_array()).map_or(Format::Dense, |array| array.format())
 }
 
 /// Whether a backward pass has written the gradient since [`set_gradient_fresh`] last said no.

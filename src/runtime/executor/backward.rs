@@ -33,7 +33,8 @@ impl Executor {
                 self.replay(mode, &heads.map(|(index, output)| (output, head(index))).collect::<Vec<_>>(), &recording)
             }
             _ => bail!("there was no forward pass"),
-        }
+        }?;
+        self.finish(self.gradients().map(|(_, (gradient, _))| gradient.clone()))
     }
 
     fn gradients(&self) -> impl Iterator<Item = (&Array, &(Array, Request))> {

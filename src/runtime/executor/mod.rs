@@ -7,18 +7,26 @@ use std::sync::{Arc, Mutex};
 
 use backward::{Recording, backward_of};
 use mxide_graph::{Graph, Inferred, InputKind, Op, Symbol, Topology};
-use mxide_tensor::{DType, Device, Result, Spec, ensure, lock};
+use mxide_tensor::{DType, Device, Format, Result, Spec, ensure, error, lock};
 pub use simple_bind::SimpleBind;
 
 use crate::compiled::Training;
-use crate::interpret::Interpreter;
-use crate::{Array, Compiled, Mode, Monitor, NDArray, Plan, Request, autograd, dispatch, invoke_by_name};
+use crate::interpret::{Interpreter, LayerTimes};
+use crate::{Array, Compiled, Mode, Monitor, NDArray, Plan, Request, autograd, dispatch, invoke_by_name, sparse};
 
 /// The arrays of one variable.
 #[derive(Clone)]
 pub struct Binding {
     pub value: Array,
     pub gradient: Option<(Array, Request)>,
+}
+
+/// Ways of running that help to find a fault or a slow layer.
+#[derive(Clone, Copy, Default)]
+pub struct Options {
+    pub is_unfused: bool,
+    pub is_synchronous: bool,
+    pub times_layers: bool,
 }
 
 /// What the last forward pass left for a backward pass.
@@ -35,7 +43,7 @@ pub struct Executor {
     symbol: Symbol,
     topology: Topology,
     inferred: Inferred,
-    /// `None` if some shape depends on values, or if an operator is a procedure.
+    /// `None` if some shape depends on values, an operator is a procedure, or an array is sparse.
     compiled: Option<Compiled>,
     device: Device,
     numpy: bool,
@@ -45,6 +53,8 @@ pub struct Executor {
     trace: Mutex<Trace>,
     monitor: Mutex<Option<Monitor>>,
     partial_run: Mutex<Option<Interpreter>>,
+    options: Mutex<Options>,
+    layer_times: Mutex<Option<LayerTimes>>,
 }
 
 fn wanted(bindings: &[Binding]) -> Vec<bool> {
@@ -89,7 +99,12 @@ impl Executor {
         }
         let specs: Vec<_> = bindings.iter().map(|binding| binding.value.spec().clone()).collect();
         let inferred = topology.infer_specs(&specs, numpy)?;
-        let compiled = Graph::from_topology(&topology, &inferred, numpy)?.map(|graph| Compiled::new(graph, None));
+        let formats: Vec<_> = bindings.iter().map(|binding| binding.value.format()).collect();
+        let formats = sparse::value_formats(&topology, &inferred, &formats)?;
+        let gradients = bindings.iter().flat_map(|binding| &binding.gradient).map(|gradient| gradient.0.format());
+        let is_dense = !formats.iter().copied().chain(gradients).any(Format::is_sparse);
+        let graph = if is_dense { Graph::from_topology(&topology, &inferred, numpy)? } else { None };
+        let compiled = graph.map(|graph| Compiled::new(graph, None));
         if let Some(compiled) = compiled.as_ref().filter(|_| bindings.iter().any(|binding| binding.gradient.is_some()))
         {
             backward_of(&compiled.training(&wanted(&bindings))?)?;
@@ -97,7 +112,8 @@ impl Executor {
         // An output whose shape depends on values is empty until the first forward pass.
         let empty = |output: usize| Spec::new([0], inferred.dtypes[output].unwrap_or(DType::F32));
         let allocate = |&output: &usize| {
-            Array::new(inferred.spec(output).unwrap_or_else(|| empty(output)), device).map(NDArray::from)
+            let spec = inferred.spec(output).unwrap_or_else(|| empty(output));
+            Array::with_format(formats[output], spec, device).map(NDArray::from)
         };
         Ok(Self {
             symbol,
@@ -111,6 +127,8 @@ impl Executor {
             trace: Mutex::default(),
             monitor: Mutex::default(),
             partial_run: Mutex::default(),
+            options: Mutex::default(),
+            layer_times: Mutex::default(),
         })
     }
 
@@ -131,6 +149,20 @@ impl Executor {
         *lock(&self.monitor) = monitor;
     }
 
+    pub fn set_options(&self, options: Options) {
+        *lock(&self.options) = options;
+    }
+
+    pub fn layer_times(&self) -> Result<LayerTimes> {
+        lock(&self.layer_times).clone().ok_or_else(|| error!("no forward pass has been timed"))
+    }
+
+    /// Waits for the results of a pass, if the options say so.
+    fn finish(&self, results: impl Iterator<Item = Array>) -> Result<()> {
+        let is_synchronous = lock(&self.options).is_synchronous;
+        results.take_while(|_| is_synchronous).try_for_each(|result| result.wait_to_read())
+    }
+
     fn mode(&self, is_training: bool, is_recording: bool) -> Mode {
         Mode { is_training, is_recording, numpy: self.numpy }
     }
@@ -140,13 +172,15 @@ impl Executor {
     }
 
     pub fn forward(&self, is_train: bool) -> Result<()> {
-        self.run_forward(is_train, is_train).map(drop)
+        self.run_forward(is_train, is_train)?;
+        self.finish(self.outputs.iter().filter_map(NDArray::try_array))
     }
 
     fn run_forward(&self, is_train: bool, keeps_trace: bool) -> Result<Trace> {
         *lock(&self.trace) = Trace::Nothing;
-        let monitor = lock(&self.monitor).clone();
-        let trace = match self.compiled.as_ref().filter(|_| monitor.is_none()) {
+        let (monitor, options) = (lock(&self.monitor).clone(), *lock(&self.options));
+        let is_planned = monitor.is_none() && !options.is_unfused && !options.times_layers;
+        let trace = match self.compiled.as_ref().filter(|_| is_planned) {
             Some(compiled) if keeps_trace => {
                 Trace::Saved(self.run_plan(&compiled.training(&wanted(&self.bindings))?, is_train)?)
             }
@@ -155,7 +189,9 @@ impl Executor {
                 let inputs = self.inputs();
                 let (mut interpreter, mode) =
                     (Interpreter::new(&self.topology, inputs.clone()), self.mode(is_train, keeps_trace));
+                interpreter.times = options.times_layers.then(Vec::new);
                 interpreter.run_to(usize::MAX, &self.topology, &self.inferred, mode, monitor.as_ref())?;
+                *lock(&self.layer_times) = interpreter.times.take();
                 let outputs = self.publish(&interpreter)?;
                 let variables = inputs.into_iter().filter(autograd::needs_gradient).collect();
                 let recording = Recording { outputs, variables, monitor, visits: interpreter.into_visits() };

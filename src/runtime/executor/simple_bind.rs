@@ -1,11 +1,11 @@
 //! Binding that infers and allocates the arrays itself.
 
-use mxide_graph::{InputKind, Symbol, Topology};
-use mxide_tensor::{DType, Device, Result, Shape, Spec, ensure, error};
+use mxide_graph::{Graph, InputKind, Symbol, Topology};
+use mxide_tensor::{DType, Device, Format, Result, Shape, Spec, ensure, error};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Binding, Executor};
-use crate::{Array, Mode, Request};
+use crate::{Array, Mode, Request, sparse};
 
 /// What is known about a symbol's variables, by name.
 #[derive(Default)]
@@ -13,11 +13,15 @@ pub struct SimpleBind<'a> {
     pub shapes: FxHashMap<&'a str, Shape>,
     /// A variable whose type follows from none of these is float32.
     pub dtypes: FxHashMap<&'a str, DType>,
+    /// A variable that is not here has the format of its `__storage_type__` attribute, or is dense.
+    pub formats: FxHashMap<&'a str, Format>,
     pub requests: FxHashMap<String, Request>,
     /// Devices for the variables with a `ctx_group` attribute.
     pub groups: FxHashMap<&'a str, Device>,
-    /// An executor that lends its auxiliary states, and its arguments that are named here.
-    pub shared: Option<(&'a Executor, FxHashSet<&'a str>)>,
+    /// The arguments that are a model's parameters.
+    pub parameters: FxHashSet<&'a str>,
+    /// An executor that lends its parameters and its auxiliary states.
+    pub lender: Option<&'a Executor>,
     /// Arrays that the other arguments reuse if they are large enough. New ones are added.
     pub buffers: Option<FxHashMap<String, Array>>,
 }
@@ -26,32 +30,61 @@ impl SimpleBind<'_> {
     pub fn bind(&mut self, symbol: &Symbol, device: Device) -> Result<Executor> {
         let topology = Topology::new(symbol)?;
         let specs = self.specs(&topology)?;
+        let formats = self.formats(&topology, &specs)?;
         let mut bindings = Vec::new();
-        for (variable, spec) in topology.variables.iter().zip(specs) {
+        for ((variable, spec), (format, gradient_format)) in topology.variables.iter().zip(specs).zip(formats) {
             let name = &*variable.name;
             let group = topology.nodes[variable.node].attr("__ctx_group__");
             let device = group.and_then(|group| self.groups.get(&*group).copied()).unwrap_or(device);
-            let lender =
-                self.shared.as_ref().filter(|(_, names)| variable.kind == InputKind::Auxiliary || names.contains(name));
-            let lent = lender.and_then(|(lender, _)| lender.bindings(variable.kind).find(|lent| lent.0 == name));
+            let is_parameter = variable.kind == InputKind::Auxiliary || self.parameters.contains(name);
+            let lender = self.lender.filter(|_| is_parameter);
+            let lent = lender.and_then(|lender| lender.bindings(variable.kind).find(|lent| lent.0 == name));
             let lent = lent.map(|lent| lent.1.clone());
-            let is_parameter = lender.is_some() || variable.kind == InputKind::Auxiliary;
-            let mut array = |key: String, lent: Option<Array>| match lent {
+            let mut array = |key: String, lent: Option<Array>, format: Format| match lent {
                 Some(lent) if *lent.spec() == spec => Ok(lent),
                 Some(lent) => {
                     Err(error!("{name} is {spec}, but the executor that it is shared with has {}", lent.spec()))
                 }
-                None if is_parameter => Array::new(spec.clone(), device),
+                None if is_parameter || format.is_sparse() => Array::with_format(format, spec.clone(), device),
                 None => reuse(self.buffers.as_mut(), key, &spec, device),
             };
-            let value = array(name.into(), lent.as_ref().map(|lent| lent.value.clone()))?;
+            let value = array(name.into(), lent.as_ref().map(|lent| lent.value.clone()), format)?;
             let lent_gradient = lent.and_then(|lent| Some(lent.gradient?.0));
             let request = self.requests.get(name).filter(|_| variable.kind == InputKind::Argument);
-            let gradient =
-                request.map(|&request| array(format!("grad of {name}"), lent_gradient).map(|array| (array, request)));
+            let gradient = request.map(|&request| {
+                array(format!("grad of {name}"), lent_gradient, gradient_format).map(|array| (array, request))
+            });
             bindings.push(Binding { value, gradient: gradient.transpose()? });
         }
         Executor::new(symbol, device, bindings)
+    }
+
+    /// The format of each variable, and of its gradient.
+    fn formats(&self, topology: &Topology, specs: &[Spec]) -> Result<Vec<(Format, Format)>> {
+        let formats = topology.variables.iter().map(|variable| {
+            let code = topology.nodes[variable.node].attr("__storage_type__").and_then(|code| code.parse().ok());
+            let declared = code.filter(|&code| code >= 0).map_or(Ok(Format::Dense), Format::from_code);
+            self.formats.get(&*variable.name).copied().map_or(declared, Ok)
+        });
+        let formats: Vec<_> = formats.collect::<Result<_>>()?;
+        let wanted = topology
+            .variables
+            .iter()
+            .map(|variable| variable.kind == InputKind::Argument && self.requests.contains_key(&*variable.name));
+        let wanted: Vec<_> = wanted.collect();
+        let may_be_sparse = formats.iter().any(|format| format.is_sparse())
+            || topology
+                .nodes
+                .iter()
+                .flat_map(|node| &node.op)
+                .any(|op| op.traits().makes_sparse || op.traits().has_sparse_gradient);
+        let numpy = Mode::current().numpy;
+        let graph = match may_be_sparse && wanted.contains(&true) {
+            true => Graph::from_topology(topology, &topology.infer_specs(specs, numpy)?, numpy)?,
+            false => None,
+        };
+        let gradients = graph.map(|graph| sparse::gradient_formats(graph, &formats, &wanted)).transpose()?;
+        Ok(formats.into_iter().zip(gradients.into_iter().flatten().chain(std::iter::repeat(Format::Dense))).collect())
     }
 
     /// The spec of each variable.
@@ -78,8 +111,9 @@ impl SimpleBind<'_> {
 
 fn reuse(buffers: Option<&mut FxHashMap<String, Array>>, key: String, spec: &Spec, device: Device) -> Result<Array> {
     let Some(buffers) = buffers else { return Array::new(spec.clone(), device) };
-    match buffers.get(&key).filter(|buffer| buffer.spec().dtype == spec.dtype && buffer.spec().bytes() >= spec.bytes())
-    {
+    match buffers.get(&key).filter(|buffer| {
+        !buffer.format().is_sparse() && buffer.spec().dtype == spec.dtype && buffer.spec().bytes() >= spec.bytes()
+    }) {
         Some(buffer) => buffer.reshaped(spec.shape.clone()),
         None => Array::new(spec.clone(), device).inspect(|array| _ = buffers.insert(key, array.clone())),
     }
@@ -111,8 +145,10 @@ impl Executor {
                 may_grow || !grows,
                 "{name} would grow from {old_shape} to {shape}; set allow_up_sizing to allow that"
             );
-            let resized =
-                |old: &Array| if grows { Array::new(spec.clone(), old.device()) } else { old.reshaped(shape.clone()) };
+            let resized = |old: &Array| match grows || (old.format().is_sparse() && old_shape != shape) {
+                true => Array::with_format(old.format(), spec.clone(), old.device()),
+                false => old.reshaped(shape.clone()),
+            };
             let gradient = old.gradient.as_ref().map(|(array, request)| resized(array).map(|array| (array, *request)));
             bindings.push(Binding { value: resized(&old.value)?, gradient: gradient.transpose()? });
         }

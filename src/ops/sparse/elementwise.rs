@@ -1,0 +1,167 @@
+//! Elementwise operators and optimizers: the dense kernel runs on the cells that matter, packed together.
+
+use mxide_graph::prelude::*;
+use mxide_graph::{Operand, Outcome, SparseCall, SparseKernel, Stored, run};
+use mxide_tensor::Format::{self, Csr, Dense, RowSparse};
+use mxide_tensor::SparseTensor;
+use mxide_tensor::sparse::cell_shape;
+
+use crate::settings::setting;
+
+/// These keep their inputs' common format, where they turn zeros into zero.
+const SPARSE_IF_ZERO_STAYS: &str = "_formula abs arcsin arcsinh arctan arctanh cbrt ceil clip degrees expm1 fix floor
+    log1p negative radians relu rint round sign sin sinh sqrt square tan tanh trunc _contrib_round_ste _contrib_sign_ste
+    _contrib_gradientmultiplier _plus_scalar _minus_scalar _equal_scalar _not_equal_scalar _greater_scalar
+    _greater_equal_scalar _lesser_scalar _lesser_equal_scalar elemwise_add elemwise_sub _grad_add _hypot _maximum
+    _minimum";
+
+pub fn kernel(op: &Op, inputs: &[Stored]) -> Result<Option<SparseKernel>> {
+    let formats: Vec<_> = inputs.iter().map(|input| input.0).collect();
+    let common = inputs
+        .first()
+        .filter(|first| inputs.iter().all(|input| (input.0, &input.1.shape) == (first.0, &first.1.shape)));
+    let common = common.map(|first| first.0).filter(|format| format.is_sparse());
+    let is_listed = || SPARSE_IF_ZERO_STAYS.split_ascii_whitespace().any(|name| name == op.name());
+    Ok(match (op.name(), &formats[..]) {
+        ("_copy" | "_copyto" | "_CrossDeviceCopy" | "BlockGrad" | "make_loss", &[format]) => Some(copy(format)),
+        ("_identity_with_attr_like_rhs", &[_, format]) => Some(copy(format)),
+        ("zeros_like", &[format]) if format.is_sparse() => Some(zeros(format)),
+        ("_zeros" | "_zeros_without_dtype", []) => Some(zeros(RowSparse)),
+        ("_formula", []) if keeps_zeros(op)? => Some(zeros(RowSparse)),
+        (
+            "_mul_scalar" | "_div_scalar" | "_scatter_plus_scalar" | "_scatter_minus_scalar",
+            &[format @ (Csr | RowSparse)],
+        )
+        | ("_scatter_elemwise_div", &[format @ RowSparse, _])
+        | ("elemwise_mul", &[format @ (Csr | RowSparse), Dense]) => Some(on_cells(format, Cells::Of(0))),
+        ("elemwise_mul", &[Dense, format @ (Csr | RowSparse)]) => Some(on_cells(format, Cells::Of(1))),
+        ("elemwise_mul", _) => common.map(|format| on_cells(format, Cells::InAll)),
+        ("broadcast_mul" | "broadcast_div", [Csr, Dense]) => {
+            Some(match inputs[0].1.shape.broadcast(&inputs[1].1.shape)? {
+                shape if shape == inputs[0].1.shape => on_cells(Csr, Cells::Of(0)),
+                _ => SparseKernel::through_dense(Dense),
+            })
+        }
+        ("elemwise_add" | "elemwise_sub", [Dense, RowSparse]) => Some(on_rows_of(1, Dense, 0)),
+        ("elemwise_add", [RowSparse, Dense]) => Some(on_rows_of(0, Dense, 1)),
+        ("add_n", _) => common.filter(|&format| format == RowSparse).map(|_| SparseKernel::new(RowSparse, sum)),
+        ("_contrib_quadratic", [Csr]) if keeps_zeros(op)? => Some(on_cells(Csr, Cells::Of(0))),
+        (name, [weight @ (Dense | RowSparse), gradient, states @ ..]) if name.ends_with("_update") => {
+            let is_lazy = *gradient == RowSparse && !states.contains(&Csr) && skips_rows(op, *weight, states)?;
+            Some(if is_lazy { on_rows_of(1, *weight, 0) } else { SparseKernel::through_dense(*weight) })
+        }
+        _ => match common {
+            Some(format) if is_listed() && keeps_zeros(op)? => Some(on_cells(format, Cells::InAny)),
+            _ => None,
+        },
+    })
+}
+
+/// Whether an optimizer leaves alone the rows that the gradient lacks.
+fn skips_rows(op: &Op, weight: Format, states: &[Format]) -> Result<bool> {
+    let are_alike = states.iter().all(|&state| state == weight);
+    Ok(match op.name() {
+        "sgd_update" | "sgd_mom_update" | "adam_update" => are_alike && setting(op, "lazy_update", true)?,
+        "ftrl_update" => are_alike && weight == RowSparse,
+        "_sparse_adagrad_update" => setting(op, "wd", 0f32)? == 0.0,
+        name => name == "_contrib_group_adagrad_update",
+    })
+}
+
+fn keeps_zeros(op: &Op) -> Result<bool> {
+    let Some(program) = op.formula().filter(|program| program.result_count() == 1) else { return Ok(false) };
+    let (shape, mut result) = (Shape::default(), [0f64]);
+    let zeros = vec![Tensor::of(&shape, &[0f64]); program.input_count()];
+    program.evaluate(&zeros, &mut [TensorMut::of(&shape, &mut result)])?;
+    Ok(result == [0.0])
+}
+
+pub fn copy(format: Format) -> SparseKernel {
+    SparseKernel::new(format, |call| match call.inputs[0] {
+        Operand::Dense(dense) => OwnedTensor::converted(dense, call.outputs[0].dtype).map(Outcome::Dense),
+        Operand::Sparse(sparse) => sparse.converted(call.outputs[0].dtype).map(Outcome::Sparse),
+    })
+}
+
+/// Any array can take empty rows at no cost. Without inputs, only an array that is given for the output is sparse.
+fn zeros(format: Format) -> SparseKernel {
+    SparseKernel::new(format, |call| SparseTensor::zeros(RowSparse, call.outputs[0].clone()).map(Outcome::Sparse))
+}
+
+/// The cells that a result stores.
+#[derive(Clone, Copy)]
+enum Cells {
+    Of(usize),
+    InAny,
+    InAll,
+}
+
+impl Cells {
+    fn list(self, inputs: &[Operand]) -> Result<Vec<i64>> {
+        let mut cells = inputs[if let Self::Of(input) = self { input } else { 0 }].sparse()?.cells().into_owned();
+        for other in inputs[1..].iter().filter(|_| !matches!(self, Self::Of(_))) {
+            if matches!(self, Self::InAny) {
+                cells.extend(other.sparse()?.cells().iter());
+            } else {
+                let find = other.sparse()?.finder()?;
+                cells.retain(|&cell| find(cell).is_some());
+            }
+        }
+        // A stable sort merges runs that ascend already.
+        cells.sort();
+        cells.dedup();
+        Ok(cells)
+    }
+}
+
+/// Runs the dense kernel on packed inputs.
+fn compute(call: &SparseCall, packed: &[OwnedTensor], format: Format, count: usize) -> Result<Vec<OwnedTensor>> {
+    let result = |whole: &Spec| OwnedTensor::new(Spec::new(cell_shape(format, &whole.shape, count), whole.dtype));
+    let mut results: Vec<_> = call.outputs.iter().map(result).collect::<Result<_>>()?;
+    let inputs: Vec<_> = packed.iter().map(OwnedTensor::view).collect();
+    run(call.op, call.context, &inputs, &mut results.iter_mut().map(OwnedTensor::view_mut).collect::<Vec<_>>())?;
+    Ok(results)
+}
+
+fn on_cells(format: Format, cells: Cells) -> SparseKernel {
+    SparseKernel::new(format, move |call| {
+        let output = &call.outputs[0];
+        if let [Operand::Sparse(only)] = call.inputs {
+            let mut values = OwnedTensor::new(Spec::new(only.values().shape, output.dtype))?;
+            run(call.op, call.context, &[only.values()], &mut [values.view_mut()])?;
+            return only.with_values(values).map(Outcome::Sparse);
+        }
+        let cells = cells.list(call.inputs)?;
+        let packed = call.inputs.iter().map(|input| input.at(format, &output.shape, &cells));
+        let values = compute(call, &packed.collect::<Result<Vec<_>>>()?, format, cells.len())?.remove(0);
+        SparseTensor::from_cells(format, output.clone(), &cells, values).map(Outcome::Sparse)
+    })
+}
+
+/// Each term touches only its own rows, so the cost does not grow with the square of their number.
+fn sum(call: &SparseCall) -> Result<Outcome> {
+    let (rows, output) = (Cells::InAny.list(call.inputs)?, &call.outputs[0]);
+    let mut sums = OwnedTensor::zeroed(Spec::new(output.shape.with(0, rows.len()), output.dtype.as_number()))?;
+    let width = output.shape.size_of(1..).max(1);
+    for term in call.inputs {
+        with_number!(sums.spec.dtype, T => {
+            let (mut sums, values) = (sums.view_mut(), term.values().cast::<T>()?);
+            for (row, values) in term.sparse()?.indices().iter().zip(values.chunks(width)) {
+                let sum = &mut sums.data::<T>()[rows.partition_point(|earlier| earlier < row) * width..];
+                sum.iter_mut().zip(values).for_each(|(sum, &x)| *sum += x);
+            }
+        });
+    }
+    SparseTensor::from_cells(RowSparse, Spec::new(&output.shape, sums.spec.dtype), &rows, sums).map(Outcome::Sparse)
+}
+
+/// The result is the input `base`, but for the rows that the input `chooser` stores. So it is with mutated inputs.
+fn on_rows_of(chooser: usize, format: Format, base: usize) -> SparseKernel {
+    SparseKernel::with_many(vec![format], move |call| {
+        let rows = Cells::Of(chooser).list(call.inputs)?;
+        let packed: Vec<_> = call.inputs.iter().map(|input| input.rows(&rows)).collect::<Result<_>>()?;
+        let bases = [base].into_iter().chain(call.op.mutated().iter().copied());
+        let results = compute(call, &packed, RowSparse, rows.len())?.into_iter().zip(bases);
+        Ok(results.map(|(values, base)| Outcome::Patched { base, rows: rows.clone(), values }).collect())
+    })
+}

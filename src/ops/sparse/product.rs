@@ -1,0 +1,121 @@
+//! Products of a csr matrix with a dense or row-sparse one.
+
+use mxide_graph::builtin::MatMul;
+use mxide_graph::prelude::*;
+use mxide_graph::{Operand, Outcome, SparseCall, SparseKernel, Stored};
+use mxide_kernels::strided::{Window, gather_tensor};
+use mxide_tensor::Format::{self, Csr, Dense, RowSparse};
+use mxide_tensor::SparseTensor;
+
+use crate::settings::{self, setting};
+
+pub fn dot(op: &Op, inputs: &[Stored]) -> Result<SparseKernel> {
+    let (transpose_a, transpose_b) = (setting(op, "transpose_a", false)?, setting(op, "transpose_b", false)?);
+    let usual = match (inputs[0].0, inputs[1].0) {
+        (Csr, Dense | RowSparse) if transpose_a && !transpose_b => RowSparse,
+        (Dense, Csr) if !transpose_a && inputs[0].1.shape.len() == 2 => Csr,
+        _ => Dense,
+    };
+    let format = settings::format(op, "forward_stype")?.unwrap_or(usual);
+    Ok(kernel(format, transpose_a, transpose_b, inputs).unwrap_or(SparseKernel::through_dense(format)))
+}
+
+/// For the products that the gradient of `dot` is made of.
+pub fn gradient(product: &MatMul, inputs: &[Stored]) -> Option<SparseKernel> {
+    let format = if inputs[0].0 == Csr && product.transpose_a { RowSparse } else { Dense };
+    kernel(format, product.transpose_a, product.transpose_b, inputs)
+}
+
+fn kernel(format: Format, transpose_a: bool, transpose_b: bool, inputs: &[Stored]) -> Option<SparseKernel> {
+    let are_matrices = inputs.iter().all(|input| input.1.shape.len() == 2);
+    match (inputs[0].0, inputs[1].0) {
+        (Csr, Dense | RowSparse) if !transpose_b => {
+            Some(SparseKernel::new(format, move |call| sparse_first(call, transpose_a, call.inputs[1])))
+        }
+        (Csr, Dense) if are_matrices => Some(SparseKernel::new(format, move |call| {
+            sparse_first(call, transpose_a, Operand::Dense(transposed(call.inputs[1].dense()?)?.view()))
+        })),
+        (Dense, Csr) if are_matrices => {
+            Some(SparseKernel::new(format, move |call| sparse_second(call, format, transpose_a, transpose_b)))
+        }
+        _ => None,
+    }
+}
+
+fn transposed(matrix: Tensor) -> Result<OwnedTensor> {
+    let window = Window::whole(matrix.shape).permute(&[1, 0]);
+    let mut result = OwnedTensor::new(Spec::new(window.shape(), matrix.dtype))?;
+    gather_tensor(matrix, &window, &mut result.view_mut());
+    Ok(result)
+}
+
+fn sparse_first(call: &SparseCall, transpose: bool, other: Operand) -> Result<Outcome> {
+    let output = &call.outputs[0];
+    let (rows, mut product) = multiply(call.inputs[0].sparse()?, transpose, other)?;
+    product.spec.shape = output.shape.with(0, product.spec.shape[0]);
+    match rows {
+        Some(rows) => {
+            let spec = Spec::new(&output.shape, product.spec.dtype);
+            SparseTensor::from_cells(RowSparse, spec, &rows, product).map(Outcome::Sparse)
+        }
+        None => Ok(Outcome::Dense(product)),
+    }
+}
+
+/// The transpose of the product of the transposes.
+fn sparse_second(call: &SparseCall, format: Format, transpose_a: bool, transpose_b: bool) -> Result<Outcome> {
+    let (dense, shape) = (call.inputs[0].dense()?, &call.outputs[0].shape);
+    let turned = (!transpose_a).then(|| transposed(dense)).transpose()?;
+    let dense = Operand::Dense(turned.as_ref().map_or(dense, OwnedTensor::view));
+    let (columns, product) = multiply(call.inputs[1].sparse()?, !transpose_b, dense)?;
+    let mut product = transposed(product.view())?;
+    let Some(columns) = columns else { return Ok(Outcome::Dense(product)) };
+    let spec = Spec::new(shape, product.spec.dtype);
+    let row = |row: usize| columns.iter().map(move |column| (row * shape[1]) as i64 + column);
+    let cells: Vec<_> = (0..shape[0]).flat_map(row).collect();
+    product.spec.shape = [cells.len()].into();
+    let product = SparseTensor::from_cells(Csr, spec, &cells, product)?;
+    Ok(if format == Csr { Outcome::Sparse(product) } else { Outcome::Dense(product.to_dense()?) })
+}
+
+/// The product's rows, and with `transpose`, which rows those are. Its type is the one that it was computed in.
+fn multiply(matrix: &SparseTensor, transpose: bool, other: Operand) -> Result<(Option<Vec<i64>>, OwnedTensor)> {
+    let (height, columns) = (matrix.spec().shape[0], matrix.indices());
+    if !transpose {
+        let terms = |row| matrix.row(row).map(|entry| (entry, columns[entry]));
+        return Ok((None, weighted_sums(matrix.values(), other, height, terms)?));
+    }
+    let entries = (0..height).flat_map(|row| matrix.row(row).map(move |entry| (columns[entry], entry, row as i64)));
+    let mut entries: Vec<_> = entries.collect();
+    entries.sort_unstable();
+    let groups: Vec<_> = entries.chunk_by(|a, b| a.0 == b.0).collect();
+    let terms = |group: usize| groups[group].iter().map(|&(_, entry, row)| (entry, row));
+    let product = weighted_sums(matrix.values(), other, groups.len(), terms)?;
+    Ok((Some(groups.iter().map(|group| group[0].0).collect()), product))
+}
+
+/// Each of `count` rows is a sum over its `terms`, which name one of the `weights` and a row of `other`.
+fn weighted_sums<Terms: Iterator<Item = (usize, i64)>>(
+    weights: Tensor,
+    other: Operand,
+    count: usize,
+    terms: impl Fn(usize) -> Terms + Sync,
+) -> Result<OwnedTensor> {
+    let (width, dtype) = (other.shape().size_of(1..), weights.dtype.as_number());
+    let mut sums = OwnedTensor::zeroed(Spec::new([count, width], dtype))?;
+    let find = other.sparse().ok().map(SparseTensor::finder).transpose()?;
+    let cost = (weights.shape.size() / count.max(1) + 1) * width;
+    with_number!(dtype, T => {
+        let (weights, rows) = (weights.cast::<T>()?, other.values().cast::<T>()?);
+        parallel::for_each_row(sums.view_mut().data::<T>(), width, cost, |index, sum| {
+            vectorized!(T, |_| {
+                for (weight, row) in terms(index) {
+                    let Some(place) = find.as_ref().map_or(Some(row as usize), |find| find(row)) else { continue };
+                    let weight = weights[weight];
+                    sum.iter_mut().zip(&rows[place * width..][..width]).for_each(|(sum, &x)| *sum += weight * x);
+                }
+            })
+        });
+    });
+    Ok(sums)
+}

@@ -1,0 +1,134 @@
+//! Reads and writes arrays of any format. The caller holds their variables.
+
+use std::sync::RwLockReadGuard;
+
+use mxide_graph::{Operand, Outcome};
+use mxide_kernels::strided::copy;
+use mxide_tensor::sparse::put_cells;
+use mxide_tensor::{Buffer, Format, OwnedTensor, Result, SparseTensor, Spec, Tensor};
+
+use crate::{Array, Request};
+
+pub enum Loaded<'a> {
+    Dense(&'a Array, RwLockReadGuard<'a, Buffer>),
+    Sparse(RwLockReadGuard<'a, SparseTensor>),
+}
+
+impl Loaded<'_> {
+    pub fn operand(&self) -> Operand<'_> {
+        match self {
+            Self::Dense(array, memory) => Operand::Dense(array.tensor(memory)),
+            Self::Sparse(sparse) => Operand::Sparse(sparse),
+        }
+    }
+}
+
+impl Array {
+    pub(crate) fn load(&self) -> Result<Loaded<'_>> {
+        match self.storage.read_sparse() {
+            Some(sparse) => sparse.check().map(|_| Loaded::Sparse(sparse)),
+            None => Ok(Loaded::Dense(self, self.storage.read()?)),
+        }
+    }
+
+    /// A copy of what the array holds.
+    fn snapshot(&self) -> Result<Outcome> {
+        match self.load()?.operand() {
+            Operand::Dense(dense) => OwnedTensor::converted(dense, dense.dtype).map(Outcome::Dense),
+            Operand::Sparse(sparse) => sparse.converted(sparse.spec().dtype).map(Outcome::Sparse),
+        }
+    }
+
+    /// `inputs` are those that a patched outcome refers to.
+    pub(crate) fn store(&self, outcome: Outcome, request: Request, inputs: &[Self]) -> Result<()> {
+        match (outcome, request) {
+            (Outcome::Dense(dense), Request::Write) => self.write_dense(dense),
+            (Outcome::Sparse(sparse), Request::Write) => self.write_sparse(sparse),
+            (Outcome::Patched { base, rows, values }, Request::Write) if self.format() != Format::Csr => {
+                if !self.is_same_as(&inputs[base]) {
+                    self.store(inputs[base].snapshot()?, request, &[])?;
+                }
+                self.put_rows(&rows, values.view())
+            }
+            (Outcome::Patched { base, rows, values }, _) => {
+                let whole = Self::new(self.spec().clone(), self.device())?;
+                whole.store(Outcome::Patched { base, rows, values }, Request::Write, inputs)?;
+                self.store(whole.snapshot()?, request, &[])
+            }
+            (Outcome::Sparse(sparse), Request::Add) => self.add_sparse(&sparse),
+            (Outcome::Dense(mut dense), Request::Add) => {
+                self.read_dense(|old| add(old, &mut dense))?;
+                self.write_dense(dense)
+            }
+        }
+    }
+
+    /// Reads the elements, through a dense copy if the array is sparse.
+    pub(crate) fn read_dense<R>(&self, read: impl FnOnce(Tensor) -> Result<R>) -> Result<R> {
+        match self.load()?.operand() {
+            Operand::Dense(dense) => read(dense),
+            Operand::Sparse(sparse) => read(sparse.to_dense()?.view()),
+        }
+    }
+
+    pub(crate) fn write_dense(&self, dense: OwnedTensor) -> Result<()> {
+        let Spec { shape, dtype } = self.spec();
+        if self.format().is_sparse() {
+            return self.write_sparse(SparseTensor::from_dense(self.format(), dense.view().reshaped(shape))?);
+        }
+        let is_whole = dense.spec.dtype == *dtype && self.byte_range() == (0..self.storage.len);
+        let Err(buffer) = (if is_whole { self.storage.start_with(dense.buffer) } else { Err(dense.buffer) }) else {
+            return Ok(());
+        };
+        let mut memory = self.storage.write(self.spec().bytes())?;
+        copy(Tensor::new(&dense.spec, &buffer), &mut self.tensor_mut(&mut memory));
+        Ok(())
+    }
+
+    fn write_sparse(&self, sparse: SparseTensor) -> Result<()> {
+        if sparse.format() != self.format() && self.format().is_sparse() && sparse.indices().is_empty() {
+            return self.write_sparse(SparseTensor::zeros(self.format(), self.spec().clone())?);
+        }
+        if sparse.format() != self.format() {
+            return self.write_dense(sparse.to_dense()?);
+        }
+        let dtype = self.spec().dtype;
+        let sparse = if sparse.spec().dtype == dtype { sparse } else { sparse.converted(dtype)? };
+        *self.storage.write_sparse()? = sparse;
+        Ok(())
+    }
+
+    fn put_rows(&self, rows: &[i64], values: Tensor) -> Result<()> {
+        if self.format().is_sparse() {
+            return self.storage.write_sparse()?.put_rows(rows, values);
+        }
+        let mut memory = self.storage.write(0)?;
+        put_cells(values, rows.iter().map(|&row| row as usize), self.tensor_mut(&mut memory).bytes);
+        Ok(())
+    }
+
+    fn add_sparse(&self, sparse: &SparseTensor) -> Result<()> {
+        let (format, spec) = (sparse.format(), self.spec());
+        let is_by_rows = (format, self.format()) == (Format::RowSparse, Format::Dense);
+        if format != self.format() && !is_by_rows {
+            return self.store(Outcome::Dense(sparse.to_dense()?), Request::Add, &[]);
+        }
+        let (old, mut cells) = (self.load()?, sparse.cells().into_owned());
+        if let Operand::Sparse(old) = old.operand() {
+            cells.extend(old.cells().iter());
+            cells.sort();
+            cells.dedup();
+        }
+        let mut sum = old.operand().at(format, &spec.shape, &cells)?;
+        drop(old);
+        add(sparse.at(&cells)?.view(), &mut sum)?;
+        if is_by_rows {
+            return self.put_rows(&cells, sum.view());
+        }
+        self.write_sparse(SparseTensor::from_cells(format, spec.clone(), &cells, sum)?)
+    }
+}
+
+fn add(term: Tensor, sum: &mut OwnedTensor) -> Result<()> {
+    crate::dispatch::add_to(term, sum.view_mut())
+}

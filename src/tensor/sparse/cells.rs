@@ -1,0 +1,130 @@
+//! Both formats as numbered cells: a row-sparse tensor's cells are its rows, and a csr's are its elements.
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+
+use super::{Format, SparseTensor, index_tensor};
+use crate::{DType, Element, OwnedTensor, Result, Shape, Spec, Tensor, with_bits, with_element};
+
+/// The shape of the values of `count` cells.
+pub fn cell_shape(format: Format, whole: &Shape, count: usize) -> Shape {
+    if format == Format::Csr { [count].into() } else { whole.with(0, count) }
+}
+
+/// The cells of `source` at some positions, as a tensor of `shape`. `None` gives zeros.
+pub fn gather_cells(
+    source: Tensor,
+    positions: impl Iterator<Item = Option<usize>>,
+    shape: Shape,
+) -> Result<OwnedTensor> {
+    let (width, mut cells) = (shape.size_of(1..), OwnedTensor::new(Spec::new(shape, source.dtype))?);
+    with_bits!(source.dtype, T => {
+        let source = source.bits::<T>();
+        for (cell, position) in cells.view_mut().bits::<T>().chunks_mut(width.max(1)).zip(positions) {
+            match position {
+                Some(position) if width == 1 => cell[0] = source[position],
+                Some(position) => cell.copy_from_slice(&source[position * width..][..width]),
+                None => cell.fill(T::default()),
+            }
+        }
+    });
+    Ok(cells)
+}
+
+/// Writes each of `cells` to its position among the cells of `target`.
+pub fn put_cells(cells: Tensor, positions: impl Iterator<Item = usize>, target: &mut [u8]) {
+    if !cells.bytes.is_empty() {
+        let width = cells.bytes.len() / cells.shape[0];
+        for (cell, position) in cells.bytes.chunks(width).zip(positions) {
+            target[position * width..][..width].copy_from_slice(cell);
+        }
+    }
+}
+
+impl SparseTensor {
+    /// From cells that are in range, in rows that do not descend, and their values.
+    pub fn from_cells(format: Format, spec: Spec, cells: &[i64], values: OwnedTensor) -> Result<Self> {
+        if format != Format::Csr {
+            return Self::new(format, spec, values, vec![index_tensor(cells)?]);
+        }
+        let (rows, columns) = (spec.shape[0], spec.shape[1] as i64);
+        let (mut starts, mut indices) = (OwnedTensor::zeroed(Spec::new([rows + 1], DType::I64))?, index_tensor(cells)?);
+        if !cells.is_empty() {
+            let mut starts = starts.view_mut();
+            let starts = starts.data::<i64>();
+            for index in indices.view_mut().data::<i64>() {
+                starts[(*index / columns) as usize + 1] += 1;
+                *index %= columns;
+            }
+            (0..rows).for_each(|row| starts[row + 1] += starts[row]);
+        }
+        Self::new(format, spec, values, vec![starts, indices])
+    }
+
+    /// Keeps the cells that are not all zeros.
+    pub fn from_dense(format: Format, dense: Tensor) -> Result<Self> {
+        format.check(&dense.spec())?;
+        let width = cell_shape(format, dense.shape, 1).size().max(1);
+        let cells: Vec<i64> = with_element!(dense.dtype, T => {
+            let is_kept = |cell: &[T]| cell.iter().any(|value| value.as_f64() != 0.0);
+            (0..).zip(dense.data::<T>().chunks(width)).filter(|cell| is_kept(cell.1)).map(|cell| cell.0).collect()
+        });
+        let positions = cells.iter().map(|&cell| Some(cell as usize));
+        let values = gather_cells(dense, positions, cell_shape(format, dense.shape, cells.len()))?;
+        Self::from_cells(format, dense.spec(), &cells, values)
+    }
+
+    pub fn to_dense(&self) -> Result<OwnedTensor> {
+        self.check()?;
+        let mut dense = OwnedTensor::zeroed(self.spec.clone())?;
+        put_cells(self.values(), self.cells().iter().map(|&cell| cell as usize), &mut dense.buffer);
+        Ok(dense)
+    }
+
+    /// The number of each stored cell.
+    pub fn cells(&self) -> Cow<'_, [i64]> {
+        if self.format == Format::RowSparse {
+            return self.indices().into();
+        }
+        let (mut cells, columns) = (self.indices().to_vec(), self.spec.shape[1]);
+        for row in 0..self.spec.shape[0] {
+            cells[self.row(row)].iter_mut().for_each(|cell| *cell += (row * columns) as i64);
+        }
+        cells.into()
+    }
+
+    /// A function from a cell's number, which must be in range, to its place among the stored ones.
+    pub fn finder(&self) -> Result<impl Fn(i64) -> Option<usize> + Sync> {
+        let (indices, shape) = (self.indices(), &self.spec.shape);
+        let places = || self.cells().iter().copied().zip(0..).collect::<HashMap<i64, usize>>();
+        let unordered = (!self.check()?).then(places);
+        Ok(move |cell: i64| match (&unordered, self.format) {
+            (Some(places), _) => places.get(&cell).copied(),
+            (_, Format::Csr) => {
+                let row = self.row(cell as usize / shape[1]);
+                indices[row.clone()].binary_search(&(cell % shape[1] as i64)).ok().map(|at| row.start + at)
+            }
+            _ if indices.len() == shape[0] => Some(cell as usize),
+            _ => indices.binary_search(&cell).ok(),
+        })
+    }
+
+    /// The values of some cells, with zeros for those that are not stored.
+    pub fn at(&self, cells: &[i64]) -> Result<OwnedTensor> {
+        let shape = cell_shape(self.format, &self.spec.shape, cells.len());
+        gather_cells(self.values(), cells.iter().copied().map(self.finder()?), shape)
+    }
+
+    /// Overwrites rows of a row-sparse tensor. If it lacks one, it stores all from then on, so that this stays cheap.
+    pub fn put_rows(&mut self, rows: &[i64], values: Tensor) -> Result<()> {
+        let places: Option<Vec<_>> = rows.iter().copied().map(self.finder()?).collect();
+        if places.is_none() {
+            let mut all = OwnedTensor::new(Spec::new([self.spec.shape[0]], DType::I64))?;
+            all.view_mut().data::<i64>().iter_mut().zip(0..).for_each(|(index, row)| *index = row);
+            *self = Self::new(self.format, self.spec.clone(), self.to_dense()?, vec![all])?;
+        }
+        let places = places.unwrap_or_else(|| rows.iter().map(|&row| row as usize).collect());
+        put_cells(values, places.into_iter(), &mut self.values.buffer);
+        Ok(())
+    }
+}
