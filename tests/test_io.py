@@ -129,8 +129,3 @@ def test_the_last_batch_may_be_filled_with_zeros(tmp_path):
 def test_a_batch_may_be_larger_than_the_data(tmp_path):
     batches = epochs("CSVIter", csv(tmp_path, b"1,2\n3,4\n", batch_size=6), 2)
     assert [(data[:, 0].tolist(), pad) for data, _, pad in batches] == [([1, 3] * 3, 4)] * 2
-
-
-def test_libsvm_says_that_it_is_missing():
-    with pytest.raises(NotImplementedError, match="sparse"):
-        mx.io.LibSVMIter(data_libsvm="data", data_shape=(1,), batch_size=1)

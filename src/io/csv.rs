@@ -1,16 +1,13 @@
 //! Reads rows of numbers from CSV text.
 
-use std::path::PathBuf;
-
 use mxide_graph::Attrs;
 use mxide_graph::prelude::*;
 use mxide_tensor::with_element;
 
 use crate::batches::{Batch, Batcher, Batches, Samples};
-use crate::input::{Lines, files_of};
+use crate::input::{NO_FILE, TextFiles};
 use crate::settings::{self, Delivery, batch_spec};
 
-const NO_FILE: &str = "NULL";
 /// What spreadsheets and statistics programs write for a missing value, and so is no column's name.
 const MISSING: [&str; 5] = ["NA", "N/A", "#N/A", "NULL", "None"];
 
@@ -81,36 +78,20 @@ fn row<T: Element>(line: &str, shape: &Shape) -> Result<Vec<T>> {
 
 /// The rows of some files, one after another.
 struct Table {
-    files: Vec<PathBuf>,
+    text: TextFiles,
     shape: Shape,
-    next_file: usize,
-    lines: Option<Lines>,
 }
 
 impl Table {
     fn new(paths: &str, shape: Shape) -> Result<Self> {
         batch_spec(1, &shape, DType::F64)?;
-        let files = files_of(paths)?.into_iter().map(|(path, _)| path).collect();
-        Ok(Self { files, shape, next_file: 0, lines: None })
-    }
-
-    fn restart(&mut self) {
-        (self.next_file, self.lines) = (0, None);
+        Ok(Self { text: TextFiles::new(paths)?, shape })
     }
 
     fn next<T: Element>(&mut self) -> Result<Option<Vec<T>>> {
-        let mut is_first = false;
-        loop {
-            if let Some(lines) = &mut self.lines {
-                while lines.advance()? {
-                    if !(std::mem::take(&mut is_first) && is_header(lines.line())) {
-                        return row(lines.line(), &self.shape).map(Some).map_err(|error| lines.blame(error));
-                    }
-                }
-            }
-            let Some(path) = self.files.get(self.next_file) else { return Ok(None) };
-            (self.lines, self.next_file, is_first) = (Some(Lines::open(path)?), self.next_file + 1, true);
-        }
+        self.text.next(|line, place| {
+            (!(place.is_first_in_file && is_header(line))).then(|| row(line, &self.shape)).transpose()
+        })
     }
 }
 
@@ -133,7 +114,7 @@ impl<T: Element> Samples for Rows<T> {
 
     fn restart(&mut self, _: u64) -> Result<()> {
         self.count = 0;
-        self.labels.iter_mut().chain([&mut self.data]).for_each(Table::restart);
+        self.labels.iter_mut().chain([&mut self.data]).for_each(|table| table.text.restart());
         Ok(())
     }
 

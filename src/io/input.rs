@@ -7,6 +7,8 @@ use std::path::{Path, PathBuf};
 use mxide_runtime::files::local_path;
 use mxide_tensor::{Error, Result, ensure};
 
+/// What a parameter that names a file is by default.
+pub const NO_FILE: &str = "NULL";
 const BUFFER_LEN: usize = 1 << 16;
 
 pub fn unreadable(path: &Path) -> impl Fn(io::Error) -> Error {
@@ -43,12 +45,14 @@ pub struct Lines {
     path: PathBuf,
     source: BufReader<File>,
     number: usize,
+    /// Where this line and the next start, in bytes.
+    offsets: [u64; 2],
     line: String,
 }
 
 impl Lines {
     pub fn open(path: &Path) -> Result<Self> {
-        Ok(Self { path: path.into(), source: open(path)?, number: 0, line: String::new() })
+        Ok(Self { path: path.into(), source: open(path)?, number: 0, offsets: [0; 2], line: String::new() })
     }
 
     /// Moves to the next line, if there is one.
@@ -56,12 +60,13 @@ impl Lines {
         loop {
             let mut bytes = std::mem::take(&mut self.line).into_bytes();
             bytes.clear();
-            let has_end = read_line(&mut self.source, &mut bytes).map_err(unreadable(&self.path))?;
+            let end_len = read_line(&mut self.source, &mut bytes).map_err(unreadable(&self.path))?;
+            self.offsets = [self.offsets[1], self.offsets[1] + (bytes.len() + end_len) as u64];
             self.number += 1;
             let is_wide = self.number == 1 && matches!(bytes[..], [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..]);
             ensure!(!is_wide, "{} is UTF-16 text; save it as UTF-8", self.path.display());
             self.line = String::from_utf8(bytes).unwrap_or_else(|bad| String::from_utf8_lossy(bad.as_bytes()).into());
-            if !has_end || !self.line().is_empty() {
+            if end_len == 0 || !self.line().is_empty() {
                 return Ok(!self.line().is_empty());
             }
         }
@@ -85,8 +90,60 @@ impl Lines {
     }
 }
 
-/// Returns whether the line had an end, which the last one may lack.
-fn read_line(source: &mut impl BufRead, line: &mut Vec<u8>) -> io::Result<bool> {
+/// The lines of several files, one after another.
+pub struct TextFiles {
+    files: Vec<(PathBuf, u64)>,
+    next_file: usize,
+    lines: Option<Lines>,
+    /// The length of the files before the open one.
+    passed: u64,
+}
+
+/// Where a line is.
+#[derive(Clone, Copy)]
+pub struct Place {
+    pub is_first_in_file: bool,
+    /// In the bytes of all files together.
+    pub offset: u64,
+}
+
+impl TextFiles {
+    pub fn new(list: &str) -> Result<Self> {
+        Ok(Self { files: files_of(list)?, next_file: 0, lines: None, passed: 0 })
+    }
+
+    pub fn len(&self) -> u64 {
+        self.files.iter().map(|file| file.1).sum()
+    }
+
+    pub fn restart(&mut self) {
+        (self.next_file, self.lines, self.passed) = (0, None, 0);
+    }
+
+    /// What `parse` makes of the next line that it does not pass over.
+    pub fn next<T>(&mut self, parse: impl Fn(&str, Place) -> Result<Option<T>>) -> Result<Option<T>> {
+        let mut is_first = false;
+        loop {
+            if let Some(lines) = &mut self.lines {
+                while lines.advance()? {
+                    let place = Place {
+                        is_first_in_file: std::mem::take(&mut is_first),
+                        offset: self.passed + lines.offsets[0],
+                    };
+                    if let Some(parsed) = parse(lines.line(), place).map_err(|error| lines.blame(error))? {
+                        return Ok(Some(parsed));
+                    }
+                }
+                (self.lines, self.passed) = (None, self.passed + self.files[self.next_file - 1].1);
+            }
+            let Some((path, _)) = self.files.get(self.next_file) else { return Ok(None) };
+            (self.lines, self.next_file, is_first) = (Some(Lines::open(path)?), self.next_file + 1, true);
+        }
+    }
+}
+
+/// Returns the length of the line's end, which the last one may lack.
+fn read_line(source: &mut impl BufRead, line: &mut Vec<u8>) -> io::Result<usize> {
     loop {
         let buffered = source.fill_buf()?;
         let len = buffered.iter().position(|byte| matches!(byte, b'\n' | b'\r')).unwrap_or(buffered.len());
@@ -95,9 +152,10 @@ fn read_line(source: &mut impl BufRead, line: &mut Vec<u8>) -> io::Result<bool> 
         source.consume(len + usize::from(end.is_some()));
         if end == Some(b'\r') && source.fill_buf()?.starts_with(b"\n") {
             source.consume(1);
+            return Ok(2);
         }
         if end.is_some() || len == 0 {
-            return Ok(end.is_some());
+            return Ok(end.is_some().into());
         }
     }
 }

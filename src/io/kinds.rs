@@ -6,7 +6,7 @@ use mxide_graph::prelude::*;
 
 use crate::batches::Batches;
 use crate::settings::{self, Batching, Delivery, Order, Part};
-use crate::{DataIter, csv, images, mnist};
+use crate::{DataIter, csv, images, libsvm, mnist};
 
 pub struct Kind {
     pub name: &'static str,
@@ -41,19 +41,6 @@ impl Kind {
         }
         let create = || DataIter::new((self.open)(&attrs)?, settings::parse::<Delivery>(&attrs)?.prefetch_buffer);
         create().map_err(|error| error.within(self.name))
-    }
-}
-
-params! {
-    struct LibSvm {
-        /// The file of samples, one in each row.
-        data_libsvm: String,
-        /// The shape of a sample.
-        data_shape: Dims,
-        /// The file of labels, if they are not in the file of samples.
-        label_libsvm: String = "NULL".into(),
-        /// The shape of a label.
-        label_shape: Dims = Dims(vec![1]),
     }
 }
 
@@ -136,11 +123,11 @@ pub static KINDS: [Kind; 9] = [
     },
     Kind {
         name: "LibSVMIter",
-        summary: "Not implemented.",
+        summary: "Reads the sparse rows of LibSVM files, as csr arrays.",
         listed: &["data_libsvm data_shape label_libsvm label_shape num_parts part_index", BATCHES],
-        declared: LibSvm::fields,
+        declared: libsvm::LibSvm::fields,
         defaults: &[],
-        open: |_| bail!(NotImplemented: "its batches are sparse, and sparse storage is not implemented"),
+        open: libsvm::open,
     },
     Kind {
         name: "MNISTIter",

@@ -5,6 +5,7 @@ mod csv;
 mod images;
 mod input;
 mod kinds;
+mod libsvm;
 mod mnist;
 mod prefetch;
 pub mod recordio;
