@@ -9,14 +9,19 @@ CBINDGEN_VERSION := 0.29.4
 CBINDGEN := $(if $(findstring $(CBINDGEN_VERSION),$(shell cbindgen --version 2>/dev/null)),cbindgen,build/bin/cbindgen)
 LINK := -Idist/include -Ldist/lib -lmxnet -lm
 
-.PHONY: all demo test test-slow lint headers bench clean
+.PHONY: all demo haskell-demo test test-slow lint headers bench clean
 
 all:
-	$(CARGO) build --release --locked -p mxide-capi
-	mkdir -p dist/lib/pkgconfig
+	$(CARGO) build --release --locked -p mxide-capi -p mxide-capi-legacy
+	mkdir -p dist/lib/pkgconfig dist/legacy/lib/pkgconfig
 	install -C $(TARGET)/release/libmxnet.so dist/lib/
 	cp src/capi/mxnet.pc dist/lib/pkgconfig/
 	cp -R include dist/
+	install -C $(TARGET)/release/libmxnet_legacy.so dist/legacy/lib/libmxnet.so
+	sed 's/^Version: .*/Version: 0.12.1/' src/capi/mxnet.pc >dist/legacy/lib/pkgconfig/mxnet.pc
+	cp -R include dist/legacy/
+	sed -f src/capi/legacy/headers.sed include/mxnet/c_api.h >dist/legacy/include/mxnet/c_api.h
+	sed -f src/capi/legacy/headers.sed include/nnvm/c_api.h >dist/legacy/include/nnvm/c_api.h
 
 demo: build/demo
 	cd build && LD_LIBRARY_PATH=../dist/lib ./demo
@@ -24,6 +29,14 @@ demo: build/demo
 build/demo: examples/train_and_predict.c all
 	mkdir -p build
 	$(CC) $(C_CHECKS) $(CFLAGS) $< $(LINK) -o $@
+
+haskell-demo: all
+	@command -v ghc >/dev/null && command -v c2hs >/dev/null || { echo "Install the packages ghc and c2hs." >&2; exit 1; }
+	mkdir -p build/haskell
+	c2hs -C-Idist/legacy/include -t build/haskell -o MXNet.hs examples/haskell/MXNet.chs
+	ghc -v0 -Wall -ibuild/haskell -outputdir build/haskell examples/haskell/Main.hs -Ldist/legacy/lib -lmxnet \
+	  -o build/haskell/demo
+	cd build/haskell && LD_LIBRARY_PATH=../../dist/legacy/lib ./demo
 
 build/conformance: $(wildcard capi-tests/*) all
 	mkdir -p build
@@ -35,7 +48,7 @@ test: lint build/demo build/conformance $(VENV)/ready
 	MXIDE_ISA=portable $(CARGO) test --release --locked --workspace -q
 	$(VENV)/bin/python -m pytest -q
 
-test-slow: build/conformance
+test-slow: build/conformance haskell-demo
 	MXIDE_ISA=avx2 LD_LIBRARY_PATH=dist/lib valgrind -q --error-exitcode=1 build/conformance
 
 lint: $(VENV)/ready $(filter build/%,$(CBINDGEN))

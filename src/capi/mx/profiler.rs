@@ -63,6 +63,7 @@ fn check_process(process: c_int) -> Result<()> {
 }
 
 /// Sets what is recorded and where it goes. A setting that is left out gets its default.
+#[cfg(not(feature = "legacy"))]
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn MXSetProfilerConfig(
     num_params: c_int,
@@ -70,15 +71,30 @@ pub unsafe extern "C" fn MXSetProfilerConfig(
     vals: *const *const c_char,
 ) -> c_int {
     // SAFETY: the header's contract.
-    let attrs = unsafe { attrs(keys, vals, num_params) };
+    unsafe { MXSetProcessProfilerConfig(num_params, keys, vals, std::ptr::null_mut()) }
+}
+
+/// Sets the file of the trace, and whether it holds the steps of executors (0) or all operators (1).
+#[cfg(feature = "legacy")]
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn MXSetProfilerConfig(mode: c_int, filename: *const c_char) -> c_int {
+    // SAFETY: the header's contract.
+    let filename = unsafe { text(filename) };
     guard(|| {
-        let config = Config::parse(&attrs?)?;
-        check_process(config.is_for_servers().into())?;
-        profiler::configure(&config)
+        ensure!(matches!(mode, 0 | 1), "the profiler's mode must be 0 (symbolic) or 1 (all), but is {mode}");
+        let (filename, profile_imperative) = (filename?.into(), mode == 1);
+        let usual = Config::parse(&Default::default())?;
+        profiler::configure(&Config {
+            filename,
+            profile_imperative,
+            profile_memory: false,
+            continuous_dump: false,
+            ..usual
+        })
     })
 }
 
-/// As `MXSetProfilerConfig`. It fails for `profile_process=server`, since there are no servers.
+/// Sets what is recorded and where it goes. It fails for `profile_process=server`, since there are no servers.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn MXSetProcessProfilerConfig(
     num_params: c_int,
@@ -87,7 +103,12 @@ pub unsafe extern "C" fn MXSetProcessProfilerConfig(
     _kvstore: KVStoreHandle,
 ) -> c_int {
     // SAFETY: the header's contract.
-    unsafe { MXSetProfilerConfig(num_params, keys, vals) }
+    let attrs = unsafe { attrs(keys, vals, num_params) };
+    guard(|| {
+        let config = Config::parse(&attrs?)?;
+        check_process(config.is_for_servers().into())?;
+        profiler::configure(&config)
+    })
 }
 
 /// Starts (1) or stops (0) the profiler.
@@ -119,9 +140,17 @@ pub extern "C" fn MXProcessProfilePause(paused: c_int, profile_process: c_int, _
 }
 
 /// Writes the trace so far. If `finished`, nothing is added to it, and the next run begins a new one.
+#[cfg(not(feature = "legacy"))]
 #[unsafe(no_mangle)]
 pub extern "C" fn MXDumpProfile(finished: c_int) -> c_int {
     MXDumpProcessProfile(finished, 0, std::ptr::null_mut())
+}
+
+/// Stops the profiler, and writes the trace.
+#[cfg(feature = "legacy")]
+#[unsafe(no_mangle)]
+pub extern "C" fn MXDumpProfile() -> c_int {
+    MXDumpProcessProfile(1, 0, std::ptr::null_mut())
 }
 
 /// As `MXDumpProfile`, for this process (0). It fails for the servers (1), since there are none.
