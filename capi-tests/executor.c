@@ -1,17 +1,5 @@
 #include "suite.h"
 
-#define DATA array(SHAPE(1, 3), FLOATS(1, 2, 3))
-#define WEIGHT array(SHAPE(2, 3), FLOATS(1, 0, 1, 0, -1, 0))
-#define BIAS array(SHAPE(2), FLOATS(0.5, 1))
-
-static NDArrayHandle output_of(ExecutorHandle executor) {
-  NDArrayHandle *outputs;
-  uint32_t count;
-  OK(MXExecutorOutputs(executor, &count, &outputs));
-  CHECK(count == 1);
-  return outputs[0];
-}
-
 /* The original keeps the weights that it first packed. */
 BETTER(an_executor_sees_its_arrays_change) {
   NDArrayHandle weight = WEIGHT, no_gradients[3] = {NULL};
@@ -58,18 +46,77 @@ CASE(a_cached_op_follows_its_inputs_shapes) {
   OK(MXFreeCachedOp(cached));
 }
 
-CASE(autograd_differentiates_recorded_calls) {
-  NDArrayHandle x = array(SHAPE(2), FLOATS(2, 3)), gradient = array(SHAPE(2), FLOATS(0, 0));
-  int previous;
-  bool is_recording;
-  OK(MXAutogradMarkVariables(1, &x, (uint32_t[]){WRITE}, &gradient));
-  OK(MXAutogradSetIsRecording(1, &previous));
-  OK(MXAutogradIsRecording(&is_recording));
-  CHECK(!previous && is_recording);
-  NDArrayHandle cube = call("elemwise_mul", HANDLES(call("square", HANDLES(x), NULL), x), NULL);
-  OK(MXAutogradSetIsRecording(0, &previous));
-  OK(MXAutogradBackward(1, &cube, NULL, 0));
-  OK(MXNDArrayGetGrad(x, &gradient));
-  HOLDS(gradient, 12, 27);
-  FAILS(MXAutogradBackward(1, &cube, NULL, 0), "computational graph");
+static char seen[200];
+
+static void note_value(const char *name, NDArrayHandle value, void *separator) {
+  snprintf(seen + strlen(seen), sizeof seen - strlen(seen), "%s%s", name, (char *)separator);
+  OK(MXNDArrayFree(value));
+}
+
+static void note_layer(const char *name, const char *operator_name, NDArrayHandle value) {
+  CHECK(operator_name != NULL);
+  note_value(name, value, " ");
+}
+
+CASE(a_cached_op_reports_storage_types_and_shows_its_layers) {
+  CachedOpHandle cached;
+  NDArrayHandle *outputs = NULL;
+  const int *storage_types;
+  int count = 0;
+  OK(MXCreateCachedOp(dense_network(), &cached));
+  OK(MXCachedOpRegisterOpHook(cached, note_layer, false));
+  OK(MXInvokeCachedOpEx(cached, HANDLES(DATA, WEIGHT, BIAS), &count, &outputs, &storage_types));
+  CHECK(count == 1 && storage_types[0] == 0);
+  SAME_TEXT(seen, "fc_output act_output ");
+}
+
+CASE(an_executor_is_watched_and_described) {
+  NDArrayHandle gradients[] = {NULL, WEIGHT, BIAS};
+  ExecutorHandle first, second;
+  SymbolHandle symbol;
+  const char *text, **names;
+  uint32_t requests[] = {0, WRITE, WRITE}, count;
+  OK(MXExecutorBindX(dense_network(), CPU, 0, 0, NULL, NULL, NULL, HANDLES(DATA, WEIGHT, BIAS), gradients, requests, 0,
+                     NULL, &first));
+  OK(MXExecutorBindEX(dense_network(), CPU, 0, 0, NULL, NULL, NULL, HANDLES(DATA, WEIGHT, BIAS), gradients, requests, 0,
+                      NULL, first, &second));
+  OK(MXExecutorSetMonitorCallback(first, note_value, " "));
+  OK(MXExecutorForward(first, 1));
+  SAME_TEXT(seen, "fc_output act_output ");
+  OK(MXExecutorSetMonitorCallbackEX(second, note_value, ",", true));
+  OK(MXExecutorForward(second, 1));
+  CHECK(strstr(seen, "fc_weight,") != NULL);
+  OK(MXExecutorBackwardEx(second, HANDLES(array(SHAPE(1, 2), FLOATS(2, 2))), 1));
+  HOLDS(gradients[2], 2, 0);
+  OK(MXExecutorPrint(first, &text));
+  CHECK(strstr(text, "MB allocated") != NULL);
+  OK(MXExecutorGetOptimizedSymbol(first, &symbol));
+  OK(MXSymbolListArguments(symbol, &count, &names));
+  CHECK(are_texts(count, names, TEXTS("data", "fc_weight", "fc_bias")));
+}
+
+/* The forms differ only in the type of the dimensions. */
+#define SIMPLE_BIND(function, type, rows)                                                                            \
+  function(dense_network(), CPU, 0, 0, NULL, NULL, NULL, 0, NULL, TEXTS("write"), 1, TEXTS("data"), (type[]){rows, 3}, \
+           (uint32_t[]){0, 2}, 0, NULL, NULL, 0, NULL, NULL, 0, NULL, &(int){-1}, NULL, NULL, NULL, NULL, &count,      \
+           &arguments, &gradients, &state_count, &states, NULL, &executor)
+#define RESHAPE(function, type, rows)                                                                        \
+  function(0, 1, CPU, 0, 0, NULL, NULL, NULL, 1, TEXTS("data"), (type[]){rows, 3}, (uint32_t[]){0, 2}, &count, \
+           &arguments, &gradients, &state_count, &states, executor, &executor)
+
+CASE(binding_allocates_what_it_infers) {
+  NDArrayHandle *arguments, *gradients, *states;
+  ExecutorHandle executor;
+  uint32_t count, state_count;
+  OK(SIMPLE_BIND(MXExecutorSimpleBind, uint32_t, 4));
+  CHECK(count == 3 && state_count == 0);
+  HAS_SHAPE(gradients[1], 2, 3);
+  OK(SIMPLE_BIND(MXExecutorSimpleBindEx, int, 5));
+  HAS_SHAPE(output_of(executor), 5, 2);
+  OK(SIMPLE_BIND(MXExecutorSimpleBindEx64, int64_t, 6));
+  HAS_SHAPE(arguments[0], 6, 3);
+  OK(RESHAPE(MXExecutorReshape, uint32_t, 2));
+  HAS_SHAPE(output_of(executor), 2, 2);
+  OK(RESHAPE(MXExecutorReshapeEx, int, 9));
+  HAS_SHAPE(output_of(executor), 9, 2);
 }

@@ -114,3 +114,11 @@ char *read_file(const char *path, size_t *size) {
   CHECK(*size < sizeof bytes && fclose(file) == 0);
   return bytes;
 }
+
+NDArrayHandle output_of(ExecutorHandle executor) {
+  NDArrayHandle *outputs;
+  uint32_t count;
+  OK(MXExecutorOutputs(executor, &count, &outputs));
+  CHECK(count == 1);
+  return outputs[0];
+}

@@ -83,3 +83,18 @@ CASE(errors_and_results_belong_to_their_thread) {
   CHECK(strstr(MXGetLastError(), "this_thread") != NULL);
   CHECK(are_texts(count, names, TEXTS("data", "fc_weight", "fc_bias")));
 }
+
+CASE(a_device_is_seeded) {
+  float first[3];
+  OK(MXRandomSeedContext(3, CPU, 0));
+  OK(MXNDArraySyncCopyToCPU(call("_random_normal", 0, NULL, TEXTS("shape", "3")), first, 3));
+  OK(MXRandomSeedContext(3, CPU, 0));
+  CHECK(holds(call("_random_normal", 0, NULL, TEXTS("shape", "3")), 3, first));
+}
+
+CASE(the_environment_is_set_and_read) {
+  const char *value;
+  OK(MXSetEnv("CONFORMANCE_NOTE", "here") || MXGetEnv("CONFORMANCE_NOTE", &value));
+  SAME_TEXT(value, "here");
+  SAME_TEXT(getenv("CONFORMANCE_NOTE"), "here");
+}

@@ -54,6 +54,11 @@ SymbolHandle layer(const char *op_name, const char *name, int count, SymbolHandl
 
 /* relu(data . W' + b) with three inputs and two outputs, as layers "fc" and "act". */
 SymbolHandle dense_network(void);
+/* Its arguments, for which it gives 4.5 and 0. */
+#define DATA array(SHAPE(1, 3), FLOATS(1, 2, 3))
+#define WEIGHT array(SHAPE(2, 3), FLOATS(1, 0, 1, 0, -1, 0))
+#define BIAS array(SHAPE(2), FLOATS(0.5, 1))
+NDArrayHandle output_of(ExecutorHandle executor);
 /* The name of a new empty file, which is removed at exit. */
 const char *temporary_file(void);
 char *read_file(const char *path, size_t *size);

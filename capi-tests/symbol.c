@@ -85,3 +85,60 @@ CASE(json_loads_again) {
   OK(MXSymbolPrint(loaded, &text));
   CHECK(strstr(text, "Op:FullyConnected, Name=fc") != NULL);
 }
+
+static bool has_arguments(SymbolHandle symbol, const char **expected) {
+  const char **names;
+  uint32_t count;
+  return MXSymbolListArguments(symbol, &count, &names) == 0 && are_texts(count, names, expected);
+}
+
+/* The forms differ only in the types of counts, offsets and dimensions. */
+#define CHECK_INFERENCE(function, count_type, offset_type, type, given, is_complete)                                   \
+  do {                                                                                                                 \
+    count_type counts[3];                                                                                              \
+    const int *ranks[3];                                                                                               \
+    const type **dims[3];                                                                                              \
+    int complete;                                                                                                      \
+    OK(function(dense_network(), 1, TEXTS(given), (offset_type[]){0, 2}, (type[]){2, 3}, &counts[0], &ranks[0],        \
+                &dims[0], &counts[1], &ranks[1], &dims[1], &counts[2], &ranks[2], &dims[2], &complete));               \
+    CHECK(counts[0] == 3 && ranks[0][1] == 2 && dims[0][1][1] == 3 && (!is_complete || (complete && dims[1][0][1] == 2))); \
+  } while (0)
+
+CASE(every_form_of_inference_agrees) {
+  uint32_t counts[3];
+  const int *types[3];
+  int complete;
+  CHECK_INFERENCE(MXSymbolInferShapeEx, uint32_t, uint32_t, int, "data", true);
+  CHECK_INFERENCE(MXSymbolInferShapeEx64, size_t, int64_t, int64_t, "data", true);
+  CHECK_INFERENCE(MXSymbolInferShapePartialEx, uint32_t, uint32_t, int, "fc_weight", false);
+  CHECK_INFERENCE(MXSymbolInferShapePartialEx64, size_t, int64_t, int64_t, "fc_weight", false);
+  OK(MXSymbolInferTypePartial(dense_network(), 1, TEXTS("data"), (int[]){1}, &counts[0], &types[0], &counts[1], &types[1],
+                              &counts[2], &types[2], &complete));
+  CHECK(counts[1] == 1 && types[1][0] == 1);
+}
+
+CASE(symbols_are_derived_from_others) {
+  SymbolHandle cast = layer("amp_cast", "cast", HANDLES(variable("x")), TEXTS("dtype", "float16")), derived, *inputs;
+  const char *text;
+  int count, found;
+  OK(MXShallowCopySymbol(dense_network(), &derived));
+  CHECK(has_arguments(derived, TEXTS("data", "fc_weight", "fc_bias")));
+  OK(MXSymbolGetInputSymbols(derived, &inputs, &count));
+  CHECK(count == 3 && has_arguments(inputs[1], TEXTS("fc_weight")));
+  OK(MXGenAtomicSymbolFromSymbol(cast, &derived));
+  OK(MXSymbolCompose(derived, "again", 1, NULL, (SymbolHandle[]){variable("y")}));
+  CHECK(has_arguments(derived, TEXTS("y")));
+  OK(MXSymbolGetAttr(derived, "dtype", &text, &found));
+  CHECK(found && strcmp(text, "float16") == 0);
+  OK(MXSymbolRemoveAmpCast(layer("exp", "exp", HANDLES(cast), NULL), &derived) || MXSymbolSaveToJSON(derived, &text));
+  CHECK(strstr(text, "amp_cast") == NULL && strstr(text, "\"exp\"") != NULL);
+}
+
+CASE(a_subgraph_is_cut_from_what_feeds_it) {
+  SymbolHandle outer = layer("exp", "outer", HANDLES(variable("x")), NULL), *inputs;
+  SymbolHandle inner = layer("sin", "inner", HANDLES(outer), NULL);
+  int count;
+  OK(MXSymbolSetAttr(inner, "__subgraph_name__", "body"));
+  OK(MXSymbolCutSubgraph(inner, &inputs, &count));
+  CHECK(count == 1 && has_arguments(inputs[0], TEXTS("x")) && !has_arguments(inner, TEXTS("x")));
+}

@@ -31,38 +31,20 @@ CASE(the_oldest_functions_still_work) {
   OK(MXGetFunction("_onehot_encode", &one_hot));
   OK(MXFuncInvoke(one_hot, (NDArrayHandle[]){array(SHAPE(2), FLOATS(1, 0)), x}, NULL, &x));
   HOLDS(x, 0, 1, 1, 0);
+  OK(MXFuncInvokeEx(fill, NULL, (float[]){3}, &x, 0, NULL, NULL));
+  HOLDS(x, 3, 3, 3, 3);
 }
 
-static void subtract(int key, NDArrayHandle pushed, NDArrayHandle stored, void *last_key) {
-  *(int *)last_key = key;
-  OK(try_call("elemwise_sub", HANDLES(stored, pushed), NULL, &stored));
-  OK(MXNDArrayFree(pushed) || MXNDArrayFree(stored));
-}
-
-CASE(a_store_sums_pushes_and_updates) {
-  KVStoreHandle store;
-  NDArrayHandle weight = array(SHAPE(2), FLOATS(10, 20)), one = array(SHAPE(2), FLOATS(1, 2));
-  int last_key = 0, workers;
-  OK(MXKVStoreCreate("local", &store));
-  OK(MXKVStoreGetGroupSize(store, &workers));
-  OK(MXKVStoreSetUpdater(store, subtract, &last_key));
-  OK(MXKVStoreInit(store, 1, (const int[]){7}, &weight));
-  OK(MXKVStorePush(store, 2, (const int[]){7, 7}, (NDArrayHandle[]){one, one}, 0));
-  OK(MXKVStorePull(store, 1, (const int[]){7}, &weight, 0));
-  HOLDS(weight, 8, 16);
-  CHECK(last_key == 7 && workers == 1);
-  FAILS(MXKVStorePull(store, 1, (const int[]){8}, &weight, 0), "key 8");
-  OK(MXKVStoreFree(store));
-}
-
-CASE(a_store_takes_names) {
-  KVStoreHandle store;
-  NDArrayHandle first = array(SHAPE(1), FLOATS(1)), second = array(SHAPE(1), FLOATS(2)), out = array(SHAPE(1), NULL);
-  OK(MXKVStoreCreate("device", &store));
-  OK(MXKVStoreBroadcastEx(store, 1, TEXTS("w"), 1, TEXTS("w"), &first, &out, 0));
-  HOLDS(out, 1);
-  OK(MXKVStorePushPullEx(store, 2, TEXTS("w", "w"), 1, TEXTS("w"), (NDArrayHandle[]){first, second}, &out, 0));
-  HOLDS(out, 3);
+CASE(the_oldest_functions_are_listed) {
+  FunctionHandle *functions;
+  const char *name, *description, **names, **types, **descriptions;
+  uint32_t count, argument_count, found = 0;
+  OK(MXListFunctions(&count, &functions));
+  for (uint32_t i = 0; i < count; i++) {
+    OK(MXFuncGetInfo(functions[i], &name, &description, &argument_count, &names, &types, &descriptions, NULL));
+    found += strcmp(name, "_set_value") == 0;
+  }
+  CHECK(found == 1);
 }
 
 /* The layout of MXNet's CallbackOnComplete. */
@@ -105,6 +87,14 @@ CASE(pushed_functions_take_their_turn_among_operators) {
   OK(MXEnginePushSync(increment, &work, NULL, CONTEXT, NULL, 0, NULL, 0, NULL, 0, NULL));
   OK(MXNDArrayWaitAll() || pthread_join(work.thread, NULL));
   HOLDS(x, 21);
+}
+
+CASE(a_function_without_arrays_may_finish_later) {
+  float value = 1;
+  struct work work = {.data = &value};
+  OK(MXEnginePushAsync(start, &work, NULL, CONTEXT, NULL, 0, NULL, 0, NULL, 0, NULL, false));
+  OK(MXNDArrayWaitAll() || pthread_join(work.thread, NULL));
+  CHECK(value == 10);
 }
 
 BETTER(engine_variables_are_refused) {

@@ -13,6 +13,7 @@ from networks import save_checkpoint
 CHECKS = ["-Wall", "-Wextra", "-Werror"]
 HEADERS = ["mxnet/c_api.h", "mxnet/c_predict_api.h", "nnvm/c_api.h"]
 INCLUDES = "".join(f"#include <{header}>\n" for header in HEADERS)
+ALL_INCLUDES = INCLUDES + "#include <mxide.h>\n"
 
 
 def run(*command, source=None, cwd=None, **variables):
@@ -63,15 +64,20 @@ def exports():
 
 
 def test_the_library_exports_the_headers_functions_and_nothing_else():
-    declared = re.findall(r"\b((?:MX|NN)\w+)\(", run("cc", "-E", "-P", f"-I{ROOT}/include", "-", source=INCLUDES))
+    declared = re.findall(r"\b((?:MX|NN)\w+)\(", run("cc", "-E", "-P", f"-I{ROOT}/include", "-", source=ALL_INCLUDES))
     assert sorted(exports()) == sorted(declared)
     assert "soname: [libmxnet.so]" in run("readelf", "-d", OURS)
+
+
+def test_the_conformance_suite_calls_every_export():
+    called = {line.split()[-1] for line in run("nm", "-D", "--undefined-only", ROOT / "build/conformance").splitlines()}
+    assert set(exports()) - called == set()
 
 
 @pytest.mark.parametrize("language", [["cc", "-xc", "-std=c99"], ["c++", "-xc++", "-std=c++11"]], ids=str)
 def test_the_headers_compile_alone_and_together(language):
     flags = run("pkg-config", "--cflags", "mxnet", PKG_CONFIG_PATH=ROOT / "dist/lib/pkgconfig").split()
-    for source in [INCLUDES * 2, *INCLUDES.splitlines(keepends=True)]:
+    for source in [ALL_INCLUDES * 2, *ALL_INCLUDES.splitlines(keepends=True)]:
         run(*language, *CHECKS, "-pedantic", "-fsyntax-only", *flags, "-", source=source)
 
 

@@ -108,6 +108,12 @@ typedef void (*ExecutorMonitorCallback)(const char*, NDArrayHandle, void*);
 
 typedef const void *FunctionHandle;
 
+typedef void *RtcHandle;
+
+typedef void *CudaModuleHandle;
+
+typedef void *CudaKernelHandle;
+
 /**
  * An operator.
  */
@@ -136,12 +142,6 @@ typedef void *ProfileHandle;
 typedef void *RecordIOHandle;
 
 typedef void *AtomicSymbolHandle;
-
-typedef void *RtcHandle;
-
-typedef void *CudaModuleHandle;
-
-typedef void *CudaKernelHandle;
 
 /**
  * The callbacks of a `_Native` operator, and the context of each.
@@ -218,11 +218,6 @@ typedef int (*CustomFunctionDelFunc)(void *state);
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
-
-/**
- * Lists the packed functions, of which there are none.
- */
-int MXNetFuncListGlobalNames(int *out_size, const char ***out_array);
 
 /**
  * Sets whether this thread's calls are recorded, and gets the previous setting.
@@ -581,6 +576,94 @@ int MXFuncInvokeEx(FunctionHandle fun,
                    char **param_vals);
 
 /**
+ * Gets a GPU's free and total memory, in MiB.
+ */
+int MXGetGPUMemoryInformation(int _dev, int *free_mem, int *total_mem);
+
+/**
+ * Gets a GPU's free and total memory, in bytes.
+ */
+int MXGetGPUMemoryInformation64(int _dev, uint64_t *free_mem, uint64_t *total_mem);
+
+/**
+ * Compiles the body of a CUDA kernel.
+ */
+int MXRtcCreate(char *_name,
+                uint32_t _num_input,
+                uint32_t _num_output,
+                char **_input_names,
+                char **_output_names,
+                NDArrayHandle *_inputs,
+                NDArrayHandle *_outputs,
+                char *_kernel,
+                RtcHandle *out);
+
+/**
+ * Runs a kernel from `MXRtcCreate`.
+ */
+int MXRtcPush(RtcHandle _handle,
+              uint32_t _num_input,
+              uint32_t _num_output,
+              NDArrayHandle *_inputs,
+              NDArrayHandle *_outputs,
+              uint32_t _gridDimX,
+              uint32_t _gridDimY,
+              uint32_t _gridDimZ,
+              uint32_t _blockDimX,
+              uint32_t _blockDimY,
+              uint32_t _blockDimZ);
+
+/**
+ * Frees a kernel from `MXRtcCreate`.
+ */
+int MXRtcFree(RtcHandle _handle);
+
+/**
+ * Compiles CUDA source.
+ */
+int MXRtcCudaModuleCreate(const char *_source,
+                          int _num_options,
+                          const char **_options,
+                          int _num_exports,
+                          const char **_exports,
+                          CudaModuleHandle *out);
+
+/**
+ * Frees a module.
+ */
+int MXRtcCudaModuleFree(CudaModuleHandle _handle);
+
+/**
+ * Finds a kernel in a module.
+ */
+int MXRtcCudaKernelCreate(CudaModuleHandle _handle,
+                          const char *_name,
+                          int _num_args,
+                          int *_is_ndarray,
+                          int *_is_const,
+                          int *_arg_types,
+                          CudaKernelHandle *out);
+
+/**
+ * Frees a module's kernel.
+ */
+int MXRtcCudaKernelFree(CudaKernelHandle _handle);
+
+/**
+ * Runs a module's kernel.
+ */
+int MXRtcCudaKernelCall(CudaKernelHandle _handle,
+                        int _dev_id,
+                        void **_args,
+                        uint32_t _grid_dim_x,
+                        uint32_t _grid_dim_y,
+                        uint32_t _grid_dim_z,
+                        uint32_t _block_dim_x,
+                        uint32_t _block_dim_y,
+                        uint32_t _block_dim_z,
+                        uint32_t _shared_mem);
+
+/**
  * Calls an operator. If `*outputs` is null it gets new arrays, which the caller frees; otherwise it holds the
  * `*num_outputs` arrays to write to. An error in the computation itself surfaces when a result is read.
  */
@@ -898,24 +981,24 @@ int MXKVStorePush(KVStoreHandle handle, uint32_t num, const int *keys, NDArrayHa
 int MXKVStorePushEx(KVStoreHandle handle, uint32_t num, const char **keys, NDArrayHandle *vals, int _priority);
 
 /**
- * Copies each key's value to its array.
+ * Copies each key's value to its array, unless that is sparse.
  */
-int MXKVStorePull(KVStoreHandle handle, uint32_t num, const int *keys, NDArrayHandle *vals, int _priority);
+int MXKVStorePull(KVStoreHandle handle, uint32_t num, const int *keys, NDArrayHandle *vals, int priority);
 
 /**
  * As `MXKVStorePull`, with names.
  */
-int MXKVStorePullEx(KVStoreHandle handle, uint32_t num, const char **keys, NDArrayHandle *vals, int _priority);
+int MXKVStorePullEx(KVStoreHandle handle, uint32_t num, const char **keys, NDArrayHandle *vals, int priority);
 
 /**
- * The same as `MXKVStorePull`, since all arrays are dense.
+ * As `MXKVStorePull`, and to sparse arrays too unless `ignore_sparse` is set.
  */
 int MXKVStorePullWithSparse(KVStoreHandle handle,
                             uint32_t num,
                             const int *keys,
                             NDArrayHandle *vals,
-                            int priority,
-                            bool _ignore_sparse);
+                            int _priority,
+                            bool ignore_sparse);
 
 /**
  * As `MXKVStorePullWithSparse`, with names.
@@ -924,8 +1007,28 @@ int MXKVStorePullWithSparseEx(KVStoreHandle handle,
                               uint32_t num,
                               const char **keys,
                               NDArrayHandle *vals,
-                              int priority,
-                              bool _ignore_sparse);
+                              int _priority,
+                              bool ignore_sparse);
+
+/**
+ * Copies the rows in `row_ids` of each key's row-sparse value to its array, which keeps no others.
+ */
+int MXKVStorePullRowSparse(KVStoreHandle handle,
+                           uint32_t num,
+                           const int *keys,
+                           NDArrayHandle *vals,
+                           const NDArrayHandle *row_ids,
+                           int _priority);
+
+/**
+ * As `MXKVStorePullRowSparse`, with names.
+ */
+int MXKVStorePullRowSparseEx(KVStoreHandle handle,
+                             uint32_t num,
+                             const char **keys,
+                             NDArrayHandle *vals,
+                             const NDArrayHandle *row_ids,
+                             int _priority);
 
 /**
  * `MXKVStoreInit`, then `MXKVStorePull`.
@@ -1024,6 +1127,26 @@ int MXKVStoreIsServerNode(int *ret);
 int MXKVStoreIsSchedulerNode(int *ret);
 
 /**
+ * Sets the `DMLC_*` variables of a cluster. It fails, since there are no clusters.
+ */
+int MXInitPSEnv(uint32_t _num_vars, const char **_keys, const char **_vals);
+
+/**
+ * Sets whether freeing the store waits for the other workers, of which there are none.
+ */
+int MXKVStoreSetBarrierBeforeExit(KVStoreHandle handle, int _barrier_before_exit);
+
+/**
+ * Serves a cluster's workers. It fails, since there are no clusters.
+ */
+int MXKVStoreRunServer(KVStoreHandle handle, MXKVStoreServerController _controller, void *_controller_handle);
+
+/**
+ * Sends a command to a cluster's servers. It fails, since there are no clusters.
+ */
+int MXKVStoreSendCommmandToServers(KVStoreHandle handle, int _cmd_id, const char *_cmd_body);
+
+/**
  * The message of this thread's last failed call. Every function that returns `int` gives 0, or -1 for a failure.
  */
 const char *MXGetLastError(void);
@@ -1094,6 +1217,11 @@ int MXSetEnv(const char *name, const char *value);
 int MXGetEnv(const char *name, const char **value);
 
 /**
+ * Always fails: TVM's bridge passes C++ objects, which a C interface cannot take.
+ */
+int MXTVMBridge(void *_pregister);
+
+/**
  * Makes an empty array, which takes its shape from the first operator that writes to it.
  */
 int MXNDArrayCreateNone(NDArrayHandle *out);
@@ -1152,7 +1280,8 @@ int MXNDArraySyncCopyFromCPU(NDArrayHandle handle, const void *data, size_t size
 int MXNDArraySyncCopyToCPU(NDArrayHandle handle, void *data, size_t size);
 
 /**
- * Copies one array to another, and waits for that. `i` must be -1, since it chooses a part of a sparse array.
+ * Copies one array to another, and waits for that. If one of them is sparse, its index array `i` takes its place, or
+ * its values if `i` is -1.
  */
 int MXNDArraySyncCopyFromNDArray(NDArrayHandle handle_dst, NDArrayHandle handle_src, int i);
 
@@ -1227,7 +1356,7 @@ int MXNDArrayGetData(NDArrayHandle handle, void **out_pdata);
 int MXNDArrayGetDType(NDArrayHandle handle, int *out_dtype);
 
 /**
- * Gets the storage type: 0 for a dense array, or -1 for an empty one.
+ * Gets the storage type: 0 for dense, 1 for row_sparse, 2 for csr, or -1 for an empty one.
  */
 int MXNDArrayGetStorageType(NDArrayHandle handle, int *out_storage_type);
 
@@ -1299,12 +1428,26 @@ int MXSymbolGetAtomicSymbolInfo(AtomicSymbolCreator creator,
                                 const char **return_type);
 
 /**
+ * Lists the packed functions, of which there are none.
+ */
+int MXNetFuncListGlobalNames(int *out_size, const char ***out_array);
+
+#if !defined(MXNET_LEGACY_ABI)
+/**
  * Sets what is recorded and where it goes. A setting that is left out gets its default.
  */
 int MXSetProfilerConfig(int num_params, const char *const *keys, const char *const *vals);
+#endif
+
+#if defined(MXNET_LEGACY_ABI)
+/**
+ * Sets the file of the trace, and whether it holds the steps of executors (0) or all operators (1).
+ */
+int MXSetProfilerConfig(int mode, const char *filename);
+#endif
 
 /**
- * As `MXSetProfilerConfig`. It fails for `profile_process=server`, since there are no servers.
+ * Sets what is recorded and where it goes. It fails for `profile_process=server`, since there are no servers.
  */
 int MXSetProcessProfilerConfig(int num_params,
                                const char *const *keys,
@@ -1331,10 +1474,19 @@ int MXProfilePause(int paused);
  */
 int MXProcessProfilePause(int paused, int profile_process, KVStoreHandle _kvstore);
 
+#if !defined(MXNET_LEGACY_ABI)
 /**
  * Writes the trace so far. If `finished`, nothing is added to it, and the next run begins a new one.
  */
 int MXDumpProfile(int finished);
+#endif
+
+#if defined(MXNET_LEGACY_ABI)
+/**
+ * Stops the profiler, and writes the trace.
+ */
+int MXDumpProfile(void);
+#endif
 
 /**
  * As `MXDumpProfile`, for this process (0). It fails for the servers (1), since there are none.
@@ -1474,7 +1626,7 @@ int MXExecutorSimpleBind(SymbolHandle symbol_handle,
                          const char **provided_arg_dtype_names,
                          const int *provided_arg_dtypes,
                          uint32_t num_provided_arg_stypes,
-                         const char **_provided_arg_stype_names,
+                         const char **provided_arg_stype_names,
                          const int *provided_arg_stypes,
                          uint32_t num_shared_arg_names,
                          const char **shared_arg_name_list,
@@ -1512,7 +1664,7 @@ int MXExecutorSimpleBindEx(SymbolHandle symbol_handle,
                            const char **provided_arg_dtype_names,
                            const int *provided_arg_dtypes,
                            uint32_t num_provided_arg_stypes,
-                           const char **_provided_arg_stype_names,
+                           const char **provided_arg_stype_names,
                            const int *provided_arg_stypes,
                            uint32_t num_shared_arg_names,
                            const char **shared_arg_name_list,
@@ -1550,7 +1702,7 @@ int MXExecutorSimpleBindEx64(SymbolHandle symbol_handle,
                              const char **provided_arg_dtype_names,
                              const int *provided_arg_dtypes,
                              uint32_t num_provided_arg_stypes,
-                             const char **_provided_arg_stype_names,
+                             const char **provided_arg_stype_names,
                              const int *provided_arg_stypes,
                              uint32_t num_shared_arg_names,
                              const char **shared_arg_name_list,
@@ -1613,6 +1765,69 @@ int MXExecutorReshapeEx(int partial_shaping,
                         NDArrayHandle **aux_states,
                         ExecutorHandle shared_exec,
                         ExecutorHandle *out);
+
+/**
+ * Makes a sparse array. `storage_type` 1 is row_sparse, whose index array holds the rows; 2 is csr, whose index arrays
+ * hold where each row starts, and the columns. `MXNDArraySyncCopyFromNDArray` sets the parts.
+ */
+int MXNDArrayCreateSparseEx(int storage_type,
+                            const uint32_t *shape,
+                            uint32_t ndim,
+                            int dev_type,
+                            int dev_id,
+                            int _delay_alloc,
+                            int dtype,
+                            uint32_t num_aux,
+                            int *aux_type,
+                            uint32_t *aux_ndims,
+                            const uint32_t *aux_shape,
+                            NDArrayHandle *out);
+
+/**
+ * As `MXNDArrayCreateSparseEx`, with 64-bit dimensions.
+ */
+int MXNDArrayCreateSparseEx64(int storage_type,
+                              const int64_t *shape,
+                              int ndim,
+                              int dev_type,
+                              int dev_id,
+                              int _delay_alloc,
+                              int dtype,
+                              uint32_t num_aux,
+                              int *aux_type,
+                              int *aux_ndims,
+                              const int64_t *aux_shape,
+                              NDArrayHandle *out);
+
+/**
+ * Gets the type of a sparse array's index array `i`.
+ */
+int MXNDArrayGetAuxType(NDArrayHandle handle, uint32_t i, int *out_type);
+
+/**
+ * As `MXNDArrayGetAuxType`, with a 64-bit number.
+ */
+int MXNDArrayGetAuxType64(NDArrayHandle handle, int64_t i, int *out_type);
+
+/**
+ * Makes a copy of a sparse array's index array `i`.
+ */
+int MXNDArrayGetAuxNDArray(NDArrayHandle handle, uint32_t i, NDArrayHandle *out);
+
+/**
+ * As `MXNDArrayGetAuxNDArray`, with a 64-bit number.
+ */
+int MXNDArrayGetAuxNDArray64(NDArrayHandle handle, int64_t i, NDArrayHandle *out);
+
+/**
+ * Makes a copy of the values that an array stores.
+ */
+int MXNDArrayGetDataNDArray(NDArrayHandle handle, NDArrayHandle *out);
+
+/**
+ * Fails unless a sparse array's parts have fitting sizes and, with `full_check`, indices that are in range and ascend.
+ */
+int MXNDArraySyncCheckFormat(NDArrayHandle handle, bool full_check);
 
 /**
  * Makes a symbol of one operator, which `MXSymbolCompose` then gives its inputs.

@@ -1,0 +1,98 @@
+/* include/mxide.h, and the calls that need what this machine lacks. */
+#include <mxide.h>
+#include <semaphore.h>
+
+#include "suite.h"
+
+#pragma weak MXideExecutorSetOptions
+#pragma weak MXideExecutorGetProfile
+#pragma weak MXideExecutorForwardAsync
+
+static ExecutorHandle bound(SymbolHandle symbol, uint32_t count, NDArrayHandle *arguments) {
+  ExecutorHandle executor;
+  OK(MXExecutorBind(symbol, CPU, 0, count, arguments, (NDArrayHandle[3]){NULL}, (uint32_t[3]){0}, 0, NULL, &executor));
+  return executor;
+}
+
+static ExecutorHandle network(void) {
+  return bound(dense_network(), HANDLES(DATA, WEIGHT, BIAS));
+}
+
+/* Its kernel fails, on an index. */
+static ExecutorHandle faulty(void) {
+  return bound(layer("take", "pick", HANDLES(variable("a"), variable("at")), TEXTS("mode", "raise")),
+               HANDLES(array(SHAPE(2), FLOATS(1, 2)), array(SHAPE(1), FLOATS(7))));
+}
+
+BETTER(executor_options) {
+  ExecutorHandle executor = network();
+  uint32_t count;
+  const char **names;
+  const double *seconds;
+  FAILS(MXideExecutorSetOptions(executor, 8), "no executor option 0x8");
+  OK(MXideExecutorSetOptions(executor, MXIDE_NO_FUSION));
+  OK(MXExecutorForward(executor, 0));
+  HOLDS(output_of(executor), 4.5, 0);
+  FAILS(MXideExecutorGetProfile(executor, &count, &names, &seconds), "no forward pass has been timed");
+  OK(MXideExecutorSetOptions(executor, MXIDE_PROFILE_LAYERS));
+  OK(MXExecutorForward(executor, 0));
+  OK(MXideExecutorGetProfile(executor, &count, &names, &seconds));
+  CHECK(are_texts(count, names, TEXTS("fc", "act")) && seconds[0] > 0 && seconds[1] > 0);
+  executor = faulty();
+  OK(MXideExecutorSetOptions(executor, MXIDE_SYNCHRONOUS));
+  FAILS(MXExecutorForward(executor, 0), "take (pick)");
+}
+
+struct ending {
+  sem_t has_come;
+  NDArrayHandle output;
+  char error[200];
+  double seconds;
+};
+
+static void note_ending(uint32_t count, NDArrayHandle *outputs, const char *error, double seconds, void *user_data) {
+  struct ending *ending = user_data;
+  ending->output = count == 1 ? outputs[0] : NULL;
+  snprintf(ending->error, sizeof ending->error, "%s", error ? error : "");
+  ending->seconds = seconds;
+  sem_post(&ending->has_come);
+}
+
+BETTER(forward_with_completion) {
+  static struct ending ending;
+  OK(sem_init(&ending.has_come, 0, 0));
+  OK(MXideExecutorForwardAsync(network(), 0, note_ending, &ending));
+  OK(sem_wait(&ending.has_come));
+  CHECK(ending.error[0] == 0 && ending.seconds > 0);
+  HOLDS(ending.output, 4.5, 0);
+  OK(MXideExecutorForwardAsync(faulty(), 0, note_ending, &ending));
+  OK(sem_wait(&ending.has_come));
+  CHECK(ending.output == NULL && strstr(ending.error, "take (pick)"));
+}
+
+BETTER(calls_that_need_a_gpu) {
+  void *handle = &handle;
+  int megabytes = 1;
+  uint64_t bytes = 1;
+  FAILS(MXGetGPUMemoryInformation(0, &megabytes, &megabytes), "GPU");
+  FAILS(MXGetGPUMemoryInformation64(0, &bytes, &bytes), "GPU");
+  FAILS(MXRtcCreate("copy", 0, 0, NULL, NULL, NULL, NULL, "", &handle), "GPU");
+  CHECK(megabytes == 0 && bytes == 0 && handle == NULL);
+  FAILS(MXRtcPush(handle, 0, 0, NULL, NULL, 1, 1, 1, 1, 1, 1), "GPU");
+  FAILS(MXRtcFree(handle), "GPU");
+  FAILS(MXRtcCudaModuleCreate("", 0, NULL, 0, NULL, &handle), "GPU");
+  FAILS(MXRtcCudaKernelCreate(handle, "copy", 0, NULL, NULL, NULL, &handle), "GPU");
+  FAILS(MXRtcCudaKernelCall(handle, 0, NULL, 1, 1, 1, 1, 1, 1, 0), "GPU");
+  FAILS(MXRtcCudaKernelFree(handle), "GPU");
+  FAILS(MXRtcCudaModuleFree(handle), "GPU");
+}
+
+BETTER(calls_that_need_a_cluster_or_tvm) {
+  KVStoreHandle store;
+  OK(MXKVStoreCreate("local", &store));
+  FAILS(MXInitPSEnv(1, TEXTS("DMLC_ROLE"), TEXTS("worker")), "cluster");
+  FAILS(MXKVStoreRunServer(store, NULL, NULL), "cluster");
+  FAILS(MXKVStoreSendCommmandToServers(store, 0, ""), "cluster");
+  OK(MXKVStoreSetBarrierBeforeExit(store, 0));
+  FAILS(MXTVMBridge(NULL), "C++");
+}

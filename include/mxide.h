@@ -1,0 +1,60 @@
+#ifndef MXIDE_H_
+#define MXIDE_H_
+
+/* Generated from src/capi by `make headers`. */
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <mxnet/c_api.h>
+
+/**
+ * Run each layer by itself, as it was written.
+ */
+#define MXIDE_NO_FUSION 1
+
+/**
+ * Return from a forward or backward pass only when it has finished, with its error if it failed.
+ */
+#define MXIDE_SYNCHRONOUS 2
+
+/**
+ * Time each layer of a forward pass. It implies `MXIDE_NO_FUSION`.
+ */
+#define MXIDE_PROFILE_LAYERS 4
+
+/**
+ * Receives the end of a forward pass: its outputs, which it must free, or else none and the error's message.
+ */
+typedef void (*MXideCompletion)(uint32_t num_outputs,
+                                NDArrayHandle *outputs,
+                                const char *error,
+                                double seconds,
+                                void *user_data);
+
+#ifdef __cplusplus
+extern "C" {
+#endif // __cplusplus
+
+/**
+ * Sets how an executor runs from now on, to a sum of the `MXIDE_*` flags.
+ */
+int MXideExecutorSetOptions(ExecutorHandle executor, uint32_t flags);
+
+/**
+ * Gets the name of each layer, and the seconds that it took in the last forward pass under `MXIDE_PROFILE_LAYERS`.
+ */
+int MXideExecutorGetProfile(ExecutorHandle executor, uint32_t *num_layers, const char ***names, const double **seconds);
+
+/**
+ * Starts a forward pass. If this succeeds, `callback` is called once, on another thread, with copies of the outputs
+ * and the seconds since this call. A pass that is too small to hand over runs before this returns.
+ */
+int MXideExecutorForwardAsync(ExecutorHandle executor, int is_train, MXideCompletion callback, void *user_data);
+
+#ifdef __cplusplus
+}  // extern "C"
+#endif  // __cplusplus
+
+#endif  /* MXIDE_H_ */
