@@ -129,7 +129,8 @@ impl Operator for SoftmaxActivation {
 
     fn expand(&self, graph: &mut Graph, inputs: &[Value], outputs: &[Spec]) -> Result<Values> {
         let shape = &outputs[0].shape;
-        let samples = shape.size_of(..shape.len().min(1));
+        // A vector is one sample.
+        let samples = if shape.len() > 1 { shape[0] } else { 1 };
         let scores = if self.mode == Mode::Channel {
             inputs[0]
         } else {
