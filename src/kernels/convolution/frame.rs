@@ -1,6 +1,6 @@
 //! Images inside a border of zeros, so that every tap of every output can be read without a test.
 
-use mxide_tensor::{Float, Result, Scratch};
+use mxide_tensor::{Element, Result, Scratch};
 
 use crate::parallel;
 use crate::sliding::Sliding;
@@ -13,7 +13,7 @@ pub struct Frame<'a, T> {
     channels: usize,
 }
 
-impl<'a, T: Float> Frame<'a, T> {
+impl<'a, T: Element> Frame<'a, T> {
     /// The input of a sliding window, with all the padding that its taps reach.
     pub fn for_taps(images: &'a [T], sliding: &Sliding, channels: usize) -> Result<Self> {
         let reach =
@@ -45,12 +45,12 @@ impl<'a, T: Float> Frame<'a, T> {
         parallel::for_each_row(&mut framed, size[2] * channels, size[2] * channels, |row, target| {
             let inside = |at: usize, axis: usize| at.checked_sub(before[axis]).filter(|&at| at < inner[axis]);
             let (image, z, y) = (row / size[1] / size[0], inside(row / size[1] % size[0], 0), inside(row % size[1], 1));
-            let Some((z, y)) = z.zip(y) else { return target.fill(T::ZERO) };
+            let Some((z, y)) = z.zip(y) else { return target.fill(T::default()) };
             let (left, rest) = target.split_at_mut(before[2] * channels);
             let (middle, right) = rest.split_at_mut(inner[2] * channels);
-            left.fill(T::ZERO);
+            left.fill(T::default());
             middle.copy_from_slice(&images[((image * inner[0] + z) * inner[1] + y) * middle.len()..][..middle.len()]);
-            right.fill(T::ZERO);
+            right.fill(T::default());
         });
         Ok(Self { images, framed: Some(framed), size, channels })
     }

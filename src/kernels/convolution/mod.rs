@@ -4,7 +4,7 @@ mod backward;
 mod depthwise;
 mod frame;
 
-use frame::Frame;
+pub(crate) use frame::Frame;
 use mxide_tensor::{Float, Result, Scratch};
 
 use crate::gemm::{Epilogue, Matrix, Offsets, Packed, Patches, multiply, pack_transposed, packed_len};
@@ -19,12 +19,12 @@ pub struct Convolution {
 }
 
 impl Convolution {
-    fn is_depthwise(&self) -> bool {
+    pub(crate) fn is_depthwise(&self) -> bool {
         self.groups > 1 && self.groups == self.inputs && self.groups == self.outputs
     }
 
     /// The input and the output channels of one group.
-    fn group_size(&self) -> (usize, usize) {
+    pub(crate) fn group_size(&self) -> (usize, usize) {
         (self.inputs / self.groups, self.outputs / self.groups)
     }
 
@@ -98,14 +98,14 @@ impl Convolution {
 }
 
 #[cfg(test)]
-mod tests {
+pub(crate) mod tests {
     use proptest::prelude::*;
 
     use super::*;
     use crate::sliding::Slide;
     use crate::testing::{assert_close, noise, seeded};
 
-    fn slide() -> impl Strategy<Value = Slide> {
+    pub fn slide() -> impl Strategy<Value = Slide> {
         let usual = (1..12usize, 1..4usize, 1..4usize, 1..3usize, 0..3usize);
         let wide_kernel = (1..3usize, 6..9usize, 1..3usize, 1..3usize, 0..2usize);
         prop_oneof![2 => usual, 1 => wide_kernel].prop_map(|(more, kernel, stride, dilate, pad)| {
@@ -115,7 +115,7 @@ mod tests {
     }
 
     /// Calls `visit(input, weight, output)` with the indices of every product.
-    fn for_each_product(convolution: &Convolution, mut visit: impl FnMut(usize, usize, usize)) {
+    pub fn for_each_product(convolution: &Convolution, mut visit: impl FnMut(usize, usize, usize)) {
         let (sliding, (inputs, outputs)) = (convolution.sliding, convolution.group_size());
         let width = sliding.axes[2].output;
         for pixel in 0..sliding.output_rows() * width {
