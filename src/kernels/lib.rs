@@ -3,6 +3,7 @@
 pub mod convolution;
 pub mod formula;
 pub mod gemm;
+pub mod int8;
 mod isa;
 mod maths;
 pub mod normalize;
