@@ -11,6 +11,9 @@ mod pooling;
 mod softmax;
 mod window;
 
+pub use batch_norm::BatchNorm;
+pub use convolution::Convolution;
+pub use fully_connected::FullyConnected;
 use mxide_graph::{OpDef, Pass};
 
 pub fn operators() -> Vec<OpDef> {

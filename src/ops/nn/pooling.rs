@@ -107,11 +107,8 @@ impl Operator for Pooling {
             Kind::Avg => Pool::Mean { counts_padding: self.count_include_pad.unwrap_or(true) },
             Kind::Sum | Kind::Lp => Pool::Sum,
         };
-        let kernel = ChannelsLastPooling(kernels::Pooling {
-            pool,
-            channels,
-            sliding: Sliding::new(batch, &self.slides(&size)?),
-        });
+        let sliding = Sliding::new(batch, &self.slides(&size)?);
+        let kernel = ChannelsLastPooling(kernels::Pooling { pool, channels, sliding }, outputs[0].dtype);
         layout.channels_last(graph, inputs[0], &outputs[0], |graph, images, output| {
             let Some(power @ 2..) = self.p_value.filter(|_| self.pool_type == Kind::Lp) else {
                 return Ok(graph.add_one("Pooling", kernel, &[images], output));
@@ -125,9 +122,28 @@ impl Operator for Pooling {
     }
 }
 
-struct ChannelsLastPooling(kernels::Pooling);
+/// A maximum of 8-bit images, which need not become floats for it.
+struct ByteMaximum(Sliding);
+
+impl Operator for ByteMaximum {
+    fn traits(&self) -> Traits {
+        Traits::on(Operands::Any)
+    }
+
+    fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
+        mxide_kernels::int8::max_pool(&self.0, inputs[0], &mut outputs[0]);
+        Ok(())
+    }
+}
+
+struct ChannelsLastPooling(kernels::Pooling, DType);
 
 impl Operator for ChannelsLastPooling {
+    fn for_inference(&self) -> Option<Op> {
+        let is_byte_maximum = self.0.pool == Pool::Max && matches!(self.1, DType::U8 | DType::I8);
+        is_byte_maximum.then(|| Op::internal("Pooling", ByteMaximum(self.0.sliding)))
+    }
+
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
         with_float!(inputs[0].dtype, T => self.0.forward::<T>(inputs[0].data(), outputs[0].data()));
         Ok(())

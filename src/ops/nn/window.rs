@@ -34,7 +34,8 @@ impl ImageLayout {
         Ok(Self { spatial_rank, is_channels_last: name.is_some_and(|name| name.ends_with('C')) })
     }
 
-    fn order_for_last(self) -> Vec<usize> {
+    /// The permutation that puts the channels last.
+    pub fn order_for_last(self) -> Vec<usize> {
         let rank = self.spatial_rank + 2;
         if self.is_channels_last { (0..rank).collect() } else { [0].into_iter().chain(2..rank).chain([1]).collect() }
     }

@@ -12,16 +12,16 @@ use mxide_kernels::sliding::{Slide, Sliding};
 use crate::window::{ImageLayout, per_axis};
 
 choice! {
-    enum Tuning { Off = "off", LimitedWorkspace = "limited_workspace", Fastest = "fastest" }
+    pub enum Tuning { Off = "off", LimitedWorkspace = "limited_workspace", Fastest = "fastest" }
 }
 
 choice! {
-    enum Layout { Ncw = "NCW", Nchw = "NCHW", Ncdhw = "NCDHW", Nhwc = "NHWC", Ndhwc = "NDHWC" }
+    pub enum Layout { Ncw = "NCW", Nchw = "NCHW", Ncdhw = "NCDHW", Nhwc = "NHWC", Ndhwc = "NDHWC" }
 }
 
 operator! {
     /// Slides filters over images of 1, 2 or 3 dimensions, and adds a bias to each filter's output.
-    "Convolution" | "_npx_convolution" ("data", "weight", "bias") => struct Convolution {
+    "Convolution" | "_npx_convolution" ("data", "weight", "bias") => pub struct Convolution {
         /// A filter's size along each spatial axis.
         kernel: Dims,
         /// The step between outputs; 1 by default.
@@ -48,7 +48,7 @@ operator! {
 }
 
 impl Convolution {
-    fn image_layout(&self) -> Result<ImageLayout> {
+    pub fn image_layout(&self) -> Result<ImageLayout> {
         ImageLayout::new(self.layout, self.kernel.len())
     }
 
@@ -75,6 +75,11 @@ impl Convolution {
             "{channels} {name} cannot form num_group={groups} groups"
         );
         Ok(if channels == UNKNOWN { UNKNOWN } else { channels / groups })
+    }
+
+    /// The channels-last kernel for data and an output of these shapes.
+    pub fn forward_geometry(&self, data: &Shape, output: &Shape) -> Result<kernels::Convolution> {
+        self.geometry(self.slides()?, data, output)
     }
 
     /// The kernel that takes images of one shape to those of another.
@@ -147,7 +152,7 @@ impl Operator for Convolution {
 
     fn expand(&self, graph: &mut Graph, inputs: &[Value], outputs: &[Spec]) -> Result<Values> {
         let layout = self.image_layout()?;
-        let geometry = self.geometry(self.slides()?, &graph.shape(inputs[0]), &outputs[0].shape)?;
+        let geometry = self.forward_geometry(&graph.shape(inputs[0]), &outputs[0].shape)?;
         layout.channels_last(graph, inputs[0], &outputs[0], |graph, images, output| {
             let operands = [&[images, layout.filters(graph, inputs[1])], &inputs[2..]].concat();
             Ok(Direction::Forward(geometry).add_to(graph, &operands, output))
