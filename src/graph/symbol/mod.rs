@@ -9,6 +9,7 @@ mod load;
 mod nnvm;
 mod save;
 mod simplify;
+mod subgraph;
 mod topology;
 
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -17,6 +18,7 @@ pub use infer::Inferred;
 use mxide_tensor::{Result, ensure, error, lock};
 pub use nnvm::{NnvmGraph, StoragePlan};
 use rustc_hash::FxHashSet;
+pub use subgraph::{Subgraph, infer_leading};
 pub use topology::{InputKind, Topology};
 
 use crate::{Attrs, Op, OpDef};
@@ -81,7 +83,11 @@ pub struct Symbol {
 
 impl Symbol {
     pub fn variable(name: &str) -> Self {
-        Self::of_node(NodeData { name: name.into(), ..NodeData::default() }, 1)
+        Self::variable_with(name, Attrs::new())
+    }
+
+    pub fn variable_with(name: &str, attrs: Attrs) -> Self {
+        Self::of_node(NodeData { name: name.into(), attrs, ..NodeData::default() }, 1)
     }
 
     /// An operator that waits to be [composed](Self::compose) with its inputs.

@@ -7,7 +7,7 @@ use mxide_tensor::{Result, bail, ensure};
 use rustc_hash::FxHashMap;
 
 use super::{Entry, Symbol, SymbolNode, output_name};
-use crate::Op;
+use crate::{Attrs, Op};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum InputKind {
@@ -30,6 +30,10 @@ pub struct TopologyNode {
 impl TopologyNode {
     pub fn attr(&self, key: &str) -> Option<String> {
         self.source.data().attrs.get(key).cloned()
+    }
+
+    pub fn attrs(&self) -> Attrs {
+        self.source.data().attrs.clone()
     }
 
     pub fn output_name(&self, index: usize) -> String {
