@@ -30,7 +30,8 @@ pub fn registry() -> &'static Registry {
             crate::foreign::operators(),
             mxide_ops_numpy::operators(),
         ];
-        Registry::new(families.into_iter().flatten().collect(), mxide_ops_nn::inference_passes())
+        let passes = [mxide_ops_nn::inference_passes(), mxide_ops_quantized::inference_passes()];
+        Registry::new(families.into_iter().flatten().collect(), passes.concat())
     })
 }
 

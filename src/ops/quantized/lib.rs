@@ -1,7 +1,37 @@
 //! Eight-bit layers, and the fused layers that the original saves.
+//!
+//! All of them are composites over three internal operators: a product of bytes, a rescaling, and arithmetic on ranges.
 
-use mxide_graph::OpDef;
+mod arithmetic;
+mod attention;
+mod convert;
+mod entropy;
+mod fused;
+mod fusion;
+mod layers;
+mod levels;
+mod outcome;
+mod pack;
+mod product;
+mod recurrent;
+mod rules;
+mod scalar;
+
+use mxide_graph::{OpDef, Pass};
 
 pub fn operators() -> Vec<OpDef> {
-    Vec::new()
+    let files = [
+        arithmetic::operators,
+        attention::operators,
+        convert::operators,
+        entropy::operators,
+        fused::operators,
+        layers::operators,
+        recurrent::operators,
+    ];
+    files.iter().flat_map(|operators| operators()).collect()
+}
+
+pub fn inference_passes() -> Vec<Pass> {
+    vec![fusion::absorb_rescalings]
 }

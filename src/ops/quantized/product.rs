@@ -1,0 +1,110 @@
+//! Convolutions and dense layers on bytes.
+
+use mxide_graph::prelude::*;
+use mxide_kernels::convolution::Convolution as Geometry;
+use mxide_kernels::int8::{Epilogue, Filters, Term, convolve};
+use mxide_kernels::sliding::Sliding;
+use mxide_ops_nn::{Convolution, FullyConnected};
+
+use crate::levels::Levels;
+use crate::outcome::Unit;
+use crate::pack::{Pack, Source};
+use crate::scalar::{constant, first, ratio, scalar};
+
+pub const UNBOUNDED: [f32; 2] = [f32::NEG_INFINITY, f32::INFINITY];
+
+/// A product that is still to be added to a graph.
+pub struct Layer<'a> {
+    /// The Convolution or FullyConnected that it stands for.
+    pub float: &'a Op,
+    pub data: Levels,
+    pub parameters: Vec<Value>,
+    pub source: Source,
+    pub residual: Option<Levels>,
+    pub bounds: [f32; 2],
+}
+
+impl Layer<'_> {
+    /// An `output` of i32 gets the exact sums, and one of f32 the real values.
+    pub fn add_to(mut self, graph: &mut Graph, output: Spec) -> Result<(Value, Unit)> {
+        let data = graph.shape(self.data.data);
+        if let Some(dense) = self.float.downcast::<FullyConnected>() {
+            let ([rows, inputs], outputs) = (dense.as_matrix(&data), dense.num_hidden as usize);
+            let geometry = Geometry { inputs, outputs, groups: 1, sliding: Sliding::new(rows, &[]) };
+            let packed = self.pack(graph, geometry);
+            return Ok((self.multiply(graph, geometry, packed, output), self.unit(graph, packed)));
+        }
+        let convolution = self.float.downcast::<Convolution>();
+        let convolution = convolution.ok_or_else(|| error!("{} has no 8-bit product", self.float.name()))?;
+        let (layout, geometry) = (convolution.image_layout()?, convolution.forward_geometry(&data, &output.shape)?);
+        self.parameters[0] = layout.filters(graph, self.parameters[0]);
+        let packed = self.pack(graph, geometry);
+        if let Some(residual) = &mut self.residual {
+            residual.data = graph.permute(residual.data, &layout.order_for_last());
+        }
+        let result = layout.channels_last(graph, self.data.data, &output, |graph, images, output| {
+            self.data.data = images;
+            Ok(self.multiply(graph, geometry, packed, output))
+        })?;
+        Ok((result[0], self.unit(graph, packed)))
+    }
+
+    fn pack(&self, graph: &mut Graph, geometry: Geometry) -> Value {
+        let packed = Spec::new([Filters::packed_len(&geometry)], DType::F32);
+        graph.add_one("_pack", Pack { geometry, source: self.source.clone() }, &self.parameters, packed)
+    }
+
+    fn multiply(&self, graph: &mut Graph, geometry: Geometry, packed: Value, output: Spec) -> Value {
+        let mut inputs = vec![self.data.data, packed, self.data.step(graph), constant(graph, 1.0)];
+        inputs.extend(self.residual.iter().flat_map(|residual| [residual.data, residual.step(graph)]));
+        let product = Product { geometry, counts_units: output.dtype == DType::I32, bounds: self.bounds };
+        graph.add_one(self.float.name(), product, &inputs, output)
+    }
+
+    /// That of the first channel.
+    fn unit(&self, graph: &mut Graph, packed: Value) -> Unit {
+        let steps = [self.data.step(graph), packed];
+        Unit(scalar(graph, steps, |[a, b]| a * b), [graph.dtype(self.data.data), DType::I8])
+    }
+}
+
+/// Reads channels-last data, what [`Pack`] made, the data's step, a factor for the result, and perhaps a residual with
+/// its step.
+#[derive(Clone, Copy)]
+pub struct Product {
+    geometry: Geometry,
+    /// The result, before the factor, is in [`Unit`]s and not real.
+    counts_units: bool,
+    /// These too apply before the factor.
+    pub bounds: [f32; 2],
+}
+
+impl Product {
+    pub const FACTOR: usize = 3;
+}
+
+impl Operator for Product {
+    fn traits(&self) -> Traits {
+        Traits::on(Operands::Any)
+    }
+
+    fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
+        let (filters, count) = (Filters::new(&self.geometry, inputs[1].data()), self.geometry.outputs);
+        let (step, factor) = (first(&inputs[2]), first(&inputs[Self::FACTOR]));
+        let (offsets, scales, bias) = if self.counts_units {
+            let in_units = filters.bias.iter().zip(filters.steps).map(|(&bias, own)| ratio(bias, own * step) as i32);
+            (in_units.collect(), vec![factor; count], vec![0.0; count])
+        } else {
+            let times = |values: &[f32], factor: f32| values.iter().map(|value| value * factor).collect();
+            (vec![0; count], times(filters.steps, step * factor), times(filters.bias, factor))
+        };
+        let residual = inputs.get(4).map(|&residual| Term::new(residual, first(&inputs[5]) * factor));
+        let bounds = self.bounds.map(|bound| if bound.is_finite() { bound * factor } else { bound });
+        let epilogue = Epilogue { offsets: &offsets, scales: &scales, bias: &bias, residual, bounds };
+        convolve(&self.geometry, inputs[0], filters, &epilogue, &mut outputs[0])
+    }
+
+    fn gradient(&self, _: &mut Backward) -> Result<()> {
+        Ok(())
+    }
+}
