@@ -7,6 +7,7 @@
 #![allow(clippy::missing_safety_doc, reason = "stated once, above")]
 
 mod boundary;
+mod extension;
 mod foreign;
 pub mod mx;
 pub mod nnvm;

@@ -1,11 +1,12 @@
 //! Puts the operator families together, and describes their operators in C's terms.
 
+use std::collections::BTreeMap;
 use std::ffi::{CString, c_char, c_void};
-use std::sync::OnceLock;
+use std::sync::Mutex;
 
 use mxide_graph::params::Field;
 use mxide_graph::{OpDef, Registry};
-use mxide_tensor::{Result, error};
+use mxide_tensor::{Result, ensure, error, lock};
 
 use crate::boundary::{Out, c_string, keep};
 
@@ -40,28 +41,30 @@ pub fn handle_of(def: &OpDef) -> *mut c_void {
     std::ptr::from_ref(def).cast_mut().cast()
 }
 
-fn index_of(handle: *const c_void) -> Result<usize> {
-    let defs = registry().defs();
-    let offset = handle.addr().wrapping_sub(defs.as_ptr().addr());
-    let index = Some(offset / size_of::<OpDef>())
-        .filter(|&index| offset.is_multiple_of(size_of::<OpDef>()) && index < defs.len());
-    index.ok_or_else(|| {
-        if handle.is_null() {
-            error!("the operator handle is null")
-        } else {
-            error!("{handle:?} is not an operator handle")
-        }
-    })
+pub fn def_of(handle: *const c_void) -> Result<&'static OpDef> {
+    ensure!(!handle.is_null(), "the operator handle is null");
+    let (defs, is_it) = (registry().defs(), |def: &&OpDef| handle_of(def).addr() == handle.addr());
+    let built_in = defs.get(handle.addr().wrapping_sub(defs.as_ptr().addr()) / size_of::<OpDef>()).filter(is_it);
+    built_in.or_else(|| registry().added().find(is_it)).ok_or_else(|| error!("{handle:?} is not an operator handle"))
 }
 
-pub fn def_of(handle: *const c_void) -> Result<&'static OpDef> {
-    Ok(&registry().defs()[index_of(handle)?])
+/// Values that are made on first use, and then kept for ever.
+struct Kept<K, V: 'static>(Mutex<BTreeMap<K, &'static V>>);
+
+impl<K: Ord, V> Kept<K, V> {
+    const fn new() -> Self {
+        Self(Mutex::new(BTreeMap::new()))
+    }
+
+    fn get(&self, key: K, make: impl FnOnce() -> V) -> &'static V {
+        lock(&self.0).entry(key).or_insert_with(|| Box::leak(Box::new(make())))
+    }
 }
 
 /// Every name and alias.
-pub fn all_names() -> &'static [CString] {
-    static NAMES: OnceLock<Vec<CString>> = OnceLock::new();
-    NAMES.get_or_init(|| registry().defs().iter().flat_map(OpDef::names).map(c_string).collect())
+pub fn all_names() -> impl Iterator<Item = &'static CString> {
+    static NAMES: Kept<&str, CString> = Kept::new();
+    registry().names().map(|(name, _)| NAMES.get(name, || c_string(name)))
 }
 
 /// Texts that stay valid for ever, as bindings expect of the registry's.
@@ -120,8 +123,8 @@ impl DescriptionOut<'_> {
 }
 
 pub fn describe(handle: *const c_void) -> Result<&'static Description> {
-    static DESCRIPTIONS: OnceLock<Vec<OnceLock<Description>>> = OnceLock::new();
-    let (defs, index) = (registry().defs(), index_of(handle)?);
-    let (def, slots) = (&defs[index], DESCRIPTIONS.get_or_init(|| defs.iter().map(|_| OnceLock::new()).collect()));
-    Ok(slots[index].get_or_init(|| Description::new(def.name(), def.description(), def.count_key(), &def.arguments())))
+    static DESCRIPTIONS: Kept<usize, Description> = Kept::new();
+    let def = def_of(handle)?;
+    let describe = || Description::new(def.name(), def.description(), def.count_key(), &def.arguments());
+    Ok(DESCRIPTIONS.get(handle.addr(), describe))
 }

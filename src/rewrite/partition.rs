@@ -45,6 +45,8 @@ pub struct Body {
     pub draft: Draft,
     /// What each of its variables stands for.
     pub sources: Vec<Port>,
+    /// What each of its outputs stands for.
+    pub exits: Vec<Port>,
 }
 
 impl Body {
@@ -70,7 +72,7 @@ impl Body {
         draft.outputs = outputs.iter().copied().filter_map(inside).collect();
         let sources =
             draft.sort().into_iter().filter_map(|old| Some(sources[old.checked_sub(members.len())?])).collect();
-        Self { draft, sources }
+        Self { draft, sources, exits: outputs.to_vec() }
     }
 }
 

@@ -8,7 +8,7 @@ use crate::registry::{DescriptionOut, all_names, describe, handle_of, registry};
 pub unsafe extern "C" fn MXListAllOpNames(out_size: *mut u32, out_array: *mut *mut *const c_char) -> c_int {
     // SAFETY: the header's contract.
     let out = unsafe { ListOut::new(out_size, out_array) };
-    guard(|| out.set(all_names().iter().map(|name| name.as_ptr())))
+    guard(|| out.set(all_names().map(|name| name.as_ptr())))
 }
 
 /// Lists every operator once.
@@ -19,7 +19,7 @@ pub unsafe extern "C" fn MXSymbolListAtomicSymbolCreators(
 ) -> c_int {
     // SAFETY: the header's contract.
     let out = unsafe { ListOut::new(out_size, out_array) };
-    guard(|| out.set(registry().defs().iter().map(handle_of)))
+    guard(|| out.set(registry().names().filter(|(name, def)| *name == def.name()).map(|(_, def)| handle_of(def))))
 }
 
 /// Gets an operator's name.

@@ -19,6 +19,14 @@ fn is_second(what: &str, text: &str, [first, second]: [&str; 2]) -> Result<bool>
     Ok(text == second)
 }
 
+/// Loads a library that was built with `lib_api.h`, and adds its operators, partitioners and passes. If `verbose` is
+/// not 0, their names go to standard error. The library is never unloaded.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn MXLoadLib(path: *const c_char, verbose: c_uint) -> c_int {
+    // SAFETY: the header's contract, and the caller vouches for the library.
+    guard(|| unsafe { crate::extension::load(crate::boundary::path(path)?, verbose != 0) })
+}
+
 /// Makes a symbol's layers 8-bit, and lists the outputs of the float symbol whose ranges would calibrate them.
 /// `quantized_dtype` is int8, uint8 or auto, `quantize_mode` full or smart, and `quantize_granularity` tensor-wise or
 /// channel-wise. An offline parameter `w` gives way to `w_quantize`, `w_quantize_min` and `w_quantize_max`.

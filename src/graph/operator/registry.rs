@@ -122,6 +122,13 @@ pub struct Registry {
     defs: Vec<OpDef>,
     by_name: FxHashMap<&'static str, usize>,
     inference_passes: Vec<Pass>,
+    added: OnceLock<Box<Added>>,
+}
+
+/// A link in the list of the operators that came after the start, which is read without a lock.
+struct Added {
+    def: OpDef,
+    next: OnceLock<Box<Added>>,
 }
 
 static REGISTRY: OnceLock<Registry> = OnceLock::new();
@@ -134,7 +141,7 @@ impl Registry {
                 assert!(by_name.insert(name, index).is_none(), "operator {name} is declared twice");
             }
         }
-        Self { defs, by_name, inference_passes }
+        Self { defs, by_name, inference_passes, added: OnceLock::new() }
     }
 
     /// Makes a registry the process's own, unless it has one.
@@ -146,16 +153,35 @@ impl Registry {
         REGISTRY.get().expect("the registry is installed before any graph is built")
     }
 
+    /// The operators that it started with.
     pub fn defs(&self) -> &[OpDef] {
         &self.defs
     }
 
-    pub fn index_of(&self, name: &str) -> Result<usize> {
-        self.by_name.get(name).copied().ok_or_else(|| error!("there is no operator {name:?}"))
+    /// Adds an operator, which from now on hides any other of its name.
+    pub fn add(&self, def: OpDef) {
+        let (mut link, mut end) = (Box::new(Added { def, next: OnceLock::new() }), &self.added);
+        while let Err(refused) = end.set(link) {
+            (link, end) = (refused, end.get().map_or(end, |taken| &taken.next));
+        }
+    }
+
+    /// The operators that came later, hidden ones too.
+    pub fn added(&self) -> impl Iterator<Item = &OpDef> {
+        std::iter::successors(self.added.get(), |link| link.next.get()).map(|link| &link.def)
     }
 
     pub fn find(&self, name: &str) -> Result<&OpDef> {
-        Ok(&self.defs[self.index_of(name)?])
+        let added = self.added().filter(|def| def.names == name).last();
+        added
+            .or_else(|| Some(&self.defs[*self.by_name.get(name)?]))
+            .ok_or_else(|| error!("there is no operator {name:?}"))
+    }
+
+    /// Every name and alias once, with the operator that it stands for.
+    pub fn names(&self) -> impl Iterator<Item = (&'static str, &OpDef)> {
+        let all = self.defs.iter().chain(self.added()).flat_map(|def| def.names().map(move |name| (name, def)));
+        all.filter(|&(name, def)| self.find(name).is_ok_and(|found| std::ptr::eq(found, def)))
     }
 
     pub fn inference_passes(&self) -> &[Pass] {

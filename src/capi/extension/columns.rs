@@ -1,0 +1,118 @@
+//! Lists of records as the parallel C arrays that a library takes.
+
+use std::ffi::{CString, c_int, c_uint, c_void};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+use mxide_graph::Attrs;
+use mxide_runtime::Array;
+use mxide_tensor::{Result, Shape, Tensor, UNKNOWN, error};
+
+use super::abi::{Text, Texts};
+use crate::boundary::c_string;
+
+pub const CPU: Text = c"cpu".as_ptr();
+
+pub struct Strings {
+    _owned: Vec<CString>,
+    addresses: Vec<Text>,
+}
+
+impl Strings {
+    fn new<'a>(texts: impl Iterator<Item = &'a String>) -> Self {
+        let owned: Vec<_> = texts.map(|text| c_string(text)).collect();
+        Self { addresses: owned.iter().map(|text| text.as_ptr()).collect(), _owned: owned }
+    }
+
+    pub fn start(&self) -> Texts {
+        self.addresses.as_ptr()
+    }
+}
+
+/// Has `call` read the keys, the values and their count.
+pub fn with_pairs<R>(attrs: &Attrs, call: impl FnOnce(Texts, Texts, c_int) -> R) -> R {
+    call(Strings::new(attrs.keys()).start(), Strings::new(attrs.values()).start(), attrs.len() as c_int)
+}
+
+/// Shapes in 32 bits, in which what is unknown is 0 or empty.
+pub struct NarrowShapes {
+    _owned: Vec<Vec<c_uint>>,
+    pub dims: Vec<*const c_uint>,
+    pub ranks: Vec<c_int>,
+}
+
+impl NarrowShapes {
+    pub fn new(shapes: impl Iterator<Item = Shape>) -> Result<Self> {
+        let dim = |&dim: &usize| match dim {
+            UNKNOWN => Ok(0),
+            _ => dim.try_into().map_err(|_| error!("the dimension {dim} is too large for a library's 32 bits")),
+        };
+        let owned: Vec<Vec<_>> = shapes.map(|shape| shape.iter().map(dim).collect()).collect::<Result<_>>()?;
+        let (dims, ranks) = owned.iter().map(|dims| (dims.as_ptr(), dims.len() as c_int)).unzip();
+        Ok(Self { _owned: owned, dims, ranks })
+    }
+}
+
+#[derive(Default)]
+pub struct Tensors {
+    owned_dims: Vec<Vec<i64>>,
+    pub dims: Vec<*const i64>,
+    pub ranks: Vec<c_int>,
+    pub data: Vec<*mut c_void>,
+    pub dtypes: Vec<c_int>,
+    /// Equal versions at one address mean equal contents.
+    pub versions: Vec<usize>,
+    pub devices: Vec<Text>,
+    pub device_ids: Vec<c_int>,
+}
+
+impl Tensors {
+    pub fn push(&mut self, tensor: Tensor, data: *mut u8, device_id: c_int) {
+        // Counting down keeps clear of the arrays' own versions.
+        static UNSEEN: AtomicUsize = AtomicUsize::new(usize::MAX);
+        let dims: Vec<_> = tensor.shape.iter().map(|&dim| dim as i64).collect();
+        self.dims.push(dims.as_ptr());
+        self.ranks.push(dims.len() as c_int);
+        self.owned_dims.push(dims);
+        self.data.push(data.cast());
+        self.dtypes.push(tensor.dtype.code());
+        self.versions.push(tensor.stamp.map_or_else(|| UNSEEN.fetch_sub(1, Relaxed), |stamp| stamp.version as usize));
+        self.devices.push(CPU);
+        self.device_ids.push(device_id);
+    }
+
+    pub fn count(&self) -> c_int {
+        self.data.len() as c_int
+    }
+
+    /// The names and the memory of arrays, which a library may change while they are alive and otherwise unused.
+    pub fn of_arrays(arrays: &[(String, Array)]) -> Result<(Strings, Self)> {
+        let mut tensors = Self::default();
+        for (_, array) in arrays {
+            // Reading fills memory that was never written, and writing then outdates what was cached from it.
+            array.read(|_| Ok(()))?;
+            array.overwrite(|tensor| {
+                let data = tensor.bytes.as_mut_ptr();
+                tensors.push(tensor.view(), data, array.device().id());
+                Ok(())
+            })?;
+        }
+        Ok((Strings::new(arrays.iter().map(|pair| &pair.0)), tensors))
+    }
+}
+
+/// Calls a function of the form `with_parameters!`, given two results of [`Tensors::of_arrays`].
+macro_rules! call_with_parameters {
+    ($function:expr, [$($leading:expr),+], $($list:expr),+; [$($trailing:expr),*]) => {
+        $function(
+            $($leading,)+
+            $(
+                $list.0.start(), $list.1.count(), $list.1.data.as_ptr(), $list.1.dims.as_ptr(), $list.1.ranks.as_ptr(),
+                $list.1.dtypes.as_ptr(), $list.1.versions.as_ptr(), $list.1.devices.as_ptr(), $list.1.device_ids.as_ptr(),
+            )+
+            $($trailing),*
+        )
+    };
+}
+
+pub(super) use call_with_parameters;
