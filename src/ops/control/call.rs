@@ -6,7 +6,8 @@ use mxide_runtime::{Mode, NDArray, Procedural, Procedure};
 
 use crate::body::{Body, composed, infer_with};
 
-struct Call(Option<Body>);
+/// The body, and whether it came as JSON in the parameter `subgraph` and not as a symbol.
+struct Call(Option<Body>, bool);
 
 impl Call {
     fn infer<F: Fact>(&self, facts: &mut Facts<F>) -> Result<()> {
@@ -28,7 +29,7 @@ impl Operator for Call {
     }
 
     fn subgraph_count(&self) -> usize {
-        1
+        usize::from(!self.1)
     }
 
     fn set_subgraphs(&mut self, subgraphs: &[Symbol]) -> Result<()> {
@@ -53,5 +54,11 @@ impl Procedure for Call {
 }
 
 pub fn def(name: &'static str) -> OpDef {
-    OpDef::new(name, "Runs a subgraph.", &["data[]"], |()| Procedural::new(Call(None))).counted_by("")
+    let build = |attrs: &mxide_graph::Attrs| -> Result<Box<dyn Operator>> {
+        let json = attrs.get("subgraph").filter(|json| !json.is_empty());
+        let mut call = Call(None, json.is_some());
+        json.map_or(Ok(()), |json| call.set_subgraphs(&[Symbol::from_json(json.as_bytes(), false)?]))?;
+        Ok(Box::new(Procedural::new(call)))
+    };
+    OpDef::from_attrs(name, "Runs a subgraph.", &["data[]"], Vec::new, build).counted_by("")
 }
