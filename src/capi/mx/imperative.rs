@@ -36,7 +36,7 @@ unsafe fn parse(
     // SAFETY: the caller's.
     let (def, mut attrs) = (def_of(creator)?, unsafe { attrs(keys.as_ptr(), values.as_ptr(), keys.len()) }?);
     if !def.count_key().is_empty() {
-        attrs.insert(def.count_key().into(), input_count.to_string());
+        attrs.entry(def.count_key().into()).or_insert_with(|| input_count.to_string());
     }
     let op = Op::parse(def, attrs)?;
     if !op.traits().is_procedure {
