@@ -51,6 +51,8 @@ pub fn fuse_into_products(graph: &mut Graph) -> Result<()> {
             }
             chain.end = Value { node: reader, index: 0 };
         }
+        // The sum is taken, so a product that gives its other term must end before it.
+        chain.residual.iter().for_each(|residual| readers[residual.node] = None);
         chain.replace_end(graph, node);
     }
     Ok(())
