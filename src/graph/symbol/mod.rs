@@ -164,12 +164,14 @@ impl Symbol {
     }
 
     /// A deep copy in which each output of an operator that `is_skipped` is replaced by the input of the same index.
+    /// The symbol's own outputs stay as they are, and so keep their names and types.
     pub fn copy_without(&self, is_skipped: impl Fn(&Op) -> bool) -> Result<Self> {
         let topology = Topology::new(self)?;
+        let heads: FxHashSet<_> = topology.outputs.iter().map(|&output| topology.producers[output]).collect();
         topology.rebuild(|index, data| {
             let count = topology.nodes[index].outputs.len();
             let is_left_out = data.op.as_ref().is_some_and(&is_skipped) && data.inputs.len() == count;
-            Ok(if is_left_out { data.inputs } else { Self::of_node(data, count).outputs })
+            Ok(if is_left_out && !heads.contains(&index) { data.inputs } else { Self::of_node(data, count).outputs })
         })
     }
 
