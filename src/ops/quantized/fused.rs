@@ -183,14 +183,13 @@ impl Operator for Fused {
             false => Source::Levels,
         };
         let layer = Layer {
-            float: &chain.product,
             data: Levels::among(inputs, 0, tensors),
             parameters: [&inputs[1..tensors - sums], &inputs[tensors + 2..inputs.len() - 2 * sums]].concat(),
             source,
             residual: chain.has_sum.then(|| Levels::among(inputs, tensors - 1, inputs.len() - 2)),
             bounds: chain.bounds().unwrap_or(UNBOUNDED),
         };
-        let (mut real, unit) = layer.add_to(graph, Spec::new(&outputs[0].shape, DType::F32))?;
+        let (mut real, unit) = layer.add_to(graph, &chain.product, Spec::new(&outputs[0].shape, DType::F32))?;
         if let Some(activation) = chain.activation.as_ref().filter(|_| chain.bounds().is_none()) {
             real = graph.apply(activation, &[real])?[0];
         }

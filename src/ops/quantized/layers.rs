@@ -6,7 +6,7 @@ use mxide_ops_nn::BatchNorm;
 
 use crate::levels::{Levels, Range, Rescale, scaled, steps_of};
 use crate::pack::Source;
-use crate::product::{Layer, UNBOUNDED};
+use crate::product::{Layer, UNBOUNDED, normalized};
 use crate::rules::{
     attr, byte_input, calibration, common_bytes, fields_of, range_shapes, remaining_dtypes, shapes_of, with_range,
 };
@@ -37,9 +37,8 @@ impl Quantized {
         let tensors = self.float.input_count();
         let (data, parameters) =
             (Levels::among(inputs, 0, tensors), [&inputs[1..tensors], &inputs[tensors + 2..]].concat());
-        let layer =
-            Layer { float: &self.float, data, parameters, source: Source::Levels, residual: None, bounds: UNBOUNDED };
-        let (data, unit) = layer.add_to(graph, output.clone())?;
+        let layer = Layer { data, parameters, source: Source::Levels, residual: None, bounds: UNBOUNDED };
+        let (data, unit) = layer.add_to(graph, &self.float, output.clone())?;
         Ok(Levels { data, range: unit.range(graph) })
     }
 
@@ -52,14 +51,7 @@ impl Quantized {
 
     fn normalize(&self, graph: &mut Graph, inputs: &[Value]) -> Result<Levels> {
         let norm = self.float.downcast::<BatchNorm>().ok_or_else(|| error!("BatchNorm has been replaced"))?;
-        let data = graph.shape(inputs[0]);
-        let per_channel = Shape::of(&vec![1; data.len()]).with(data.axis(norm.axis)?, graph.shape(inputs[1]).size());
-        let [gamma, beta, mean, variance] = [1, 2, 3, 4].map(|input| graph.reshape(inputs[input], &per_channel));
-        let scale = graph.formula([gamma?, variance?], |[gamma, variance]| {
-            (if norm.fix_gamma { 1.0.into() } else { gamma }) / (variance + norm.eps).sqrt()
-        })?;
-        let real = Levels::among(inputs, 0, 5).real(graph);
-        let real = graph.formula([real, mean?, scale, beta?], |[x, mean, scale, beta]| (x - mean) * scale + beta)?;
+        let real = normalized(graph, norm, Levels::among(inputs, 0, 5), &inputs[1..5])?;
         let range = Range::of(graph, calibration(norm.min_calib_range, norm.max_calib_range), real);
         Ok(range.quantize(graph, real, DType::I8, steps_of(DType::I8)))
     }

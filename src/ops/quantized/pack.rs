@@ -8,18 +8,28 @@ use mxide_ops_nn::BatchNorm;
 use crate::levels::{extent, steps_of};
 use crate::scalar::{first, ratio};
 
-/// What a product's parameters are. They start with the weights and, if there is one, the bias.
+/// What a product's parameters are.
 #[derive(Clone, Debug)]
 pub enum Source {
-    /// Levels of int8, followed by their ranges.
+    /// The weights and any bias as int8, followed by their ranges.
     Levels,
-    /// Floats, followed by the inputs of the normalisation that is folded into them.
+    /// The weights and any bias as floats, followed by the inputs of the normalisation that is folded into them.
     Floats { norm: Option<BatchNorm>, is_per_channel: bool },
+    /// Only the inputs of a normalisation, which scales weights of 1.
+    Norm(BatchNorm),
 }
 
 pub struct Pack {
     pub geometry: Convolution,
     pub source: Source,
+}
+
+/// Moves a normalisation's shift into a bias, and returns each channel's scale.
+fn fold(norm: &BatchNorm, statistics: &[Tensor], bias: &mut [f32]) -> Vec<f32> {
+    let [gamma, beta, means, variances] = [0, 1, 2, 3].map(|input| statistics[input].data::<f32>());
+    let scales = norm.scales(gamma, variances.iter().map(|&variance| norm.inverse_deviation(variance)));
+    (0..bias.len()).for_each(|at| bias[at] = (bias[at] - means[at]) * scales[at] + beta[at]);
+    scales
 }
 
 impl Pack {
@@ -44,12 +54,7 @@ impl Pack {
         let (count, filter) = (self.geometry.outputs, Shape::of(&[self.geometry.filter_len()]));
         let (own, statistics) = inputs.split_at(inputs.len() - if norm.is_some() { 4 } else { 0 });
         let mut bias = own.get(1).map_or_else(|| vec![0.0; count], |bias| bias.data::<f32>().to_vec());
-        let mut scales = vec![1.0; count];
-        if let Some(norm) = norm {
-            let [gamma, beta, means, variances] = [0, 1, 2, 3].map(|input| statistics[input].data::<f32>());
-            scales = norm.scales(gamma, variances.iter().map(|&variance| norm.inverse_deviation(variance)));
-            (0..count).for_each(|at| bias[at] = (bias[at] - means[at]) * scales[at] + beta[at]);
-        }
+        let scales = norm.map_or_else(|| vec![1.0; count], |norm| fold(norm, statistics, &mut bias));
         let weights = |channel: usize| Tensor::of(&filter, &own[0].data::<f32>()[channel * filter[0]..][..filter[0]]);
         let mut extents: Vec<_> = (0..count).map(|at| extent(extremes(weights(at))) * scales[at].abs()).collect();
         if !is_per_channel {
@@ -78,6 +83,11 @@ impl Operator for Pack {
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
         match &self.source {
             Source::Levels => self.pack_levels(inputs, outputs[0].data()),
+            Source::Norm(norm) => {
+                let mut bias = vec![0.0; self.geometry.outputs];
+                let scales = fold(norm, inputs, &mut bias);
+                Filters::pack(&self.geometry, &vec![1; bias.len()], &scales, &bias, outputs[0].data());
+            }
             Source::Floats { norm, is_per_channel } => {
                 self.pack_floats(inputs, norm.as_ref(), *is_per_channel, outputs[0].data())?;
             }

@@ -1,10 +1,11 @@
 //! Convolutions and dense layers on bytes.
 
+use mxide_graph::builtin::Permute;
 use mxide_graph::prelude::*;
 use mxide_kernels::convolution::Convolution as Geometry;
 use mxide_kernels::int8::{Epilogue, Filters, Term, convolve};
 use mxide_kernels::sliding::Sliding;
-use mxide_ops_nn::{Convolution, FullyConnected};
+use mxide_ops_nn::{BatchNorm, Convolution, FullyConnected};
 
 use crate::levels::Levels;
 use crate::outcome::Unit;
@@ -14,9 +15,7 @@ use crate::scalar::{constant, first, ratio, scalar};
 pub const UNBOUNDED: [f32; 2] = [f32::NEG_INFINITY, f32::INFINITY];
 
 /// A product that is still to be added to a graph.
-pub struct Layer<'a> {
-    /// The Convolution or FullyConnected that it stands for.
-    pub float: &'a Op,
+pub struct Layer {
     pub data: Levels,
     pub parameters: Vec<Value>,
     pub source: Source,
@@ -24,18 +23,19 @@ pub struct Layer<'a> {
     pub bounds: [f32; 2],
 }
 
-impl Layer<'_> {
-    /// An `output` of i32 gets the exact sums, and one of f32 the real values.
-    pub fn add_to(mut self, graph: &mut Graph, output: Spec) -> Result<(Value, Unit)> {
+impl Layer {
+    /// `float` is the Convolution or FullyConnected that it stands for. An `output` of i32 gets the exact sums, and
+    /// one of f32 the real values.
+    pub fn add_to(mut self, graph: &mut Graph, float: &Op, output: Spec) -> Result<(Value, Unit)> {
         let data = graph.shape(self.data.data);
-        if let Some(dense) = self.float.downcast::<FullyConnected>() {
+        if let Some(dense) = float.downcast::<FullyConnected>() {
             let ([rows, inputs], outputs) = (dense.as_matrix(&data), dense.num_hidden as usize);
             let geometry = Geometry { inputs, outputs, groups: 1, sliding: Sliding::new(rows, &[]) };
             let packed = self.pack(graph, geometry);
-            return Ok((self.multiply(graph, geometry, packed, output), self.unit(graph, packed)));
+            return Ok((self.multiply(graph, float.name(), geometry, packed, output), self.unit(graph, packed)));
         }
-        let convolution = self.float.downcast::<Convolution>();
-        let convolution = convolution.ok_or_else(|| error!("{} has no 8-bit product", self.float.name()))?;
+        let convolution = float.downcast::<Convolution>();
+        let convolution = convolution.ok_or_else(|| error!("{} has no 8-bit product", float.name()))?;
         let (layout, geometry) = (convolution.image_layout()?, convolution.forward_geometry(&data, &output.shape)?);
         self.parameters[0] = layout.filters(graph, self.parameters[0]);
         let packed = self.pack(graph, geometry);
@@ -44,7 +44,7 @@ impl Layer<'_> {
         }
         let result = layout.channels_last(graph, self.data.data, &output, |graph, images, output| {
             self.data.data = images;
-            Ok(self.multiply(graph, geometry, packed, output))
+            Ok(self.multiply(graph, float.name(), geometry, packed, output))
         })?;
         Ok((result[0], self.unit(graph, packed)))
     }
@@ -54,11 +54,18 @@ impl Layer<'_> {
         graph.add_one("_pack", Pack { geometry, source: self.source.clone() }, &self.parameters, packed)
     }
 
-    fn multiply(&self, graph: &mut Graph, geometry: Geometry, packed: Value, output: Spec) -> Value {
+    fn multiply(
+        &self,
+        graph: &mut Graph,
+        name: &'static str,
+        geometry: Geometry,
+        packed: Value,
+        output: Spec,
+    ) -> Value {
         let mut inputs = vec![self.data.data, packed, self.data.step(graph), constant(graph, 1.0)];
         inputs.extend(self.residual.iter().flat_map(|residual| [residual.data, residual.step(graph)]));
         let product = Product { geometry, counts_units: output.dtype == DType::I32, bounds: self.bounds };
-        graph.add_one(self.float.name(), product, &inputs, output)
+        graph.add_one(name, product, &inputs, output)
     }
 
     /// That of the first channel.
@@ -66,6 +73,23 @@ impl Layer<'_> {
         let steps = [self.data.step(graph), packed];
         Unit(scalar(graph, steps, |[a, b]| a * b), [graph.dtype(self.data.data), DType::I8])
     }
+}
+
+/// The real values after a BatchNorm. It is a depthwise product with one tap, so that rounding can join its epilogue.
+pub fn normalized(graph: &mut Graph, norm: &BatchNorm, mut data: Levels, statistics: &[Value]) -> Result<Value> {
+    let shape = graph.shape(data.data);
+    let axis = shape.axis(norm.axis)?;
+    let (order, (outer, channels, inner)) =
+        ((0..shape.len()).filter(|&at| at != axis).chain([axis]), shape.around(axis));
+    let (order, sliding): (Vec<_>, _) = (order.collect(), Sliding::new(outer * inner, &[]));
+    ensure!(channels > 0, "the data of shape {shape} has no channels");
+    data.data = graph.permute(data.data, &order);
+    let geometry = Geometry { inputs: channels, outputs: channels, groups: channels, sliding };
+    let (parameters, source) = (statistics.to_vec(), Source::Norm(norm.clone()));
+    let layer = Layer { data, parameters, source, residual: None, bounds: UNBOUNDED };
+    let packed = layer.pack(graph, geometry);
+    let real = layer.multiply(graph, "BatchNorm", geometry, packed, Spec::new(shape.permuted(&order), DType::F32));
+    Ok(graph.permute(real, &Permute::inverse(&order)))
 }
 
 /// Reads channels-last data, what [`Pack`] made, the data's step, a factor for the result, and perhaps a residual with

@@ -50,7 +50,7 @@ pub fn shapes_of(float: &Op, shapes: &mut Shapes, outputs: usize) -> Result<()> 
 pub fn byte_input(dtypes: &mut DTypes, input: usize) -> Result<DType> {
     dtypes.suggest_input(input, Some(DType::I8));
     let dtype = dtypes.input(input).unwrap_or(DType::I8);
-    ensure!(matches!(dtype, DType::I8 | DType::U8), Type: "input {input} must be int8 or uint8, but is {dtype}");
+    ensure!(matches!(dtype, DType::I8 | DType::U8), "input {input} must be int8 or uint8, but is {dtype}");
     Ok(dtype)
 }
 
