@@ -10,6 +10,7 @@ pub const VERSION: c_int = 11;
 pub type Address = usize;
 pub type Text = *const c_char;
 pub type Texts = *const Text;
+type NewTexts = *mut *mut *mut c_char;
 type Pointers = *const *mut c_void;
 
 pub type Allocate = unsafe extern "C" fn(*mut c_void, c_int) -> *mut c_void;
@@ -115,7 +116,7 @@ exports! {
     select_output = "_partCallSelectOutput": Offer;
     filter = "_partCallFilter": unsafe extern "C" fn(Address, *const c_int, c_int, *mut *mut c_int, *mut c_int);
     review = "_partCallReviewSubgraph": with_parameters!(
-        [Address, Text, c_int, *mut c_int, Texts, Texts, c_int, *mut *mut *mut c_char, *mut *mut *mut c_char, *mut c_int],
+        [Address, Text, c_int, *mut c_int, Texts, Texts, c_int, NewTexts, NewTexts, *mut c_int],
         []
     );
 

@@ -108,7 +108,8 @@ macro_rules! call_with_parameters {
             $($leading,)+
             $(
                 $list.0.start(), $list.1.count(), $list.1.data.as_ptr(), $list.1.dims.as_ptr(), $list.1.ranks.as_ptr(),
-                $list.1.dtypes.as_ptr(), $list.1.versions.as_ptr(), $list.1.devices.as_ptr(), $list.1.device_ids.as_ptr(),
+                $list.1.dtypes.as_ptr(), $list.1.versions.as_ptr(), $list.1.devices.as_ptr(),
+                $list.1.device_ids.as_ptr(),
             )+
             $($trailing),*
         )

@@ -1,7 +1,8 @@
 //! Libraries of operators, partitioners and passes that were built with MXNet's `lib_api.h`.
 //!
 //! A library exports a fixed set of C functions. Its own callbacks are C++, so they only pass through here as
-//! addresses, which go back to it with each call. The `SAFETY` comments call the types in [`abi`] the library's contract.
+//! addresses, which go back to it with each call. The `SAFETY` comments call the types in [`abi`] the library's
+//! contract.
 
 mod abi;
 mod columns;

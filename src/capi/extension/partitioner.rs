@@ -1,4 +1,4 @@
-//! A library's partitioners: it chooses the nodes, may review each group, and runs the group with an operator of its own.
+//! A library's partitioners: it chooses the nodes, may review each group, and runs it with its own operator.
 
 use std::ffi::c_int;
 use std::ptr::{null, null_mut};
@@ -102,7 +102,10 @@ impl Strategy {
             self.library.call("reviewSubgraph", |exports| unsafe {
                 call_with_parameters!(
                     (exports.review),
-                    [self.review, json.as_ptr(), number as c_int, &mut is_accepted, keys, values, pairs, &mut new_keys, &mut new_values, &mut count],
+                    [
+                        self.review, json.as_ptr(), number as c_int, &mut is_accepted, keys, values, pairs,
+                        &mut new_keys, &mut new_values, &mut count
+                    ],
                     arrays[0], arrays[1]; []
                 )
             })

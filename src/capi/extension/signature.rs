@@ -166,7 +166,7 @@ impl Signature {
         if self.definition.storage != 0 && !self.definition.takes_subgraph {
             let rule = (self.library().exports.infer_storage, self.definition.storage);
             let codes = self.infer_codes("inferSType", rule, Vec::new()).map_err(|error| error.within(LIMIT))?;
-            ensure!(codes.iter().all(|&code| code == 0), NotImplemented: "{LIMIT}, but it asks for the storage types {codes:?}");
+            ensure!(codes.iter().all(|&code| code == 0), NotImplemented: "{LIMIT}, not storage types {codes:?}");
         }
         Ok(())
     }

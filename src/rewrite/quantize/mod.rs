@@ -168,7 +168,7 @@ pub fn calibrate(symbol: &Symbol, table: &FxHashMap<&str, [f32; 2]>) -> Result<S
             _ => continue,
         });
         if let Some(&range) = name.strip_prefix(PREFIX).and_then(|name| table.get(name)).or(table.get(&*name)) {
-            ensure!(range.iter().all(|end| end.is_finite()), Value: "the range of {name} is {range:?}, which is not finite");
+            ensure!(range.iter().all(|end| end.is_finite()), Value: "{name} has the unbounded range {range:?}");
             set_calibrated_range(&mut draft.nodes[index], range)?;
         }
     }
