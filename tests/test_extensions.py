@@ -52,6 +52,14 @@ def test_an_operator_computes_and_is_differentiated_in_calls_and_in_plans():
     assert_holds(slope, np.multiply(X, 18) + 1)
 
 
+@pytest.mark.parametrize("stype", ["csr", "row_sparse"])
+def test_an_operator_takes_and_gives_sparse_arrays(stype):
+    dense = np.array([[0, 0, 0], [1, 0, 2]])
+    result = mx.nd.times(mx.nd.array(dense).tostype(stype), factor=3)
+    assert result.stype == stype
+    assert_holds(result, 3 * dense)
+
+
 def test_an_operator_infers_and_updates_an_auxiliary_state():
     symbol = S.tally(S.var("x"), S.var("total"))
     assert symbol.list_auxiliary_states() == ["total"]
@@ -146,7 +154,7 @@ def backward_through_draw(x):
         (lambda x: mx.nd.times(x * np.nan, factor=1).asnumpy(), "forward failed: it met a NaN$"),
         (lambda x: mx.nd.tally(x, x[0]), "shape"),
         (lambda x: mx.nd.tally(x, x + 1, target=2), r"cannot write to \[2\]"),
-        (lambda x: mx.nd.draw(x, storage=2), "dense"),
+        (lambda x: mx.nd.draw(x, storage=2).asnumpy(), "it keeps the storage type"),
         (lambda x: mx.nd.group(), "no subgraph"),
         (backward_through_draw, "no gradient"),
         (lambda x: S.var("x").optimize_for("add_doubled"), "it needs an argument"),

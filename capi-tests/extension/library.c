@@ -72,7 +72,7 @@ void _opRegGet(int index, Text *name, int *takes_subgraph, BY_DEVICE(forward), B
   *forward_functions = *state_functions = &own, *backward_functions = &backward;
   *state_count = operators[index].has_state, *forward_count = !*state_count;
   *backward_count = operators[index].has_gradient;
-  *storage = index == DRAW ? own : NULL, *mutate = index == TALLY ? own : NULL;
+  *storage = index == DRAW || index == TIMES ? own : NULL, *mutate = index == TALLY ? own : NULL;
 }
 
 int _opCallParseAttrs(Operator *op, ATTRS, int *inputs, int *outputs) {
@@ -103,7 +103,7 @@ int _opCallInferType(Operator *op, ATTRS, int *types, int inputs, int *output_ty
 }
 
 int _opCallInferSType(Operator *op, ATTRS, int *types, int inputs, int *output_types, int outputs) {
-  output_types[0] = (int)number(keys, values, count, "storage", 0);
+  output_types[0] = (int)number(keys, values, count, "storage", types[0]);
   return 1;
 }
 
@@ -112,14 +112,24 @@ int _opCallInferSType(Operator *op, ATTRS, int *types, int inputs, int *output_t
       Text *name##_devices, int *name##_ids, int name##_count
 #define RESOURCES \
   void *(*allocate)(void *, int), void *allocator, void *gpu_allocate, void *gpu_allocator, void *stream, \
-      void *sparse_allocate, void *sparse_allocator, int *in_storage, int *out_storage, void *in_indices, \
-      void *out_indices, void *in_starts, void *out_starts, void *in_index_counts, void *out_index_counts, \
-      void *in_start_counts, void *out_start_counts, uint64_t (*streams)[625], void *gpu_streams
+      void (*sparse_allocate)(void *, int, int, int, float **, int64_t **, int64_t **), void *sparse_allocator, \
+      int *in_storage, int *out_storage, int64_t **in_indices, void *out_indices, int64_t **in_starts, \
+      void *out_starts, int64_t *in_index_counts, void *out_index_counts, int64_t *in_start_counts, \
+      void *out_start_counts, uint64_t (*streams)[625], void *gpu_streams
 
 static int size_of(const int64_t *dims, int rank) { return rank ? (int)*dims * size_of(dims + 1, rank - 1) : 1; }
 
 int _opCallFCompute(void *function, ATTRS, TENSORS(in), TENSORS(out), RESOURCES) {
   int size = size_of(out_shapes[0], out_ranks[0]);
+  if (out_storage[0]) {
+    int64_t *indices, *starts;
+    int count = (int)in_index_counts[0];
+    if (in_storage[0] != out_storage[0]) return fail("it keeps the storage type");
+    sparse_allocate(sparse_allocator, 0, count, (int)in_start_counts[0], &out[0], &indices, &starts);
+    memcpy(indices, in_indices[0], count * sizeof *indices);
+    if (in_starts[0]) memcpy(starts, in_starts[0], in_start_counts[0] * sizeof *starts);
+    size = in_starts[0] ? count : count * size_of(out_shapes[0] + 1, out_ranks[0] - 1);
+  }
   float *work = allocate(allocator, size * sizeof(float));
   for (int i = 0; i < size; i++) {
     if (in[0][i] != in[0][i]) return fail("it met a NaN");

@@ -1,4 +1,4 @@
-//! `libmxnet.so`: thin C functions over the safe crates. Each of [`mx`], [`predict`] and [`nnvm`] is one header.
+//! `libmxnet.so`: thin C functions over the safe crates. Each of [`mx`], [`mxide`], [`predict`] and [`nnvm`] is one header.
 //!
 //! Every function has the same contract, which its `SAFETY` comments call the header's: a pointer is null, or valid for
 //! what its type and the neighbouring count say. Handles may be anything, since they are checked.
@@ -9,7 +9,11 @@
 mod boundary;
 mod extension;
 mod foreign;
+#[cfg(feature = "legacy")]
+#[path = "legacy/registry.rs"]
+mod legacy_registry;
 pub mod mx;
+pub mod mxide;
 pub mod nnvm;
 pub mod predict;
 mod registry;

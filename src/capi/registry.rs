@@ -9,6 +9,8 @@ use mxide_graph::{OpDef, Registry};
 use mxide_tensor::{Result, ensure, error, lock};
 
 use crate::boundary::{Out, c_string, keep};
+#[cfg(feature = "legacy")]
+use crate::legacy_registry::{arguments, listed};
 
 pub fn registry() -> &'static Registry {
     Registry::install(|| {
@@ -31,8 +33,9 @@ pub fn registry() -> &'static Registry {
             crate::foreign::operators(),
             mxide_ops_numpy::operators(),
         ];
+        mxide_graph::install_sparse_rules(mxide_ops_sparse::kernel_of);
         let passes = [mxide_ops_nn::inference_passes(), mxide_ops_quantized::inference_passes()];
-        Registry::new(families.into_iter().flatten().collect(), passes.concat())
+        Registry::new(listed(families.into_iter().flatten().collect()), passes.concat())
     })
 }
 
@@ -125,6 +128,16 @@ impl DescriptionOut<'_> {
 pub fn describe(handle: *const c_void) -> Result<&'static Description> {
     static DESCRIPTIONS: Kept<usize, Description> = Kept::new();
     let def = def_of(handle)?;
-    let describe = || Description::new(def.name(), def.description(), def.count_key(), &def.arguments());
+    let describe = || Description::new(def.name(), def.description(), def.count_key(), &arguments(def));
     Ok(DESCRIPTIONS.get(handle.addr(), describe))
+}
+
+#[cfg(not(feature = "legacy"))]
+fn arguments(def: &OpDef) -> Vec<Field> {
+    def.arguments()
+}
+
+#[cfg(not(feature = "legacy"))]
+fn listed(defs: Vec<OpDef>) -> Vec<OpDef> {
+    defs
 }

@@ -163,7 +163,7 @@ impl Array {
     pub fn expose(&self) -> Result<*mut u8> {
         self.storage.expose();
         if let Some(sparse) = self.storage.read_sparse() {
-            return Ok(sparse.address());
+            return Ok(sparse.addresses()[0]);
         }
         Ok(self.storage.read()?.address().wrapping_add(self.offset))
     }

@@ -31,7 +31,7 @@ impl Operator for Procedural {
     }
 
     fn traits(&self) -> Traits {
-        Traits { is_procedure: true, ..Traits::default() }
+        Traits { is_procedure: true, makes_sparse: self.0.traits().makes_sparse, ..Traits::default() }
     }
 
     fn inputs(&self, declared: Names) -> Names {

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use mxide_graph::Attrs;
 use mxide_runtime::Array;
-use mxide_tensor::{Result, Shape, Tensor, UNKNOWN, error};
+use mxide_tensor::{Format, Result, Shape, SparseTensor, Tensor, UNKNOWN, error};
 
 use super::abi::{Text, Texts};
 use crate::boundary::c_string;
@@ -64,6 +64,12 @@ pub struct Tensors {
     pub versions: Vec<usize>,
     pub devices: Vec<Text>,
     pub device_ids: Vec<c_int>,
+    pub formats: Vec<c_int>,
+    /// A sparse tensor's indices and a csr's row starts, and how many there are of each.
+    pub indices: Vec<*mut c_void>,
+    pub starts: Vec<*mut c_void>,
+    pub index_counts: Vec<i64>,
+    pub start_counts: Vec<i64>,
 }
 
 impl Tensors {
@@ -79,6 +85,19 @@ impl Tensors {
         self.versions.push(tensor.stamp.map_or_else(|| UNSEEN.fetch_sub(1, Relaxed), |stamp| stamp.version as usize));
         self.devices.push(CPU);
         self.device_ids.push(device_id);
+        self.formats.push(Format::Dense as c_int);
+        [&mut self.indices, &mut self.starts].into_iter().for_each(|column| column.push(std::ptr::null_mut()));
+        [&mut self.index_counts, &mut self.start_counts].into_iter().for_each(|column| column.push(0));
+    }
+
+    pub fn push_sparse(&mut self, tensor: &SparseTensor, device_id: c_int) {
+        let ([values, starts, indices], at) = (tensor.addresses(), self.data.len());
+        self.push(Tensor::new(tensor.spec(), &[]), values, device_id);
+        self.formats[at] = tensor.format() as c_int;
+        (self.indices[at], self.index_counts[at]) = (indices.cast(), tensor.indices().len() as i64);
+        if tensor.format() == Format::Csr {
+            (self.starts[at], self.start_counts[at]) = (starts.cast(), tensor.starts().len() as i64);
+        }
     }
 
     pub fn count(&self) -> c_int {

@@ -4,6 +4,7 @@ use std::ffi::{c_int, c_void};
 use std::ptr::null_mut;
 use std::sync::Mutex;
 
+use mxide_graph::Outcome;
 use mxide_graph::prelude::*;
 use mxide_tensor::{Buffer, Device, Error, lock};
 
@@ -53,9 +54,11 @@ impl Drop for State {
 
 /// The memory that a library asks for during one call, and the first request that could not be met.
 #[derive(Default)]
-struct Workspace {
-    buffers: Vec<Buffer>,
-    refusal: Option<Error>,
+pub struct Workspace {
+    pub buffers: Vec<Buffer>,
+    /// The results of a call on sparse arrays.
+    pub outputs: Vec<Outcome>,
+    pub refusal: Option<Error>,
 }
 
 /// # Safety
@@ -82,19 +85,6 @@ unsafe extern "C" fn refuse_gpu(workspace: *mut c_void, _: c_int) -> *mut c_void
     unsafe { grant(workspace, Err(error!("the library asked for GPU memory on the CPU"))) }
 }
 
-unsafe extern "C" fn refuse_sparse(
-    workspace: *mut c_void,
-    output: c_int,
-    _: c_int,
-    _: c_int,
-    _: *mut *mut c_void,
-    _: *mut *mut i64,
-    _: *mut *mut i64,
-) {
-    // SAFETY: the library's contract.
-    unsafe { grant(workspace, Err(error!("the library asked for sparse storage for the dense output {output}"))) };
-}
-
 #[derive(Clone, Copy, PartialEq)]
 pub enum Direction {
     Forward,
@@ -110,11 +100,8 @@ pub fn compute(
     inputs: &[Tensor],
     outputs: &mut [TensorMut],
 ) -> Result<()> {
-    let (definition, id) = (signature.definition, context.device.id());
-    let (what, function, mutated) = match direction {
-        Direction::Forward => ("forward", definition.forward, &signature.mutated[..]),
-        Direction::Backward => ("backward", definition.backward, &[][..]),
-    };
+    let (id, mutated) =
+        (context.device.id(), if direction == Direction::Forward { &signature.mutated[..] } else { &[] });
     let (outputs, updated) = outputs.split_at_mut(outputs.len() - mutated.len());
     let (mut from, mut to) = (Tensors::default(), Tensors::default());
     let push_writable = |list: &mut Tensors, tensor: &mut TensorMut| {
@@ -128,10 +115,22 @@ pub fn compute(
         }
     }
     outputs.iter_mut().for_each(|output| push_writable(&mut to, output));
+    call(signature, state, direction, context, [&from, &to], &Mutex::default())
+}
 
-    // Zeros say that each tensor is dense, and has no indices.
-    let (zeros, workspace) = (vec![0i64; inputs.len().max(outputs.len())], Mutex::<Workspace>::default());
-    let (zeros, memory) = (zeros.as_ptr(), std::ptr::from_ref(&workspace).cast_mut().cast());
+pub fn call(
+    signature: &Signature,
+    state: Option<&State>,
+    direction: Direction,
+    context: &Context,
+    [from, to]: [&Tensors; 2],
+    workspace: &Mutex<Workspace>,
+) -> Result<()> {
+    let (definition, memory) = (signature.definition, std::ptr::from_ref(workspace).cast_mut().cast());
+    let (what, function) = match direction {
+        Direction::Forward => ("forward", definition.forward),
+        Direction::Backward => ("backward", definition.backward),
+    };
     let outcome = context.with_random(|generator| {
         let random = generator.foreign_streams().as_mut_ptr().cast();
         macro_rules! call {
@@ -142,9 +141,10 @@ pub fn compute(
                         $list.dims.as_ptr(), $list.ranks.as_ptr(), $list.data.as_ptr(), $list.dtypes.as_ptr(),
                         $list.versions.as_ptr(), $list.devices.as_ptr(), $list.device_ids.as_ptr(), $list.count(),
                     )+
-                    allocate, memory, refuse_gpu, memory, null_mut(), refuse_sparse, memory,
-                    zeros.cast(), zeros.cast(), zeros.cast(), zeros.cast(), zeros.cast(), zeros.cast(),
-                    zeros, zeros, zeros, zeros, random, null_mut(),
+                    allocate, memory, refuse_gpu, memory, null_mut(), super::sparse::allocate, memory,
+                    $($list.formats.as_ptr(),)+ $($list.indices.as_ptr(),)+ $($list.starts.as_ptr(),)+
+                    $($list.index_counts.as_ptr(),)+ $($list.start_counts.as_ptr(),)+
+                    random, null_mut(),
                 )
             };
         }
@@ -160,5 +160,5 @@ pub fn compute(
             }),
         })
     });
-    lock(&workspace).refusal.take().map_or(outcome, Err)
+    lock(workspace).refusal.take().map_or(outcome, Err)
 }

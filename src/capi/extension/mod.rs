@@ -12,6 +12,7 @@ mod operator;
 mod partitioner;
 mod pass;
 mod signature;
+mod sparse;
 
 use std::path::Path;
 

@@ -5,14 +5,15 @@ use std::ptr::null;
 use std::sync::{Arc, Mutex};
 
 use mxide_graph::prelude::*;
-use mxide_graph::{Attrs, Symbol};
+use mxide_graph::{Attrs, SparseCall, SparseKernel, Stored, Symbol};
 use mxide_runtime::{Mode, NDArray, Procedural, Procedure, invoke};
-use mxide_tensor::{Device, lock};
+use mxide_tensor::{Device, Format, lock};
 
 use super::abi::{Address, Texts};
 use super::compute::{Direction, State, compute};
 use super::library::{Library, name};
 use super::signature::Signature;
+use super::sparse;
 use crate::boundary::{items, texts};
 
 /// An operator's callbacks for the CPU.
@@ -128,11 +129,24 @@ impl Operator for Extension {
     fn check(&self) -> Result<()> {
         let Definition { forward, create_state, .. } = *self.signature.definition;
         ensure!(forward != 0 || create_state != 0, NotImplemented: "the library has no version of it for the CPU");
-        self.signature.check_dense()
+        Ok(())
     }
 
     fn traits(&self) -> Traits {
-        Traits { is_random: true, ..Traits::on(Operands::Any) }
+        // A rule that refuses dense inputs must be asked again in each call, to say so.
+        let formats = self.signature.formats(std::iter::repeat(Format::Dense));
+        let makes_sparse =
+            !formats.is_ok_and(|formats| formats.into_iter().flatten().all(|format| !format.is_sparse()));
+        Traits { is_random: true, makes_sparse, ..Traits::on(Operands::Any) }
+    }
+
+    fn sparse(&self, inputs: &[Stored]) -> Result<Option<SparseKernel>> {
+        let Some(formats) = self.signature.formats(inputs.iter().map(|input| input.0))? else { return Ok(None) };
+        let (signature, state) = (self.signature.clone(), self.instance.clone().map(|instance| instance.state));
+        let run = move |formats: Vec<_>| {
+            move |call: &SparseCall| sparse::compute(&signature, state.as_deref(), &formats, call)
+        };
+        Ok(Some(SparseKernel::with_many(formats.clone(), run(formats))))
     }
 
     fn inputs(&self, _: Names) -> Names {
@@ -206,7 +220,7 @@ struct Gradient(Extension);
 
 impl Operator for Gradient {
     fn traits(&self) -> Traits {
-        self.0.traits()
+        Traits { is_random: true, ..Traits::on(Operands::Any) }
     }
 
     fn cpu(&self, context: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {

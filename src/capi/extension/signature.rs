@@ -6,6 +6,7 @@ use std::ptr::null_mut;
 use mxide_graph::params::Param;
 use mxide_graph::prelude::*;
 use mxide_graph::{Attrs, Subgraph, Symbol, infer_leading};
+use mxide_tensor::Format;
 
 use super::abi::{Address, InferCodes};
 use super::columns::{NarrowShapes, with_pairs};
@@ -160,14 +161,14 @@ impl Signature {
         })
     }
 
-    /// Fails unless the operator takes dense inputs to dense outputs.
-    pub fn check_dense(&self) -> Result<()> {
-        const LIMIT: &str = "a library's operators only get and give dense arrays";
-        if self.definition.storage != 0 && !self.definition.takes_subgraph {
-            let rule = (self.library().exports.infer_storage, self.definition.storage);
-            let codes = self.infer_codes("inferSType", rule, Vec::new()).map_err(|error| error.within(LIMIT))?;
-            ensure!(codes.iter().all(|&code| code == 0), NotImplemented: "{LIMIT}, not storage types {codes:?}");
+    /// The formats of the outputs, if the library has a rule for them. Without one, it gets dense arrays.
+    pub fn formats(&self, inputs: impl Iterator<Item = Format>) -> Result<Option<Vec<Format>>> {
+        if self.definition.storage == 0 || self.definition.takes_subgraph {
+            return Ok(None);
         }
-        Ok(())
+        let (rule, codes) =
+            ((self.library().exports.infer_storage, self.definition.storage), inputs.map(|format| format as c_int));
+        let codes = self.infer_codes("inferSType", rule, codes.take(self.own_inputs).collect())?;
+        codes[self.own_inputs..].iter().map(|&code| Format::from_code(code)).collect::<Result<_>>().map(Some)
     }
 }

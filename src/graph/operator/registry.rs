@@ -50,6 +50,10 @@ impl OpDef {
         Self { count_key, ..self }
     }
 
+    pub fn renamed(self, names: &'static str) -> Self {
+        Self { names, ..self }
+    }
+
     /// Edits the listed arguments, for the operators that MXNet lists in an unusual order or with unusual texts.
     pub fn listed_as(self, adjust_arguments: fn(&mut Vec<Field>)) -> Self {
         Self { adjust_arguments, ..self }

@@ -19,7 +19,6 @@ use mxide_tensor::Format;
 use crate::settings::setting;
 
 pub fn operators() -> Vec<OpDef> {
-    mxide_graph::install_sparse_rules(kernel_of);
     [vec![rows::Retain::def()], inspect::operators(), graphs::operators(), sampling::operators()]
         .into_iter()
         .flatten()

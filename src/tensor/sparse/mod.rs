@@ -118,9 +118,10 @@ impl SparseTensor {
         self.values.view()
     }
 
-    /// The address of the values, for callers outside Rust.
-    pub fn address(&self) -> *mut u8 {
-        self.values.buffer.address()
+    /// The addresses of the values, the first index array and the last, for callers outside Rust.
+    pub fn addresses(&self) -> [*mut u8; 3] {
+        [&self.values, &self.index_arrays[0], &self.index_arrays[self.index_arrays.len() - 1]]
+            .map(|part| part.buffer.address())
     }
 
     pub fn index_array(&self, which: usize) -> Result<Tensor<'_>> {
