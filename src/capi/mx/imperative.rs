@@ -16,7 +16,7 @@ const MOST_PARSED: usize = 512;
 
 /// # Safety
 /// `keys` and `values` hold strings, or null pointers.
-unsafe fn parse(
+pub(super) unsafe fn parse(
     creator: AtomicSymbolCreator,
     input_count: usize,
     keys: &[*const c_char],
