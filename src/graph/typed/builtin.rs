@@ -129,6 +129,24 @@ impl MatMul {
         ensure!(depth == b_depth, "shapes {a} and {b} cannot be multiplied: {depth} columns meet {b_depth} rows");
         Ok(batch.iter().copied().chain([rows, columns]).collect())
     }
+
+    /// The GEMM's floats would round integers above 2^53, and would not wrap around.
+    fn on_integers(&self, a: &[i64], b: &[i64], output: &mut TensorMut) {
+        let (rows, columns) = (output.shape[output.shape.len() - 2], output.shape[output.shape.len() - 1]);
+        let depth = a.len() / (output.shape.size() / columns);
+        let (a_down, a_across) = if self.transpose_a { (1, rows) } else { (depth, 1) };
+        let (b_down, b_across) = if self.transpose_b { (1, depth) } else { (columns, 1) };
+        parallel::for_each_row(output.data::<i64>(), columns, columns * depth, |at, sums| {
+            let (a, b) = (&a[at / rows * rows * depth..], &b[at / rows * depth * columns..]);
+            sums.fill(0);
+            for step in 0..depth {
+                let factor = a[at % rows * a_down + step * a_across];
+                for (sum, &value) in sums.iter_mut().zip(b[step * b_down..].iter().step_by(b_across)) {
+                    *sum = sum.wrapping_add(factor.wrapping_mul(value));
+                }
+            }
+        });
+    }
 }
 
 fn matrix_in<'a, T: Float>(tensor: &Tensor<'a>, index: usize) -> Matrix<'a, T> {
@@ -137,7 +155,15 @@ fn matrix_in<'a, T: Float>(tensor: &Tensor<'a>, index: usize) -> Matrix<'a, T> {
 }
 
 impl Operator for MatMul {
+    fn traits(&self) -> Traits {
+        Traits::on(Operands::Numbers)
+    }
+
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
+        if outputs[0].dtype == DType::I64 {
+            self.on_integers(inputs[0].data(), inputs[1].data(), &mut outputs[0]);
+            return Ok(());
+        }
         let shape = outputs[0].shape;
         let (count, size) = (shape.size_of(..shape.len() - 2), shape.size_of(shape.len() - 2..));
         // A few large products are better split inside than between.

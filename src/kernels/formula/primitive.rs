@@ -130,6 +130,15 @@ fn integer_power(base: i64, exponent: i64) -> i64 {
     }
 }
 
+fn least_common_multiple(a: i64, b: i64) -> i64 {
+    let (a, b) = (a.unsigned_abs(), b.unsigned_abs());
+    let (mut divisor, mut rest) = (a, b);
+    while rest != 0 {
+        (divisor, rest) = (rest, divisor % rest);
+    }
+    a.checked_div(divisor).unwrap_or(0).wrapping_mul(b) as i64
+}
+
 primitives! {
     /// A function of one argument.
     enum Unary<T>; maths, (x) -> y; 1;
@@ -142,11 +151,14 @@ primitives! {
     Trunc trunc: x.trunc(), [x], "trunc($0)", [0.0];
     /// The nearest integer, with halves away from zero.
     Round round: x.round(), [x], "round($0)", [0.0];
+    /// The nearest integer, with halves to the even one.
+    RoundEven round_even: in_f64(f64::round_ties_even, x), [x], "rint($0)", [0.0];
     /// NaN stays NaN, in the gradient too.
     Relu relu: maths.max(x, T::ZERO), [x.max(0)], "$0 < 0 ? 0 : $0", [select(y.gt(0.0), 1.0, y)];
     Sqrt sqrt: x.sqrt(), [], "sqrt($0)", [0.5 / y];
     Cbrt cbrt: x.cbrt(), [], "cbrt($0)", [1.0 / (3.0 * y * y)];
     Exp exp: maths.exp(x), [], "exp($0)", [y];
+    Exp2 exp2: x.exp2(), [], "exp2($0)", [y * LN_2];
     Expm1 exp_m1: x.exp_m1(), [], "expm1($0)", [x.exp()];
     Ln ln: maths.ln(x), [], "log($0)", [1.0 / x];
     Log2 log2: x.log2(), [], "log2($0)", [1.0 / (x * LN_2)];
@@ -191,6 +203,17 @@ primitives! {
     Pow pow: a.powf(b), [integer_power(a, b)], "pow($0, $1)",
         [select(b.eq(0.0), 0.0, b * a.pow(b - 1.0)), select(y.eq(0.0), 0.0, y * a.ln())];
     Hypot hypot: a.hypot(b), [], "hypot($0, $1)", [select(y.eq(0.0), 0.0, a / y), select(y.eq(0.0), 0.0, b / y)];
+    Atan2 atan2: a.atan2(b), [], "atan2($0, $1)", [b / (a * a + b * b), -a / (a * a + b * b)];
+    /// The magnitude of the first with the sign of the second.
+    CopySign copysign: a.copysign(b), [if (a < 0) == (b < 0) { a } else { a.wrapping_neg() }], "copysign($0, $1)",
+        [Expr::from(1.0).copysign(a) * Expr::from(1.0).copysign(b), 0.0.into()];
+    BitAnd bit_and: T::of_i64(a.as_i64() & b.as_i64()), [a & b], "(long long)$0 & (long long)$1", [0.0, 0.0];
+    BitOr bit_or: T::of_i64(a.as_i64() | b.as_i64()), [a | b], "(long long)$0 | (long long)$1", [0.0, 0.0];
+    BitXor bit_xor: T::of_i64(a.as_i64() ^ b.as_i64()), [a ^ b], "(long long)$0 ^ (long long)$1", [0.0, 0.0];
+    Lcm lcm: T::of_i64(least_common_multiple(a.as_i64(), b.as_i64())), [least_common_multiple(a, b)],
+        "[](long long a, long long b) { long long d = a, r = b; while (r) { long long n = d % r; d = r; r = n; } \
+         return d ? fabs(T(a / d * b)) : T(0); }($0, $1)",
+        [0.0, 0.0];
     /// NaN if either is. A tie's gradient goes to the first.
     Max max: maths.max(a, b), [a.max(b)], "$0 > $1 || $0 != $0 ? $0 : $1", [a.ge(b), a.lt(b)];
     /// NaN if either is. A tie's gradient goes to the first.

@@ -103,12 +103,28 @@ pub fn operators() -> Vec<OpDef> {
     defs.filter(|def| !def.name().is_empty()).collect()
 }
 
+/// The description and the formula of a broadcasting operator in this table, for another family to declare again.
+pub fn binary_row(name: &str) -> (&'static str, fn(Expr, Expr) -> Expr) {
+    let is_named = |row: &&Row| row.names[1].split(' ').next() == Some(name);
+    let row = ROWS.iter().find(is_named).expect("the table has this operator");
+    (row.description, row.formula)
+}
+
+/// The output has the shape that all inputs broadcast to.
+pub fn broadcast_inputs(shapes: &mut Shapes) -> Result<()> {
+    let mut output = Shape::default();
+    for input in 0..shapes.input_count() {
+        let Some(input) = shapes.partial_input(input) else { return Ok(()) };
+        output = output.broadcast(&input)?;
+    }
+    shapes.set_output(0, output)
+}
+
 struct Broadcast(Program);
 
 impl Operator for Broadcast {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
-        let (Some(a), Some(b)) = (shapes.partial_input(0), shapes.partial_input(1)) else { return Ok(()) };
-        shapes.set_output(0, a.broadcast(&b)?)
+        broadcast_inputs(shapes)
     }
 
     fn formula(&self) -> Option<&Program> {
@@ -117,7 +133,7 @@ impl Operator for Broadcast {
 }
 
 params! {
-    struct ScalarParams {
+    pub struct ScalarParams {
         /// The other operand.
         scalar: Scalar = Scalar::Integer(1),
         /// Whether the scalar counts as an integer. If not, an integer array gives a float64 result.
@@ -125,19 +141,9 @@ params! {
     }
 }
 
-struct WithScalar {
-    program: Program,
-    is_int: bool,
-}
-
-impl WithScalar {
-    fn new(ScalarParams { scalar, is_int }: ScalarParams, formula: impl FnOnce(Expr, Expr) -> Expr) -> Self {
-        Self { program: Program::new(|[x]| formula(x, scalar.into())), is_int }
-    }
-}
-
-impl Operator for WithScalar {
-    fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
+impl ScalarParams {
+    /// The type rule of arithmetic with the scalar.
+    pub fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
         match dtypes.input(0) {
             Some(dtype) if !dtype.is_float() && !self.is_int => dtypes.set_output(0, DType::F64),
             Some(DType::Bool) if dtypes.output(0).is_none() => dtypes.set_output(0, DType::I64),
@@ -145,8 +151,22 @@ impl Operator for WithScalar {
             _ => dtypes.all_same(),
         }
     }
+}
+
+struct WithScalar(Program, ScalarParams);
+
+impl WithScalar {
+    fn new(params: ScalarParams, formula: impl FnOnce(Expr, Expr) -> Expr) -> Self {
+        Self(Program::new(|[x]| formula(x, params.scalar.into())), params)
+    }
+}
+
+impl Operator for WithScalar {
+    fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
+        self.1.dtypes(dtypes)
+    }
 
     fn formula(&self) -> Option<&Program> {
-        Some(&self.program)
+        Some(&self.0)
     }
 }

@@ -8,7 +8,9 @@ mod copy;
 mod parametric;
 mod unary;
 
+pub use binary::{ScalarParams, binary_row, broadcast_inputs};
 use mxide_graph::OpDef;
+pub use unary::unary_row;
 
 pub fn operators() -> Vec<OpDef> {
     [unary::operators(), binary::operators(), parametric::operators(), copy::operators()]

@@ -3,16 +3,26 @@ use std::f64::consts::PI;
 use mxide_graph::builtin::Formula;
 use mxide_graph::prelude::*;
 
+/// The names, the description and the formula.
+type Row = (&'static str, &'static str, fn(Expr) -> Expr);
+
 macro_rules! unary {
     ($($names:literal: $description:literal, $formula:expr;)+) => {
-        pub fn operators() -> Vec<OpDef> {
-            let rows: &[(_, _, fn(Expr) -> Expr)] = &[$(($names, $description, $formula)),+];
-            let def = |&(names, description, formula): &(_, _, fn(Expr) -> Expr)| {
-                OpDef::new(names, description, &["data"], move |()| Formula(Program::new(|[x]| formula(x))))
-            };
-            rows.iter().map(def).collect()
-        }
+        const ROWS: &[Row] = &[$(($names, $description, $formula)),+];
     };
+}
+
+pub fn operators() -> Vec<OpDef> {
+    let def = |&(names, description, formula): &Row| {
+        OpDef::new(names, description, &["data"], move |()| Formula(Program::new(|[x]| formula(x))))
+    };
+    ROWS.iter().map(def).collect()
+}
+
+/// The description and the formula of an operator in this table, for another family to declare again.
+pub fn unary_row(name: &str) -> (&'static str, fn(Expr) -> Expr) {
+    let row = ROWS.iter().find(|row| row.0.split(' ').next() == Some(name)).expect("the table has this operator");
+    (row.1, row.2)
 }
 
 unary! {

@@ -15,17 +15,26 @@ operator! {
     }
 }
 
+/// The diagonal `k` above the main one of the matrices in two axes, as the last axis. It is empty if it lies outside.
+pub fn diagonal_window(shape: &Shape, axes: [i32; 2], k: i64) -> Result<Window> {
+    let (rows, columns) = (shape.axis(axes[0])?, shape.axis(axes[1])?);
+    ensure!(rows != columns, "axis1 and axis2 are both axis {rows}");
+    let shifted = if k > 0 { columns } else { rows };
+    let shift = shape[shifted].min(k.unsigned_abs() as usize);
+    let whole = Window::whole(shape).slice(shifted, shift, shape[shifted] - shift, 1);
+    let (down, across) = (whole.axes[rows], whole.axes[columns]);
+    let diagonal = Axis { len: down.len.min(across.len), stride: down.stride.wrapping_add(across.stride) };
+    let mut window = whole.permute(&(0..shape.len()).filter(|&at| at != rows && at != columns).collect::<Vec<_>>());
+    window.axes.push(diagonal);
+    Ok(window)
+}
+
 impl Diagonal {
     fn window(&self, shape: &Shape, axes: [i32; 2]) -> Result<Window> {
-        let (rows, columns) = (shape.axis(axes[0])?, shape.axis(axes[1])?);
-        ensure!(rows != columns, "axis1 and axis2 are both axis {rows}");
-        let (shifted, shift) = (if self.k > 0 { columns } else { rows }, self.k.unsigned_abs() as usize);
-        ensure!(shift <= shape[shifted], "diagonal {} lies outside axis {shifted} of shape {shape}", self.k);
-        let whole = Window::whole(shape).slice(shifted, shift, shape[shifted] - shift, 1);
-        let (down, across) = (whole.axes[rows], whole.axes[columns]);
-        let diagonal = Axis { len: down.len.min(across.len), stride: down.stride.wrapping_add(across.stride) };
-        let mut window = whole.permute(&(0..shape.len()).filter(|&at| at != rows && at != columns).collect::<Vec<_>>());
-        window.axes.push(diagonal);
+        let window = diagonal_window(shape, axes, self.k.into())?;
+        let shifted = shape.axis(axes[usize::from(self.k > 0)])?;
+        let is_inside = self.k.unsigned_abs() as usize <= shape[shifted];
+        ensure!(is_inside, "diagonal {} lies outside axis {shifted} of shape {shape}", self.k);
         Ok(window)
     }
 }

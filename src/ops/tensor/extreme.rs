@@ -6,7 +6,7 @@ use crate::rows::store_indices;
 use crate::rules::{around, derive, reduced};
 
 params! {
-    struct Along {
+    pub struct Along {
         /// The axis to search along. By default the input is flattened.
         axis: Option<i32> = None,
         /// Keep the axis, with length 1.
@@ -14,7 +14,7 @@ params! {
     }
 }
 
-struct ArgExtreme<const IS_MAX: bool>(Along);
+pub struct ArgExtreme<const IS_MAX: bool>(pub Along);
 
 impl<const IS_MAX: bool> ArgExtreme<IS_MAX> {
     /// NaN beats every number, and a tie goes to the earlier.

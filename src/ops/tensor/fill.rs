@@ -3,7 +3,7 @@
 use mxide_graph::prelude::*;
 
 params! {
-    struct Blank {
+    pub struct Blank {
         /// The result's shape.
         shape: Dims = Dims::default(),
         /// The result's device, such as cpu(0). Only imperative calls use it.
@@ -87,11 +87,17 @@ impl Operator for Refill {
     }
 }
 
+/// Declares an operator that makes an array of one value.
+pub fn blank(names: &'static str, description: &'static str, value: i64) -> OpDef {
+    OpDef::new(names, description, &[], move |blank: Blank| {
+        Fill::new(Some(blank.shape), blank.dtype.0.code(), Scalar::Integer(value))
+    })
+}
+
 pub fn operators() -> Vec<OpDef> {
-    let blank = |value| move |blank: Blank| Fill::new(Some(blank.shape), blank.dtype.0.code(), Scalar::Integer(value));
     vec![
-        OpDef::new("_zeros", "An array of zeros.", &[], blank(0)),
-        OpDef::new("_ones", "An array of ones.", &[], blank(1)),
+        blank("_zeros", "An array of zeros.", 0),
+        blank("_ones", "An array of ones.", 1),
         OpDef::new("_full _npi_full", "An array of one value.", &[], |full: Full| {
             Fill::new(full.shape.0, full.dtype.0.code(), full.value)
         }),

@@ -49,7 +49,7 @@ fn channels_last_axis(axis: usize, rank: usize) -> i32 {
 
 operator! {
     /// Joins arrays along an axis.
-    "Concat" | "concat" | "_sparse_concat" ("data[]") => struct Concat {
+    "Concat" | "concat" | "_sparse_concat" ("data[]") => pub struct Concat {
         /// The number of inputs.
         num_args: i32,
         /// The axis to join along.
@@ -173,7 +173,7 @@ impl Operator for Split {
 
 operator! {
     /// Splits an array along an axis, at given places or into a number of parts.
-    "_split_v2" | "_npi_split" ("data") => struct SplitAt {
+    "_split_v2" | "_npi_split" ("data") => pub struct SplitAt {
         /// Where each part starts, from 0 on.
         indices: Dims,
         /// The axis to split.
@@ -245,7 +245,7 @@ impl Operator for SplitAt {
 
 operator! {
     /// Joins arrays of one shape along a new axis.
-    "stack" ("data[]") => struct Stack {
+    "stack" ("data[]") => pub struct Stack {
         /// The new axis's place in the result.
         axis: i32 = 0,
         /// The number of inputs.

@@ -21,13 +21,25 @@ mod reduce;
 mod repeat;
 mod reshape;
 mod rows;
-mod rules;
+pub mod rules;
 mod slice;
 mod sums;
 mod take;
 
+pub use diagonal::diagonal_window;
+pub use extreme::{Along, ArgExtreme};
+pub use fill::{Blank, blank};
+pub use join::{Concat, SplitAt, Stack};
+pub use lookup::Indexing;
 use mxide_graph::OpDef;
-pub use reshape::resolve_reshape;
+pub use order::Ranked;
+pub use permute::{Permuted, Permuting};
+pub use range::Range;
+pub use reduce::{Axes, Kind};
+pub use repeat::{Repeated, Repeating};
+pub use reshape::{keep_size, resolve_reshape, split_dim, squeezed_axes};
+pub use rows::{Overflow, Rows};
+pub use slice::{Sliced, Slicing, resolve_slice, reversed};
 
 pub fn operators() -> Vec<OpDef> {
     let families = [

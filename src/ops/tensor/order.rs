@@ -8,9 +8,10 @@ use crate::rows::{Overflow, store_indices};
 use crate::rules::{around, product};
 
 /// A type whose values can be packed with their positions into integers that sort as the values do.
-trait Ranked: Number {
+pub trait Ranked: Number {
     type Entry: Ord + Copy;
     const MOST_POSITIONS: usize;
+    fn key(self) -> u64;
     fn entry(self, position: usize, is_ascending: bool) -> Self::Entry;
     fn position(entry: Self::Entry) -> usize;
 }
@@ -22,9 +23,15 @@ macro_rules! ranked {
             const MOST_POSITIONS: usize = <$key>::MAX as usize;
 
             #[inline(always)]
-            fn entry(self, position: usize, is_ascending: bool) -> $entry {
+            fn key(self) -> u64 {
                 let $x = self;
                 let key: $key = $to_key;
+                key.into()
+            }
+
+            #[inline(always)]
+            fn entry(self, position: usize, is_ascending: bool) -> $entry {
+                let key = self.key() as $key;
                 <$entry>::from(if is_ascending { key } else { !key }) << <$key>::BITS | position as $entry
             }
 

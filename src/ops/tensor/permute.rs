@@ -6,7 +6,8 @@ use mxide_kernels::strided::{Window, gather_tensor};
 
 use crate::rules::{derive, product};
 
-trait Permuting: Send + Sync + 'static {
+/// An operator that reorders the axes of its input.
+pub trait Permuting: Send + Sync + 'static {
     /// The input's shape with any axes split, and the order that those go in.
     fn plan(&self, input: &Shape) -> Result<(Shape, Vec<usize>)>;
 
@@ -21,7 +22,7 @@ trait Permuting: Send + Sync + 'static {
     }
 }
 
-struct Permuted<P>(P);
+pub struct Permuted<P>(pub P);
 
 impl<P: Permuting> Operator for Permuted<P> {
     fn traits(&self) -> Traits {

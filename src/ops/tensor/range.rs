@@ -31,7 +31,7 @@ fn count(start: Scalar, step: Scalar, repeat: i32, output: &mut TensorMut) {
 
 operator! {
     /// Evenly spaced values from start up to, but without, stop.
-    "_arange" () => struct Range {
+    "_arange" () => pub struct Range {
         /// The first value; without a stop, the stop of a range from 0.
         start: Scalar,
         /// The bound, which is left out.

@@ -21,6 +21,12 @@ impl Axes {
         Self { axis: axis.clone(), keepdims, exclude: false }
     }
 
+    /// Just these axes of `rank`, which may be none.
+    pub fn exactly(axes: &[usize], rank: usize) -> Self {
+        let others = (0..rank).filter(|axis| !axes.contains(axis)).map(|axis| axis as i64);
+        Self { axis: Some(Dims(others.collect())), keepdims: true, exclude: true }
+    }
+
     pub fn resolve(&self, shape: &Shape) -> Result<Vec<usize>> {
         let named = self.axis.as_ref().map_or(Ok(Vec::new()), |axis| axis.axes(shape))?;
         Ok((0..shape.len()).filter(|axis| named.is_empty() || named.contains(axis) != self.exclude).collect())
@@ -48,14 +54,14 @@ impl Axes {
     }
 
     /// Adds a reduction that keeps its axes.
-    fn apply(&self, graph: &mut Graph, kind: Kind, value: Value) -> Result<Value> {
+    pub fn apply(&self, graph: &mut Graph, kind: Kind, value: Value) -> Result<Value> {
         let output = Spec::new(self.kept(&graph.shape(value))?, graph.dtype(value));
         Ok(graph.add_one("_reduce", Reduce(kind, self.clone()), &[value], output))
     }
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Kind {
+pub enum Kind {
     Sum,
     Mean,
     Product,

@@ -5,7 +5,8 @@ use mxide_kernels::strided::{Window, gather_tensor};
 
 use crate::rules::{around, derive, product, typed_as_first};
 
-trait Repeating: Send + Sync + 'static {
+/// An operator that broadcasts its first input.
+pub trait Repeating: Send + Sync + 'static {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()>;
 
     /// Shapes for the input and the output under which the one broadcasts to the other.
@@ -14,7 +15,7 @@ trait Repeating: Send + Sync + 'static {
     }
 }
 
-struct Repeated<R>(R);
+pub struct Repeated<R>(pub R);
 
 impl<R: Repeating> Operator for Repeated<R> {
     fn traits(&self) -> Traits {

@@ -39,7 +39,7 @@ pub fn resolve_reshape(input: &Shape, codes: &Dims, reverse: bool) -> Result<Sha
                 let parts = remaining.next().zip(remaining.next());
                 output.extend(
                     parts
-                        .and_then(|parts| split(dim.ok()?, parts))
+                        .and_then(|parts| split_dim(dim.ok()?, parts))
                         .ok_or_else(|| invalid("a dimension cannot be split so"))?,
                 );
             }
@@ -61,7 +61,8 @@ pub fn resolve_reshape(input: &Shape, codes: &Dims, reverse: bool) -> Result<Sha
     Ok(output)
 }
 
-fn split(dim: usize, parts: (i64, i64)) -> Option<[usize; 2]> {
+/// Two factors of a dimension, of which one may be -1.
+pub fn split_dim(dim: usize, parts: (i64, i64)) -> Option<[usize; 2]> {
     let other = |part: i64| if dim == UNKNOWN { UNKNOWN } else { dim / part as usize };
     let parts = match parts {
         (INFER, second @ 1..) => [other(second), second as usize],
@@ -180,6 +181,18 @@ operator! {
     }
 }
 
+/// The named axes, which must have length 1, or else all that have it, once that can be told.
+pub fn squeezed_axes(input: &Shape, named: Option<&Dims>) -> Result<Option<Vec<usize>>> {
+    let Some(named) = named else {
+        return Ok(input.is_known().then(|| (0..input.len()).filter(|&axis| input[axis] == 1).collect()));
+    };
+    let axes = named.axes(input)?;
+    for &axis in &axes {
+        ensure!([1, UNKNOWN].contains(&input[axis]), "axis {axis} of shape {input} does not have length 1");
+    }
+    Ok(Some(axes))
+}
+
 impl Operator for Squeeze {
     fn traits(&self) -> Traits {
         Traits::view()
@@ -187,14 +200,7 @@ impl Operator for Squeeze {
 
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         let Some(input) = shapes.partial_input(0) else { return Ok(()) };
-        let axes = match &self.axis {
-            Some(axes) => axes.axes(&input)?,
-            None if input.is_known() => (0..input.len()).filter(|&axis| input[axis] == 1).collect(),
-            None => return Ok(()),
-        };
-        for &axis in &axes {
-            ensure!([1, UNKNOWN].contains(&input[axis]), "axis {axis} of shape {input} does not have length 1");
-        }
+        let Some(axes) = squeezed_axes(&input, self.axis.as_ref())? else { return Ok(()) };
         shapes.set_input(0, reduced(&input, &axes, true))?;
         shapes.set_output(0, reduced(&input, &axes, false))
     }

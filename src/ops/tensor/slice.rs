@@ -5,6 +5,26 @@ use mxide_kernels::strided::{Window, gather_tensor, scatter_tensor};
 
 use crate::rules::{derive, typed_as_first};
 
+/// The start, length and step of a slice, by Python's rules. The step is not 0.
+pub fn resolve_slice(len: usize, begin: Option<i64>, end: Option<i64>, step: i64) -> (usize, usize, isize) {
+    if len == UNKNOWN {
+        return (0, UNKNOWN, 1);
+    }
+    let len = len as i64;
+    let (low, high) = if step > 0 { (0, len) } else { (-1, len - 1) };
+    let clamp = |bound: i64| if bound < 0 { bound.saturating_add(len) } else { bound }.clamp(low, high);
+    let begin = begin.map_or(if step > 0 { low } else { high }, clamp);
+    let end = end.map_or(if step > 0 { high } else { low }, clamp);
+    let count = (((end - begin) * step.signum()).max(0) as u64).div_ceil(step.unsigned_abs());
+    (begin.max(0) as usize, count as usize, step as isize)
+}
+
+/// All of an array, backwards along some axes.
+pub fn reversed(shape: &Shape, axes: &[usize]) -> Window {
+    let reverse = |window: Window, &axis: &usize| window.slice(axis, shape[axis].saturating_sub(1), shape[axis], -1);
+    axes.iter().fold(Window::whole(shape), reverse)
+}
+
 params! {
     struct Ranges {
         /// Where each of the first axes starts. A negative value counts from the end.
@@ -17,24 +37,16 @@ params! {
 }
 
 impl Ranges {
-    /// The start, length and step along each sliced axis, by Python's rules.
+    /// The start, length and step along each sliced axis.
     fn resolve(&self, shape: &Shape) -> Result<Vec<(usize, usize, isize)>> {
         let (begins, ends, steps) = (&self.begin.0, &self.end.0, &self.step.0);
         let counts_agree = begins.len() == ends.len() && [0, begins.len()].contains(&steps.len());
         ensure!(counts_agree, "begin, end and step have {}, {} and {} values", begins.len(), ends.len(), steps.len());
         ensure!(begins.len() <= shape.len(), "{} axes are sliced, but the shape is {shape}", begins.len());
         let range = |axis: usize| {
-            let (len, step) = (shape[axis] as i64, steps.get(axis).copied().flatten().unwrap_or(1));
+            let step = steps.get(axis).copied().flatten().unwrap_or(1);
             ensure!(step != 0, "the step along axis {axis} is 0");
-            if shape[axis] == UNKNOWN {
-                return Ok((0, UNKNOWN, 1));
-            }
-            let (low, high) = if step > 0 { (0, len) } else { (-1, len - 1) };
-            let clamp = |bound: i64| if bound < 0 { bound.saturating_add(len) } else { bound }.clamp(low, high);
-            let begin = begins[axis].map_or(if step > 0 { low } else { high }, clamp);
-            let end = ends[axis].map_or(if step > 0 { high } else { low }, clamp);
-            let count = (((end - begin) * step.signum()).max(0) as u64).div_ceil(step.unsigned_abs());
-            Ok((begin.max(0) as usize, count as usize, step as isize))
+            Ok(resolve_slice(shape[axis], begins[axis], ends[axis], step))
         };
         (0..begins.len()).map(range).collect()
     }
@@ -177,8 +189,7 @@ impl Slicing for Reverse {
     }
 
     fn window(&self, input: &Shape, _: &Shape) -> Result<Window> {
-        let reverse = |window: Window, axis: usize| window.slice(axis, input[axis].saturating_sub(1), input[axis], -1);
-        Ok(self.axis.axes(input)?.into_iter().fold(Window::whole(input), reverse))
+        Ok(reversed(input, &self.axis.axes(input)?))
     }
 }
 

@@ -87,3 +87,21 @@ fn every_rows_cuda_source_agrees_with_its_cpu_loop() {
         assert_close(op.name(), from_source, evaluate(program));
     }
 }
+
+#[test]
+fn the_cuda_source_of_numpys_primitives_agrees_with_their_cpu_loops() {
+    let formulas: [fn(Expr, Expr) -> Expr; 8] = [
+        |a, _| a.round_even(),
+        |a, _| a.exp2(),
+        Expr::atan2,
+        Expr::copysign,
+        Expr::bit_and,
+        Expr::bit_or,
+        Expr::bit_xor,
+        Expr::lcm,
+    ];
+    let programs = formulas.map(|formula| Program::new(|[a, b]| formula(a * 15.0, b * 20.0)));
+    for (index, (program, from_source)) in programs.iter().zip(run_cuda_source("numpy", &programs)).enumerate() {
+        assert_close(&format!("formula {index}"), from_source, evaluate(program));
+    }
+}
