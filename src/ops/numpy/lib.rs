@@ -1,34 +1,60 @@
-//! NumPy operators. None is implemented: these are the names that `import mxnet` looks up, and using one is an error.
+//! The operators behind `mx.np` and `mx.npx`, apart from the samplers and the matrix factorisations.
+//!
+//! Their shapes always follow NumPy, with scalars and empty axes. Their types follow MXNet: float32 is the default,
+//! and an integer never widens a float.
 
-use mxide_graph::prelude::*;
+mod arrange;
+mod building;
+mod checks;
+mod choose;
+mod contraction;
+mod count;
+mod create;
+mod delete;
+mod diagonal;
+mod difference;
+mod einsum;
+mod insert;
+mod join;
+mod mask;
+mod pad;
+mod percentile;
+mod polynomial;
+mod product;
+mod promotion;
+mod recipe;
+mod reduce;
+mod reshape;
+mod statistics;
+mod ufunc;
+mod unique;
 
-const DECLARED: &[&str] = &[
-    "_np_all",
-    "_np_any _np_sometrue",
-    "_np_atleast_1d",
-    "_np_atleast_2d",
-    "_np_atleast_3d",
-    "_np_copy",
-    "_np_diag",
-    "_np_diagflat",
-    "_np_diagonal",
-    "_np_dot",
-    "_np_max _np_amax",
-    "_np_min _np_amin",
-    "_np_moveaxis",
-    "_np_prod _np_product",
-    "_np_reshape",
-    "_np_roll",
-    "_np_squeeze",
-    "_np_sum",
-    "_np_trace",
-    "_np_transpose",
-    "_npx_constraint_check",
-    "_npx_nonzero _npi_nonzero",
-    "_npx_reshape _npi_reshape",
-];
+use mxide_graph::OpDef;
 
 pub fn operators() -> Vec<OpDef> {
-    let refuse = |_: &_| bail!(NotImplemented: "this operator is not implemented");
-    DECLARED.iter().map(|names| OpDef::from_attrs(names, "Not implemented.", &["a"], Vec::new, refuse)).collect()
+    let families = [
+        arrange::operators(),
+        checks::operators(),
+        choose::operators(),
+        count::operators(),
+        create::operators(),
+        diagonal::operators(),
+        difference::operators(),
+        insert::operators(),
+        join::operators(),
+        mask::operators(),
+        product::operators(),
+        reduce::operators(),
+        reshape::operators(),
+        statistics::operators(),
+        ufunc::operators(),
+        vec![
+            delete::Delete::def(),
+            pad::def(),
+            percentile::def(),
+            polynomial::Polynomial::def(),
+            unique::Unique::def(),
+        ],
+    ];
+    families.into_iter().flatten().collect()
 }

@@ -1,0 +1,161 @@
+//! Finding and counting elements. The outputs' shapes depend on the values.
+
+use mxide_graph::prelude::*;
+use mxide_ops_tensor::{Indexing, Overflow};
+use mxide_tensor::Bool;
+
+pub fn dynamic() -> Traits {
+    Traits { is_dynamic: true, ..Traits::on(Operands::Any) }
+}
+
+/// A graph may have been given the shape of a dynamic output, and wrongly.
+pub fn check_found(found: &Shape, output: &TensorMut) -> Result<()> {
+    ensure!(found == output.shape, "the result has shape {found}, but the output has {}", output.shape);
+    Ok(())
+}
+
+operator! {
+    /// The coordinates of the elements that are not 0, a row for each.
+    "_npx_nonzero" | "_npi_nonzero" ("x") => struct Nonzero {}
+}
+
+fn coordinates_shape(flags: &[Bool], shape: &Shape) -> Shape {
+    [flags.iter().filter(|flag| flag.0 != 0).count(), shape.len().max(1)].into()
+}
+
+impl Operator for Nonzero {
+    fn traits(&self) -> Traits {
+        dynamic()
+    }
+
+    fn shapes(&self, _: &mut Shapes) -> Result<()> {
+        Ok(())
+    }
+
+    fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
+        dtypes.set_output(0, DType::I64)
+    }
+
+    fn dynamic_shapes(&self, _: &Context, inputs: &[Tensor]) -> Result<Vec<Shape>> {
+        Ok(vec![coordinates_shape(&inputs[0].cast()?, inputs[0].shape)])
+    }
+
+    fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
+        let (shape, flags) = (inputs[0].shape, inputs[0].cast::<Bool>()?);
+        check_found(&coordinates_shape(&flags, shape), &outputs[0])?;
+        let (&width, outer) = shape.split_last().unwrap_or((&1, &[]));
+        let mut rows = outputs[0].data::<i64>().chunks_exact_mut(outer.len() + 1);
+        let mut line_at = vec![0; outer.len()];
+        for line in flags.chunks(width) {
+            for (column, row) in (0..width).filter(|&column| line[column].0 != 0).zip(&mut rows) {
+                row.iter_mut().zip(line_at.iter().chain([&column])).for_each(|(to, &at)| *to = at as i64);
+            }
+            for (at, &len) in line_at.iter_mut().zip(outer).rev() {
+                *at = if *at + 1 == len { 0 } else { *at + 1 };
+                if *at != 0 {
+                    break;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn gradient(&self, _: &mut Backward) -> Result<()> {
+        Ok(())
+    }
+}
+
+operator! {
+    /// How often each integer from 0 on occurs, or the sum of its weights.
+    "_npi_bincount" ("data", "weights") => struct BinCount {
+        /// The least number of bins.
+        minlength: i32 = 0,
+        /// Whether there are weights.
+        has_weights: bool = false,
+    }
+}
+
+impl BinCount {
+    fn shape(&self, bins: &[i64]) -> Result<Shape> {
+        let (least, most) = bins.iter().fold((0, -1), |(least, most), &bin| (bin.min(least), bin.max(most)));
+        ensure!(least >= 0, "data must not be negative, but holds {least}");
+        let shape = Shape::from([(most as usize).wrapping_add(1).max(self.minlength as usize)]);
+        Spec::new(&shape, DType::I64).check().map(|()| shape)
+    }
+}
+
+fn tally<T: Number>(bins: &[i64], len: usize, add: impl Fn(T, usize) -> T) -> Result<Scratch<T>> {
+    let mut totals = Scratch::zeroed(len)?;
+    bins.iter().enumerate().for_each(|(at, &bin)| totals[bin as usize] = add(totals[bin as usize], at));
+    Ok(totals)
+}
+
+impl Operator for BinCount {
+    fn check(&self) -> Result<()> {
+        ensure!(self.minlength >= 0, "minlength must not be negative, but is {}", self.minlength);
+        Ok(())
+    }
+
+    fn traits(&self) -> Traits {
+        dynamic()
+    }
+
+    fn inputs(&self, declared: Names) -> Names {
+        declared.first(1 + usize::from(self.has_weights))
+    }
+
+    fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        if let Some(data) = shapes.partial_input(0) {
+            ensure!(data.len() <= 1, "data must be a vector, but has shape {data}");
+        }
+        shapes.same(0..shapes.input_count(), [])
+    }
+
+    fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
+        if let Some(dtype) = dtypes.input(0) {
+            ensure!(!dtype.is_float(), "data must hold integers, not {dtype}");
+        }
+        dtypes.same([usize::from(self.has_weights)], [0])
+    }
+
+    fn dynamic_shapes(&self, _: &Context, inputs: &[Tensor]) -> Result<Vec<Shape>> {
+        Ok(vec![self.shape(&inputs[0].cast()?)?])
+    }
+
+    fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
+        let (bins, output) = (inputs[0].cast::<i64>()?, &mut outputs[0]);
+        check_found(&self.shape(&bins)?, output)?;
+        let len = output.shape[0];
+        match inputs.get(1) {
+            Some(weights) if weights.dtype.is_float() => {
+                let weights = weights.cast::<f64>()?;
+                output.store(&tally(&bins, len, |total: f64, at| total + weights[at])?);
+            }
+            Some(weights) => {
+                let weights = weights.cast::<i64>()?;
+                output.store(&tally(&bins, len, |total: i64, at| total.wrapping_add(weights[at]))?);
+            }
+            None => {
+                let counts = tally(&bins, len, |count: i64, _| count + 1)?;
+                output.store(&counts);
+                let stored = output.view().cast::<i64>()?;
+                if let Some((count, _)) = counts.iter().zip(stored.iter()).find(|(count, stored)| count != stored) {
+                    bail!("a count of {count} does not fit in the data's type {}", output.dtype);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn gradient(&self, g: &mut Backward) -> Result<()> {
+        if self.has_weights {
+            Indexing::Slices(0, Overflow::Refuse).set_part_gradient(g, 1, g.input(0))
+        } else {
+            Ok(())
+        }
+    }
+}
+
+pub fn operators() -> Vec<OpDef> {
+    vec![Nonzero::def(), BinCount::def()]
+}

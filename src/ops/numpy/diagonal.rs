@@ -1,0 +1,116 @@
+//! Diagonals and triangles of matrices.
+
+use mxide_graph::prelude::*;
+use mxide_ops_tensor::{Kind, diagonal_window};
+
+use crate::building::{condition, flattened, positions, reduce, without};
+use crate::recipe::{Composed, Recipe};
+
+params! {
+    struct Offset {
+        /// How far above the main diagonal it lies.
+        k: i32 = 0,
+    }
+}
+
+params! {
+    struct Diagonal {
+        /// How far above the main diagonal it lies.
+        offset: i32 = 0,
+        /// The axis of the rows.
+        axis1: i32 = 0,
+        /// The axis of the columns.
+        axis2: i32 = 1,
+    }
+}
+
+impl Recipe for Diagonal {
+    fn build(&self, graph: &mut Graph, inputs: &[Value]) -> Result<Values> {
+        let window = diagonal_window(&graph.shape(inputs[0]), [self.axis1, self.axis2], self.offset.into())?;
+        Ok(graph.gather(inputs[0], window).alone())
+    }
+}
+
+struct Trace(Diagonal);
+
+impl Recipe for Trace {
+    fn build(&self, graph: &mut Graph, inputs: &[Value]) -> Result<Values> {
+        let diagonal = self.0.build(graph, inputs)?[0];
+        let shape = graph.shape(diagonal);
+        let last = [shape.len() - 1];
+        let sum = reduce(graph, Kind::Sum, diagonal, &last)?;
+        Ok(graph.reshape(sum, without(&shape, &last))?.alone())
+    }
+}
+
+/// A square matrix with the input's elements on a diagonal.
+struct Spread(Offset);
+
+impl Recipe for Spread {
+    fn build(&self, graph: &mut Graph, inputs: &[Value]) -> Result<Values> {
+        let line = flattened(graph, inputs[0])?;
+        let shape = Shape::from([graph.shape(line)[0] + self.0.k.unsigned_abs() as usize; 2]);
+        Ok(graph.scatter(line, diagonal_window(&shape, [0, 1], self.0.k.into())?, shape).alone())
+    }
+}
+
+struct SpreadOrRead(Spread);
+
+impl Recipe for SpreadOrRead {
+    fn build(&self, graph: &mut Graph, inputs: &[Value]) -> Result<Values> {
+        match graph.shape(inputs[0]) {
+            shape if shape.len() == 1 => self.0.build(graph, inputs),
+            shape if shape.len() == 2 => Diagonal { offset: self.0.0.k, axis1: 0, axis2: 1 }.build(graph, inputs),
+            shape => bail!("shape {shape} is neither a vector's nor a matrix's"),
+        }
+    }
+}
+
+struct LowerTriangle(Offset);
+
+impl Recipe for LowerTriangle {
+    fn build(&self, graph: &mut Graph, inputs: &[Value]) -> Result<Values> {
+        let (rows, columns) = match graph.shape(inputs[0])[..] {
+            [] => bail!("a scalar has no triangle"),
+            [.., rows, columns] if rows == 0 || columns == 0 => return Ok(inputs.into()),
+            [.., rows, columns] => (rows, columns),
+            [len] => (len, len),
+        };
+        let (row, column) = (positions(graph, rows, DType::F64)?, positions(graph, columns, DType::F64)?);
+        let row = graph.reshape(row, [rows, 1])?;
+        let is_kept = condition(graph, [row, column], |[row, column]| column.le(row + f64::from(self.0.k)))?;
+        Ok(graph.formula([inputs[0], is_kept], |[x, is_kept]| select(is_kept, x, 0.0))?.alone())
+    }
+}
+
+struct DiagonalIndices;
+
+impl Recipe for DiagonalIndices {
+    fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
+        dtypes.set_output(0, DType::I64)
+    }
+
+    fn build(&self, graph: &mut Graph, inputs: &[Value]) -> Result<Values> {
+        let shape = graph.shape(inputs[0]);
+        let is_cube = shape.len() >= 2 && shape.iter().all(|&dim| dim == shape[0]);
+        ensure!(is_cube, Value: "shape {shape} must have at least 2 dimensions, all equal");
+        let line = positions(graph, shape[0], DType::I64)?;
+        Ok(graph.broadcast(line, Spec::new([shape.len(), shape[0]], DType::I64)).alone())
+    }
+}
+
+pub fn operators() -> Vec<OpDef> {
+    let data = &["data"];
+    vec![
+        OpDef::new("_np_diagonal", "A diagonal of two axes, as the last axis.", data, Composed::<Diagonal>),
+        OpDef::new("_np_trace", "The sum along a diagonal of two axes.", data, |params| Composed(Trace(params))),
+        OpDef::new("_np_diagflat", "A matrix with all the elements on a diagonal.", data, |k| Composed(Spread(k))),
+        OpDef::new("_np_diag", "A matrix's diagonal, or the matrix that has a vector as one.", data, |k| {
+            Composed(SpreadOrRead(Spread(k)))
+        }),
+        OpDef::new("_npi_tril", "Clears what lies above a diagonal.", data, |k| Composed(LowerTriangle(k))),
+        OpDef::new("_npi_diag_indices_from", "The coordinates of the main diagonal.", data, |()| {
+            Composed(DiagonalIndices)
+        }),
+    ]
+}

@@ -1,0 +1,213 @@
+//! Elementwise functions. Most are formulas of the elementwise family, with NumPy's broadcasting and booleans.
+
+use mxide_graph::builtin::Formula;
+use mxide_graph::prelude::*;
+use mxide_ops_elementwise::{ScalarParams, binary_row, broadcast_inputs, unary_row};
+
+use crate::promotion::Typing::{self, Boolean, Float, Integer, Promoted};
+use crate::recipe::{Composed, Recipe};
+
+/// Each has the formula of the operator whose name follows `_npi_` in its last alias.
+const UNARY: &[&str] = &[
+    "_npi_absolute _npi_abs",
+    "_npi_arccos",
+    "_npi_arccosh",
+    "_npi_arcsin",
+    "_npi_arcsinh",
+    "_npi_arctan",
+    "_npi_arctanh",
+    "_npi_cbrt",
+    "_npi_ceil",
+    "_npi_cos",
+    "_npi_cosh",
+    "_npi_degrees",
+    "_npi_exp",
+    "_npi_expm1",
+    "_npi_fix",
+    "_npi_floor",
+    "_npi_log",
+    "_npi_log10",
+    "_npi_log1p",
+    "_npi_log2",
+    "_npi_negative",
+    "_npi_radians",
+    "_npi_reciprocal",
+    "_npi_rint",
+    "_npi_sign",
+    "_npi_sin",
+    "_npi_sinh",
+    "_npi_sqrt",
+    "_npi_square",
+    "_npi_tan",
+    "_npi_tanh",
+    "_npi_trunc",
+];
+
+struct Ufunc {
+    program: Program,
+    typing: Typing,
+    scalar: Option<ScalarParams>,
+}
+
+impl Operator for Ufunc {
+    fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        shapes.numpy = true;
+        if shapes.input_count() == 1 { shapes.all_same() } else { broadcast_inputs(shapes) }
+    }
+
+    fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
+        match &self.scalar {
+            Some(scalar) if self.typing == Promoted => scalar.dtypes(dtypes),
+            _ => self.typing.apply(dtypes),
+        }
+    }
+
+    fn formula(&self) -> Option<&Program> {
+        Some(&self.program)
+    }
+}
+
+/// The operators of two arrays, of an array and a scalar, and of a scalar and an array. A name may be `""`.
+fn binary(names: [&'static str; 3], typing: Typing, row: (&'static str, fn(Expr, Expr) -> Expr)) -> [OpDef; 3] {
+    let ([arrays, right, left], (about, formula)) = (names, row);
+    let with_scalar = move |name, is_left| {
+        OpDef::new(name, about, &["data"], move |params: ScalarParams| {
+            let apply = |x, scalar| if is_left { formula(scalar, x) } else { formula(x, scalar) };
+            Ufunc { program: Program::new(|[x]| apply(x, params.scalar.into())), typing, scalar: Some(params) }
+        })
+    };
+    let inputs = if matches!(arrays, "_npi_arctan2" | "_npi_hypot") { &["x1", "x2"] } else { &["lhs", "rhs"] };
+    let of_arrays = move |()| Ufunc { program: Program::new(|[a, b]| formula(a, b)), typing, scalar: None };
+    [OpDef::new(arrays, about, inputs, of_arrays), with_scalar(right, false), with_scalar(left, true)]
+}
+
+/// `"add"` declares `_npi_add` and `_npi_add_scalar`, and `"subtract" "r"` also `_npi_rsubtract_scalar`.
+macro_rules! binary {
+    ($($name:literal $($left:literal)?: $typing:ident, $row:expr;)+) => {
+        [$(binary(
+            [
+                concat!("_npi_", $name),
+                concat!("_npi_", $name, "_scalar"),
+                concat!($("_npi_", $left, $name, "_scalar")?),
+            ],
+            $typing,
+            $row,
+        )),+]
+    };
+}
+
+fn binary_operators() -> impl Iterator<Item = OpDef> {
+    let rows = binary! {
+        "add":             Promoted, binary_row("broadcast_add");
+        "subtract" "r":    Promoted, binary_row("broadcast_sub");
+        "multiply":        Promoted, binary_row("broadcast_mul");
+        "mod" "r":         Promoted, binary_row("broadcast_mod");
+        "power" "r":       Promoted, binary_row("broadcast_power");
+        "true_divide" "r": Float, ("Divides. Integers give float32.", |a, b| a / b);
+        "arctan2" "r":     Float, ("The angle of the point (x2, x1), in radians.", Expr::atan2);
+        "copysign" "r":    Promoted, ("The magnitude of the first with the sign of the second.", Expr::copysign);
+        "ldexp" "r":       Promoted, ("The first times 2 to the power of the second.", |a, b| a * b.exp2());
+        "lcm":             Integer, ("The least common multiple.", Expr::lcm);
+        "bitwise_and":     Integer, ("The bits that both have.", Expr::bit_and);
+        "bitwise_or":      Integer, ("The bits that either has.", Expr::bit_or);
+        "bitwise_xor":     Integer, ("The bits that exactly one has.", Expr::bit_xor);
+        "equal":           Boolean, binary_row("broadcast_equal");
+        "not_equal":       Boolean, binary_row("broadcast_not_equal");
+        "greater":         Boolean, binary_row("broadcast_greater");
+        "greater_equal":   Boolean, binary_row("broadcast_greater_equal");
+        "less":            Boolean, binary_row("broadcast_lesser");
+        "less_equal":      Boolean, binary_row("broadcast_lesser_equal");
+    };
+    let hypot = binary(["_npi_hypot", "", ""], Float, binary_row("broadcast_hypot"));
+    rows.into_iter().flatten().chain(hypot).filter(|def| !def.name().is_empty())
+}
+
+struct Invert;
+
+impl Recipe for Invert {
+    fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
+        Integer.apply(dtypes)
+    }
+
+    fn build(&self, graph: &mut Graph, inputs: &[Value]) -> Result<Values> {
+        let all_bits = if graph.dtype(inputs[0]) == DType::Bool { 1.0 } else { -1.0 };
+        Ok(graph.formula([inputs[0]], |[x]| x.bit_xor(all_bits))?.alone())
+    }
+}
+
+params! {
+    struct Around {
+        /// The decimal places to keep. A negative number rounds to tens, hundreds and so on.
+        decimals: i32 = 0,
+    }
+}
+
+impl Recipe for Around {
+    fn build(&self, graph: &mut Graph, inputs: &[Value]) -> Result<Values> {
+        let scale = 10f64.powi(self.decimals.saturating_abs());
+        let is_exact = self.decimals >= 0 && !graph.dtype(inputs[0]).is_float();
+        let rounded = graph.formula([inputs[0]], |[x]| {
+            // Where the scale overflows, every digit is kept or none is.
+            let (up, down) = ((x * scale).round_even(), (x / scale).round_even());
+            match self.decimals {
+                _ if is_exact => x,
+                0.. => select(up.abs().lt(f64::INFINITY), up / scale, x),
+                _ => select(down.eq(0.0), down, down * scale),
+            }
+        })?;
+        Ok(rounded.alone())
+    }
+}
+
+params! {
+    struct NanToNum {
+        /// Whether the front end makes a copy, which makes no difference here.
+        copy: bool = true,
+        /// What NaN becomes.
+        nan: f64 = 0.0,
+        /// What infinity becomes; by default, the type's greatest number.
+        posinf: Option<f64> = None,
+        /// What negative infinity becomes; by default, the type's least number.
+        neginf: Option<f64> = None,
+    }
+}
+
+impl Recipe for NanToNum {
+    fn build(&self, graph: &mut Graph, inputs: &[Value]) -> Result<Values> {
+        let greatest = match graph.dtype(inputs[0]) {
+            DType::F16 => mxide_tensor::f16::MAX.as_f64(),
+            DType::BF16 => mxide_tensor::bf16::MAX.as_f64(),
+            DType::F32 => f32::MAX.into(),
+            DType::F64 => f64::MAX,
+            _ => return Ok(inputs.into()),
+        };
+        let finite = graph.formula([inputs[0]], |[x]| {
+            let infinite = select(x.gt(0.0), self.posinf.unwrap_or(greatest), self.neginf.unwrap_or(-greatest));
+            select(x.ne(x), self.nan, select(x.abs().eq(f64::INFINITY), infinite, x))
+        })?;
+        Ok(finite.alone())
+    }
+}
+
+pub fn operators() -> Vec<OpDef> {
+    let unary = UNARY.iter().map(|&names| {
+        let (about, formula) = unary_row(names.rsplit("_npi_").next().unwrap_or(names));
+        OpDef::new(names, about, &["x"], move |()| Formula(Program::new(|[x]| formula(x))))
+    });
+    let test = |name, about, formula: fn(Expr) -> Expr| {
+        let build = move |()| Ufunc { program: Program::new(|[x]| formula(x)), typing: Boolean, scalar: None };
+        OpDef::new(name, about, &["x"], build)
+    };
+    let others = [
+        test("_npi_logical_not", "Whether each element is 0.", |x| x.eq(0.0)),
+        test("_npi_isnan", "Whether each element is NaN.", |x| x.ne(x)),
+        test("_npi_isinf", "Whether each element is infinite.", |x| x.abs().eq(f64::INFINITY)),
+        test("_npi_isposinf", "Whether each element is positive infinity.", |x| x.eq(f64::INFINITY)),
+        test("_npi_isneginf", "Whether each element is negative infinity.", |x| x.eq(f64::NEG_INFINITY)),
+        test("_npi_isfinite", "Whether each element is neither infinite nor NaN.", |x| x.abs().lt(f64::INFINITY)),
+        OpDef::new("_npi_bitwise_not", "Inverts each bit.", &["x"], |()| Composed(Invert)),
+        OpDef::new("_npi_around", "Rounds to decimal places, and halves to even.", &["x"], Composed::<Around>),
+        OpDef::new("_npi_nan_to_num", "Replaces NaN and infinities by numbers.", &["data"], Composed::<NanToNum>),
+    ];
+    unary.chain(binary_operators()).chain(others).collect()
+}
