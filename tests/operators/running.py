@@ -68,6 +68,18 @@ def head_gradients(outputs):
     return [mx.nd.array(rng.uniform(0.5, 1.5, output.shape), dtype=output.dtype) for output in outputs]
 
 
+def with_its_shapes(run):
+    """Runs a function of a case's key with NumPy's shapes, if the case asks for them."""
+
+    @functools.wraps(run)
+    def wrapped(key, *arguments):
+        with mx.np_shape(cases()[key].numpy or mx.is_np_shape()):
+            return run(key, *arguments)
+
+    return wrapped
+
+
+@with_its_shapes
 def forward(key, dtype):
     """The outputs, then the inputs, which the operator may have updated."""
     case = cases()[key]
@@ -75,6 +87,7 @@ def forward(key, dtype):
     return [array.asnumpy() for array in call(case, inputs) + inputs]
 
 
+@with_its_shapes
 def gradients(key, dtype, request="write", passes=1):
     case = cases()[key]
     inputs = to_library(case.arrays(dtype))

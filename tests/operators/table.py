@@ -64,6 +64,8 @@ class Case:
     # A pattern for the message, if the call must fail.
     error: Optional[str] = None
     tolerance: float = 1
+    # Whether it runs with NumPy's shapes, which allow scalars and empty axes.
+    numpy: bool = False
 
     def but(self, **changes):
         return dataclasses.replace(self, **changes)
@@ -81,6 +83,10 @@ class Case:
 
 def case(operator, *inputs, **params):
     return Case(operator, inputs, params)
+
+
+def numpy_case(operator, *inputs, **params):
+    return Case(operator, inputs, params, numpy=True)
 
 
 def all_cases():

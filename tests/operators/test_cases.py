@@ -8,6 +8,12 @@ from running import call, cases, forward, gradients, head_gradients, listed, sym
 TOLERANCES = {"float16": 1e-2, "float32": 2e-5, "float64": 1e-6}
 
 
+@pytest.fixture(autouse=True)
+def shapes_of_the_case(key):
+    with mx.np_shape(cases()[key].numpy):
+        yield
+
+
 def keys(condition=lambda case: True):
     return [key for key, case in cases().items() if case.error is None and condition(case)]
 
@@ -39,7 +45,8 @@ def test_forward(original, key, dtype):
         inputs = [array.astype("float64") if array.dtype.kind == "f" else array for array in case.arrays(dtype)]
         expected = listed(case.expect(*inputs))
         assert len(expected) >= len(got) - len(inputs)
-        assert_same(got[: len(expected)], [np.atleast_1d(b).astype(a.dtype) for a, b in zip(got, expected)], case)
+        as_array = np.asarray if case.numpy else np.atleast_1d
+        assert_same(got[: len(expected)], [as_array(b).astype(a.dtype) for a, b in zip(got, expected)], case)
 
 
 @pytest.mark.parametrize("key", keys(lambda case: has_gradient(case) and case.compare_gradient and not case.expect))
@@ -69,7 +76,9 @@ def test_gradient_matches_finite_differences(key):
 @pytest.mark.parametrize("key", keys(has_gradient))
 def test_gradients_accumulate(key):
     case = cases()[key]
-    assert_same(gradients(key, case.dtypes[0], "add", 2), [2 * once for once in gradients(key, case.dtypes[0])], case)
+    assert_same(
+        gradients(key, case.dtypes[0], "add", 2), [once + once for once in gradients(key, case.dtypes[0])], case
+    )
 
 
 @pytest.mark.parametrize("key", keys())
@@ -99,7 +108,8 @@ def test_an_output_may_overlap_an_input(key):
     arrays = case.arrays(case.dtypes[0])
     expected = forward(key, case.dtypes[0])[: -len(arrays)]
     first, result = arrays[0], expected[0]
-    for offset in [0, 1] if first.dtype == result.dtype and first.size and result.size else []:
+    can_overlap = first.dtype == result.dtype and all(array.size and array.ndim for array in [first, result])
+    for offset in [0, 1] if can_overlap else []:
         memory = mx.nd.zeros(max(first.size, result.size) + 1, dtype=first.dtype)
         inputs = [memory[: first.size].reshape(first.shape), *to_library(arrays[1:])]
         inputs[0][:] = first

@@ -145,12 +145,15 @@ params! {
 impl Recipe for Around {
     fn build(&self, graph: &mut Graph, inputs: &[Value]) -> Result<Values> {
         let scale = 10f64.powi(self.decimals.saturating_abs());
-        let is_exact = self.decimals >= 0 && !graph.dtype(inputs[0]).is_float();
-        let rounded = graph.formula([inputs[0]], |[x]| {
+        let dtype = graph.dtype(inputs[0]);
+        if self.decimals >= 0 && !dtype.is_float() {
+            return Ok(inputs.into());
+        }
+        let data = graph.cast(inputs[0], dtype.as_float());
+        let rounded = graph.formula([data], |[x]| {
             // Where the scale overflows, every digit is kept or none is.
             let (up, down) = ((x * scale).round_even(), (x / scale).round_even());
             match self.decimals {
-                _ if is_exact => x,
                 0.. => select(up.abs().lt(f64::INFINITY), up / scale, x),
                 _ => select(down.eq(0.0), down, down * scale),
             }
