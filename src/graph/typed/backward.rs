@@ -2,7 +2,7 @@
 
 use std::ops::{Deref, DerefMut};
 
-use mxide_kernels::formula::Program;
+use mxide_kernels::formula::{Binary, Program, Step};
 use mxide_tensor::{Result, Spec, bail};
 
 use super::builtin::Reshape;
@@ -83,6 +83,11 @@ impl Backward<'_> {
     }
 
     fn by_formula(&mut self, program: &Program) -> Result<()> {
+        // MXNet's tests require that a remainder of integers has a gradient of zero.
+        let is_remainder = matches!(program.steps().last(), Some(Step::Binary(Binary::Mod, ..)));
+        if is_remainder && !self.dtype(self.output(0)).is_float() {
+            return Ok(());
+        }
         let mut operands = self.inputs();
         operands.extend(self.values_of(self.node));
         operands.extend((0..self.output_count()).map(|output| self.grad(output)));

@@ -1,6 +1,7 @@
 //! Running sums.
 
 use mxide_graph::prelude::*;
+use mxide_tensor::f16;
 
 use crate::norm::SUM_TYPES;
 use crate::rules::{around, derive, product};
@@ -21,8 +22,28 @@ struct RunningSum {
 }
 
 impl RunningSum {
-    /// Keeps the totals as `Total`.
-    fn sum<T: Number, Total: Number>(&self, input: Tensor, output: &mut [T]) -> Result<()> {
+    fn sum<T: Number, Total: Number>(
+        &self,
+        input: Tensor,
+        output: &mut TensorMut,
+        round: impl Fn(Total) -> Total + Sync,
+    ) -> Result<()> {
+        if output.dtype == T::DTYPE {
+            return self.accumulate::<T, Total>(input, output.data(), round);
+        }
+        let mut sums = Scratch::new(output.shape.size())?;
+        self.accumulate::<T, Total>(input, &mut sums, round)?;
+        output.store(&sums);
+        Ok(())
+    }
+
+    /// Keeps the totals as `Total`, and rounds them at each step.
+    fn accumulate<T: Number, Total: Number>(
+        &self,
+        input: Tensor,
+        output: &mut [T],
+        round: impl Fn(Total) -> Total + Sync,
+    ) -> Result<()> {
         let ((_, len, inner), data) = (around(input.shape, self.along.axis)?, input.cast::<T>()?);
         let size = len * inner;
         parallel::for_rows(output, size, 2 * size, |first, output| {
@@ -32,7 +53,7 @@ impl RunningSum {
                 let rows = output.chunks_exact_mut(inner).zip(block.chunks_exact(inner));
                 let add_row = |(sums, row): (&mut [T], &[T])| {
                     for ((sum, total), value) in sums.iter_mut().zip(&mut totals).zip(row) {
-                        *total = wrapping_add(*total, value.cast());
+                        *total = round(wrapping_add(*total, value.cast()));
                         *sum = total.cast();
                     }
                 };
@@ -45,7 +66,7 @@ impl RunningSum {
 
 impl Operator for RunningSum {
     fn traits(&self) -> Traits {
-        Traits::on(Operands::Numbers)
+        Traits::on(Operands::Any)
     }
 
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
@@ -61,10 +82,12 @@ impl Operator for RunningSum {
     }
 
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
-        if outputs[0].dtype.is_float() {
-            with_float!(outputs[0].dtype, T => self.sum::<T, f64>(inputs[0], outputs[0].data()))
-        } else {
-            self.sum::<i64, i64>(inputs[0], outputs[0].data())
+        let (input, output) = (inputs[0], &mut outputs[0]);
+        match output.dtype {
+            // As in NumPy, which MXNet's tests compare with closely.
+            DType::F16 => self.sum::<f32, f32>(input, output, |total| f16::from_f32(total).to_f32()),
+            dtype if dtype.is_float() => with_float!(dtype, T => self.sum::<T, f64>(input, output, |total| total)),
+            _ => self.sum::<i64, i64>(input, output, |total| total),
         }
     }
 
