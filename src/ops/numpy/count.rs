@@ -1,8 +1,7 @@
 //! Finding and counting elements. The outputs' shapes depend on the values.
 
 use mxide_graph::prelude::*;
-use mxide_ops_tensor::{Indexing, Overflow};
-use mxide_tensor::Bool;
+use mxide_ops_tensor::{Indexing, Overflow, count_true, true_positions};
 
 pub fn dynamic() -> Traits {
     Traits { is_dynamic: true, ..Traits::on(Operands::Any) }
@@ -19,10 +18,6 @@ operator! {
     "_npx_nonzero" | "_npi_nonzero" ("x") => struct Nonzero {}
 }
 
-fn coordinates_shape(flags: &[Bool], shape: &Shape) -> Shape {
-    [flags.iter().filter(|flag| flag.0 != 0).count(), shape.len().max(1)].into()
-}
-
 impl Operator for Nonzero {
     fn traits(&self) -> Traits {
         dynamic()
@@ -37,26 +32,27 @@ impl Operator for Nonzero {
     }
 
     fn dynamic_shapes(&self, _: &Context, inputs: &[Tensor]) -> Result<Vec<Shape>> {
-        Ok(vec![coordinates_shape(&inputs[0].cast()?, inputs[0].shape)])
+        Ok(vec![[count_true(&inputs[0].cast()?), inputs[0].shape.len().max(1)].into()])
     }
 
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
-        let (shape, flags) = (inputs[0].shape, inputs[0].cast::<Bool>()?);
-        check_found(&coordinates_shape(&flags, shape), &outputs[0])?;
+        let (shape, positions) = (inputs[0].shape, true_positions(inputs[0])?);
         let (&width, outer) = shape.split_last().unwrap_or((&1, &[]));
-        let mut rows = outputs[0].data::<i64>().chunks_exact_mut(outer.len() + 1);
-        let mut line_at = vec![0; outer.len()];
-        for line in flags.chunks(width) {
-            for (column, row) in (0..width).filter(|&column| line[column].0 != 0).zip(&mut rows) {
-                row.iter_mut().zip(line_at.iter().chain([&column])).for_each(|(to, &at)| *to = at as i64);
-            }
-            for (at, &len) in line_at.iter_mut().zip(outer).rev() {
-                *at = if *at + 1 == len { 0 } else { *at + 1 };
-                if *at != 0 {
-                    break;
+        let rank = outer.len() + 1;
+        check_found(&[positions.len(), rank].into(), &outputs[0])?;
+        parallel::for_rows(outputs[0].data::<i64>(), rank, 2 * rank, |first, rows| {
+            // Only the first element found in each line along the last axis takes divisions.
+            let (mut line, mut line_at) = (0..0, vec![0; outer.len()]);
+            for (row, &position) in rows.chunks_exact_mut(rank).zip(&positions[first..]) {
+                if !line.contains(&position) {
+                    let mut rest = position / width;
+                    line = rest * width..(rest + 1) * width;
+                    line_at.iter_mut().zip(outer).rev().for_each(|(at, len)| (*at, rest) = (rest % len, rest / len));
                 }
+                row.iter_mut().zip(&line_at).for_each(|(to, &at)| *to = at as i64);
+                row[rank - 1] = (position - line.start) as i64;
             }
-        }
+        });
         Ok(())
     }
 

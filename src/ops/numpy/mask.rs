@@ -3,9 +3,8 @@
 use mxide_graph::prelude::*;
 use mxide_kernels::reduce::{Reduction, reduce};
 use mxide_kernels::strided::{Window, gather_tensor};
-use mxide_ops_tensor::Rows;
 use mxide_ops_tensor::rules::{joined, typed_but_for_indices};
-use mxide_tensor::Bool;
+use mxide_ops_tensor::{Rows, true_positions};
 
 use crate::building::fitted;
 use crate::choose::Where;
@@ -53,10 +52,9 @@ operator! {
 impl AssignTensor {
     /// The chosen rows of the data, and their shape.
     fn chosen(&self, data: &Shape, mask: Tensor) -> Result<(Rows, Shape)> {
-        let (axes, flags) = (masked_axes(data, mask.shape, self.start_axis)?, mask.cast::<Bool>()?);
-        let positions: Vec<_> = (0..flags.len()).filter(|&at| flags[at].0 != 0).collect();
+        let (axes, positions) = (masked_axes(data, mask.shape, self.start_axis)?, true_positions(mask)?);
         let shape = joined(&[&data[..axes.start], &[positions.len()], &data[axes.end..]]);
-        Ok((Rows { len: flags.len(), width: data.size_of(axes.end..), positions }, shape))
+        Ok((Rows { len: mask.shape.size(), width: data.size_of(axes.end..), positions }, shape))
     }
 }
 

@@ -1,8 +1,11 @@
 //! The distinct elements or slices of an array. All NaNs count as one value, which sorts last.
 
+use std::hash::Hash;
+
 use mxide_graph::prelude::*;
 use mxide_kernels::strided::{Window, gather};
 use mxide_ops_tensor::{Ranked, Rows};
+use rustc_hash::FxHashMap;
 
 use crate::count::{check_found, dynamic};
 
@@ -20,36 +23,54 @@ operator! {
     }
 }
 
-/// The positions along an axis, in order of their slices, and where in that order each distinct slice starts.
-struct Groups {
-    order: Vec<usize>,
-    starts: Vec<usize>,
+/// The positions along an axis that hold one value.
+struct Group {
+    /// Groups are numbered as they first occur.
+    number: usize,
+    first: usize,
+    count: usize,
 }
 
+/// How much a search finds out. Sizing the outputs takes only the count.
+#[derive(Clone, Copy, PartialEq)]
+enum Detail {
+    Count,
+    Order,
+    Membership,
+}
+
+/// The groups, and if asked for, the number of the group of each position.
+struct Groups(Vec<Group>, Vec<usize>);
+
 impl Groups {
-    fn of<T: Ranked>(data: &[T], [outer, len, inner]: [usize; 3]) -> Result<Self> {
+    fn of<T: Ranked>(data: &[T], [outer, len, inner]: [usize; 3], detail: Detail) -> Result<Self> {
         let width = outer * inner;
-        if width == 1 {
-            let mut entries: Vec<_> = data.iter().enumerate().map(|(at, value)| value.entry(at, true)).collect();
-            entries.sort_unstable();
-            return Ok(Self::from_order(entries.into_iter().map(T::position).collect(), |at| data[at].key()));
+        if width == 1 || data.is_empty() {
+            return Ok(Self::by_key(data.iter().map(|value| value.key()), detail));
         }
         let mut slices = Scratch::<T>::new(data.len())?;
         gather(data, &Window::whole(&[outer, len, inner].into()).permute(&[1, 0, 2]), &mut slices);
         let keys: Vec<_> = slices.iter().map(|value| value.key()).collect();
-        let (key, mut order) = (|at: usize| &keys[at * width..][..width], Vec::from_iter(0..len));
-        order.sort_by_key(|&at| key(at));
-        Ok(Self::from_order(order, key))
+        Ok(Self::by_key(keys.chunks(width), detail))
     }
 
-    fn from_order<K: PartialEq>(order: Vec<usize>, key: impl Fn(usize) -> K) -> Self {
-        let starts = (0..order.len()).filter(|&at| at == 0 || key(order[at]) != key(order[at - 1])).collect();
-        Self { order, starts }
-    }
-
-    fn members(&self) -> impl Iterator<Item = &[usize]> {
-        let ends = self.starts.iter().copied().skip(1).chain([self.order.len()]);
-        self.starts.iter().zip(ends).map(|(&start, end)| &self.order[start..end])
+    /// Hashing first leaves only the distinct keys to be sorted, which are often few.
+    fn by_key<K: Hash + Ord + Copy>(keys: impl Iterator<Item = K>, detail: Detail) -> Self {
+        let (mut numbers, mut groups, mut membership) = (FxHashMap::default(), Vec::new(), Vec::new());
+        for (first, key) in keys.enumerate() {
+            let number = *numbers.entry(key).or_insert_with(|| {
+                groups.push((key, Group { number: groups.len(), first, count: 0 }));
+                groups.len() - 1
+            });
+            groups[number].1.count += 1;
+            if detail == Detail::Membership {
+                membership.push(number);
+            }
+        }
+        if detail != Detail::Count {
+            groups.sort_unstable_by_key(|group| group.0);
+        }
+        Self(groups.into_iter().map(|group| group.1).collect(), membership)
     }
 }
 
@@ -63,13 +84,11 @@ impl Unique {
     }
 
     /// The groups, and the outputs' shapes.
-    fn search(&self, input: Tensor) -> Result<(Groups, Vec<Shape>)> {
+    fn search(&self, input: Tensor, detail: Detail) -> Result<(Groups, Vec<Shape>)> {
         let (shape, axis) = self.layout(input.shape)?;
         let (outer, len, inner) = shape.around(axis);
-        // An f32 is sorted together with a position of 32 bits.
-        let working = if len > f32::MOST_POSITIONS && input.dtype.is_float() { DType::F64 } else { input.dtype };
-        let groups = with_number!(working, T => Groups::of::<T>(&input.cast()?, [outer, len, inner]))?;
-        let count = groups.starts.len();
+        let groups = with_number!(input.dtype, T => Groups::of::<T>(&input.cast()?, [outer, len, inner], detail))?;
+        let count = groups.0.len();
         let extras = [(self.return_index, count), (self.return_inverse, len), (self.return_counts, count)];
         let extras = extras.into_iter().filter(|extra| extra.0).map(|(_, len)| [len].into());
         Ok((groups, std::iter::once(shape.with(axis, count)).chain(extras).collect()))
@@ -82,9 +101,8 @@ impl Operator for Unique {
     }
 
     fn outputs(&self) -> Names {
-        Names::outputs(
-            1 + [self.return_index, self.return_inverse, self.return_counts].map(usize::from).iter().sum::<usize>(),
-        )
+        let extras = [self.return_index, self.return_inverse, self.return_counts];
+        Names::outputs(1 + extras.into_iter().filter(|&is_asked| is_asked).count())
     }
 
     fn shapes(&self, _: &mut Shapes) -> Result<()> {
@@ -97,24 +115,27 @@ impl Operator for Unique {
     }
 
     fn dynamic_shapes(&self, _: &Context, inputs: &[Tensor]) -> Result<Vec<Shape>> {
-        Ok(self.search(inputs[0])?.1)
+        Ok(self.search(inputs[0], Detail::Count)?.1)
     }
 
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
-        let ((groups, shapes), (shape, axis)) = (self.search(inputs[0])?, self.layout(inputs[0].shape)?);
+        let detail = if self.return_inverse { Detail::Membership } else { Detail::Order };
+        let (Groups(groups, membership), shapes) = self.search(inputs[0], detail)?;
+        let (shape, axis) = self.layout(inputs[0].shape)?;
         shapes.iter().zip(&*outputs).try_for_each(|(shape, output)| check_found(shape, output))?;
         let (_, len, width) = shape.around(axis);
-        let firsts = Rows { len, width, positions: groups.members().map(|members| members[0]).collect() };
+        let firsts = Rows { len, width, positions: groups.iter().map(|group| group.first).collect() };
         with_bits!(inputs[0].dtype, T => firsts.read::<T>(inputs[0].bits(), outputs[0].bits()));
 
         let mut extras = outputs[1..].iter_mut().map(TensorMut::data::<i64>);
-        let [mut index, mut inverse, mut counts] = [self.return_index, self.return_inverse, self.return_counts]
-            .map(|is_asked| is_asked.then(|| extras.next()).flatten());
-        for (group, members) in groups.members().enumerate() {
-            index.iter_mut().for_each(|index| index[group] = members[0] as i64);
-            inverse.iter_mut().for_each(|inverse| members.iter().for_each(|&at| inverse[at] = group as i64));
-            counts.iter_mut().for_each(|counts| counts[group] = members.len() as i64);
+        let mut next_if = |is_asked: bool| is_asked.then(|| extras.next()).flatten().unwrap_or_default();
+        next_if(self.return_index).iter_mut().zip(&groups).for_each(|(index, group)| *index = group.first as i64);
+        if self.return_inverse {
+            let mut places = vec![0; groups.len()];
+            (0..).zip(&groups).for_each(|(place, group)| places[group.number] = place);
+            next_if(true).iter_mut().zip(membership).for_each(|(place, number)| *place = places[number]);
         }
+        next_if(self.return_counts).iter_mut().zip(&groups).for_each(|(count, group)| *count = group.count as i64);
         Ok(())
     }
 

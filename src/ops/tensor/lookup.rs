@@ -2,7 +2,7 @@
 
 use mxide_graph::prelude::*;
 
-use crate::rows::{Overflow, Rows};
+use crate::rows::{Overflow, Rows, true_positions};
 use crate::rules::around;
 
 /// How an array of indices names parts of another array.
@@ -50,9 +50,7 @@ impl Indexing {
             }
             Self::Mask(axis) => {
                 let (_, len, width) = around(whole, Some(axis))?;
-                ensure!(indices.shape[..] == [len], "a mask of shape {} does not fit shape {whole}", indices.shape);
-                let mask = indices.cast::<f64>()?;
-                Ok(Rows { len, width, positions: (0..len).filter(|&at| mask[at] != 0.0).collect() })
+                Ok(Rows { len, width, positions: true_positions(indices)? })
             }
         }
     }

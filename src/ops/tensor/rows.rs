@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use mxide_graph::prelude::*;
+use mxide_tensor::Bool;
 
 use crate::sums::wrapping_add;
 
@@ -108,6 +109,23 @@ impl Rows {
             }
         });
     }
+}
+
+/// Where a mask of any type is not 0.
+pub fn true_positions(mask: Tensor) -> Result<Vec<usize>> {
+    let flags = mask.cast::<Bool>()?;
+    // Writing every position, and keeping only some, spares a branch that cannot be predicted.
+    let (mut positions, mut count) = (vec![0; count_true(&flags) + 1], 0);
+    for (at, flag) in flags.iter().enumerate() {
+        positions[count] = at;
+        count += usize::from(flag.0 != 0);
+    }
+    positions.truncate(count);
+    Ok(positions)
+}
+
+pub fn count_true(flags: &[Bool]) -> usize {
+    flags.iter().map(|flag| usize::from(flag.0 != 0)).sum()
 }
 
 /// Stores positions in an output of any type, unless that would change one.

@@ -3,7 +3,7 @@
 use mxide_graph::prelude::*;
 
 use crate::lookup::{Indexing, Lookup, Rules};
-use crate::rows::Overflow;
+use crate::rows::{Overflow, count_true};
 use crate::rules::{derive, joined, product, reduced, typed_but_for_indices};
 
 choice! {
@@ -161,9 +161,10 @@ impl Operator for BooleanMask {
     }
 
     fn dynamic_shapes(&self, _: &Context, inputs: &[Tensor]) -> Result<Vec<Shape>> {
-        let data = inputs[0].shape;
-        let count = Indexing::Mask(self.axis).rows(data, inputs[1])?.positions.len();
-        Ok(vec![data.with(data.axis(self.axis)?, count)])
+        let (data, mask) = (inputs[0].shape, inputs[1]);
+        let axis = data.axis(self.axis)?;
+        ensure!(mask.shape[..] == [data[axis]], "a mask of shape {} does not fit shape {data}", mask.shape);
+        Ok(vec![data.with(axis, count_true(&mask.cast()?))])
     }
 
     fn cpu(&self, context: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
