@@ -51,19 +51,25 @@ impl Delete {
         }
     }
 
+    /// The places in order, each once.
+    fn deleted(&self, inputs: &[Tensor], len: usize) -> Result<Vec<usize>> {
+        let mut places: Vec<_> = if self.has_input() {
+            inputs[1].cast::<i64>()?.iter().map(|&at| at as usize).filter(|&at| at < len).collect()
+        } else {
+            let (first, count, step) = self.named(len)?;
+            (0..count).map(|at| first.wrapping_add_signed(at as isize * step)).collect()
+        };
+        places.sort_unstable();
+        places.dedup();
+        Ok(places)
+    }
+
     /// The rows that stay, and their shape.
     fn kept(&self, inputs: &[Tensor]) -> Result<(Rows, Shape)> {
         let (shape, axis) = self.layout(inputs[0].shape)?;
         let (_, len, width) = shape.around(axis);
-        let mut is_deleted = Scratch::<u8>::zeroed(len)?;
-        if self.has_input() {
-            let places = inputs[1].cast::<i64>()?;
-            places.iter().filter(|&&at| (0..len as i64).contains(&at)).for_each(|&at| is_deleted[at as usize] = 1);
-        } else {
-            let (first, count, step) = self.named(len)?;
-            (0..count).for_each(|at| is_deleted[first.wrapping_add_signed(at as isize * step)] = 1);
-        }
-        let positions: Vec<_> = (0..len).filter(|&at| is_deleted[at] == 0).collect();
+        let mut deleted = self.deleted(inputs, len)?.into_iter().peekable();
+        let positions: Vec<_> = (0..len).filter(|at| deleted.next_if_eq(at).is_none()).collect();
         let shape = shape.with(axis, positions.len());
         Ok((Rows { len, width, positions }, shape))
     }
@@ -89,7 +95,8 @@ impl Operator for Delete {
     }
 
     fn dynamic_shapes(&self, _: &Context, inputs: &[Tensor]) -> Result<Vec<Shape>> {
-        Ok(vec![self.kept(inputs)?.1])
+        let (shape, axis) = self.layout(inputs[0].shape)?;
+        Ok(vec![shape.with(axis, shape[axis] - self.deleted(inputs, shape[axis])?.len())])
     }
 
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
