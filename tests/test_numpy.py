@@ -34,6 +34,11 @@ def test_views_share_memory_only_where_they_overlap():
     assert mx.np.shares_memory(x[:3], x[2:]) and not mx.np.shares_memory(x[:3], x[3:])
 
 
+def test_a_boolean_result_refuses_another_type_of_output():
+    with pytest.raises(TypeError, match="must be bool, not float32"):
+        mx.np.isnan(mx.np.ones(2), out=mx.np.ones(2))
+
+
 def test_a_mask_assigns_in_place():
     x = mx.np.arange(6)
     x[x > 3] = mx.np.array([-1, -2])

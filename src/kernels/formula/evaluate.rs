@@ -1,7 +1,7 @@
 //! Runs a program on the CPU, a tile at a time: each step is a vectorised loop over data in the nearest cache.
 
 use bytemuck::{cast_slice, cast_slice_mut};
-use mxide_tensor::{DType, Number, Result, Scratch, Shape, Tensor, TensorMut, convert, with_bits};
+use mxide_tensor::{DType, Element, Number, Result, Scratch, Shape, Tensor, TensorMut, convert, f16, with_bits};
 use smallvec::SmallVec;
 
 use super::{Binary, Program, Step, Unary};
@@ -83,9 +83,12 @@ impl Program {
             &mut on_heap
         };
         let mut registers: SmallVec<[&mut [T]; 8]> = memory.chunks_exact_mut(tile).take(self.register_count).collect();
+        // A float16 equals 0.1 only if that is rounded in the same way.
+        let compares_halves =
+            outputs[0].0 == DType::Bool && matches!(operands, [operand] if operand.tensor.dtype == DType::F16);
         for (step, &register) in self.steps.iter().zip(&self.registers) {
             if let Step::Constant(value) = step {
-                registers[register].fill(value.get());
+                registers[register].fill(if compares_halves { value.get::<f16>().cast() } else { value.get() });
             }
         }
         // The last step can write to a lone output directly, since all inputs have been read by then.

@@ -44,6 +44,9 @@ impl Typing {
         let Some(common) = common.or(dtypes.output(0).filter(|_| self != Self::Boolean)) else { return Ok(()) };
         inputs.for_each(|input| dtypes.suggest_input(input, Some(common)));
         ensure!(self != Self::Integer || !common.is_float(), "it takes integers or booleans, not {common}");
+        if let Some(given) = dtypes.output(0).filter(|_| self == Self::Boolean) {
+            ensure!(given == DType::Bool, Type: "the output must be bool, not {given}");
+        }
         let output = match self {
             Self::Promoted | Self::Integer => common,
             Self::Float => float_or_default(common),

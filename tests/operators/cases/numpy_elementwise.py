@@ -46,6 +46,7 @@ CASES = [
     case("_npi_true_divide", y, constant(column, "float32")).but(expect=np.divide),
     *[case(f"_npi_{name}", whole, others).but(dtypes=(*NUMBERS, "bool")) for name in COMPARISONS],
     *[case(f"_npi_{name}_scalar", whole, scalar=5).but(dtypes=NUMBERS) for name in COMPARISONS],
+    case("_npi_equal_scalar", constant([0.1, 0.2]), scalar=0.1),
     case("_npi_less", constant(x), constant([1], "int32")).but(expect=np.less),
     *[case(f"_npi_{name}", whole, others).but(dtypes=INTEGERS) for name in BITS],
     *[case(f"_npi_{name}_scalar", whole, scalar=6).but(dtypes=INTEGERS) for name in BITS],
