@@ -29,6 +29,17 @@ def test_tensordot_is_recorded(axes):
     assert (x.grad.asnumpy() * a).sum() == pytest.approx(np.tensordot(a, b, axes).sum())
 
 
+def test_a_backward_pass_takes_away_a_gradient_that_was_not_requested():
+    a, b = mx.np.ones(2), mx.np.ones(2)
+    a.attach_grad("null")
+    b.attach_grad()
+    assert a.grad.tolist() == [0, 0]
+    with mx.autograd.record():
+        product = a * b
+    product.backward()
+    assert a.grad is None and b.grad.tolist() == [1, 1]
+
+
 def test_views_share_memory_only_where_they_overlap():
     x = mx.np.arange(6)
     assert mx.np.shares_memory(x[:3], x[2:]) and not mx.np.shares_memory(x[:3], x[3:])

@@ -203,7 +203,7 @@ pub fn backward(
     }
     let mut attached = Vec::new();
     for record in records.iter().filter(|_| variables.is_empty()) {
-        if let Record::Variable { gradient, request: Some(request), is_fresh } = &**record {
+        if let Record::Variable { gradient, request: Some(request), is_fresh, .. } = &**record {
             wanted.push(replay.values[&(Arc::as_ptr(record), 0)]);
             targets.push((gradient.array()?, *request));
             attached.push((gradient, is_fresh));

@@ -29,8 +29,8 @@ struct Operation {
 }
 
 enum Record {
-    /// An array with a gradient attached. Without a request it has only the array for one.
-    Variable { gradient: NDArray, request: Option<Request>, is_fresh: AtomicBool },
+    /// An array with a gradient attached. Without a request it has only the array for one, until a backward pass.
+    Variable { gradient: NDArray, request: Option<Request>, is_fresh: AtomicBool, is_held: AtomicBool },
     /// Any other array that was read. It must not be overwritten until a backward pass has released it.
     Constant { is_held: AtomicBool },
     /// A backward pass takes the operation away, unless it retains the graph.
@@ -45,8 +45,8 @@ impl Record {
     /// Returns the operation that it held, if any.
     fn release(&self) -> Option<Operation> {
         match self {
-            Self::Variable { .. } => None,
-            Self::Constant { is_held } => {
+            Self::Variable { request: Some(_), .. } => None,
+            Self::Variable { is_held, .. } | Self::Constant { is_held } => {
                 is_held.store(false, Relaxed);
                 None
             }
@@ -56,8 +56,7 @@ impl Record {
 
     fn is_live(&self) -> bool {
         match self {
-            Self::Variable { .. } => true,
-            Self::Constant { is_held } => is_held.load(Relaxed),
+            Self::Variable { is_held, .. } | Self::Constant { is_held } => is_held.load(Relaxed),
             Self::Operation { operation, .. } => lock(operation).is_some(),
         }
     }
@@ -89,12 +88,12 @@ pub fn needs_gradient(array: &NDArray) -> bool {
 
 /// Makes an array a variable, whose gradient backward passes put in `gradient`.
 pub fn attach_gradient(variable: &NDArray, gradient: NDArray, request: Option<Request>) {
-    let record = Record::Variable { gradient, request, is_fresh: false.into() };
+    let record = Record::Variable { gradient, request, is_fresh: false.into(), is_held: true.into() };
     variable.set_origin(Origin { record: record.into(), index: 0 });
 }
 
 pub fn gradient_of(variable: &NDArray) -> Option<NDArray> {
-    if let Record::Variable { gradient, .. } = &*variable.origin()?.record { Some(gradient.clone()) } else { None }
+    if let Record::Variable { gradient, .. } = &*live_origin(variable)?.record { Some(gradient.clone()) } else { None }
 }
 
 /// The format of the gradient that is attached to an array; dense if there is none.
