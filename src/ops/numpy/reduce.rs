@@ -106,6 +106,13 @@ impl Recipe for Reduce {
         let to = self.dtype.unwrap_or(self.natural_dtype()(from));
         let working = if from.as_number() == to.as_number() { to.as_number() } else { DType::F64 };
         let terms = graph.cast(inputs[0], working);
+        if self.kind == Kind::Mean && working == DType::I64 {
+            // As in NumPy, the sum wraps around in the result's type before it is divided.
+            let (count, sum) = (self.over.count(&graph.shape(terms))?, self.over.apply(graph, Kind::Sum, terms)?);
+            ensure!(count > 0, "an empty axis of shape {} has no mean that is an integer", graph.shape(terms));
+            let sum = graph.cast(sum, to);
+            return Ok(graph.formula([sum], |[sum]| sum / count as f64)?.alone());
+        }
         let result = self.over.apply(graph, self.kind, terms)?;
         let Some(initial) = self.initial else { return Ok(result.alone()) };
         let result = graph.formula([result], |[x]| match self.kind {

@@ -18,6 +18,7 @@ CASES = [
     *[case(name, repeats, axis=0).but(dtypes=(*INTEGERS, "bool")) for name in ["_np_sum", "_npi_mean"]],
     case("_np_sum", x, axis=1, dtype="float64").but(dtypes=WIDE),
     case("_np_sum", constant([100, 100]), dtype="int32").but(dtypes=("int8",)),
+    case("_npi_mean", constant([100, 101, 30]), dtype="int8").but(dtypes=INTEGERS),
     case("_np_sum", empty, axis=1),
     case("_np_prod", empty).but(expect=np.prod),
     *[
