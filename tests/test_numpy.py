@@ -80,6 +80,14 @@ def test_a_product_infers_a_deferred_weight(hybridize):
     assert layer(mx.np.ones((1, 5))).tolist() == [[5, 5]]
 
 
+@pytest.mark.parametrize(("layer", "side"), [(mx.gluon.nn.Conv2D, 3), (mx.gluon.nn.Conv2DTranspose, 7)])
+def test_a_convolution_defers_its_input_channels(layer, side):
+    layer = layer(4, 3)
+    layer.initialize("ones")
+    result = layer(mx.np.ones((1, 2, 5, 5)))
+    assert result.shape == (1, 4, side, side) and result.max().item() == 18
+
+
 def test_einsum_has_a_second_derivative():
     x = mx.np.array([1, 2, 3])
     x.attach_grad()

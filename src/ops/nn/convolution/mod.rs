@@ -71,7 +71,7 @@ impl Convolution {
     fn per_group(&self, channels: usize, name: &str) -> Result<usize> {
         let groups = self.num_group as usize;
         ensure!(
-            channels == UNKNOWN || (channels > 0 && channels.is_multiple_of(groups)),
+            channels == UNKNOWN || channels.is_multiple_of(groups),
             "{channels} {name} cannot form num_group={groups} groups"
         );
         Ok(if channels == UNKNOWN { UNKNOWN } else { channels / groups })
@@ -86,6 +86,8 @@ impl Convolution {
     fn geometry(&self, slides: Vec<Slide>, from: &Shape, to: &Shape) -> Result<kernels::Convolution> {
         let layout = self.image_layout()?;
         let ((batch, inputs, from), (_, outputs, to)) = (layout.split(from)?, layout.split(to)?);
+        // The shape rules allow 0 channels, which is how Gluon defers them under NumPy's shapes.
+        ensure!(inputs > 0 && outputs > 0, "{inputs} channels cannot be convolved into {outputs}");
         let axes: Vec<_> = slides
             .iter()
             .enumerate()
@@ -108,6 +110,7 @@ fn span(slide: &Slide) -> usize {
 impl Operator for Convolution {
     fn check(&self) -> Result<()> {
         ensure!(self.num_group > 0, "num_group must be positive");
+        ensure!(self.num_filter > 0, "num_filter must be positive");
         self.per_group(self.num_filter as usize, "filters")?;
         self.image_layout().and(self.slides()).map(drop)
     }
