@@ -67,13 +67,3 @@ pub fn take(graph: &mut Graph, value: Value, positions: Value, axis: usize) -> R
 pub fn reduce(graph: &mut Graph, kind: Kind, value: Value, axes: &[usize]) -> Result<Value> {
     if axes.is_empty() { Ok(value) } else { Axes::exactly(axes, graph.shape(value).len()).apply(graph, kind, value) }
 }
-
-/// A formula of broadcast inputs whose result is a boolean.
-pub fn condition<const N: usize>(
-    graph: &mut Graph,
-    inputs: [Value; N],
-    formula: impl FnOnce([Expr; N]) -> Expr,
-) -> Result<Value> {
-    let shape = inputs.iter().try_fold(Shape::default(), |shape, &input| shape.broadcast(&graph.shape(input)))?;
-    Ok(graph.program(Program::new(formula), &inputs, Spec::new(shape, DType::Bool)))
-}

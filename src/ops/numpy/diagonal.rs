@@ -1,9 +1,10 @@
 //! Diagonals and triangles of matrices.
 
 use mxide_graph::prelude::*;
+use mxide_ops_tensor::rules::derive;
 use mxide_ops_tensor::{Kind, diagonal_window};
 
-use crate::building::{condition, flattened, positions, reduce, without};
+use crate::building::{flattened, positions, reduce, without};
 use crate::recipe::{Composed, Recipe};
 
 params! {
@@ -66,20 +67,38 @@ impl Recipe for SpreadOrRead {
     }
 }
 
+/// A vector stands for the square matrix that has it in every row.
 struct LowerTriangle(Offset);
 
-impl Recipe for LowerTriangle {
-    fn build(&self, graph: &mut Graph, inputs: &[Value]) -> Result<Values> {
-        let (rows, columns) = match graph.shape(inputs[0])[..] {
+impl Operator for LowerTriangle {
+    fn traits(&self) -> Traits {
+        Traits::on(Operands::Any)
+    }
+
+    fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        derive(shapes, |input| match input[..] {
             [] => bail!("a scalar has no triangle"),
-            [.., rows, columns] if rows == 0 || columns == 0 => return Ok(inputs.into()),
-            [.., rows, columns] => (rows, columns),
-            [len] => (len, len),
-        };
-        let (row, column) = (positions(graph, rows, DType::F64)?, positions(graph, columns, DType::F64)?);
-        let row = graph.reshape(row, [rows, 1])?;
-        let is_kept = condition(graph, [row, column], |[row, column]| column.le(row + f64::from(self.0.k)))?;
-        Ok(graph.formula([inputs[0], is_kept], |[x, is_kept]| select(is_kept, x, 0.0))?.alone())
+            [len] => Ok([len, len].into()),
+            _ => Ok(input.clone()),
+        })
+    }
+
+    fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
+        let (source, shape, size) = (inputs[0].bytes, outputs[0].shape, inputs[0].dtype.size());
+        let (rows, columns) = (shape[shape.len() - 2], shape[shape.len() - 1]);
+        parallel::for_each_row(outputs[0].bytes, columns * size, columns, |at, row| {
+            let count = (at % rows + 1).saturating_add_signed(self.0.k as isize).min(columns);
+            let (kept, cleared) = row.split_at_mut(count * size);
+            kept.copy_from_slice(&source[at * columns * size % source.len()..][..kept.len()]);
+            cleared.fill(0);
+        });
+        Ok(())
+    }
+
+    fn gradient(&self, g: &mut Backward) -> Result<()> {
+        let dy = g.grad(0);
+        let spec = g.spec(dy).clone();
+        g.set(0, |g| Ok(g.add_one("_npi_tril", Self(self.0.clone()), &[dy], spec)))
     }
 }
 
@@ -108,7 +127,7 @@ pub fn operators() -> Vec<OpDef> {
         OpDef::new("_np_diag", "A matrix's diagonal, or the matrix that has a vector as one.", data, |k| {
             Composed(SpreadOrRead(Spread(k)))
         }),
-        OpDef::new("_npi_tril", "Clears what lies above a diagonal.", data, |k| Composed(LowerTriangle(k))),
+        OpDef::new("_npi_tril", "Clears what lies above a diagonal.", data, LowerTriangle),
         OpDef::new("_npi_diag_indices_from", "The coordinates of the main diagonal.", data, |()| {
             Composed(DiagonalIndices)
         }),

@@ -4,7 +4,7 @@ use mxide_graph::prelude::*;
 use mxide_ops_tensor::rules::{derive, reduced};
 use mxide_ops_tensor::{Along, ArgExtreme, Kind};
 
-use crate::building::{condition, named_axes, reduce, without};
+use crate::building::{named_axes, reduce, without};
 use crate::promotion::{float_or_default, typed_by};
 use crate::recipe::{Composed, Recipe};
 
@@ -141,7 +141,7 @@ impl<const IS_ALL: bool> Recipe for Truth<IS_ALL> {
         let test = |[x]: [Expr; 1]| if IS_ALL { x.eq(0.0) } else { x.ne(0.0) };
         let witnesses = graph.program(Program::new(test), inputs, Spec::new(graph.shape(inputs[0]), DType::F32));
         let count = self.0.apply(graph, Kind::Sum, witnesses)?;
-        Ok(condition(graph, [count], test)?.alone())
+        Ok(graph.formula([count], test)?.alone())
     }
 }
 
