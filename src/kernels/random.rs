@@ -12,11 +12,22 @@ pub struct Generator {
     /// Seeded on first use, since few programs draw from all of them.
     streams: Vec<Mt>,
     foreign: Vec<u64>,
+    serial: Option<Mt>,
 }
 
 impl Generator {
     pub fn new(seed: u32, device_id: u32) -> Self {
-        Self { seed, device_id, streams: Vec::new(), foreign: Vec::new() }
+        Self { seed, device_id, streams: Vec::new(), foreign: Vec::new(), serial: None }
+    }
+
+    fn first_seed(&self) -> u32 {
+        self.seed.wrapping_mul(127).wrapping_add(self.device_id)
+    }
+
+    /// The separate stream from which MXNet's NumPy samplers draw whole arrays.
+    pub fn serial_stream(&mut self) -> &mut Mt {
+        let seed = self.first_seed();
+        self.serial.get_or_insert_with(|| Mt::new(seed))
     }
 
     /// The first `count` streams, at most [`STREAMS`], seeded as MXNet's CPU build seeds its own.
