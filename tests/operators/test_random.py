@@ -103,3 +103,53 @@ def test_shuffle_gives_every_order_of_whole_rows():
     orders = np.array([mx.nd.shuffle(rows).asnumpy() for _ in range(3000)])
     assert np.array_equal(orders[..., 0], orders[..., 1])
     assert_frequencies(orders[..., 0] @ [3, 1, 0], np.array([0, 1, 1, 1, 0, 1, 1, 1]) / 6)
+
+
+def numpy_draws():
+    """The old samplers in between must not disturb NumPy's."""
+    mx.random.seed(11)
+    draws = []
+    with mx.np_shape():
+        for size in [1, 7, 100_001]:
+            draws += [mx.np.random.uniform(-1, 3, size), mx.nd.random.uniform(shape=5), mx.np.random.normal(2, 3, size)]
+    return [draw.asnumpy() for draw in draws]
+
+
+def test_a_seed_gives_the_numpy_samples_of_the_original(original):
+    for got, expected in zip(numpy_draws(), original(numpy_draws)):
+        np.testing.assert_array_equal(got, expected)
+
+
+def test_numpy_gamma_samples_follow_their_law():
+    samples = mx.np.random.gamma(2, 10, COUNT).asnumpy()
+    assert_frequencies(samples, -np.diff([(1 + edge / 10) * math.exp(-edge / 10) for edge in range(80)]))
+
+
+@pytest.mark.parametrize("trials", [5, 17, 100])
+def test_multinomial_counts_are_binomial(trials):
+    chances = [0.2, 0, 0.5, 0.3]
+    counts = mx.np.random.multinomial(trials, chances, COUNT).asnumpy()
+    assert np.all(counts.sum(1) == trials)
+    for column, p in zip(counts.T, chances):
+        assert_frequencies(column, [math.comb(trials, k) * p**k * (1 - p) ** (trials - k) for k in range(trials + 1)])
+
+
+def test_choice_with_replacement_follows_the_weights():
+    assert_frequencies(mx.np.random.choice(5, COUNT).asnumpy(), [0.2] * 5)
+    weights = [0.1, 0, 0.6, 0.3]
+    assert_frequencies(mx.np.random.choice(4, COUNT, p=mx.np.array(weights)).asnumpy(), weights)
+
+
+@pytest.mark.parametrize("weights", [None, [0.5, 0.2, 0.3]])
+def test_choice_without_replacement_draws_in_turn(weights):
+    given = weights and mx.np.array(weights)
+    pairs = np.array([mx.np.random.choice(3, 2, replace=False, p=given).asnumpy() for _ in range(3000)])
+    p = np.array(weights or [1 / 3] * 3)
+    assert_frequencies(pairs @ [3, 1], (np.outer(p / (1 - p), p) * (1 - np.eye(3))).ravel())
+
+
+@pytest.mark.parametrize("population", [1000, 20_000, 2**60])
+def test_choice_without_replacement_repeats_nothing(population):
+    drawn = mx.np.random.choice(population, 1000, replace=False).asnumpy()
+    assert len(set(drawn)) == 1000
+    assert_frequencies(drawn // (population // 4), [0.25] * 4)

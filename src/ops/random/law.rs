@@ -64,7 +64,7 @@ impl Law {
 }
 
 /// Marsaglia and Tsang, "A simple method for generating gamma variables" (2000).
-fn gamma(stream: &mut Mt, shape: f64) -> f64 {
+pub fn gamma(stream: &mut Mt, shape: f64) -> f64 {
     if shape < 1.0 {
         return gamma(stream, shape + 1.0) * uniform::<f64>(stream).powf(shape.abs().recip());
     }

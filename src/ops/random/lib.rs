@@ -5,6 +5,7 @@ mod dropout;
 mod integers;
 mod law;
 mod multinomial;
+mod numpy;
 mod samplers;
 mod source;
 
@@ -18,5 +19,5 @@ pub fn operators() -> Vec<OpDef> {
         integers::UniqueZipfian::def(),
         multinomial::Multinomial::def(),
     ];
-    single.into_iter().chain(samplers::operators()).chain(densities::operators()).collect()
+    single.into_iter().chain(samplers::operators()).chain(densities::operators()).chain(numpy::operators()).collect()
 }

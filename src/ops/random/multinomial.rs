@@ -1,6 +1,7 @@
 //! Classes drawn by their weights.
 
 use mxide_graph::prelude::*;
+use rand_mt::Mt;
 
 use crate::source::{fill, random_traits, uniform};
 
@@ -28,7 +29,7 @@ fn most_classes(dtype: DType) -> usize {
 }
 
 /// Turns a row of weights into the share of the total up to each, which ends at exactly 1.
-fn accumulate(row: &mut [f64]) -> Result<()> {
+pub fn accumulate(row: &mut [f64]) -> Result<()> {
     let mut total = 0.0;
     for weight in row.iter_mut() {
         ensure!(*weight >= 0.0, "a probability must be at least 0, not {weight}");
@@ -38,6 +39,12 @@ fn accumulate(row: &mut [f64]) -> Result<()> {
     ensure!(total > 0.0 && total.is_finite(), "the probabilities of a distribution sum to {total}");
     row.iter_mut().for_each(|share| *share /= total);
     Ok(())
+}
+
+/// The first share above a random point, which belongs to a class with some weight.
+pub fn draw_class(stream: &mut Mt, shares: &[f64]) -> i64 {
+    let point = uniform::<f64>(stream);
+    shares.partition_point(|&share| share <= point) as i64
 }
 
 /// Where the weight of each sample's class is.
@@ -81,11 +88,7 @@ impl Operator for Multinomial {
 
         let mut classes = Scratch::new(outputs[0].shape.size())?;
         let each = classes.len() / (weights.len() / width);
-        fill(context, &mut classes, |stream, sample| {
-            // The first share above the point belongs to a class with some weight.
-            let point = uniform::<f64>(stream);
-            shares[sample / each * width..][..width].partition_point(|&share| share <= point) as i64
-        });
+        fill(context, &mut classes, |stream, sample| draw_class(stream, &shares[sample / each * width..][..width]));
         outputs[0].store(&classes);
         if self.get_prob {
             let mut logarithms = Scratch::new(classes.len())?;

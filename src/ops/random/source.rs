@@ -25,14 +25,20 @@ pub fn uniform<T: Float>(stream: &mut Mt) -> T {
     T::of_f64(fraction).min(T::ONE - T::epsilon() / T::of_f64(2.0))
 }
 
-/// A standard normal number by the polar method. The other one of the pair is dropped.
+/// A standard normal number. The other one of the pair is dropped.
 pub fn normal<T: Float>(stream: &mut Mt) -> T {
+    normal_pair(stream)[0]
+}
+
+/// Two standard normal numbers, by the polar method.
+pub fn normal_pair<T: Float>(stream: &mut Mt) -> [T; 2] {
     let two = T::of_f64(2.0);
     loop {
         let [x, y] = [(); 2].map(|()| two * uniform::<T>(stream) - T::ONE);
         let square = x * x + y * y;
         if square <= T::ONE && square != T::ZERO {
-            return y * (-two * square.ln() / square).sqrt();
+            let stretch = (-two * square.ln() / square).sqrt();
+            return [y * stretch, x * stretch];
         }
     }
 }

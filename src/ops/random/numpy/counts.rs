@@ -1,0 +1,93 @@
+//! The multinomial distribution: how often each outcome comes up in a number of trials.
+
+use mxide_graph::prelude::*;
+use rand_mt::Mt;
+
+use super::shape_of;
+use crate::law::gamma;
+use crate::source::{fill, random_traits, uniform};
+
+operator! {
+    /// Counts the outcomes of n trials. The last outcome has whatever probability the others leave.
+    "_npi_multinomial" ("a") => pub struct Counts {
+        /// The number of trials.
+        n: i32,
+        /// Each outcome's probability. None takes them from the input.
+        pvals: Option<Tuple<f64>> = None => ", optional, default=None",
+        /// The shape of the samples, which goes before the axis of outcomes.
+        size: Option<Dims> = None,
+    }
+}
+
+/// How many uniform draws fall below `chance`. Their median has a beta distribution, and settles half of them at once.
+fn binomial(stream: &mut Mt, mut trials: i64, mut chance: f64) -> i64 {
+    let mut count = 0;
+    while trials > 16 {
+        let (lower, upper) = (trials / 2 + 1, trials - trials / 2);
+        let left = gamma(stream, lower as f64);
+        let median = left / (left + gamma(stream, upper as f64));
+        if median < chance {
+            (count, trials, chance) = (count + lower, upper - 1, (chance - median) / (1.0 - median));
+        } else {
+            (trials, chance) = (lower - 1, chance / median);
+        }
+    }
+    count + (0..trials).filter(|_| uniform::<f64>(stream) < chance).count() as i64
+}
+
+impl Operator for Counts {
+    fn check(&self) -> Result<()> {
+        ensure!(self.n >= 0, Value: "n must be at least 0, not {}", self.n);
+        Ok(())
+    }
+
+    fn traits(&self) -> Traits {
+        random_traits()
+    }
+
+    fn inputs(&self, declared: Names) -> Names {
+        declared.first(self.pvals.is_none().into())
+    }
+
+    fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        let listed = self.pvals.as_ref().map(|pvals| Shape::from([pvals.len()]));
+        let Some(outcomes) = listed.or_else(|| shapes.partial_input(0)) else { return Ok(()) };
+        ensure!(outcomes.len() == 1, "the probabilities must be a vector, not of shape {outcomes}");
+        let mut shape = shape_of(&self.size)?;
+        shape.push(outcomes[0]);
+        shapes.set_output(0, shape)
+    }
+
+    fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
+        dtypes.set_output(0, DType::I64)
+    }
+
+    fn cpu(&self, context: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
+        let chances = self.pvals.as_ref().map_or_else(|| inputs[0].cast::<f64>(), |pvals| Ok(pvals[..].into()))?;
+        if let Some(chance) = chances.iter().find(|chance| !(0.0..=1.0).contains(*chance)) {
+            bail!("a probability must be from 0 to 1, not {chance}");
+        }
+        let (counts, outcomes) = (outputs[0].data::<i64>(), chances.len());
+        let rounding = if inputs.iter().any(|input| input.dtype.size() == 2) { 1e-2 } else { 1e-6 };
+        let total: f64 = chances.iter().sum();
+        ensure!(total <= 1.0 + rounding, "the probabilities sum to {total}, which is more than 1");
+
+        // The trials that are still open wait in the last outcome's place.
+        counts.chunks_mut(outcomes).for_each(|row| row[outcomes - 1] = self.n.into());
+        let (mut drawn, mut chance_left) = (Scratch::new(counts.len() / outcomes)?, 1.0);
+        for (outcome, &chance) in chances[..outcomes - 1].iter().enumerate() {
+            let share = if chance > 0.0 { chance / chance.max(chance_left) } else { 0.0 };
+            fill(context, &mut drawn, |stream, row| binomial(stream, counts[(row + 1) * outcomes - 1], share));
+            for (row, &count) in counts.chunks_mut(outcomes).zip(drawn.iter()) {
+                row[outcome] = count;
+                row[outcomes - 1] -= count;
+            }
+            chance_left -= chance;
+        }
+        Ok(())
+    }
+
+    fn gradient(&self, _: &mut Backward) -> Result<()> {
+        Ok(())
+    }
+}
