@@ -1,6 +1,6 @@
 //! What operators on batches of matrices share.
 
-use faer::{Mat, MatRef};
+use faer::{ColRef, Mat, MatRef};
 use mxide_graph::prelude::*;
 
 /// The batch dimensions, the rows and the columns.
@@ -32,6 +32,25 @@ pub fn same_floats(dtypes: &mut DTypes) -> Result<()> {
         Some(dtype) if !dtype.is_float() => bail!("the matrices must be floating point, not {dtype}"),
         _ => Ok(()),
     }
+}
+
+/// NumPy's type rule for the first `count` inputs: the outputs are f32 if they all are, and otherwise f64.
+pub fn promoted(dtypes: &mut DTypes, count: usize) -> Result<()> {
+    let Some(inputs) = (0..count).map(|input| dtypes.input(input)).collect::<Option<Vec<_>>>() else { return Ok(()) };
+    ensure!(!inputs.contains(&DType::F16), "the matrices cannot be float16");
+    let dtype = if inputs.iter().all(|&dtype| dtype == DType::F32) { DType::F32 } else { DType::F64 };
+    (0..dtypes.output_count()).try_for_each(|output| dtypes.set_output(output, dtype))
+}
+
+/// Iterative methods would not converge otherwise.
+pub fn check_finite(matrix: MatRef<f64>) -> Result<()> {
+    ensure!(matrix.is_all_finite(), "it has elements that are not finite");
+    Ok(())
+}
+
+/// The sign of the largest element, by which a vector of arbitrary sign is given one. Rounding must not break ties.
+pub fn leading_sign(vector: ColRef<f64>) -> f64 {
+    vector.iter().fold(0.0, |best: f64, &next| if next.abs() > best.abs() + 1e-12 { next } else { best }).signum()
 }
 
 pub fn transposed(graph: &mut Graph, matrices: Value) -> Value {
@@ -93,7 +112,8 @@ pub fn map_matrices<const N: usize>(
     let sizes: Vec<_> = outputs.iter().map(|output| output.shape.size() / count).collect();
     let mut results: Vec<_> = sizes.iter().map(|size| Scratch::<f64>::new(count * size)).collect::<Result<_>>()?;
 
-    let step = parallel::units_per_task(count, inputs[inputs.len() - 1].shape.size() / count * rows + 256);
+    let elements: usize = inputs.iter().map(|input| input.shape.size()).sum();
+    let step = parallel::units_per_task(count, elements / count * rows + 256);
     let mut chunks: Vec<_> = results.iter_mut().zip(&sizes).map(|(all, size)| all.chunks_mut(step * size)).collect();
     let tasks = std::iter::from_fn(|| chunks.iter_mut().map(Iterator::next).collect::<Option<Vec<_>>>());
     parallel::try_for_each((0..count).step_by(step).zip(tasks), |(first, mut parts)| {

@@ -2,12 +2,13 @@
 //!
 //! The gradients are those of Seeger et al., "Auto-Differentiating Linear Algebra" (2017).
 
-use faer::{Mat, Side};
+use faer::Side;
 use mxide_graph::prelude::*;
 
 use crate::batch::{
     joined, map_matrices, same_floats, same_squares, scaled, split, split_square, transposed, transposed_if,
 };
+use crate::eigen::symmetric_eigen;
 use crate::parts::{mirrored, on_diagonal};
 use crate::solve::{Factor, Solve};
 
@@ -111,15 +112,8 @@ impl Operator for Eigen {
 
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
         map_matrices(inputs, outputs, |a| {
-            let side = a[0].nrows();
-            let mut lower = (0..side).flat_map(|row| (0..=row).map(move |column| a[0][(row, column)]));
-            ensure!(lower.all(f64::is_finite), "it has elements that are not finite");
-            let eigen = a[0].self_adjoint_eigen(Side::Lower).map_err(|_| error!("its eigenvalues do not converge"))?;
-            // A vector's sign is arbitrary, so its largest element is made positive. Rounding must not break ties.
-            let larger = |best: f64, &next: &f64| if next.abs() > best.abs() + 1e-12 { next } else { best };
-            let signs: Vec<_> = eigen.U().col_iter().map(|vector| vector.iter().fold(0.0, larger).signum()).collect();
-            let vectors = Mat::from_fn(side, side, |row, column| eigen.U()[(column, row)] * signs[row]);
-            Ok([vectors, eigen.S().column_vector().as_mat().to_owned()])
+            let [values, vectors] = symmetric_eigen(a[0])?;
+            Ok([vectors.transpose().to_owned(), values])
         })
     }
 
@@ -147,5 +141,10 @@ impl Operator for Eigen {
 
 pub fn operators() -> Vec<OpDef> {
     let summary = "The Cholesky factor of a symmetric positive definite matrix.";
-    vec![OpDef::new("_linalg_potrf linalg_potrf", summary, &["A"], Cholesky), Lq::def(), Eigen::def()]
+    vec![
+        OpDef::new("_linalg_potrf linalg_potrf", summary, &["A"], Cholesky),
+        OpDef::new("_npi_cholesky", summary, &["A"], Cholesky),
+        Lq::def(),
+        Eigen::def(),
+    ]
 }
