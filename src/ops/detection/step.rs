@@ -1,0 +1,72 @@
+//! The operators that choose or label boxes, through which MXNet passes no gradient.
+
+use mxide_graph::prelude::*;
+
+/// A step on arrays of one floating-point type.
+pub trait Step: Send + Sync + 'static {
+    const OUTPUTS: &[&str] = &["output"];
+
+    fn hidden_outputs(&self) -> usize {
+        0
+    }
+
+    /// Checks the parameters and the inputs' shapes, and gives the outputs'.
+    fn shapes(&self, inputs: &[Shape]) -> Result<Vec<Shape>>;
+
+    /// Sets the shapes of the inputs that follow from others.
+    fn infer_inputs(&self, _: &mut Shapes) -> Result<()> {
+        Ok(())
+    }
+
+    fn run<T: Float>(&self, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()>;
+}
+
+pub struct WithoutGradient<S>(pub S);
+
+pub fn same_floats(dtypes: &mut DTypes, outputs: usize) -> Result<()> {
+    dtypes.same(0..dtypes.input_count(), 0..outputs)?;
+    match dtypes.input(0) {
+        Some(dtype) if !dtype.is_float() => bail!("the arrays must be floating point, not {dtype}"),
+        _ => Ok(()),
+    }
+}
+
+impl<S: Step> Operator for WithoutGradient<S> {
+    fn outputs(&self) -> Names {
+        Names::of(S::OUTPUTS)
+    }
+
+    fn hidden_outputs(&self) -> usize {
+        self.0.hidden_outputs()
+    }
+
+    fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        self.0.infer_inputs(shapes)?;
+        let inputs: Option<Vec<_>> = (0..shapes.input_count()).map(|input| shapes.input(input)).collect();
+        let outputs = inputs.map_or(Ok(Vec::new()), |inputs| self.0.shapes(&inputs))?;
+        outputs.into_iter().enumerate().try_for_each(|(output, shape)| shapes.set_output(output, shape))
+    }
+
+    fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
+        same_floats(dtypes, S::OUTPUTS.len())
+    }
+
+    fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
+        with_float!(inputs[0].dtype, T => self.0.run::<T>(inputs, outputs))
+    }
+
+    fn gradient(&self, _: &mut Backward) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// The elements of a tensor whose last axis holds the four numbers of a box.
+pub fn quads<'a, T: Float>(tensor: &Tensor<'a>) -> &'a [[T; 4]] {
+    tensor.data().as_chunks().0
+}
+
+/// A parameter with a fixed number of values.
+pub fn exactly<T: Float, const N: usize>(name: &str, values: &[f32]) -> Result<[T; N]> {
+    let Ok(values) = <[f32; N]>::try_from(values) else { bail!("{name} must have {N} values, but is {values:?}") };
+    Ok(values.map(Element::cast))
+}
