@@ -1,5 +1,6 @@
 //! What the operators on batches of images share.
 
+use mxide_graph::params::Field;
 use mxide_graph::prelude::*;
 
 /// What is known of an input that must be a batch of images.
@@ -28,4 +29,17 @@ pub fn dtypes_of_first(dtypes: &mut DTypes) -> Result<()> {
 /// A value in a type that is precise enough for the steps of a composite.
 pub fn widened(graph: &mut Graph, value: Value) -> Value {
     graph.cast(value, graph.dtype(value).as_float())
+}
+
+pub fn positive(name: &str, count: i32) -> Result<usize> {
+    ensure!(count > 0, "{name} must be positive, not {count}");
+    Ok(count as usize)
+}
+
+/// MXNet lists the inputs of a few operators as symbols only, though they take arrays too.
+#[allow(clippy::ptr_arg, reason = "it is passed to OpDef::listed_as")]
+pub fn list_as_symbols(arguments: &mut Vec<Field>) {
+    for input in arguments.iter_mut().filter(|field| field.type_text == "NDArray-or-Symbol") {
+        input.type_text = "Symbol".into();
+    }
 }

@@ -3,6 +3,7 @@
 mod blend;
 mod correlation;
 mod crop;
+mod deformable;
 mod grid;
 mod images;
 mod normalization;
@@ -19,6 +20,7 @@ pub fn operators() -> Vec<OpDef> {
     let groups = [
         single.into(),
         crop::operators(),
+        deformable::operators(),
         grid::operators(),
         normalization::operators(),
         patches::operators(),
