@@ -18,21 +18,26 @@ static GENERATORS: LazyLock<Mutex<Generators>> = LazyLock::new(|| {
     Mutex::new(Generators { seed, by_device: FxHashMap::default() })
 });
 
-/// Operations that draw numbers write this, so that they draw in the order of the calls.
-pub fn var() -> &'static Var {
-    static VAR: LazyLock<Var> = LazyLock::new(Var::for_ordering);
-    &VAR
+static VARS: LazyLock<[Var; 64]> = LazyLock::new(|| std::array::from_fn(|_| Var::for_ordering()));
+
+/// Operations that draw numbers write this, so that those of one device draw in the order of the calls.
+pub fn var(device: Device) -> &'static Var {
+    &VARS[device.id() as usize % VARS.len()]
 }
 
 /// Restarts one device's generator, or those of all.
 pub fn seed(seed: u32, device: Option<Device>) -> Result<()> {
-    mxide_engine::push(Access::write(var()), Size::Small, move || {
-        match device {
-            Some(device) => *lock(&generator(device)) = Generator::new(seed, device.id() as u32),
-            None => *lock(&GENERATORS) = Generators { seed, by_device: FxHashMap::default() },
-        }
-        Ok(())
-    })
+    mxide_engine::push(
+        Access::new([], device.map_or(&VARS[..], |device| std::slice::from_ref(var(device)))),
+        Size::Small,
+        move || {
+            match device {
+                Some(device) => *lock(&generator(device)) = Generator::new(seed, device.id() as u32),
+                None => *lock(&GENERATORS) = Generators { seed, by_device: FxHashMap::default() },
+            }
+            Ok(())
+        },
+    )
 }
 
 pub(crate) fn generator(device: Device) -> Arc<Mutex<Generator>> {

@@ -83,7 +83,7 @@ pub(crate) fn dispatch_dense(
     let written = || targets.iter().map(|(array, _)| array);
     let access = Access::new(
         inputs.iter().map(Array::var),
-        written().map(Array::var).chain(op.traits().is_random.then(random::var)),
+        written().map(Array::var).chain(op.traits().is_random.then(|| random::var(context.device))),
     );
     let elements = inputs.iter().chain(written()).fold(0, |sum: usize, array| sum.saturating_add(array.shape().size()));
     let call = Call { op: op.clone(), context, inputs, targets };
