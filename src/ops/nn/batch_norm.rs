@@ -4,7 +4,7 @@ use mxide_graph::params::Field;
 use mxide_graph::prelude::*;
 use mxide_kernels::normalize::Channels;
 
-const INPUTS: &[&str] = &["data", "gamma", "beta", "moving_mean", "moving_var"];
+pub const INPUTS: &[&str] = &["data", "gamma", "beta", "moving_mean", "moving_var"];
 
 operator! {
     /// Normalises each channel by the batch's mean and variance in training, and by their moving averages otherwise.
@@ -75,6 +75,14 @@ impl BatchNorm {
         Ok(())
     }
 
+    /// Sets the inputs' gradients from that of the normalised data.
+    pub fn gradient_from(&self, g: &mut Backward, dy: Value) -> Result<()> {
+        let operands = [dy, g.input(0), g.input(1), g.output(1), g.output(2), g.input(3), g.input(4)];
+        let specs = [0, 1, 2].map(|input| g.input_spec(input));
+        let gradients = g.add(Op::internal("BatchNorm", Gradient(self.clone())), &operands, specs);
+        (0..3).try_for_each(|input| g.set(input, |_| Ok(gradients[input])))
+    }
+
     fn moved_last(&self, data: &Shape) -> Option<Self> {
         (data.axis(self.axis) == Ok(1)).then(|| Self { axis: -1, ..self.clone() })
     }
@@ -121,10 +129,8 @@ impl Operator for BatchNorm {
     }
 
     fn gradient(&self, g: &mut Backward) -> Result<()> {
-        let operands = [g.grad(0), g.input(0), g.input(1), g.output(1), g.output(2), g.input(3), g.input(4)];
-        let specs = [0, 1, 2].map(|input| g.input_spec(input));
-        let gradients = g.add(Op::internal("BatchNorm", Gradient(self.clone())), &operands, specs);
-        (0..3).try_for_each(|input| g.set(input, |_| Ok(gradients[input])))
+        let dy = g.grad(0);
+        self.gradient_from(g, dy)
     }
 
     fn for_inference(&self) -> Option<Op> {

@@ -8,7 +8,9 @@ mod fully_connected;
 mod fusion;
 mod layer_norm;
 mod pooling;
+mod rectified_norm;
 mod softmax;
+mod sync_norm;
 mod window;
 
 pub use batch_norm::BatchNorm;
@@ -25,7 +27,9 @@ pub fn operators() -> Vec<OpDef> {
         fully_connected::operators,
         layer_norm::operators,
         pooling::operators,
+        rectified_norm::operators,
         softmax::operators,
+        sync_norm::operators,
     ];
     files.iter().flat_map(|operators| operators()).collect()
 }

@@ -1,0 +1,201 @@
+//! Batch normalisation by the statistics of a batch that is split over several devices.
+
+mod meeting;
+
+use meeting::Meeting;
+use mxide_graph::Attrs;
+use mxide_graph::builtin::Formula;
+use mxide_graph::params::Params;
+use mxide_graph::prelude::*;
+use mxide_runtime::{Mode, NDArray, Procedural, Procedure, Request, dispatch, invoke, invoke_by_name};
+
+use crate::batch_norm::{BatchNorm, INPUTS};
+
+const NAME: &str = "_contrib_SyncBatchNorm";
+
+params! {
+    struct Settings {
+        /// What is added to the variance.
+        eps: f32 = 1e-3,
+        /// How much of the moving averages each step keeps.
+        momentum: f32 = 0.9,
+        /// Take gamma to be 1.
+        fix_gamma: bool = true,
+        /// Use the moving averages in training too.
+        use_global_stats: bool = false,
+        /// Also output the mean and the variance.
+        output_mean_var: bool = false,
+        /// The number of devices that each call this layer once in a step.
+        ndev: i32 = 1,
+        /// The name by which the devices find each other's calls of this layer.
+        key: String,
+    }
+}
+
+/// A shape that lines one value for each channel up with the data.
+fn per_channel(data: &Shape) -> Shape {
+    (0..data.len()).map(|axis| if axis == 1 { data[1] } else { 1 }).collect()
+}
+
+/// From data to three rows of f64: each channel's count, sum and sum of squares.
+struct Summarise;
+
+impl Operator for Summarise {
+    fn traits(&self) -> Traits {
+        Traits::composite()
+    }
+
+    fn inputs(&self, _: Names) -> Names {
+        Names::of(&["data"])
+    }
+
+    fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        shapes.input(0).map_or(Ok(()), |data| shapes.set_output(0, [3, data[1]]))
+    }
+
+    fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
+        dtypes.set_output(0, DType::F64)
+    }
+
+    fn expand(&self, graph: &mut Graph, inputs: &[Value], outputs: &[Spec]) -> Result<Values> {
+        let (shape, x) = (graph.shape(inputs[0]), graph.cast(inputs[0], graph.dtype(inputs[0]).as_float()));
+        if shape.size() == 0 {
+            return Ok(graph.constant(0.0, outputs[0].clone()).alone());
+        }
+        let (count, row) = ((shape.size() / shape[1]) as f64, Spec::new([1, shape[1]], DType::F64));
+        let axes = Dims((0..shape.len() as i64).filter(|&axis| axis != 1).collect());
+        let moments = graph.apply(&Op::named("moments", &[("axes", &axes)])?, &[x])?;
+        let (mean, variance) = (graph.conform(moments[0], &row)?, graph.conform(moments[1], &row)?);
+        let rows = [
+            graph.constant(count, row),
+            graph.formula([mean], |[mean]| mean * count)?,
+            graph.formula([mean, variance], |[mean, variance]| (variance + mean * mean) * count)?,
+        ];
+        Ok(graph.call("Concat", &[("num_args", &3), ("dim", &0)], &rows)?.alone())
+    }
+}
+
+/// From data, gamma, beta and the rows of [`Summarise`] for the whole batch, to the output, mean and variance.
+struct Normalise(BatchNorm);
+
+impl Operator for Normalise {
+    fn traits(&self) -> Traits {
+        Traits::composite()
+    }
+
+    fn inputs(&self, _: Names) -> Names {
+        Names::of(&["data", "gamma", "beta", "totals"])
+    }
+
+    fn outputs(&self) -> Names {
+        self.0.outputs()
+    }
+
+    fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        shapes.same([0], [0]).and(shapes.same([1], 1..3))
+    }
+
+    fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
+        dtypes.same([0], [0]).and(dtypes.same([1], 1..3))
+    }
+
+    fn expand(&self, graph: &mut Graph, inputs: &[Value], _: &[Spec]) -> Result<Values> {
+        let [count, sum, squares] = [0, 1, 2].map(|row| graph.slice(inputs[3], 0, row, 1));
+        let mean = graph.formula([sum, count], |[sum, count]| sum / count)?;
+        let variance =
+            graph.formula([squares, count, mean], |[squares, count, mean]| (squares / count - mean * mean).max(0.0))?;
+        let scale = graph.formula([variance, inputs[1]], |[variance, gamma]| {
+            (if self.0.fix_gamma { 1.0.into() } else { gamma }) / (variance + self.0.eps).sqrt()
+        })?;
+        let lined_up = Spec::new(per_channel(&graph.shape(inputs[0])), graph.dtype(inputs[1]));
+        let [centre, scale, beta] = [mean, scale, inputs[2]].map(|value| graph.conform(value, &lined_up));
+        let output =
+            graph.formula([inputs[0], centre?, scale?, beta?], |[x, mean, scale, beta]| (x - mean) * scale + beta)?;
+        Ok([output, mean, variance].into_iter().collect())
+    }
+}
+
+struct Shared {
+    norm: BatchNorm,
+    meeting: Meeting,
+    /// The layer as it is when no statistics are taken.
+    alone: Op,
+    summarise: Op,
+    normalise: Op,
+    average: Op,
+}
+
+impl Shared {
+    fn new(norm: BatchNorm, meeting: Meeting) -> Self {
+        let kept = f64::from(norm.momentum);
+        let average = Formula(Program::new(|[moving, latest]| moving * kept + latest * (1.0 - kept)));
+        Self {
+            alone: Op::internal(NAME, BatchNorm { output_mean_var: false, ..norm.clone() }),
+            summarise: Op::internal(NAME, Summarise),
+            normalise: Op::internal(NAME, Normalise(norm.clone())),
+            average: Op::internal(NAME, average),
+            norm,
+            meeting,
+        }
+    }
+}
+
+impl Operator for Shared {
+    fn outputs(&self) -> Names {
+        self.norm.outputs().first(3 - self.norm.hidden_outputs())
+    }
+
+    fn mutated_inputs(&self) -> Vec<usize> {
+        self.norm.mutated_inputs()
+    }
+
+    fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        self.norm.shapes(shapes)
+    }
+
+    fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
+        self.norm.dtypes(dtypes)
+    }
+}
+
+impl Procedure for Shared {
+    fn call(&self, mode: Mode, inputs: &[&NDArray], outputs: &[Option<Spec>]) -> Result<Vec<NDArray>> {
+        if !mode.is_training || self.norm.use_global_stats {
+            let mut results = invoke(&self.alone, mode, inputs, &[])?.into_vec();
+            for moving in &inputs[3..2 + outputs.len()] {
+                results.extend(invoke_by_name("_copy", &[], &[moving], &[])?);
+            }
+            return Ok(results);
+        }
+        let totals = self.meeting.sum(mode, &invoke(&self.summarise, mode, &inputs[..1], &[])?[0])?;
+        let mut results = invoke(&self.normalise, mode, &[&inputs[..3], &[&totals]].concat(), &[])?.into_vec();
+        for (moving, latest) in inputs[3..].iter().zip(&results[1..]) {
+            let (moving, latest) = (moving.array()?, latest.array()?);
+            dispatch(
+                &self.average,
+                mode.context(moving.device()),
+                [moving.clone(), latest],
+                [(moving, Request::Write)],
+            )?;
+        }
+        results.truncate(outputs.len());
+        Ok(results)
+    }
+}
+
+fn build(attrs: &Attrs) -> Result<Box<dyn Operator>> {
+    let Settings { eps, momentum, fix_gamma, use_global_stats, output_mean_var, ndev, key } = Settings::parse(attrs)?;
+    ensure!(ndev > 0, "ndev must be positive, not {ndev}");
+    let usual = BatchNorm::parse(&Attrs::new())?;
+    let norm = BatchNorm { eps: eps.into(), momentum, fix_gamma, use_global_stats, output_mean_var, ..usual };
+    if (ndev == 1 || use_global_stats) && !output_mean_var {
+        return Ok(Box::new(norm));
+    }
+    let meeting = Meeting { key: key.into(), devices: ndev as usize, is_backward: false };
+    Ok(Box::new(Procedural::new(Shared::new(norm, meeting))))
+}
+
+pub fn operators() -> Vec<OpDef> {
+    let summary = "BatchNorm of the second axis, by the statistics of all the devices that call it with one key.";
+    vec![OpDef::from_attrs(NAME, summary, INPUTS, Settings::fields, build)]
+}
