@@ -3,6 +3,7 @@
 mod border;
 mod colours;
 mod geometry;
+mod planar;
 mod reading;
 mod tensors;
 
@@ -11,7 +12,7 @@ use mxide_graph::prelude::*;
 pub fn operators() -> Vec<OpDef> {
     let arrays_only = [reading::Decode::def(), geometry::ResizeTo::def(), border::Border::def()];
     let arrays_only = arrays_only.map(|def| def.listed_as(|arguments| arguments[0].type_text = "NDArray".into()));
-    let single = [reading::read(), tensors::ToTensor::def(), tensors::Normalize::def()];
+    let single = [reading::read(), planar::Planar::def(), tensors::ToTensor::def(), tensors::Normalize::def()];
     arrays_only.into_iter().chain(single).chain(geometry::operators()).chain(colours::operators()).collect()
 }
 
