@@ -16,7 +16,13 @@ struct Function {
     type_mask: c_int,
 }
 
-static FUNCTIONS: [Function; 3] = [
+static FUNCTIONS: [Function; 4] = [
+    Function {
+        name: "_imdecode",
+        inputs: 1,
+        scalars: &["index", "x0", "y0", "x1", "y1", "c", "size"],
+        type_mask: ARRAYS_FIRST_AND_MAY_ALLOCATE,
+    },
     Function { name: "_set_value", inputs: 0, scalars: &["src"], type_mask: 0 },
     Function { name: "_onehot_encode", inputs: 2, scalars: &[], type_mask: ARRAYS_FIRST_AND_MAY_ALLOCATE },
     Function { name: "fill_element_0index", inputs: 3, scalars: &[], type_mask: ARRAYS_FIRST_AND_MAY_ALLOCATE },
@@ -125,10 +131,22 @@ pub unsafe extern "C" fn MXFuncInvokeEx(
         // SAFETY: the header's contract.
         let (inputs, scalars, output, mut attrs) = unsafe {
             let (inputs, scalars) = (items(use_vars, function.inputs)?, items(scalar_args, function.scalars.len())?);
-            (inputs, scalars, items(mutate_vars, 1)?[0], attrs(param_keys.cast(), param_vals.cast(), num_params)?)
+            let attrs = match (function.name, scalars, items(param_vals, num_params)?) {
+                // Its one parameter is not text, but as many bytes as the last scalar says.
+                ("_imdecode", &[.., size], &[file]) => {
+                    [("str_img".into(), format!("b'{}'", items(file.cast::<u8>(), size as i64)?.escape_ascii()))].into()
+                }
+                _ => attrs(param_keys.cast(), param_vals.cast(), num_params)?,
+            };
+            (inputs, scalars, items(mutate_vars, 1)?[0], attrs)
         };
         attrs.extend(function.scalars.iter().zip(scalars).map(|(&name, value)| (name.into(), value.to_string())));
-        let (op, inputs) = (Op::parse(registry().find(function.name)?, attrs)?, lookup_all::<NDArray>(inputs)?);
+        let mut inputs = lookup_all::<NDArray>(inputs)?;
+        if function.name == "_imdecode" && inputs[0].try_array().is_none() {
+            inputs.clear();
+            attrs.insert("no_mean".into(), "1".into());
+        }
+        let op = Op::parse(registry().find(function.name)?, attrs)?;
         let (mode, inputs): (_, Vec<_>) =
             (Mode { is_recording: false, ..Mode::current() }, inputs.iter().map(|input| &**input).collect());
         mxide_runtime::invoke(&op, mode, &inputs, &[&*lookup(output)?]).map(drop)
