@@ -8,9 +8,14 @@ TESTED_ELSEWHERE = {
     **dict.fromkeys(["_foreach", "_while_loop", "_cond", "_CachedOp", "_CachedOpThreadSafe"], "test_control_flow.py"),
     "_CrossDeviceCopy": "capi-tests/graph.c",
     **dict.fromkeys(["_cvimdecode", "_cvimread"], "test_images.py"),
+    "_imdecode": "test_imdecode.py",
     "reset_arrays": "test_training.py",
 }
-ADDED = {"_symbol_gradient"}
+ADDED = {
+    "_symbol_gradient",
+    *(f"_contrib_{name}" for name in ["activation", "loss", "pad", "pad_same", "clip_by_norm", "regularize"]),
+    *(f"_contrib_{name}" for name in ["multiply_no_nan", "divide_no_nan", "logical_nand", "logical_nor"]),
+}
 
 
 def implemented():
@@ -26,5 +31,5 @@ def test_names_and_type_texts_are_the_originals(original):
 
 def test_every_operator_has_a_case():
     names = implemented()
-    covered = {names[case.operator][0] for case in cases().values() if case.error is None} | set(TESTED_ELSEWHERE)
-    assert {entry[0] for entry in names.values()} - covered == set()
+    covered = {registry()[case.operator][0] for case in cases().values() if case.error is None} | set(TESTED_ELSEWHERE)
+    assert ({entry[0] for entry in names.values()} | {name for name in ADDED if "contrib" in name}) - covered == set()
