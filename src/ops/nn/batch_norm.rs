@@ -47,10 +47,10 @@ impl BatchNorm {
 
     /// What each channel is multiplied by.
     pub fn scales<T: Float>(&self, gamma: &[T], inverse_deviations: impl Iterator<Item = T>) -> Vec<T> {
-        inverse_deviations
-            .zip(gamma)
-            .map(|(scale, &gamma)| if self.fix_gamma { scale } else { scale * gamma })
-            .collect()
+        if self.fix_gamma {
+            return inverse_deviations.collect();
+        }
+        inverse_deviations.zip(gamma).map(|(scale, &gamma)| scale * gamma).collect()
     }
 
     fn forward<T: Float>(&self, context: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
@@ -79,7 +79,9 @@ impl BatchNorm {
     pub fn gradient_from(&self, g: &mut Backward, dy: Value) -> Result<()> {
         let operands = [dy, g.input(0), g.input(1), g.output(1), g.output(2), g.input(3), g.input(4)];
         let specs = [0, 1, 2].map(|input| g.input_spec(input));
-        let gradients = g.add(Op::internal("BatchNorm", Gradient(self.clone())), &operands, specs);
+        let resets_gamma = self.fix_gamma && g.nodes[g.input(1).node].op.is_none();
+        let gradients =
+            g.add(Op::internal("BatchNorm", Gradient { norm: self.clone(), resets_gamma }), &operands, specs);
         (0..3).try_for_each(|input| g.set(input, |_| Ok(gradients[input])))
     }
 
@@ -180,13 +182,18 @@ impl Operator for Frozen {
 }
 
 /// From the output's gradient, the data, gamma, the two hidden outputs and the moving statistics.
-struct Gradient(BatchNorm);
+struct Gradient {
+    norm: BatchNorm,
+    /// Whether it sets a fixed gamma to 1, as training does in MXNet, so that a saved model holds what was used.
+    resets_gamma: bool,
+}
 
 impl Gradient {
     fn run<T: Float>(&self, context: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
         let [dy, x, gamma, means, inverse_deviations] = [0, 1, 2, 3, 4].map(|input| inputs[input].data::<T>());
-        let [dx, dgamma, dbeta, moving_means, moving_variances] = outputs else { unreachable!() };
-        let (norm, channels) = (&self.0, self.0.channels(inputs[1].shape)?);
+        let [dx, dgamma, dbeta, moving_means, moving_variances, fixed_gamma @ ..] = outputs else { unreachable!() };
+        fixed_gamma.iter_mut().for_each(|gamma| gamma.data().fill(T::ONE));
+        let (norm, channels) = (&self.norm, self.norm.channels(inputs[1].shape)?);
         let (size, momentum) = ((x.len() / channels.count) as f64, f64::from(norm.momentum));
         let scales = norm.scales(gamma, inverse_deviations.iter().copied());
         let (mut slopes, mut shifts) = (vec![T::ZERO; channels.count], vec![T::ZERO; channels.count]);
@@ -213,7 +220,7 @@ impl Gradient {
 
 impl Operator for Gradient {
     fn mutated_inputs(&self) -> Vec<usize> {
-        vec![5, 6]
+        if self.resets_gamma { vec![5, 6, 2] } else { vec![5, 6] }
     }
 
     fn cpu(&self, context: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {

@@ -1,4 +1,4 @@
-"""SyncBatchNorm on several devices, against BatchNorm on the whole batch."""
+"""What the table of cases cannot say about BatchNorm: what it writes, and how devices share statistics."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -84,3 +84,23 @@ def test_a_missing_or_different_device_is_an_error_and_no_hang(monkeypatch, part
     with pytest.raises(mx.MXNetError, match=message):
         [call(part, key="broken") for part in parts][0].asnumpy()
     mx.nd.waitall()
+
+
+def gamma_after_a_step(fix_gamma):
+    """Once through an executor, and once through autograd."""
+    symbol = mx.sym.BatchNorm(mx.sym.var("x"), mx.sym.var("gamma"), fix_gamma=fix_gamma)
+    executor = symbol.simple_bind(mx.cpu(), x=BATCH.shape)
+    executor.forward(is_train=True, x=BATCH, gamma=np.full(4, 3))
+    executor.backward(mx.nd.array(BATCH))
+    data, parameters = mx.nd.array(BATCH), [mx.nd.full(4, 3) for _ in range(4)]
+    data.attach_grad()
+    with mx.autograd.record():
+        output = mx.nd.BatchNorm(data, *parameters, fix_gamma=fix_gamma)
+    output.backward()
+    mx.nd.waitall()
+    return [executor.arg_dict["gamma"].asnumpy(), parameters[0].asnumpy()]
+
+
+@pytest.mark.parametrize("fix_gamma", [False, True])
+def test_training_sets_a_fixed_gamma_to_1_as_in_the_original(original, fix_gamma):
+    np.testing.assert_array_equal(gamma_after_a_step(fix_gamma), original(gamma_after_a_step, fix_gamma))
