@@ -125,7 +125,7 @@ def test_numpy_gamma_samples_follow_their_law():
     assert_frequencies(samples, -np.diff([(1 + edge / 10) * math.exp(-edge / 10) for edge in range(80)]))
 
 
-@pytest.mark.parametrize("trials", [5, 17, 100])
+@pytest.mark.parametrize("trials", [5, 9, 17, 100])
 def test_multinomial_counts_are_binomial(trials):
     chances = [0.2, 0, 0.5, 0.3]
     counts = mx.np.random.multinomial(trials, chances, COUNT).asnumpy()

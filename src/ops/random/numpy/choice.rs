@@ -25,18 +25,29 @@ operator! {
     }
 }
 
+/// Scales one word, and rejects the few that would make some members likelier (Lemire, 2019).
+fn any_member(stream: &mut Mt, population: usize) -> usize {
+    let Ok(bound) = u32::try_from(population) else { return below(stream, population as u64) as usize };
+    loop {
+        let scaled = u64::from(stream.next_u32()) * u64::from(bound);
+        if scaled as u32 >= bound || scaled as u32 >= bound.wrapping_neg() % bound {
+            return (scaled >> 32) as usize;
+        }
+    }
+}
+
 /// Takes time and memory in proportion to the sample, however large the population is.
 fn distinct(stream: &mut Mt, population: usize, drawn: &mut [i64]) -> Result<()> {
     if drawn.len() < population / 16 {
         let mut seen = HashSet::with_capacity(drawn.len());
-        let draws = std::iter::repeat_with(|| below(stream, population as u64) as i64);
+        let draws = std::iter::repeat_with(|| any_member(stream, population) as i64);
         drawn.iter_mut().zip(draws.filter(|&member| seen.insert(member))).for_each(|(slot, member)| *slot = member);
         return Ok(());
     }
     let mut members = Scratch::new(population)?;
     members.iter_mut().zip(0..).for_each(|(slot, member)| *slot = member);
     for (place, slot) in drawn.iter_mut().enumerate() {
-        members.swap(place, place + below(stream, (population - place) as u64) as usize);
+        members.swap(place, place + any_member(stream, population - place));
         *slot = members[place];
     }
     Ok(())
@@ -82,7 +93,7 @@ impl Operator for Choice {
             if !self.replace {
                 return context.with_random(|generator| distinct(&mut generator.streams(1)[0], population, drawn));
             }
-            fill(context, drawn, |stream, _| below(stream, population as u64) as i64);
+            fill(context, drawn, |stream, _| any_member(stream, population) as i64);
             return Ok(());
         }
         let weights = inputs[inputs.len() - 1].cast::<f64>()?;

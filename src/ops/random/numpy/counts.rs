@@ -5,6 +5,7 @@ use rand_mt::Mt;
 
 use super::shape_of;
 use crate::law::gamma;
+use crate::multinomial::draw_class;
 use crate::source::{fill, random_traits, uniform};
 
 operator! {
@@ -33,6 +34,37 @@ fn binomial(stream: &mut Mt, mut trials: i64, mut chance: f64) -> i64 {
         }
     }
     count + (0..trials).filter(|_| uniform::<f64>(stream) < chance).count() as i64
+}
+
+/// For many trials.
+fn count_by_outcome(context: &Context, trials: usize, chances: &[f64], counts: &mut [i64]) -> Result<()> {
+    let outcomes = chances.len();
+    // The trials that are still open wait in the last outcome's place.
+    counts.chunks_mut(outcomes).for_each(|row| row[outcomes - 1] = trials as i64);
+    let (mut drawn, mut chance_left) = (Scratch::new(counts.len() / outcomes)?, 1.0);
+    for (outcome, &chance) in chances[..outcomes - 1].iter().enumerate() {
+        let share = if chance > 0.0 { chance / chance.max(chance_left) } else { 0.0 };
+        fill(context, &mut drawn, |stream, row| binomial(stream, counts[(row + 1) * outcomes - 1], share));
+        for (row, &count) in counts.chunks_mut(outcomes).zip(drawn.iter()) {
+            row[outcome] = count;
+            row[outcomes - 1] -= count;
+        }
+        chance_left -= chance;
+    }
+    Ok(())
+}
+
+/// For few trials.
+fn count_by_trial(context: &Context, trials: usize, chances: &[f64], counts: &mut [i64]) -> Result<()> {
+    let mut shares = chances[..chances.len() - 1].to_vec();
+    (1..shares.len()).for_each(|outcome| shares[outcome] += shares[outcome - 1]);
+    let mut drawn = Scratch::new(counts.len() / chances.len() * trials)?;
+    fill(context, &mut drawn, |stream, _| draw_class(stream, &shares));
+    parallel::for_each_row(counts, chances.len(), chances.len() + trials, |row, counts| {
+        counts.fill(0);
+        drawn[row * trials..][..trials].iter().for_each(|&outcome| counts[outcome as usize] += 1);
+    });
+    Ok(())
 }
 
 impl Operator for Counts {
@@ -71,20 +103,8 @@ impl Operator for Counts {
         let rounding = if inputs.iter().any(|input| input.dtype.size() == 2) { 1e-2 } else { 1e-6 };
         let total: f64 = chances.iter().sum();
         ensure!(total <= 1.0 + rounding, "the probabilities sum to {total}, which is more than 1");
-
-        // The trials that are still open wait in the last outcome's place.
-        counts.chunks_mut(outcomes).for_each(|row| row[outcomes - 1] = self.n.into());
-        let (mut drawn, mut chance_left) = (Scratch::new(counts.len() / outcomes)?, 1.0);
-        for (outcome, &chance) in chances[..outcomes - 1].iter().enumerate() {
-            let share = if chance > 0.0 { chance / chance.max(chance_left) } else { 0.0 };
-            fill(context, &mut drawn, |stream, row| binomial(stream, counts[(row + 1) * outcomes - 1], share));
-            for (row, &count) in counts.chunks_mut(outcomes).zip(drawn.iter()) {
-                row[outcome] = count;
-                row[outcomes - 1] -= count;
-            }
-            chance_left -= chance;
-        }
-        Ok(())
+        let count = if self.n as usize <= 2 * outcomes { count_by_trial } else { count_by_outcome };
+        count(context, self.n as usize, &chances, counts)
     }
 
     fn gradient(&self, _: &mut Backward) -> Result<()> {
