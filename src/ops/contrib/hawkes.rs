@@ -1,7 +1,5 @@
 //! The likelihood of Hawkes processes: each event raises its mark's rate by an amount that decays exponentially.
 
-use std::borrow::Cow;
-
 use mxide_graph::prelude::*;
 
 operator! {
@@ -14,43 +12,45 @@ operator! {
 const MARKS: usize = 5;
 
 /// The time from one of a mark's events, or from the start, to its next event or the end.
-struct Stretch {
+struct Stretch<T> {
     mark: usize,
     /// The event that it follows.
     after: Option<usize>,
-    duration: f64,
+    duration: T,
     /// The mark's state at its start, and the share of that which is left at its end.
-    state: f64,
-    decay: f64,
+    state: T,
+    decay: T,
 }
 
 /// One sequence's part of each input.
-struct Sequence<'a> {
-    base: &'a [f64],
-    alpha: &'a [f64],
-    beta: &'a [f64],
+struct Sequence<'a, T> {
+    base: &'a [T],
+    alpha: &'a [T],
+    beta: &'a [T],
     /// One for each event, and then the last one of each mark.
-    stretches: Vec<Stretch>,
+    stretches: Vec<Stretch<T>>,
     events: usize,
 }
 
-impl<'a> Sequence<'a> {
-    fn new(inputs: &'a [Cow<[f64]>], index: usize) -> Result<Self> {
-        let [base, alpha, beta, states, lags, marks, lengths, ends] = inputs else { unreachable!() };
-        let (count, longest, length) = (alpha.len(), lags.len() / lengths.len(), lengths[index]);
+impl<'a, T: Float> Sequence<'a, T> {
+    fn new(inputs: &[Tensor<'a>], index: usize) -> Result<Self> {
+        let [base, alpha, beta, states, lags, lengths, ends] = [0, 1, 2, 3, 4, 6, 7].map(|at| inputs[at].data::<T>());
+        let marks = inputs[MARKS].data::<i32>();
+        let (count, longest, length) = (alpha.len(), lags.len() / lengths.len(), lengths[index].as_f64());
         ensure!((0.0..=longest as f64).contains(&length), "valid_length {length} is out of range for {longest} lags");
-        let (events, mut now) = (length.ceil() as usize, 0.0);
-        let mut latest: Vec<_> = states[index * count..][..count].iter().map(|&state| (None, 0.0, state)).collect();
-        let mut stretch = |mark: usize, event: usize, now: f64| {
+        let (events, mut now) = (length.ceil() as usize, T::ZERO);
+        let mut latest: Vec<_> = states[index * count..][..count].iter().map(|&state| (None, T::ZERO, state)).collect();
+        let mut stretch = |mark: usize, event: usize, now: T| {
             let (after, start, state) = latest[mark];
             let decay = (beta[mark] * (start - now)).exp();
-            latest[mark] = (Some(event), now, 1.0 + state * decay);
+            latest[mark] = (Some(event), now, T::ONE + state * decay);
             Stretch { mark, after, duration: now - start, state, decay }
         };
         let mut stretches = Vec::with_capacity(events + count);
-        for (event, (lag, &mark)) in lags[index * longest..][..events].iter().zip(&marks[index * longest..]).enumerate()
+        for (event, (&lag, &mark)) in
+            lags[index * longest..][..events].iter().zip(&marks[index * longest..]).enumerate()
         {
-            ensure!((0.0..count as f64).contains(&mark), Index: "mark {mark} is out of range for {count} marks");
+            ensure!((0..count as i64).contains(&mark.into()), Index: "mark {mark} is out of range for {count} marks");
             now += lag;
             stretches.push(stretch(mark as usize, event, now));
         }
@@ -59,31 +59,31 @@ impl<'a> Sequence<'a> {
     }
 
     /// The rate at the end of a stretch.
-    fn rate(&self, &Stretch { mark, state, decay, .. }: &Stretch) -> f64 {
+    fn rate(&self, &Stretch { mark, state, decay, .. }: &Stretch<T>) -> T {
         self.base[mark] + self.alpha[mark] * self.beta[mark] * state * decay
     }
 
     /// Sets the log-likelihood and then the last states.
-    fn evaluate(&self, results: &mut [f64]) {
+    fn evaluate(&self, results: &mut [T]) {
         let (to_events, last) = self.stretches.split_at(self.events);
-        let expected_events = |&Stretch { mark, duration, state, decay, .. }: &Stretch| {
-            self.base[mark] * duration + self.alpha[mark] * state * (1.0 - decay)
+        let expected_events = |&Stretch { mark, duration, state, decay, .. }: &Stretch<T>| {
+            self.base[mark] * duration + self.alpha[mark] * state * (T::ONE - decay)
         };
-        let at_events: f64 = to_events.iter().map(|stretch| self.rate(stretch).ln()).sum();
-        results[0] = at_events - self.stretches.iter().map(expected_events).sum::<f64>();
+        let at_events: T = to_events.iter().map(|stretch| self.rate(stretch).ln()).sum();
+        results[0] = at_events - self.stretches.iter().map(expected_events).sum::<T>();
         results[1..].iter_mut().zip(last).for_each(|(state, stretch)| *state = stretch.state * stretch.decay);
     }
 
     /// Sets the slopes by lda, alpha, beta, state, lags and max_time, one after another.
-    fn differentiate(&self, dy: f64, last_states: &[f64], slopes: &mut [f64]) {
-        slopes.fill(0.0);
+    fn differentiate(&self, dy: T, last_states: &[T], slopes: &mut [T]) {
+        slopes.fill(T::ZERO);
         let (of_marks, times) = slopes.split_at_mut(4 * self.alpha.len());
         let [base, alpha, beta, state] = [0, 1, 2, 3].map(|part| part * self.alpha.len());
         of_marks[state..].copy_from_slice(last_states);
         let end = times.len() - 1;
         for (at, stretch) in self.stretches.iter().enumerate().rev() {
             let (mark, left) = (stretch.mark, stretch.state * stretch.decay);
-            let by_rate = if at < self.events { dy / self.rate(stretch) } else { 0.0 };
+            let by_rate = if at < self.events { dy / self.rate(stretch) } else { T::ZERO };
             let by_left = self.alpha[mark] * (by_rate * self.beta[mark] + dy) + of_marks[state + mark];
             of_marks[base + mark] += by_rate - dy * stretch.duration;
             of_marks[alpha + mark] += by_rate * self.beta[mark] * left - dy * (stretch.state - left);
@@ -99,29 +99,25 @@ impl<'a> Sequence<'a> {
 }
 
 /// A table with a row of `width` results for each sequence.
-fn tabulate(
+fn tabulate<T: Float>(
     inputs: &[Tensor],
     width: usize,
-    fill: impl Fn(usize, &Sequence, &mut [f64]) + Sync,
-) -> Result<Scratch<f64>> {
-    let (values, &[count, longest]) =
-        (inputs.iter().map(Tensor::cast).collect::<Result<Vec<_>>>()?, &inputs[MARKS].shape[..])
-    else {
-        unreachable!()
-    };
+    fill: impl Fn(usize, &Sequence<T>, &mut [T]) + Sync,
+) -> Result<Scratch<T>> {
+    let &[count, longest] = &inputs[MARKS].shape[..] else { unreachable!() };
     let (mut table, step) = (Scratch::new(count * width)?, parallel::units_per_task(count, 32 * (longest + width)));
     parallel::try_for_each(table.chunks_mut(step * width).zip((0..).step_by(step)), |(rows, first)| {
         let mut rows = (first..).zip(rows.chunks_mut(width));
-        rows.try_for_each(|(index, row)| Sequence::new(&values, index).map(|sequence| fill(index, &sequence, row)))
+        rows.try_for_each(|(index, row)| Sequence::new(inputs, index).map(|sequence| fill(index, &sequence, row)))
     })?;
     Ok(table)
 }
 
 /// Sets a tensor from some columns of a table, which are summed over its rows if the tensor has room for only one.
-fn store_columns(table: &[f64], width: usize, columns: std::ops::Range<usize>, target: &mut TensorMut) {
-    let mut sums = vec![0.0; target.shape.size()];
+fn store_columns<T: Float>(table: &[T], width: usize, columns: std::ops::Range<usize>, target: &mut TensorMut) {
+    let mut sums = vec![T::ZERO; target.shape.size()];
     let values = table.chunks(width).flat_map(|row| &row[columns.clone()]);
-    (0..sums.len()).cycle().zip(values).for_each(|(at, value)| sums[at] += value);
+    (0..sums.len()).cycle().zip(values).for_each(|(at, &value)| sums[at] += value);
     target.store(&sums);
 }
 
@@ -146,17 +142,23 @@ impl Operator for Hawkes {
     }
 
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
-        dtypes.suggest_input(MARKS, Some(DType::I32));
-        dtypes.same((0..8).filter(|&input| input != MARKS), 0..2)
+        dtypes.set_input(MARKS, DType::I32)?;
+        dtypes.same((0..8).filter(|&input| input != MARKS), 0..2)?;
+        match dtypes.input(0) {
+            Some(dtype) if dtype != dtype.as_float() => bail!("the arrays must be float32 or float64, not {dtype}"),
+            _ => Ok(()),
+        }
     }
 
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
         let width = 1 + inputs[1].shape[0];
-        let table = tabulate(inputs, width, |_, sequence, row| sequence.evaluate(row))?;
-        outputs
-            .iter_mut()
-            .zip([0..1, 1..width])
-            .for_each(|(output, columns)| store_columns(&table, width, columns, output));
+        with_float!(inputs[0].dtype, T => {
+            let table = tabulate::<T>(inputs, width, |_, sequence, row| sequence.evaluate(row))?;
+            outputs
+                .iter_mut()
+                .zip([0..1, 1..width])
+                .for_each(|(output, columns)| store_columns(&table, width, columns, output));
+        });
         Ok(())
     }
 
@@ -166,15 +168,18 @@ impl Operator for Hawkes {
 
     fn backward(&self, _: &Context, saved: &Saved, gradients: &mut [Option<TensorMut>]) -> Result<()> {
         let (marks, longest) = (saved.inputs[1].shape[0], saved.inputs[MARKS].shape[1]);
-        let (dy, dstates, width) = (saved.grads[0].cast()?, saved.grads[1].cast()?, 4 * marks + longest + 1);
-        let table = tabulate(&saved.inputs, width, |index, sequence, row| {
-            sequence.differentiate(dy[index], &dstates[index * marks..][..marks], row);
-        })?;
-        let mut start = 0;
-        for (gradient, len) in gradients.iter_mut().zip([marks, marks, marks, marks, longest, 0, 0, 1]) {
-            gradient.iter_mut().for_each(|gradient| store_columns(&table, width, start..start + len, gradient));
-            start += len;
-        }
+        let width = 4 * marks + longest + 1;
+        with_float!(saved.grads[0].dtype, T => {
+            let (dy, dstates) = (saved.grads[0].data::<T>(), saved.grads[1].data::<T>());
+            let table = tabulate(&saved.inputs, width, |index, sequence, row| {
+                sequence.differentiate(dy[index], &dstates[index * marks..][..marks], row);
+            })?;
+            let mut start = 0;
+            for (gradient, len) in gradients.iter_mut().zip([marks, marks, marks, marks, longest, 0, 0, 1]) {
+                gradient.iter_mut().for_each(|gradient| store_columns(&table, width, start..start + len, gradient));
+                start += len;
+            }
+        });
         Ok(())
     }
 }
