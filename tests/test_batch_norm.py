@@ -104,3 +104,17 @@ def gamma_after_a_step(fix_gamma):
 @pytest.mark.parametrize("fix_gamma", [False, True])
 def test_training_sets_a_fixed_gamma_to_1_as_in_the_original(original, fix_gamma):
     np.testing.assert_array_equal(gamma_after_a_step(fix_gamma), original(gamma_after_a_step, fix_gamma))
+
+
+def test_a_module_trains_on_several_devices_as_on_one():
+    def parameters(devices):
+        norm = mx.sym.contrib.SyncBatchNorm(
+            mx.sym.var("data"), name="norm", fix_gamma=False, ndev=len(devices), key="module"
+        )
+        module = mx.mod.Module(mx.sym.LinearRegressionOutput(mx.sym.exp(norm), name="softmax"), context=devices)
+        module.fit(mx.io.NDArrayIter(BATCH, BATCH, batch_size=10), eval_metric="loss", num_epoch=2)
+        return {name: array.asnumpy() for kind in module.get_params() for name, array in kind.items()}
+
+    shared = parameters(DEVICES[:2])
+    for name, expected in parameters(DEVICES[:1]).items():
+        np.testing.assert_allclose(shared[name], expected, rtol=1e-4)

@@ -22,7 +22,7 @@ pub fn operators() -> Vec<OpDef> {
     vec![
         // Hiding only what is not finite keeps the slope by rhs where rhs is 0.
         def("_contrib_multiply_no_nan", "lhs * rhs, but 0 where rhs is 0, even if lhs is not finite.", |[x, y]| {
-            select(y.eq(0.0) * (x - x).ne(0.0), 0.0, x * y)
+            select(y.ne(0.0).max(x.abs().lt(f64::INFINITY)), x * y, 0.0)
         }),
         def("_contrib_divide_no_nan", "lhs / rhs, but 0 where rhs is 0.", |[x, y]| select(y.eq(0.0), 0.0, x / y)),
         def("_contrib_logical_nand", "1 where either is 0, and 0 elsewhere.", |[x, y]| x.eq(0.0).max(y.eq(0.0))),

@@ -4,7 +4,7 @@ use mxide_graph::prelude::*;
 
 use super::Tap;
 use crate::images::{self, positive};
-use crate::regions::{by_image, plans, whole_pixels};
+use crate::regions::{Plans, by_image, plans, whole_pixels};
 
 /// The most samples along a side of a bin, which bounds the time and memory that a region takes.
 const MOST_SAMPLES: i32 = 1024;
@@ -50,9 +50,6 @@ impl<T: Float> Bin<T> {
     }
 }
 
-/// Each region's image, and its bins by class.
-type Plans<T> = Vec<Option<(usize, Vec<Bin<T>>)>>;
-
 /// The numbers that relate the arrays.
 struct Sizes {
     channels: usize,
@@ -95,7 +92,8 @@ impl Pooling {
         taps
     }
 
-    fn plans<T: Float>(&self, inputs: &[Tensor]) -> Result<Plans<T>> {
+    /// Each region's bins, by class.
+    fn plans<T: Float>(&self, inputs: &[Tensor]) -> Result<Plans<Vec<Bin<T>>>> {
         let [pooled, groups, parts] = [self.pooled_size, self.group_size, self.parts()].map(|count| count as usize);
         let (data, trans) = (inputs[0].shape, inputs.get(2).map(Tensor::cast::<T>).transpose()?);
         let classes = inputs.get(2).map_or(1, |trans| trans.shape[1] / 2);

@@ -26,11 +26,13 @@ pub trait Pooling: Send + Sync + 'static {
 }
 
 /// Each region's image and plan, with none for a row whose negative image marks it as padding.
+pub type Plans<P> = Vec<Option<(usize, P)>>;
+
 pub fn plans<T: Float, P: Send>(
     data: &Shape,
     regions: Tensor,
     plan: impl Fn(usize, &[T]) -> Result<P> + Sync,
-) -> Result<Vec<Option<(usize, P)>>> {
+) -> Result<Plans<P>> {
     let (rows, mut plans) = (regions.cast::<T>()?, Vec::new());
     plans.resize_with(regions.shape[0], || None);
     let step = parallel::units_per_task(plans.len(), 1024);
@@ -50,7 +52,7 @@ pub fn plans<T: Float, P: Send>(
 struct Pooled<P>(P);
 
 impl<P: Pooling> Pooled<P> {
-    fn plans<T: Float>(&self, inputs: &[Tensor]) -> Result<Vec<Option<(usize, P::Plan)>>> {
+    fn plans<T: Float>(&self, inputs: &[Tensor]) -> Result<Plans<P::Plan>> {
         let data = inputs[0].shape;
         plans(data, inputs[1], |_, region: &[T]| self.0.plan(region, [data[2], data[3]]))
     }
