@@ -46,6 +46,10 @@ impl Operator for Procedural {
         self.0.mutated_inputs()
     }
 
+    fn initializer(&self, input: usize) -> Option<&'static str> {
+        self.0.initializer(input)
+    }
+
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         self.0.shapes(shapes)
     }

@@ -149,6 +149,10 @@ impl Operator for Shared {
         self.norm.mutated_inputs()
     }
 
+    fn initializer(&self, input: usize) -> Option<&'static str> {
+        self.norm.initializer(input)
+    }
+
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         self.norm.shapes(shapes)
     }
