@@ -101,3 +101,10 @@ def test_the_older_forms(base):
     np.testing.assert_allclose(executor.grad_dict["x"].asnumpy(), 3 * X**2)
     with pytest.raises(mx.MXNetError, match="holds an address"):
         mx.sym.load_json(net.tojson())
+
+
+def test_the_operators_that_only_stand_for_something():
+    ones = mx.nd.ones(2)
+    assert mx.nd._internal._NoGradient(out=ones).asnumpy().tolist() == [0, 0]
+    with pytest.raises(mx.MXNetError, match="MXCustomFunctionRecord"):
+        mx.nd._internal._CustomFunction()

@@ -137,6 +137,24 @@ struct LibFeature {
  */
 typedef int64_t dim_t;
 
+typedef void *MXNetFunctionHandle;
+
+/**
+ * An argument or a result of a packed function. Its type code says which member is meant: 0 an integer, 2 a float,
+ * 4 nothing, 8 an object's handle, 11 a string and 14 an array's handle.
+ */
+union MXNetValue {
+  int64_t v_int64;
+  double v_float64;
+  void *v_handle;
+  const char *v_str;
+};
+
+/**
+ * An integer or a list, which packed functions make and take.
+ */
+typedef void *MXNetObjectHandle;
+
 typedef void *ProfileHandle;
 
 typedef void *RecordIOHandle;
@@ -1428,9 +1446,34 @@ int MXSymbolGetAtomicSymbolInfo(AtomicSymbolCreator creator,
                                 const char **return_type);
 
 /**
- * Lists the packed functions, of which there are none.
+ * Lists the names of the packed functions.
  */
 int MXNetFuncListGlobalNames(int *out_size, const char ***out_array);
+
+/**
+ * Gets a packed function, which the caller frees, or null if none has that name.
+ */
+int MXNetFuncGetGlobal(const char *name, MXNetFunctionHandle *out);
+
+/**
+ * Calls a packed function. The caller frees an object or an array that it returns.
+ */
+int MXNetFuncCall(MXNetFunctionHandle func,
+                  union MXNetValue *arg_values,
+                  int *type_codes,
+                  int num_args,
+                  union MXNetValue *ret_val,
+                  int *ret_type_code);
+
+/**
+ * Frees a packed function's handle.
+ */
+int MXNetFuncFree(MXNetFunctionHandle func);
+
+/**
+ * Frees an object that a packed function returned. Lists that hold it keep it.
+ */
+int MXNetObjectFree(MXNetObjectHandle obj);
 
 #if !defined(MXNET_LEGACY_ABI)
 /**
@@ -1602,6 +1645,138 @@ int MXRecordIOReaderSeek(RecordIOHandle handle, size_t pos);
  * Gets the position of the next record.
  */
 int MXRecordIOReaderTell(RecordIOHandle handle, size_t *pos);
+
+/**
+ * Loads a library that was built with `lib_api.h`, and adds its operators, partitioners and passes. If `verbose` is
+ * not 0, their names go to standard error. The library is never unloaded.
+ */
+int MXLoadLib(const char *path, unsigned int verbose);
+
+/**
+ * Makes a symbol's layers 8-bit, and lists the outputs of the float symbol whose ranges would calibrate them.
+ * `quantized_dtype` is int8, uint8 or auto, `quantize_mode` full or smart, and `quantize_granularity` tensor-wise or
+ * channel-wise. An offline parameter `w` gives way to `w_quantize`, `w_quantize_min` and `w_quantize_max`.
+ */
+int MXQuantizeSymbol(SymbolHandle sym_handle,
+                     SymbolHandle *ret_sym_handle,
+                     const int *dev_type,
+                     uint32_t num_excluded_sym_names,
+                     const char **excluded_sym_names,
+                     uint32_t num_excluded_op_names,
+                     const char **excluded_op_names,
+                     uint32_t num_offline,
+                     const char **offline_params,
+                     const char *quantized_dtype,
+                     bool _calib_quantize,
+                     const char *quantize_mode,
+                     const char *quantize_granularity,
+                     uint32_t *out_num_calib_names,
+                     const char ***out_calib_names);
+
+/**
+ * Gives a quantized symbol the ranges of the outputs that `MXQuantizeSymbol` listed.
+ */
+int MXSetCalibTableToQuantizedSymbol(SymbolHandle qsym_handle,
+                                     uint32_t num_layers,
+                                     const char **layer_names,
+                                     const float *low_quantiles,
+                                     const float *high_quantiles,
+                                     SymbolHandle *ret_sym_handle);
+
+/**
+ * Adds the casts for mixed precision. Conditional operator `i` stays in float32 if its parameter `i` has one of the
+ * values from `ind_ptr[i]` to `ind_ptr[i + 1]`. `arg_names` and `arg_type_data` are the data inputs and their types.
+ */
+int MXReducePrecisionSymbol(SymbolHandle sym_handle,
+                            SymbolHandle *ret_sym_handle,
+                            uint32_t num_args,
+                            const int *arg_type_data,
+                            uint32_t num_ind_ptr,
+                            const int *ind_ptr,
+                            const int *target_dtype,
+                            int cast_optional_params,
+                            uint32_t num_target_dtype_op_names,
+                            uint32_t num_fp32_op_names,
+                            uint32_t num_widest_dtype_op_names,
+                            uint32_t num_conditional_fp32_op_names,
+                            uint32_t num_excluded_symbols,
+                            uint32_t num_model_params,
+                            const char **target_dtype_op_names,
+                            const char **fp32_op_names,
+                            const char **widest_dtype_op_names,
+                            const char **conditional_fp32_op_names,
+                            const char **excluded_symbols,
+                            const char **conditional_param_names,
+                            const char **conditional_param_vals,
+                            const char **model_param_names,
+                            const char **arg_names);
+
+/**
+ * Applies a back end, such as MKLDNN or MKLDNN_QUANTIZE, without arrays or options.
+ */
+int MXGenBackendSubgraph(SymbolHandle sym_handle, const char *backend, SymbolHandle *ret_sym_handle);
+
+/**
+ * Applies a back end, or a library's pass. The arrays are in the order of the symbol's arguments and auxiliary states,
+ * and may be null; shapes and types can be given for those by name. The caller owns the arrays that a pass makes.
+ */
+int MXOptimizeForBackend(SymbolHandle sym_handle,
+                         const char *backend_name,
+                         int _dev_type,
+                         SymbolHandle *ret_sym_handle,
+                         mx_uint args_len,
+                         NDArrayHandle *in_args_handle,
+                         mx_uint aux_len,
+                         NDArrayHandle *in_aux_handle,
+                         mx_uint num_options,
+                         const char **keys,
+                         const char **vals,
+                         uint32_t num_input_shapes,
+                         const char **input_shape_names,
+                         const int64_t *input_shape_data,
+                         const uint32_t *input_shape_idx,
+                         uint32_t num_input_dtypes,
+                         const char **input_dtype_names,
+                         const int *input_dtypes,
+                         uint32_t _num_input_stypes,
+                         const char **_input_stype_names,
+                         const int *_input_stypes,
+                         bool skip_infer,
+                         int *new_args_cnt,
+                         NDArrayHandle **new_args_handle,
+                         char ***new_arg_names_handle,
+                         int *new_aux_cnt,
+                         NDArrayHandle **new_aux_handle,
+                         char ***new_aux_names_handle);
+
+/**
+ * Has a back end such as `default` group the connected operators of these names.
+ */
+int MXBuildSubgraphByOpNames(SymbolHandle sym_handle,
+                             const char *prop_name,
+                             uint32_t num_ops,
+                             const char **op_names,
+                             SymbolHandle *ret_sym_handle);
+
+/**
+ * Chooses the operators that a back end such as `default` groups from now on.
+ */
+int MXSetSubgraphPropertyOpNames(const char *prop_name, uint32_t num_ops, const char **op_names);
+
+/**
+ * The same as `MXSetSubgraphPropertyOpNames`.
+ */
+int MXSetSubgraphPropertyOpNamesV2(const char *prop_name, uint32_t num_ops, const char **op_names);
+
+/**
+ * Forgets the operators that were chosen for a back end.
+ */
+int MXRemoveSubgraphPropertyOpNames(const char *prop_name);
+
+/**
+ * The same as `MXRemoveSubgraphPropertyOpNames`.
+ */
+int MXRemoveSubgraphPropertyOpNamesV2(const char *prop_name);
 
 /**
  * Infers what is not given, allocates the arrays and binds the symbol to them. The arguments named in

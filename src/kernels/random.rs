@@ -51,8 +51,4 @@ impl Generator {
         }
         &mut self.foreign
     }
-
-    fn first_seed(&self) -> u32 {
-        self.seed.wrapping_mul(127).wrapping_add(self.device_id)
-    }
 }

@@ -2,13 +2,22 @@
 
 from running import cases, registry
 
-# Operators that take callbacks, subgraphs or files or have no output, and the file that tests each instead.
+# Operators that take callbacks, subgraphs, files or sparse arrays, or have no output, and the file that tests each instead.
 TESTED_ELSEWHERE = {
     **dict.fromkeys(["Custom", "_Native", "_NDArray"], "test_custom.py"),
     **dict.fromkeys(["_foreach", "_while_loop", "_cond", "_CachedOp", "_CachedOpThreadSafe"], "test_control_flow.py"),
     "_CrossDeviceCopy": "capi-tests/graph.c",
     **dict.fromkeys(["_cvimdecode", "_cvimread"], "test_images.py"),
     "_imdecode": "test_imdecode.py",
+    **dict.fromkeys(["_CustomFunction", "_NoGradient"], "test_custom.py"),
+    **{
+        f"_sg_mkldnn_{name}": "test_quantization.py"
+        for name in ["conv", "fully_connected", "selfatt_qk", "selfatt_valatt"]
+    },
+    **dict.fromkeys(["_sparse_retain", "_contrib_SparseEmbedding", "_contrib_getnnz"], "test_sparse.py"),
+    **{f"_contrib_dgl_{name}": "test_sparse.py" for name in ["adjacency", "subgraph", "graph_compact"]},
+    **{f"_contrib_dgl_csr_neighbor_{name}_sample": "test_sparse.py" for name in ["uniform", "non_uniform"]},
+    "_contrib_edge_id": "test_sparse.py",
     "reset_arrays": "test_training.py",
 }
 ADDED = {

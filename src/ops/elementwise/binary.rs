@@ -62,7 +62,12 @@ binary! {
         "",
     ];
     "The hypotenuse of two legs.", |a, b| a.hypot(b) =>
-        ["_hypot _Hypot", "broadcast_hypot", "_hypot_scalar _HypotScalar _npi_hypot_scalar", ""];
+        ["", "broadcast_hypot", "_hypot_scalar _HypotScalar _npi_hypot_scalar", ""];
+    // MXNet's tests require this one's gradient to be NaN at the origin, as a square root's is.
+    "The hypotenuse of two legs.", |a, b| {
+        let is_origin = a.hypot(b).eq(0.0);
+        select(is_origin, select(is_origin, a * a + b * b, 1.0).sqrt(), a.hypot(b))
+    } => ["_hypot _Hypot", "", "", ""];
 
     "1 where equal, and 0 elsewhere.", |a, b| a.eq(b) => [
         "_equal _Equal",

@@ -113,12 +113,8 @@ operator! {
 }
 
 impl Operator for CastStorage {
-    fn check(&self) -> Result<()> {
-        self.stype.check()
-    }
-
     fn traits(&self) -> Traits {
-        Traits::view()
+        Traits { makes_sparse: self.stype.is_sparse(), ..Traits::view() }
     }
 }
 

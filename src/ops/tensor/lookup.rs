@@ -70,7 +70,9 @@ impl Indexing {
     /// Sets the gradient of an input that was read at these indices to make the first output.
     pub fn set_whole_gradient(self, g: &mut Backward, input: usize, indices: Value) -> Result<()> {
         let (dy, whole) = (g.grad(0), g.input_spec(input));
-        g.set(input, |g| Ok(g.add_one("_accumulate", Accumulate(self), &[dy, indices], whole)))
+        g.set(input, |g| {
+            Ok(g.add_one("_accumulate", Accumulate { indexing: self, is_sparse: false }, &[dy, indices], whole))
+        })
     }
 
     /// Sets the gradient of an input that was put at these indices of the first output.
@@ -87,6 +89,11 @@ pub trait Rules: Send + Sync + 'static {
     const HAS_GRADIENT: bool = true;
 
     fn shapes(&self, shapes: &mut Shapes) -> Result<()>;
+
+    /// Whether the gradient stores only the rows that were read.
+    fn has_sparse_gradient(&self) -> bool {
+        false
+    }
 
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
         crate::rules::typed_but_for_indices(dtypes, Self::INDICES)
@@ -114,7 +121,7 @@ impl<R> Lookup<R> {
 
 impl<R: Rules> Operator for Lookup<R> {
     fn traits(&self) -> Traits {
-        Traits::on(Operands::Any)
+        Traits { has_sparse_gradient: self.rules.has_sparse_gradient(), ..Traits::on(Operands::Any) }
     }
 
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
@@ -131,25 +138,34 @@ impl<R: Rules> Operator for Lookup<R> {
 
     fn gradient(&self, g: &mut Backward) -> Result<()> {
         ensure!(R::HAS_GRADIENT, "it has no gradient");
-        self.indexing.set_whole_gradient(g, 1 - R::INDICES, g.input(R::INDICES))
+        let (input, indices) = (1 - R::INDICES, g.input(R::INDICES));
+        if !self.rules.has_sparse_gradient() {
+            return self.indexing.set_whole_gradient(g, input, indices);
+        }
+        let (dy, whole, sum) =
+            (g.grad(0), g.input_spec(input), Accumulate { indexing: self.indexing, is_sparse: true });
+        g.set(input, |g| Ok(g.add_one("_accumulate_rows", sum, &[dy, indices], whole)))
     }
 }
 
 /// Zeros, with its first input added at the indices in its second.
-struct Accumulate(Indexing);
+struct Accumulate {
+    indexing: Indexing,
+    is_sparse: bool,
+}
 
 impl Operator for Accumulate {
     fn traits(&self) -> Traits {
-        Traits::on(Operands::Numbers)
+        Traits { makes_sparse: self.is_sparse, ..Traits::on(Operands::Numbers) }
     }
 
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
-        let rows = self.0.rows(outputs[0].shape, inputs[1])?;
+        let rows = self.indexing.rows(outputs[0].shape, inputs[1])?;
         with_number!(inputs[0].dtype, T => rows.accumulate::<T>(inputs[0].data(), outputs[0].data()));
         Ok(())
     }
 
     fn gradient(&self, g: &mut Backward) -> Result<()> {
-        self.0.set_part_gradient(g, 0, g.input(1))
+        self.indexing.set_part_gradient(g, 0, g.input(1))
     }
 }

@@ -19,10 +19,6 @@ params! {
 }
 
 impl Factors {
-    fn check(&self) -> Result<()> {
-        self.forward_stype.map_or(Ok(()), Storage::check)
-    }
-
     fn matmul(&self) -> MatMul {
         MatMul { transpose_a: self.transpose_a, transpose_b: self.transpose_b }
     }
@@ -55,8 +51,8 @@ impl Dot {
 }
 
 impl Operator for Dot {
-    fn check(&self) -> Result<()> {
-        self.0.check()
+    fn traits(&self) -> Traits {
+        Traits { makes_sparse: self.0.forward_stype.is_some_and(Storage::is_sparse), ..Traits::default() }
     }
 
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
@@ -92,10 +88,6 @@ impl Operator for Dot {
 struct BatchDot(Factors);
 
 impl Operator for BatchDot {
-    fn check(&self) -> Result<()> {
-        self.0.check()
-    }
-
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         let (Some(a), Some(b)) = (shapes.partial_input(0), shapes.partial_input(1)) else { return Ok(()) };
         ensure!(a.len() >= 3 && a.len() == b.len(), "shapes {a} and {b} must have one rank, of at least 3");

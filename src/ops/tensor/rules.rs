@@ -60,8 +60,7 @@ choice! {
 }
 
 impl Storage {
-    pub fn check(self) -> Result<()> {
-        ensure!(self == Self::Dense, NotImplemented: "{self} storage is not implemented");
-        Ok(())
+    pub fn is_sparse(self) -> bool {
+        self != Self::Dense
     }
 }

@@ -1,5 +1,6 @@
 //! Operators that read an array at indices.
 
+use mxide_graph::params::Params;
 use mxide_graph::prelude::*;
 
 use crate::lookup::{Indexing, Lookup, Rules};
@@ -56,6 +57,10 @@ params! {
 
 impl Rules for Embedding {
     const INDICES: usize = 0;
+
+    fn has_sparse_gradient(&self) -> bool {
+        self.sparse_grad
+    }
 
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         let Self { input_dim, output_dim, .. } = *self;
@@ -178,6 +183,16 @@ impl Operator for BooleanMask {
     }
 }
 
+/// It also takes `deterministic`, which is not listed. The gradient always is.
+fn sparse_embedding() -> OpDef {
+    let about = "Embedding, with a gradient that is always row-sparse.";
+    OpDef::from_attrs("_contrib_SparseEmbedding", about, &["data", "weight"], Embedding::fields, |attrs| {
+        let listed = attrs.clone().into_iter().filter(|(key, _)| key != "deterministic").collect();
+        let rules = Embedding { sparse_grad: true, ..Embedding::parse(&listed)? };
+        Ok(Box::new(Lookup::new(Indexing::Slices(0, Overflow::Clip), rules)))
+    })
+}
+
 pub fn operators() -> Vec<OpDef> {
     vec![
         OpDef::new("take _npi_take", "The slices of a that indices name.", &["a", "indices"], Take::build),
@@ -187,6 +202,7 @@ pub fn operators() -> Vec<OpDef> {
             &["data", "weight"],
             |rules: Embedding| Lookup::new(Indexing::Slices(0, Overflow::Clip), rules),
         ),
+        sparse_embedding(),
         OpDef::new(
             "pick choose_element_0index _npx_pick",
             "One element from each line along an axis.",

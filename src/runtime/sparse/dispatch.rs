@@ -12,7 +12,8 @@ use crate::{Array, Request};
 pub fn dispatch(op: &Op, context: Context, inputs: Vec<Array>, targets: Vec<(Array, Request)>) -> Result<()> {
     let kernel = op.sparse_kernel(&inputs.iter().map(Array::stored).collect::<Vec<_>>())?;
     let Some(run) = kernel.run else { return through_dense(op, context, inputs, targets) };
-    let written = targets.iter().map(|target| target.0.var()).chain(op.traits().is_random.then(random::var));
+    let written =
+        targets.iter().map(|target| target.0.var()).chain(op.traits().is_random.then(|| random::var(context.device)));
     let (access, watch, op) = (Access::new(inputs.iter().map(Array::var), written), Watch::of(op), op.clone());
     // The work follows the stored values, and how many those are is not known yet.
     mxide_engine::push(access, Size::Small, move || {
