@@ -14,6 +14,8 @@ pub trait Vector<T>: Copy {
     /// `self * b + c`.
     fn mul_add(self, b: Self, c: Self) -> Self;
     fn add(self, other: Self) -> Self;
+    fn sub(self, other: Self) -> Self;
+    fn mul(self, other: Self) -> Self;
     /// Keeps NaN.
     fn clamp(self, low: Self, high: Self) -> Self;
     /// # Safety
@@ -111,6 +113,16 @@ impl<T: Float> Vector<T> for [T; 4] {
     }
 
     #[inline(always)]
+    fn sub(self, other: Self) -> Self {
+        std::array::from_fn(|i| self[i] - other[i])
+    }
+
+    #[inline(always)]
+    fn mul(self, other: Self) -> Self {
+        std::array::from_fn(|i| self[i] * other[i])
+    }
+
+    #[inline(always)]
     fn clamp(self, low: Self, high: Self) -> Self {
         std::array::from_fn(|i| num_traits::clamp_max(num_traits::clamp_min(self[i], low[i]), high[i]))
     }
@@ -142,7 +154,8 @@ mod x86 {
 
     macro_rules! vector {
         ($name:ident($register:ty; $lanes:expr, $per_row:expr):
-         $splat:ident, $mul_add:ident, $add:ident, $max:ident, $min:ident, $load:ident, $store:ident,
+         $splat:ident, $mul_add:ident, $add:ident, $sub:ident, $mul:ident,
+         $max:ident, $min:ident, $load:ident, $store:ident,
          |$at:ident, $count:ident, $value:ident| $load_first:expr, $store_first:expr) => {
             #[derive(Clone, Copy)]
             pub struct $name($register);
@@ -165,6 +178,16 @@ mod x86 {
                 #[inline(always)]
                 fn add(self, other: Self) -> Self {
                     Self(unsafe { $add(self.0, other.0) })
+                }
+
+                #[inline(always)]
+                fn sub(self, other: Self) -> Self {
+                    Self(unsafe { $sub(self.0, other.0) })
+                }
+
+                #[inline(always)]
+                fn mul(self, other: Self) -> Self {
+                    Self(unsafe { $mul(self.0, other.0) })
                 }
 
                 #[inline(always)]
@@ -200,15 +223,18 @@ mod x86 {
     }
 
     vector!(F32x16(__m512; 16, 4):
-        _mm512_set1_ps, _mm512_fmadd_ps, _mm512_add_ps, _mm512_max_ps, _mm512_min_ps, _mm512_loadu_ps, _mm512_storeu_ps,
+        _mm512_set1_ps, _mm512_fmadd_ps, _mm512_add_ps, _mm512_sub_ps, _mm512_mul_ps,
+        _mm512_max_ps, _mm512_min_ps, _mm512_loadu_ps, _mm512_storeu_ps,
         |at, count, value| _mm512_maskz_loadu_ps((1 << count) - 1, at.cast()),
         _mm512_mask_storeu_ps(at.cast(), (1 << count) - 1, value));
     vector!(F32x8(__m256; 8, 2):
-        _mm256_set1_ps, _mm256_fmadd_ps, _mm256_add_ps, _mm256_max_ps, _mm256_min_ps, _mm256_loadu_ps, _mm256_storeu_ps,
+        _mm256_set1_ps, _mm256_fmadd_ps, _mm256_add_ps, _mm256_sub_ps, _mm256_mul_ps,
+        _mm256_max_ps, _mm256_min_ps, _mm256_loadu_ps, _mm256_storeu_ps,
         |at, count, value| _mm256_maskload_ps(at.cast(), first_words(count)),
         _mm256_maskstore_ps(at.cast(), first_words(count), value));
     vector!(F64x4(__m256d; 4, 2):
-        _mm256_set1_pd, _mm256_fmadd_pd, _mm256_add_pd, _mm256_max_pd, _mm256_min_pd, _mm256_loadu_pd, _mm256_storeu_pd,
+        _mm256_set1_pd, _mm256_fmadd_pd, _mm256_add_pd, _mm256_sub_pd, _mm256_mul_pd,
+        _mm256_max_pd, _mm256_min_pd, _mm256_loadu_pd, _mm256_storeu_pd,
         |at, count, value| _mm256_maskload_pd(at.cast(), first_words(2 * count)),
         _mm256_maskstore_pd(at.cast(), first_words(2 * count), value));
 }

@@ -38,6 +38,7 @@ const RESPELT: &[(&str, &str)] = &[
     ("float or None", "float"),
     ("tuple of <long>", "Shape(tuple)"),
     ("tuple of <int>", "Shape(tuple)"),
+    ("tuple of <Shape(tuple)>", "Shape(tuple)"),
 ];
 
 /// `choose_element_0index` has become an alias of `pick`, but only `pick` had options.

@@ -2,10 +2,13 @@
 
 use mxide_tensor::{Float, Result, Scratch, Shape};
 
-use super::{Convolution, Frame, depthwise};
-use crate::gemm::{Epilogue, Matrix, Offsets, Packed, Patches, matmul, multiply, pack, packed_len};
+use super::{Convolution, Frame, Tiling, depthwise};
+use crate::gemm::{Epilogue, Matrix, Offsets, Packed, Panels, Patches, matmul, multiply, pack, packed_len};
+use crate::parallel;
 use crate::sliding::Slide;
 use crate::strided::{Window, gather};
+use crate::transpose::transpose;
+use crate::vector::Disjoint;
 
 /// How many times the needed products a gather may compute, before a scatter is the faster.
 const MOST_WASTE: usize = 4;
@@ -56,6 +59,11 @@ impl Convolution {
     ) -> Result<()> {
         if self.is_depthwise() {
             return depthwise::backward_input(self, output_gradient, weights, input_gradient);
+        }
+        if let Some(tiling) = self.mirrored().as_ref().and_then(Tiling::of::<T>) {
+            let mut packed = Scratch::new(packed_len::<T>(9 * self.outputs, self.inputs))?;
+            self.pack_mirrored(weights, &mut packed);
+            return tiling.forward(output_gradient, &packed, input_gradient, &Epilogue::default());
         }
         let reached = self.sliding.product(|axis| axis.output * axis.stride);
         if self.sliding.product(|axis| axis.input) > reached.saturating_mul(MOST_WASTE) {
@@ -112,6 +120,39 @@ impl Convolution {
         Ok(())
     }
 
+    /// The convolution that gives the input's gradient from the output's, if there is no stride.
+    fn mirrored(&self) -> Option<Self> {
+        let mut sliding = self.sliding;
+        for axis in &mut sliding.axes {
+            let pad = ((axis.kernel - 1) * axis.dilate).checked_sub(axis.pad).filter(|_| axis.stride == 1)?;
+            *axis = Slide { input: axis.output, output: axis.input, pad, ..*axis };
+        }
+        Some(Self { inputs: self.outputs, outputs: self.inputs, groups: self.groups, sliding })
+    }
+
+    /// Packs the weights of [`mirrored`](Self::mirrored), for one group.
+    fn pack_mirrored<T: Float>(&self, weights: &[T], packed: &mut [T]) {
+        let (Panels { lanes, width }, taps) = (Panels::of::<T>(), self.sliding.tap_count());
+        let (depth, target) =
+            (taps * self.outputs, Disjoint::new(&mut packed[..packed_len::<T>(taps * self.outputs, self.inputs)]));
+        parallel::for_each(parallel::ranges(self.outputs, self.filter_len()), |filters| {
+            for (filter, first) in
+                filters.flat_map(|filter| (0..self.inputs).step_by(width).map(move |first| (filter, first)))
+            {
+                let used = width.min(self.inputs - first);
+                let padded = used.next_multiple_of(lanes);
+                let row = |tap: usize| target.at(first * depth + ((taps - 1 - tap) * self.outputs + filter) * padded);
+                // SAFETY: within the packed length, and each task has its own rows.
+                unsafe {
+                    transpose(&weights[(filter * self.inputs + first) * taps..], taps, (used, taps), row);
+                    (0..taps)
+                        .filter(|_| padded > used)
+                        .for_each(|tap| row(tap).add(used).write_bytes(0, padded - used));
+                }
+            }
+        });
+    }
+
     /// Adds each output pixel's share to its sources, for kernels so large that most taps of a gather would read zeros.
     fn scatter_to_input<T: Float>(&self, output_gradient: &[T], weights: &[T], input_gradient: &mut [T]) -> Result<()> {
         let (sliding, (inputs, outputs), len) = (&self.sliding, self.group_size(), self.filter_len());
@@ -146,6 +187,13 @@ impl Convolution {
             return depthwise::backward_weights(self, input, output_gradient, weight_gradient);
         }
         let (axes, (inputs, outputs), len) = (&self.sliding.axes, self.group_size(), self.filter_len());
+        let (mut transposed, filters) =
+            (Scratch::new(len * outputs)?, Window::whole(&[len, outputs].into()).permute(&[1, 0]));
+        if let Some(tiling) = Tiling::of::<T>(self) {
+            tiling.backward_weights(input, output_gradient, &mut transposed)?;
+            gather(&transposed, &filters, weight_gradient);
+            return Ok(());
+        }
         let frame = Frame::for_taps(input, &self.sliding, self.inputs)?;
         // A row of the product is one channel of one tap, and a run is a row of output pixels.
         let taps = frame.grid(1, axes.map(|axis| (0, axis.kernel, axis.dilate)));
@@ -157,8 +205,7 @@ impl Convolution {
             [0, 1, 2].map(|at| (0, if at < 2 { axes[at].output } else { 1 }, axes[at].stride)),
         );
         let (pixels, step) = (runs.len() * axes[2].output, axes[2].stride * self.inputs);
-        let (mut packed, mut transposed) =
-            (Scratch::new(packed_len::<T>(pixels, outputs))?, Scratch::new(len * outputs)?);
+        let mut packed = Scratch::new(packed_len::<T>(pixels, outputs))?;
         for (group, gradient) in weight_gradient.chunks_mut(len * outputs).enumerate() {
             pack(Matrix::strided(&output_gradient[group * outputs..], pixels, outputs, self.outputs), &mut packed);
             let data = &frame.data()[group * inputs..];
@@ -171,7 +218,7 @@ impl Convolution {
                 Offsets::Listed(&target_rows),
                 &Epilogue::default(),
             );
-            gather(&transposed, &Window::whole(&[len, outputs].into()).permute(&[1, 0]), gradient);
+            gather(&transposed, &filters, gradient);
         }
         Ok(())
     }

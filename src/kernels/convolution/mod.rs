@@ -3,9 +3,11 @@
 mod backward;
 mod depthwise;
 mod frame;
+mod winograd;
 
 pub(crate) use frame::Frame;
 use mxide_tensor::{Float, Result, Scratch};
+use winograd::Tiling;
 
 use crate::gemm::{Epilogue, Matrix, Offsets, Packed, Patches, multiply, pack_transposed, packed_len};
 use crate::sliding::Sliding;
@@ -76,6 +78,9 @@ impl Convolution {
             depthwise::forward(self, input, packed, output, epilogue);
             return Ok(());
         }
+        if let Some(tiling) = Tiling::of::<T>(self).filter(|_| !epilogue.accumulate) {
+            return tiling.forward(input, packed, output, epilogue);
+        }
         let (axes, (inputs, outputs)) = (&self.sliding.axes, self.group_size());
         let frame = Frame::for_taps(input, &self.sliding, self.inputs)?;
         // A row of adjacent taps is one run through memory.
@@ -135,21 +140,39 @@ pub(crate) mod tests {
             axes in prop::collection::vec(slide(), 1..4),
             (inputs, outputs, groups) in prop::sample::select(vec![(3, 20, 1), (70, 5, 1), (4, 6, 2), (19, 19, 19)]),
         ) {
-            let convolution = Convolution { inputs, outputs, groups, sliding: Sliding::new(2, &axes) };
-            let x = noise::<f32>(2 * convolution.sliding.product(|axis| axis.input) * inputs, 1);
-            let w = noise::<f32>(outputs * convolution.filter_len(), 2);
-            let dy = noise::<f32>(2 * convolution.sliding.product(|axis| axis.output) * outputs, 3);
-            let [mut y, mut dx, mut dw] = [&dy, &x, &w].map(|like| vec![0.0; like.len()]);
-            for_each_product(&convolution, |input, weight, output| {
-                y[output] += f64::from(x[input] * w[weight]);
-                dx[input] += f64::from(dy[output] * w[weight]);
-                dw[weight] += f64::from(dy[output] * x[input]);
-            });
-            let mut got = [&dy, &x, &w].map(|like| vec![f32::NAN; like.len()]);
-            convolution.forward(&x, &w, &mut got[0], &Epilogue::default()).unwrap();
-            convolution.backward_input(&dy, &w, &mut got[1]).unwrap();
-            convolution.backward_weights(&x, &dy, &mut got[2]).unwrap();
-            got.iter().zip([y, dx, dw]).for_each(|(got, expected)| assert_close(got, &expected, 1e-4));
+            check(Convolution { inputs, outputs, groups, sliding: Sliding::new(2, &axes) });
         }
+    }
+
+    proptest! {
+        #![proptest_config(seeded(12))]
+        #[test]
+        fn so_do_those_of_winograd(
+            (height, width, pad) in (7..24usize, 7..24usize, 0..4usize),
+            (inputs, outputs) in prop::sample::select(vec![(24, 25), (140, 33), (30, 70)]),
+        ) {
+            let slide = |output| Slide { input: output + 2 - 2 * pad, output, kernel: 3, pad, ..Slide::UNIT };
+            let convolution = Convolution { inputs, outputs, groups: 1, sliding: Sliding::new(2, &[slide(height), slide(width)]) };
+            assert!(Tiling::of::<f32>(&convolution).is_some());
+            check(convolution);
+        }
+    }
+
+    fn check(convolution: Convolution) {
+        let Convolution { inputs, outputs, .. } = convolution;
+        let x = noise::<f32>(2 * convolution.sliding.product(|axis| axis.input) * inputs, 1);
+        let w = noise::<f32>(outputs * convolution.filter_len(), 2);
+        let dy = noise::<f32>(2 * convolution.sliding.product(|axis| axis.output) * outputs, 3);
+        let [mut y, mut dx, mut dw] = [&dy, &x, &w].map(|like| vec![0.0; like.len()]);
+        for_each_product(&convolution, |input, weight, output| {
+            y[output] += f64::from(x[input] * w[weight]);
+            dx[input] += f64::from(dy[output] * w[weight]);
+            dw[weight] += f64::from(dy[output] * x[input]);
+        });
+        let mut got = [&dy, &x, &w].map(|like| vec![f32::NAN; like.len()]);
+        convolution.forward(&x, &w, &mut got[0], &Epilogue::default()).unwrap();
+        convolution.backward_input(&dy, &w, &mut got[1]).unwrap();
+        convolution.backward_weights(&x, &dy, &mut got[2]).unwrap();
+        got.iter().zip([y, dx, dw]).for_each(|(got, expected)| assert_close(got, &expected, 1e-4));
     }
 }

@@ -6,6 +6,7 @@
 mod blocked;
 mod epilogue;
 mod pack;
+mod small;
 mod tile;
 
 pub(crate) use blocked::{Offsets, Patches, multiply};
@@ -13,6 +14,7 @@ pub use epilogue::{Activation, Epilogue};
 use mxide_tensor::{Float, Result, Scratch};
 pub use pack::{Packed, pack, packed_len};
 pub(crate) use pack::{Panels, pack_transposed};
+pub(crate) use small::SmallProduct;
 
 use crate::strided::{Axis, Window, gather};
 use crate::{parallel, vectorized};
