@@ -9,7 +9,7 @@ CBINDGEN_VERSION := 0.29.4
 CBINDGEN := $(if $(findstring $(CBINDGEN_VERSION),$(shell cbindgen --version 2>/dev/null)),cbindgen,build/bin/cbindgen)
 LINK := -Idist/include -Ldist/lib -lmxnet -lm
 
-.PHONY: all demo haskell-demo test test-slow lint headers bench clean
+.PHONY: all demo haskell-demo test test-slow lint headers bench sweep clean
 
 all:
 	$(CARGO) build --release --locked -p mxide-capi -p mxide-capi-legacy
@@ -65,6 +65,9 @@ headers: $(filter build/%,$(CBINDGEN))
 
 bench: all $(VENV)/ready
 	$(VENV)/bin/python benches/compare.py dist/lib/libmxnet.so
+
+sweep: all $(VENV)/ready
+	$(VENV)/bin/python benches/sweep.py dist/lib/libmxnet.so
 
 build/bin/cbindgen:
 	$(CARGO) install --locked --version $(CBINDGEN_VERSION) --root build cbindgen

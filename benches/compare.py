@@ -1,52 +1,39 @@
-"""compare.py LIBMXNET [NAME ...]: times the models of models.py on a library and on the original, taking turns."""
+"""compare.py LIBMXNET [NAME ...]: times the models of models.py on a library and on the original, taking turns.
+
+It prints a table, and draws the speed-ups in build/speed.svg.
+"""
 
 from __future__ import annotations
 
-import importlib.util
-import os
+import importlib
 import resource
 import statistics
-import subprocess
 import sys
-import time
 from pathlib import Path
 
-ROUNDS = 5
-SECONDS = 1.0
+from chart import bars
+from libraries import THREADS, in_process, original, times_of
+
+ROUNDS = 3
+SECONDS = 0.7
 
 
 def measure(name: str) -> None:
     """Prints the median seconds of one step, and the process's peak megabytes."""
-    import models
-    import mxnet
-
-    assert mxnet.base._LIB._name == os.environ["MXNET_LIBRARY_PATH"], "another library was loaded"
-    step = models.STEPS[name]()
-    times: list[float] = []
-    while len(times) < 5 or sum(times[2:]) < SECONDS:
-        start = time.perf_counter()
-        step()
-        mxnet.nd.waitall()
-        times.append(time.perf_counter() - start)
-    print(statistics.median(times[2:]), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
+    times = times_of(importlib.import_module("models").STEPS[name](), SECONDS)
+    print(statistics.median(times), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
 
 
-def in_process(library: Path, *arguments: str) -> list[str]:
-    variables = {**os.environ, "MXNET_LIBRARY_PATH": str(library), "OMP_NUM_THREADS": str(len(os.sched_getaffinity(0)))}
-    command = [sys.executable, __file__, *arguments]
-    return subprocess.run(command, env=variables, check=True, capture_output=True, text=True).stdout.splitlines()
-
-
-def compare(library: Path, names: list[str]) -> None:
-    package = importlib.util.find_spec("mxnet")
-    assert package is not None and package.origin is not None, "the mxnet package is not installed"
-    libraries = [library, Path(package.origin).with_name("libmxnet.so")]
+def compare(library: Path, names: list[str]) -> dict[str, float]:
+    speedups, libraries = {}, [library, original()]
     print("| step | mxide, ms | original, ms | speed-up | peak memory, of the original's |\n" + "| --- " * 5 + "|")
     for name in names or in_process(library, "--list"):
         rounds = [[in_process(each, "--measure", name)[-1].split() for each in libraries] for _ in range(ROUNDS)]
         ours, theirs = (min((float(seconds), float(peak)) for seconds, peak in runs) for runs in zip(*rounds))
-        times = f"{1e3 * ours[0]:.1f} | {1e3 * theirs[0]:.1f} | {theirs[0] / ours[0]:.2f}"
+        speedups[name] = theirs[0] / ours[0]
+        times = f"{1e3 * ours[0]:.1f} | {1e3 * theirs[0]:.1f} | {speedups[name]:.2f}"
         print(f"| {name} | {times} | {ours[1] / theirs[1]:.0%} |", flush=True)
+    return speedups
 
 
 if __name__ == "__main__":
@@ -57,4 +44,8 @@ if __name__ == "__main__":
     elif sys.argv[1] == "--measure":
         measure(sys.argv[2])
     else:
-        compare(Path(sys.argv[1]).resolve(), sys.argv[2:])
+        chart = bars(
+            f"Speed, in times MXNet 1.9.1's, on {THREADS} threads", compare(Path(sys.argv[1]).resolve(), sys.argv[2:])
+        )
+        Path("build").mkdir(exist_ok=True)
+        Path("build/speed.svg").write_text(chart)

@@ -7,18 +7,80 @@ from typing import Any, Callable
 
 import mxnet as mx
 from mxnet import gluon
+from mxnet.contrib.quantization import quantize_model
 
 Step = Callable[[], object]
 
 
-def inference(name: str, batch: int) -> Step:
-    """Through a bound executor, where the original applies its oneDNN fusion."""
-    symbol = gluon.model_zoo.vision.get_model(name)(mx.sym.var("data"))
-    executor = symbol.simple_bind(mx.cpu(), grad_req="null", data=(batch, 3, 224, 224))
+def zoo(name: str) -> Any:
+    return gluon.model_zoo.vision.get_model(name)(mx.sym.var("data"))
+
+
+def transformer() -> Any:
+    """Two encoder layers of 512 features."""
+    sym, x = mx.sym, mx.sym.var("data")
+    dense = partial(sym.FullyConnected, flatten=False)
+    for _ in range(2):
+        parts = dense(x, num_hidden=3 * 512)
+        weights = sym.softmax(sym.contrib.interleaved_matmul_selfatt_qk(parts, heads=8))
+        mixed = sym.contrib.interleaved_matmul_selfatt_valatt(parts, weights, heads=8)
+        x = sym.LayerNorm(x + dense(mixed, num_hidden=512))
+        x = sym.LayerNorm(x + dense(sym.LeakyReLU(dense(x, num_hidden=2048), act_type="gelu"), num_hidden=512))
+    return x
+
+
+def detector() -> Any:
+    """A backbone with leaky ReLUs and two heads, the finer of which joins an upsampled map to an earlier one."""
+    sym = mx.sym
+
+    def block(x: Any, filters: int, side: int = 3, stride: int = 1) -> Any:
+        window = {"kernel": (side, side), "pad": (side // 2,) * 2, "stride": (stride, stride)}
+        return sym.LeakyReLU(sym.BatchNorm(sym.Convolution(x, num_filter=filters, no_bias=True, **window)), slope=0.1)
+
+    maps = [block(sym.var("data"), 16)]
+    for filters in (32, 64, 128, 256, 512):
+        x = block(maps[-1], filters, stride=2)
+        maps.append(x + block(block(x, filters // 2, 1), filters))
+    finer = sym.concat(sym.UpSampling(block(maps[-1], 128, 1), scale=2, sample_type="nearest"), maps[-2])
+    heads = [sym.Convolution(block(x, 256), kernel=(1, 1), num_filter=255) for x in (maps[-1], finer)]
+    return sym.concat(*(head.transpose((0, 2, 3, 1)).reshape((0, -1, 85)) for head in heads)).sigmoid()
+
+
+def bound(symbol: Any, *shape: int) -> Any:
+    executor = symbol.simple_bind(mx.cpu(), grad_req="null", data=shape)
     for key, array in {**executor.arg_dict, **executor.aux_dict}.items():
         spread = (array.shape[0] / array.size) ** 0.5 if key.endswith("weight") else 0.1
         array[:] = mx.nd.random.normal(float(key.endswith(("gamma", "var"))), spread, array.shape)
+    return executor
+
+
+def inference(symbol: Any, *shape: int) -> Step:
+    """Through a bound executor, where the original applies its oneDNN fusion."""
+    executor = bound(symbol, *shape)
     return lambda: executor.forward()[0].asnumpy()
+
+
+def int8_inference() -> Step:
+    symbol = zoo("resnet50_v1")
+    floats = bound(symbol, 1, 3, 224, 224)
+    weights, data = dict(floats.arg_dict), {"data": floats.arg_dict["data"]}
+    options = {"label_names": None, "calib_mode": "naive", "quantized_dtype": "auto", "logger": None}
+    symbol, weights, states = quantize_model(
+        symbol.get_backend_symbol("MKLDNN_QUANTIZE"),
+        {name: array for name, array in weights.items() if name not in data},
+        floats.aux_dict,
+        calib_data=mx.io.NDArrayIter(data),
+        **options,
+    )
+    executor = symbol.get_backend_symbol("MKLDNN_QUANTIZE").bind(mx.cpu(), {**weights, **data}, None, "null", states)
+    return lambda: executor.forward()[0].asnumpy()
+
+
+def gluon_inference() -> Step:
+    net, data = gluon.model_zoo.vision.resnet34_v2(), mx.nd.random.normal(shape=(2, 3, 193, 257))
+    net.initialize(mx.init.Xavier())
+    net.hybridize(static_alloc=True, static_shape=True)
+    return lambda: net(data).asnumpy()
 
 
 def training(net: Any, data: Any, optimizer: str) -> Step:
@@ -41,9 +103,9 @@ def resnet_training() -> Step:
     return training(net, mx.nd.random.normal(shape=(8, 3, 128, 128)), "sgd")
 
 
-def lstm_training() -> Step:
+def language_training(layer: Any) -> Step:
     net = gluon.nn.HybridSequential()
-    net.add(gluon.nn.Embedding(2000, 256), gluon.rnn.LSTM(512, 2), gluon.nn.Dense(2000, flatten=False))
+    net.add(gluon.nn.Embedding(2000, 256), layer(512, 2), gluon.nn.Dense(2000, flatten=False))
     net.hybridize(static_alloc=True)
     return training(net, mx.nd.random.randint(0, 2000, (30, 16)).astype("float32"), "adam")
 
@@ -55,10 +117,17 @@ def perceptron_training() -> Step:
 
 
 STEPS: dict[str, Callable[[], Step]] = {
-    "ResNet-50 inference, batch 1": partial(inference, "resnet50_v1", 1),
-    "ResNet-50 inference, batch 8": partial(inference, "resnet50_v1", 8),
-    "MobileNet v2 inference, batch 1": partial(inference, "mobilenetv2_1.0", 1),
-    "ResNet-18 training, hybridized": resnet_training,
-    "LSTM training, hybridized": lstm_training,
+    "ResNet-50, batch 1": lambda: inference(zoo("resnet50_v1"), 1, 3, 224, 224),
+    "ResNet-50, batch 8": lambda: inference(zoo("resnet50_v1"), 8, 3, 224, 224),
+    "ResNet-50 in int8, batch 1": int8_inference,
+    "ResNet-34 v2, Gluon, 193 x 257": gluon_inference,
+    "MobileNet v2": lambda: inference(zoo("mobilenetv2_1.0"), 1, 3, 224, 224),
+    "Inception v3": lambda: inference(zoo("inceptionv3"), 1, 3, 299, 299),
+    "DenseNet-121": lambda: inference(zoo("densenet121"), 1, 3, 224, 224),
+    "YOLO-like detector": lambda: inference(detector(), 1, 3, 416, 416),
+    "transformer encoder": lambda: inference(transformer(), 200, 2, 512),
+    "ResNet-18 training": resnet_training,
+    "LSTM training": partial(language_training, gluon.rnn.LSTM),
+    "GRU training": partial(language_training, gluon.rnn.GRU),
     "perceptron training, imperative": perceptron_training,
 }

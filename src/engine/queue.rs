@@ -27,8 +27,9 @@ type Uses = SmallVec<[(VarKey, bool); 6]>;
 impl Access {
     /// A variable that is both read and written counts as written. All must outlive the operation.
     pub fn new<'a>(reads: impl IntoIterator<Item = &'a Var>, writes: impl IntoIterator<Item = &'a Var>) -> Self {
-        let writes = writes.into_iter().map(|var| (var.key(), true));
-        let mut uses: Uses = writes.chain(reads.into_iter().map(|var| (var.key(), false))).collect();
+        let mut uses = Uses::new();
+        writes.into_iter().for_each(|var| uses.push((var.key(), true)));
+        reads.into_iter().for_each(|var| uses.push((var.key(), false)));
         uses.sort_unstable_by_key(|&(var, is_write)| (var, !is_write));
         uses.dedup_by_key(|(var, _)| *var);
         Self(uses)

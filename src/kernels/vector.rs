@@ -64,6 +64,38 @@ pub fn dispatch<T: Float, K: VectorKernel<T>>(kernel: K) -> K::Output {
     kernel.run::<[T; 4]>()
 }
 
+/// As [`dispatch`] for a kernel whose `T` is f32, but compiled once, here, rather than in each crate that uses it.
+macro_rules! dispatch_f32 {
+    ($type:ident $(<$life:lifetime>)? -> $output:ty, $kernel:expr) => {
+        $crate::vector::dispatch_as!(f32, $type $(<$life>)? -> $output, $kernel)
+    };
+}
+
+/// As `dispatch_f32`, for either type.
+macro_rules! dispatch_once {
+    ($type:ident $(<$life:lifetime>)? -> $output:ty, $kernel:expr) => {
+        match T::DTYPE {
+            mxide_tensor::DType::F32 => $crate::vector::dispatch_as!(f32, $type $(<$life>)? -> $output, $kernel),
+            _ => $crate::vector::dispatch_as!(f64, $type $(<$life>)? -> $output, $kernel),
+        }
+    };
+}
+
+macro_rules! dispatch_as {
+    ($element:ty, $type:ident $(<$life:lifetime>)? -> $output:ty, $kernel:expr) => {{
+        #[inline(never)]
+        fn run(kernel: $type<$($life,)? $element>) -> $output {
+            $crate::vector::dispatch(kernel)
+        }
+        assert!(T::DTYPE == <$element as mxide_tensor::Element>::DTYPE);
+        let kernel: std::mem::ManuallyDrop<$type<$($life,)? T>> = std::mem::ManuallyDrop::new($kernel);
+        // SAFETY: `T` is that type.
+        run(unsafe { std::mem::transmute_copy(&kernel) })
+    }};
+}
+
+pub(crate) use {dispatch_as, dispatch_f32, dispatch_once};
+
 /// Asks for the cache line at an address, which need not be valid.
 #[inline(always)]
 pub fn prefetch<T>(address: *const T) {

@@ -13,17 +13,32 @@ use crate::storage::Storage;
 
 /// A contiguous part of a [`Storage`], or all of a sparse one. A clone shares the elements.
 #[derive(Clone)]
-pub struct Array {
-    pub(crate) storage: Arc<Storage>,
+pub struct Array(Arc<View>);
+
+/// Behind one pointer, since every call moves its arrays several times.
+struct View {
+    storage: Arc<Storage>,
     offset: usize,
     spec: Spec,
 }
 
 impl Array {
+    fn whole(storage: Storage, spec: Spec) -> Self {
+        Self(View { storage: storage.into(), offset: 0, spec }.into())
+    }
+
+    fn view(&self, offset: usize, spec: Spec) -> Self {
+        Self(View { storage: self.0.storage.clone(), offset, spec }.into())
+    }
+
+    pub(crate) fn storage(&self) -> &Arc<Storage> {
+        &self.0.storage
+    }
+
     /// An array of zeros, which takes no memory until it is used.
     pub fn new(spec: Spec, device: Device) -> Result<Self> {
         spec.check()?;
-        Ok(Self { storage: Storage::new(spec.bytes(), device.available()?).into(), offset: 0, spec })
+        Ok(Self::whole(Storage::new(spec.bytes(), device.available()?), spec))
     }
 
     /// As [`new`](Self::new), in any format.
@@ -35,11 +50,12 @@ impl Array {
     }
 
     pub fn sparse(tensor: SparseTensor, device: Device) -> Self {
-        Self { spec: tensor.spec().clone(), offset: 0, storage: Storage::sparse(tensor, device).into() }
+        let spec = tensor.spec().clone();
+        Self::whole(Storage::sparse(tensor, device), spec)
     }
 
     pub fn holding(tensor: OwnedTensor, device: Device) -> Self {
-        Self { storage: Storage::holding(tensor.buffer, device).into(), offset: 0, spec: tensor.spec }
+        Self::whole(Storage::holding(tensor.buffer, device), tensor.spec)
     }
 
     pub fn copy_of(tensor: Tensor, device: Device) -> Result<Self> {
@@ -47,69 +63,69 @@ impl Array {
     }
 
     pub fn spec(&self) -> &Spec {
-        &self.spec
+        &self.0.spec
     }
 
     pub fn shape(&self) -> &Shape {
-        &self.spec.shape
+        &self.0.spec.shape
     }
 
     pub fn format(&self) -> Format {
-        self.storage.format
+        self.0.storage.format
     }
 
     pub fn stored(&self) -> Stored<'_> {
-        (self.format(), &self.spec)
+        (self.format(), &self.0.spec)
     }
 
     pub fn device(&self) -> Device {
-        self.storage.device
+        self.0.storage.device
     }
 
     /// What orders the operations on this array and on all that share its storage.
     pub fn var(&self) -> &Var {
-        &self.storage.var
+        &self.0.storage.var
     }
 
     /// A view of the first elements, which need not be all, under another shape.
     pub fn reshaped(&self, shape: Shape) -> Result<Self> {
-        let spec = Spec::new(shape, self.spec.dtype);
+        let spec = Spec::new(shape, self.0.spec.dtype);
         spec.check()?;
-        ensure!(!self.format().is_sparse() || spec == self.spec, "a {} array cannot be reshaped", self.format());
-        ensure!(spec.bytes() <= self.spec.bytes(), "cannot reshape {} to the larger {}", self.shape(), spec.shape);
-        Ok(Self { spec, ..self.clone() })
+        ensure!(!self.format().is_sparse() || spec == self.0.spec, "a {} array cannot be reshaped", self.format());
+        ensure!(spec.bytes() <= self.0.spec.bytes(), "cannot reshape {} to the larger {}", self.shape(), spec.shape);
+        Ok(self.view(self.0.offset, spec))
     }
 
     /// A view of some positions of the first axis.
     pub fn rows(&self, rows: Range<usize>) -> Result<Self> {
-        let (shape, dtype) = (self.shape(), self.spec.dtype);
+        let (shape, dtype) = (self.shape(), self.0.spec.dtype);
         ensure!(!self.format().is_sparse(), "a {} array has no views", self.format());
         let fits = shape.first().is_some_and(|&len| rows.start <= rows.end && rows.end <= len);
         ensure!(fits, Index: "rows {rows:?} are out of range for shape {shape}");
-        let offset = self.offset + rows.start * shape.size_of(1..) * dtype.size();
-        Ok(Self { storage: self.storage.clone(), offset, spec: Spec::new(shape.with(0, rows.len()), dtype) })
+        let offset = self.0.offset + rows.start * shape.size_of(1..) * dtype.size();
+        Ok(self.view(offset, Spec::new(shape.with(0, rows.len()), dtype)))
     }
 
     pub(crate) fn byte_range(&self) -> Range<usize> {
-        self.offset..self.offset + self.spec.bytes()
+        self.0.offset..self.0.offset + self.0.spec.bytes()
     }
 
     pub(crate) fn shares_storage(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.storage, &other.storage)
+        Arc::ptr_eq(&self.0.storage, &other.0.storage)
     }
 
     pub(crate) fn is_same_as(&self, other: &Self) -> bool {
-        self.shares_storage(other) && self.offset == other.offset && self.spec == other.spec
+        self.shares_storage(other) && self.0.offset == other.0.offset && self.0.spec == other.0.spec
     }
 
     /// This array's part of its locked storage.
     pub(crate) fn tensor<'a>(&'a self, memory: &'a Buffer) -> Tensor<'a> {
-        let stamp = self.storage.version().map(|version| Stamp { version, offset: self.offset });
-        Tensor { stamp, ..Tensor::new(&self.spec, &memory[self.byte_range()]) }
+        let stamp = self.0.storage.version().map(|version| Stamp { version, offset: self.0.offset });
+        Tensor { stamp, ..Tensor::new(&self.0.spec, &memory[self.byte_range()]) }
     }
 
     pub(crate) fn tensor_mut<'a>(&'a self, memory: &'a mut Buffer) -> TensorMut<'a> {
-        TensorMut::new(&self.spec, &mut memory[self.byte_range()])
+        TensorMut::new(&self.0.spec, &mut memory[self.byte_range()])
     }
 
     /// Waits for pending writes, and reads the elements.
@@ -119,22 +135,22 @@ impl Array {
 
     /// Waits for pending writes, and reads the parts of a sparse array, which may not fit together.
     pub fn read_sparse<R>(&self, read: impl FnOnce(&SparseTensor) -> Result<R>) -> Result<R> {
-        let sparse = || self.storage.read_sparse().ok_or_else(|| error!("the array is dense, not sparse"));
+        let sparse = || self.0.storage.read_sparse().ok_or_else(|| error!("the array is dense, not sparse"));
         run_now(Access::read(self.var()), || read(&*sparse()?))
     }
 
     /// Waits for all pending uses, and edits the parts of a sparse array.
     pub fn edit_sparse(&self, edit: impl FnOnce(&mut SparseTensor) -> Result<()>) -> Result<()> {
-        run_now(Access::write(self.var()), || edit(&mut *self.storage.write_sparse()?))
+        run_now(Access::write(self.var()), || edit(&mut *self.0.storage.write_sparse()?))
     }
 
     /// Waits for all pending uses, and sets every element.
     pub fn overwrite(&self, write: impl FnOnce(TensorMut) -> Result<()>) -> Result<()> {
         run_now(Access::write(self.var()), || {
             if !self.format().is_sparse() {
-                return write(self.tensor_mut(&mut *self.storage.write(self.spec.bytes())?));
+                return write(self.tensor_mut(&mut *self.0.storage.write(self.0.spec.bytes())?));
             }
-            let mut dense = OwnedTensor::new(self.spec.clone())?;
+            let mut dense = OwnedTensor::new(self.0.spec.clone())?;
             write(dense.view_mut()).and_then(|()| self.write_dense(dense))
         })
     }
@@ -156,15 +172,15 @@ impl Array {
     /// The file that other processes can map to see these elements, if there is one.
     pub fn descriptor(&self) -> Result<Option<i32>> {
         self.wait_to_read()?;
-        Ok(self.storage.read()?.descriptor().filter(|_| self.offset == 0 && !self.format().is_sparse()))
+        Ok(self.0.storage.read()?.descriptor().filter(|_| self.0.offset == 0 && !self.format().is_sparse()))
     }
 
     /// The address of the elements. Nothing derived from them is cached any more, since they may change unseen.
     pub fn expose(&self) -> Result<*mut u8> {
-        self.storage.expose();
-        if let Some(sparse) = self.storage.read_sparse() {
+        self.0.storage.expose();
+        if let Some(sparse) = self.0.storage.read_sparse() {
             return Ok(sparse.addresses()[0]);
         }
-        Ok(self.storage.read()?.address().wrapping_add(self.offset))
+        Ok(self.0.storage.read()?.address().wrapping_add(self.0.offset))
     }
 }

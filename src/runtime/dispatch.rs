@@ -1,12 +1,12 @@
 //! Schedules one operator on arrays, and spares its kernel from overlapping memory and from `req=add`.
 
-use std::sync::LazyLock;
+use std::sync::{LazyLock, RwLockReadGuard};
 
 use mxide_engine::{Access, Size};
 use mxide_graph::{Context, Op, random, run};
 use mxide_kernels::formula::Program;
 use mxide_kernels::strided::copy;
-use mxide_tensor::{OwnedTensor, Result, Tensor, TensorMut, bail};
+use mxide_tensor::{Buffer, OwnedTensor, Result, Tensor, TensorMut, bail};
 use smallvec::SmallVec;
 
 use crate::profiler::Watch;
@@ -43,7 +43,15 @@ impl Request {
     }
 }
 
-type List<T> = SmallVec<[T; 3]>;
+pub(crate) type List<T> = SmallVec<[T; 3]>;
+
+/// Quicker than `collect` for a few items.
+#[inline(always)]
+fn list<T>(items: impl IntoIterator<Item = T>) -> List<T> {
+    let mut list = List::new();
+    items.into_iter().for_each(|item| list.push(item));
+    list
+}
 
 struct Call {
     op: Op,
@@ -60,7 +68,7 @@ pub fn dispatch(
     inputs: impl IntoIterator<Item = Array>,
     outputs: impl IntoIterator<Item = (Array, Request)>,
 ) -> Result<()> {
-    let (inputs, mut outputs): (List<Array>, List<_>) = (inputs.into_iter().collect(), outputs.into_iter().collect());
+    let (inputs, mut outputs) = (list(inputs), list(outputs));
     let mut arrays = inputs.iter().chain(outputs.iter().map(|(array, _)| array));
     if !op.traits().makes_sparse && !arrays.any(|array| array.format().is_sparse()) {
         return dispatch_dense(op, context, inputs, outputs);
@@ -79,7 +87,7 @@ pub(crate) fn dispatch_dense(
     inputs: List<Array>,
     mut targets: List<(Array, Request)>,
 ) -> Result<()> {
-    targets.extend(mutated(op, &inputs));
+    mutated(op, &inputs).for_each(|target| targets.push(target));
     let written = || targets.iter().map(|(array, _)| array);
     let access = Access::new(
         inputs.iter().map(Array::var),
@@ -95,10 +103,10 @@ pub(crate) fn dispatch_dense(
 }
 
 /// Where a kernel finds an input.
-enum Source<G> {
-    Locked(G),
+enum Source<'a> {
+    Locked(RwLockReadGuard<'a, Buffer>),
     /// A copy, since the kernel would overwrite the original.
-    Copied(OwnedTensor),
+    Copied(Box<OwnedTensor>),
     InPlace(usize),
 }
 
@@ -109,53 +117,58 @@ impl Call {
         *request == Request::Add || self.targets[..target].iter().any(|(earlier, _)| earlier.shares_storage(array))
     }
 
+    /// Lists are filled by plain loops here: collecting them through `Result` takes longer than a small kernel.
     fn execute(&self) -> Result<()> {
         let Self { op, context, inputs, targets } = self;
-        let stage = |target: usize| self.is_staged(target).then(|| OwnedTensor::new(targets[target].0.spec().clone()));
-        let mut staged: List<_> = (0..targets.len()).map(|target| stage(target).transpose()).collect::<Result<_>>()?;
-        {
-            let source = |(index, input): (usize, _)| {
-                let input: &Array = input;
-                let direct = |&target: &usize| staged[target].is_none() && targets[target].0.shares_storage(input);
-                let memory = input.storage.read()?;
-                let Some(target) = (0..targets.len()).find(direct) else { return Ok(Source::Locked(memory)) };
-                let is_same = targets[target].0.is_same_as(input);
-                let starts = |output| op.start_of(output, targets.len()) == Some(index);
-                let only_seeds_it = starts(target) && (0..targets.len()).filter(|&output| starts(output)).count() == 1;
-                if is_same && (op.formula().is_some() || op.traits().is_view || only_seeds_it) {
-                    return Ok(Source::InPlace(target));
-                }
-                OwnedTensor::converted(input.tensor(&memory), input.spec().dtype).map(Source::Copied)
-            };
-            let sources: List<_> = inputs.iter().enumerate().map(source).collect::<Result<_>>()?;
-            let lock = |((array, _), staged): (_, &Option<_>)| {
-                let array: &Array = array;
-                staged.is_none().then(|| array.storage.write(array.spec().bytes())).transpose()
-            };
-            let pairs = targets.iter().map(|(array, request)| (array, request)).zip(&staged);
-            let mut locks: List<_> = pairs.map(lock).collect::<Result<_>>()?;
-
-            let inputs = inputs.iter().zip(&sources).map(|(input, source)| match source {
-                Source::Locked(memory) => input.tensor(memory),
-                Source::Copied(copy) => copy.view(),
-                Source::InPlace(target) => Tensor { held_by: Some(*target), ..Tensor::new(input.spec(), &[]) },
-            });
-            let outputs =
-                targets.iter().zip(&mut locks).zip(&mut staged).filter_map(|(((array, _), memory), staged)| {
-                    staged
-                        .as_mut()
-                        .map(OwnedTensor::view_mut)
-                        .or(memory.as_mut().map(|memory| array.tensor_mut(memory)))
-                });
-            run(op, context, &inputs.collect::<List<_>>(), &mut outputs.collect::<List<_>>())?;
+        let mut staged = Vec::new();
+        for target in (0..targets.len()).filter(|&target| self.is_staged(target)) {
+            staged.push((target, OwnedTensor::new(targets[target].0.spec().clone())?));
         }
-        let results = targets.iter().zip(&staged).filter_map(|(target, staged)| Some((target, staged.as_ref()?)));
-        results.into_iter().try_for_each(|((array, request), result)| commit(result.view(), array, *request))
+        {
+            let is_direct = |target: usize| staged.iter().all(|staged| staged.0 != target);
+            let (mut sources, mut locks) = (List::new(), List::new());
+            for index in 0..inputs.len() {
+                sources.push(self.source(index, is_direct)?);
+            }
+            for (_, (array, _)) in targets.iter().enumerate().filter(|&(target, _)| is_direct(target)) {
+                locks.push(array.storage().write(array.spec().bytes())?);
+            }
+            let (mut tensors, mut outputs) = (List::new(), List::new());
+            for (input, source) in inputs.iter().zip(&sources) {
+                tensors.push(match source {
+                    Source::Locked(memory) => input.tensor(memory),
+                    Source::Copied(copy) => copy.view(),
+                    Source::InPlace(target) => Tensor { held_by: Some(*target), ..Tensor::new(input.spec(), &[]) },
+                });
+            }
+            let (mut locks, mut stages) = (locks.iter_mut(), staged.iter_mut().peekable());
+            for (target, (array, _)) in targets.iter().enumerate() {
+                match stages.next_if(|stage| stage.0 == target) {
+                    Some((_, stage)) => outputs.push(stage.view_mut()),
+                    None => locks.next().into_iter().for_each(|memory| outputs.push(array.tensor_mut(memory))),
+                }
+            }
+            run(op, context, &tensors, &mut outputs)?;
+        }
+        staged.iter().try_for_each(|(target, result)| commit(result.view(), &targets[*target].0, targets[*target].1))
+    }
+
+    fn source(&self, index: usize, is_direct: impl Fn(usize) -> bool) -> Result<Source<'_>> {
+        let (op, input, targets) = (&self.op, &self.inputs[index], &self.targets);
+        let memory = input.storage().read()?;
+        let overlaps = |&target: &usize| targets[target].0.shares_storage(input) && is_direct(target);
+        let Some(target) = (0..targets.len()).find(overlaps) else { return Ok(Source::Locked(memory)) };
+        let starts = |output| op.start_of(output, targets.len()) == Some(index);
+        let only_seeds_it = || starts(target) && (0..targets.len()).filter(|&output| starts(output)).count() == 1;
+        if targets[target].0.is_same_as(input) && (op.formula().is_some() || op.traits().is_view || only_seeds_it()) {
+            return Ok(Source::InPlace(target));
+        }
+        Ok(Source::Copied(OwnedTensor::converted(input.tensor(&memory), input.spec().dtype)?.into()))
     }
 }
 
 fn commit(result: Tensor, array: &Array, request: Request) -> Result<()> {
-    let mut memory = array.storage.write(0)?;
+    let mut memory = array.storage().write(0)?;
     let mut target = array.tensor_mut(&mut memory);
     match request {
         Request::Write => copy(result, &mut target),

@@ -5,6 +5,7 @@ use mxide_graph::{Context, Graph, Op};
 use mxide_tensor::{Device, Result, Shape, Spec, ensure, error};
 use smallvec::SmallVec;
 
+use crate::dispatch::List;
 use crate::{Array, Mode, NDArray, Plan, Procedural, Request, autograd, dispatch};
 
 pub type Outputs = SmallVec<[NDArray; 1]>;
@@ -46,8 +47,11 @@ pub(crate) fn invoke_for_all(
     let is_inference = !mode.is_recording && !mode.is_training && given.len() <= visible;
     let op = op.inference_twin().filter(|_| is_inference).unwrap_or(op);
 
-    let arrays: SmallVec<[Array; 3]> = inputs.iter().map(|input| input.array()).collect::<Result<_>>()?;
-    let targets: SmallVec<[Option<Array>; 1]> = given.iter().map(|output| output.try_array()).collect();
+    let (mut arrays, mut targets) = (List::new(), List::new());
+    for input in inputs {
+        arrays.push(input.array()?);
+    }
+    given.iter().for_each(|output| targets.push(output.try_array()));
     let target = |index: usize| targets.get(index).and_then(Option::as_ref);
     let context = mode.context(device_for(op, arrays.first().or(target(0)))?);
     let expected = |index: usize| target(index).map(Array::spec).or(known.get(index).and_then(Option::as_ref));
@@ -62,24 +66,26 @@ pub(crate) fn invoke_for_all(
         return deliver(procedure.call(mode, inputs, &specs.collect::<Vec<_>>())?, given);
     }
     let specs = if op.traits().is_dynamic {
-        dynamic_specs(op, &context, &arrays, expected)?
+        dynamic_specs(op, &context, &arrays, expected)?.into()
     } else {
-        op.infer_outputs(arrays.iter().map(Array::spec), expected, mode.numpy)?
+        op.recall_outputs(arrays.iter().map(Array::spec), expected, mode.numpy)?
     };
     let formats = op.formats(arrays.iter().map(Array::stored), specs.len())?;
-    let allocate = |(index, spec): (usize, _)| {
-        target(index).cloned().map_or_else(|| Array::with_format(formats[index], spec, context.device), Ok)
-    };
-    let results: SmallVec<[Array; 1]> = specs.into_iter().enumerate().map(allocate).collect::<Result<_>>()?;
+    let mut results = List::new();
+    for (index, spec) in specs.iter().enumerate() {
+        let allocate = || Array::with_format(formats[index], spec.clone(), context.device);
+        results.push(target(index).cloned().map_or_else(allocate, Ok)?);
+    }
 
     if mode.is_recording {
         autograd::check_assignable(inputs, given)?;
     }
-    dispatch_any(op, context, &arrays, &results)?;
+    dispatch_any(op, context, arrays, &results)?;
     for (index, output) in given.iter().enumerate().filter(|&(index, _)| target(index).is_none()) {
         output.set_array(results[index].clone());
     }
-    let outputs: Outputs = results.into_iter().map(NDArray::from).collect();
+    let mut outputs = Outputs::new();
+    results.into_iter().for_each(|result| outputs.push(result.into()));
     if mode.is_recording {
         autograd::record(op, inputs, &outputs.iter().collect::<SmallVec<[_; 2]>>())?;
         given
@@ -113,7 +119,7 @@ fn device_for(op: &Op, first: Option<&Array>) -> Result<Device> {
 }
 
 /// As [`dispatch`], but a composite operator is compiled first.
-fn dispatch_any(op: &Op, context: Context, inputs: &[Array], outputs: &[Array]) -> Result<()> {
+fn dispatch_any(op: &Op, context: Context, inputs: List<Array>, outputs: &[Array]) -> Result<()> {
     let compile = |specs: &[Spec]| {
         let mut graph = Graph::new(context.numpy);
         let values: Vec<_> = specs[..inputs.len()].iter().map(|spec| graph.add_input(spec.clone())).collect();
@@ -132,7 +138,7 @@ fn dispatch_any(op: &Op, context: Context, inputs: &[Array], outputs: &[Array]) 
     let plan =
         (op.traits().is_composite && !has_sparse_kernel()).then(|| op.compiled_for(specs(), compile)).transpose()?;
     let targets = outputs.iter().map(|output| (output.clone(), Request::Write));
-    dispatch(plan.as_ref().unwrap_or(op), context, inputs.iter().cloned(), targets)
+    dispatch(plan.as_ref().unwrap_or(op), context, inputs, targets)
 }
 
 /// Waits for the inputs, since their values decide the outputs' shapes.
@@ -141,12 +147,12 @@ fn dynamic_specs<'a>(
     context: &Context,
     inputs: &[Array],
     expected: impl Fn(usize) -> Option<&'a Spec>,
-) -> Result<SmallVec<[Spec; 1]>> {
+) -> Result<Vec<Spec>> {
     op.infer_forward(inputs.iter().map(|input| input.shape().clone()), |_| None, context.numpy)?;
     let dtypes = op.infer_forward(inputs.iter().map(|input| input.spec().dtype), |_| None, context.numpy)?;
     let inputs: Vec<_> = inputs.iter().map(Array::to_dense).collect::<Result<_>>()?;
     let shapes = run_now(Access::new(inputs.iter().map(Array::var), []), || {
-        let locks: Vec<_> = inputs.iter().map(|input| input.storage.read()).collect::<Result<_>>()?;
+        let locks: Vec<_> = inputs.iter().map(|input| input.storage().read()).collect::<Result<_>>()?;
         op.dynamic_shapes(
             context,
             &inputs.iter().zip(&locks).map(|(input, memory)| input.tensor(memory)).collect::<Vec<_>>(),

@@ -65,7 +65,11 @@ pub fn lookup_optional<T: Handle>(handle: *const c_void) -> Result<Option<Arc<T>
 }
 
 pub fn lookup_all<T: Handle>(handles: &[*mut c_void]) -> Result<SmallVec<[Arc<T>; 3]>> {
-    handles.iter().map(|&handle| lookup(handle)).collect()
+    let mut objects = SmallVec::new();
+    for &handle in handles {
+        objects.push(lookup(handle)?);
+    }
+    Ok(objects)
 }
 
 pub fn symbol(handle: *const c_void) -> Result<Symbol> {

@@ -81,9 +81,10 @@ impl OutputSlots {
         };
         let (inputs, given) = (lookup_all::<NDArray>(inputs?)?, lookup_all::<NDArray>(given)?);
         ensure!(new.is_some() || !given.is_empty(), "a list of output arrays was given, but it is empty");
-        let [inputs, given] =
-            [&inputs, &given].map(|arrays| arrays.iter().map(|array| &**array).collect::<SmallVec<[_; 4]>>());
-        let outputs = invoke(&inputs, &given)?;
+        let mut arrays = SmallVec::<[&NDArray; 6]>::new();
+        inputs.iter().chain(&given).for_each(|array| arrays.push(array));
+        let (inputs, given) = arrays.split_at(inputs.len());
+        let outputs = invoke(inputs, given)?;
         if !self.storage_types.is_null() {
             let all = given.iter().copied().chain(outputs.iter().filter(|_| given.is_empty()));
             storage_types.set(keep(all.map(storage_type).collect()))?;

@@ -12,6 +12,7 @@ use crate::{Attrs, Symbol};
 const MOST_ENDS: usize = 1 << 20;
 
 const MOST_COMPILED: usize = 8;
+const MOST_INFERRED: usize = 16;
 
 /// An [`Operator`] that can be shared, with the answers that it always gives.
 #[derive(Clone)]
@@ -27,6 +28,15 @@ struct Instance {
     mutated: Vec<usize>,
     inference: Option<Op>,
     compiled: Mutex<Vec<(Vec<Spec>, Op)>>,
+    inferred: Mutex<Vec<Inference>>,
+}
+
+/// What the rules said when they were last asked this.
+struct Inference {
+    inputs: Vec<Spec>,
+    given: Vec<Option<Spec>>,
+    numpy: bool,
+    outputs: Arc<[Spec]>,
 }
 
 impl Op {
@@ -77,6 +87,7 @@ impl Op {
             inference: operator.for_inference(),
             operator,
             compiled: Mutex::default(),
+            inferred: Mutex::default(),
         }))
     }
 
@@ -182,6 +193,30 @@ impl Op {
             spec.check().map(|()| spec)
         };
         shapes.into_iter().zip(dtypes).enumerate().map(complete).collect()
+    }
+
+    /// As [`infer_outputs`](Self::infer_outputs), for an operator that is called again and again.
+    pub fn recall_outputs<'a>(
+        &self,
+        inputs: impl Iterator<Item = &'a Spec> + Clone,
+        given: impl Fn(usize) -> Option<&'a Spec>,
+        numpy: bool,
+    ) -> Result<Arc<[Spec]>> {
+        let is_same = |known: &&Inference| {
+            let has_given = || known.given.iter().enumerate().all(|(index, known)| known.as_ref() == given(index));
+            known.numpy == numpy && known.inputs.iter().eq(inputs.clone()) && has_given()
+        };
+        if let Some(known) = lock(&self.0.inferred).iter().rev().find(is_same) {
+            return Ok(known.outputs.clone());
+        }
+        let outputs: Arc<[Spec]> = self.infer_outputs(inputs.clone(), &given, numpy)?.into_vec().into();
+        let given = (0..outputs.len()).map(|index| given(index).cloned()).collect();
+        let mut inferred = lock(&self.0.inferred);
+        if inferred.len() == MOST_INFERRED {
+            inferred.remove(0);
+        }
+        inferred.push(Inference { inputs: inputs.cloned().collect(), given, numpy, outputs: outputs.clone() });
+        Ok(outputs)
     }
 
     /// One rule's conclusions about the outputs.

@@ -6,9 +6,12 @@ use smallvec::SmallVec;
 
 use super::{Binary, Program, Step, Unary};
 use crate::strided::Window;
+use crate::vector::prefetch;
 use crate::{parallel, vectorized};
 
 const TILE: usize = 512;
+/// A task of this many elements is unlikely to find them in a near cache.
+const STREAMED_FROM: usize = 1 << 14;
 
 trait Lane: Number {
     fn unary(function: Unary, arguments: &[Self], results: &mut [Self]);
@@ -32,9 +35,9 @@ macro_rules! lanes {
 lanes!(f32: on_floats, f64: on_floats, i64: on_integers);
 
 struct Operand<'a> {
-    tensor: Tensor<'a>,
+    tensor: &'a Tensor<'a>,
     /// How it is broadcast, unless it is as large as the results.
-    window: Option<Window>,
+    window: Option<Box<Window>>,
 }
 
 /// One task's part of each output.
@@ -47,9 +50,10 @@ impl Program {
         if size == 0 {
             return Ok(());
         }
-        let window = |input: &Shape| (input.size() != size).then(|| Window::broadcast(input, shape).simplified());
-        let operands: SmallVec<[Operand; 4]> =
-            inputs.iter().map(|&tensor| Operand { tensor, window: window(tensor.shape) }).collect();
+        let window =
+            |input: &Shape| (input.size() != size).then(|| Window::broadcast(input, shape).simplified().into());
+        let mut operands = SmallVec::<[Operand; 4]>::new();
+        inputs.iter().for_each(|tensor| operands.push(Operand { tensor, window: window(tensor.shape) }));
         let has = |is_kind: fn(DType) -> bool| {
             inputs.iter().any(|input| is_kind(input.dtype)) || outputs.iter().any(|output| is_kind(output.dtype))
         };
@@ -60,6 +64,11 @@ impl Program {
         } else {
             Self::run::<f32>
         };
+        if size <= TILE {
+            let mut parts = Parts::new();
+            outputs.iter_mut().for_each(|output| parts.push((output.dtype, output.bytes)));
+            return run(self, &operands, 0, &mut parts);
+        }
         let step = parallel::units_per_task(size.div_ceil(TILE), TILE * self.steps.len() / 4) * TILE;
         let mut chunks: SmallVec<[_; 4]> = outputs
             .iter_mut()
@@ -82,7 +91,9 @@ impl Program {
             on_heap = Scratch::new(self.register_count * tile)?;
             &mut on_heap
         };
-        let mut registers: SmallVec<[&mut [T]; 8]> = memory.chunks_exact_mut(tile).take(self.register_count).collect();
+        let mut registers = SmallVec::<[&mut [T]; 8]>::new();
+        memory.chunks_exact_mut(tile).take(self.register_count).for_each(|register| registers.push(register));
+        let streams = if count >= STREAMED_FROM { streams(operands, first, outputs) } else { Vec::new() };
         // A float16 equals 0.1 only if that is rounded in the same way.
         let compares_halves =
             outputs[0].0 == DType::Bool && matches!(operands, [operand] if operand.tensor.dtype == DType::F16);
@@ -95,7 +106,7 @@ impl Program {
         let computes_last = !matches!(self.steps.last(), Some(Step::Input(_) | Step::Constant(_)));
         let writes_directly = computes_last && outputs.len() == 1 && outputs[0].0 == T::DTYPE;
         for start in (0..count).step_by(tile) {
-            let len = tile.min(count - start);
+            let (len, mut fetched) = (tile.min(count - start), 0);
             let in_place = |step: usize| match self.steps[step] {
                 Step::Input(input) => operands[input].in_place::<T>().map(|data| &data[first + start..][..len]),
                 _ => None,
@@ -104,6 +115,13 @@ impl Program {
                 if matches!(step, Step::Constant(_)) || in_place(index).is_some() {
                     continue;
                 }
+                // A share of the next tile arrives during each step.
+                for &(stream, size) in &streams {
+                    let lines = TILE * size / 64;
+                    let share = lines * fetched / self.steps.len()..lines * (index + 1) / self.steps.len();
+                    share.for_each(|line| prefetch(stream.wrapping_add((start + TILE) * size + 64 * line)));
+                }
+                fetched = index + 1;
                 let register = std::mem::take(&mut registers[self.registers[index]]);
                 let value = |step: usize| in_place(step).unwrap_or_else(|| &registers[self.registers[step]][..len]);
                 if let Step::Input(input) = step {
@@ -127,6 +145,15 @@ impl Program {
         }
         Ok(())
     }
+}
+
+/// Where a task starts in each array that it reads straight through, and the size of that array's elements.
+fn streams(operands: &[Operand], first: usize, outputs: &Parts) -> Vec<(*const u8, usize)> {
+    let stream = |operand: &Operand| match (operand.tensor.held_by, operand.tensor.dtype.size()) {
+        (Some(output), size) => (outputs[output].1.as_ptr(), size),
+        (None, size) => (operand.tensor.bytes.as_ptr().wrapping_add(first * size), size),
+    };
+    operands.iter().filter(|operand| operand.window.is_none()).map(stream).collect()
 }
 
 fn compute<'a, T: Lane>(step: Step, value: impl Fn(usize) -> &'a [T], results: &mut [T]) {

@@ -8,7 +8,7 @@ use mxide_tensor::Float;
 use super::tile::{ROWS, Tile};
 use super::{Activation, Epilogue, Packed, Panels};
 use crate::parallel;
-use crate::vector::{Disjoint, Vector, VectorKernel, dispatch};
+use crate::vector::{Disjoint, Vector, VectorKernel, dispatch_once};
 
 /// Rows of a panel that are used together. Two such blocks, one in use and one arriving, fit in the second-level cache.
 const DEPTH: usize = 512;
@@ -101,11 +101,9 @@ pub fn multiply<T: Float>(
     let run = |task: usize| {
         let (band, first_column) = (task / panels, task % panels * width);
         let tile_range = tiles * band / bands..tiles * (band + 1) / bands;
-        dispatch(Task {
-            product: &product,
-            tiles: tile_range,
-            columns: first_column..columns.min(first_column + width),
-        });
+        let task =
+            Task { product: &product, tiles: tile_range, columns: first_column..columns.min(first_column + width) };
+        dispatch_once!(Task<'_> -> (), task)
     };
     if is_small { (0..bands * panels).for_each(run) } else { parallel::for_each_index(bands * panels, run) }
 }

@@ -3,9 +3,9 @@
 use mxide_tensor::Float;
 
 use super::Matrix;
-use crate::parallel;
 use crate::transpose::transpose;
 use crate::vector::{Disjoint, Vector, VectorKernel, dispatch};
+use crate::{parallel, vectorized};
 
 /// The panel geometry for this processor.
 #[derive(Clone, Copy)]
@@ -57,7 +57,7 @@ pub fn pack<T: Float>(matrix: Matrix<T>, packed: &mut [T]) {
     let target = Disjoint::new(&mut packed[..packed_len::<T>(rows, columns)]);
     parallel::for_each(parallel::ranges(rows, columns), |task| {
         // A few rows at a time, so that both sides are walked in long runs.
-        for band in task.clone().step_by(8) {
+        vectorized!(T, |_| for band in task.clone().step_by(8) {
             for first in (0..columns).step_by(width) {
                 let used = width.min(columns - first);
                 let padded = used.next_multiple_of(lanes);
@@ -66,6 +66,15 @@ pub fn pack<T: Float>(matrix: Matrix<T>, packed: &mut [T]) {
                     let target =
                         unsafe { std::slice::from_raw_parts_mut(target.at(first * rows + row * padded), padded) };
                     let source = &data[row * row_stride + first * column_stride..];
+                    // A copy of a known length needs no call.
+                    if let (1, Ok(target), Some(source)) = (
+                        column_stride,
+                        <&mut [T; 64]>::try_from(&mut *target),
+                        source.first_chunk().filter(|_| used == 64),
+                    ) {
+                        *target = *source;
+                        continue;
+                    }
                     if column_stride == 1 {
                         target[..used].copy_from_slice(&source[..used]);
                     } else {
@@ -74,7 +83,7 @@ pub fn pack<T: Float>(matrix: Matrix<T>, packed: &mut [T]) {
                     target[used..].fill(T::ZERO);
                 }
             }
-        }
+        });
     });
 }
 

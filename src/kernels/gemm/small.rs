@@ -3,7 +3,7 @@
 use mxide_tensor::Float;
 
 use super::tile::{ROWS, Tile};
-use crate::vector::{Vector, VectorKernel};
+use crate::vector::{Vector, VectorKernel, dispatch_f32};
 
 /// `output = left × right`, where `right` and `output` are dense rows of `vectors` vectors.
 pub struct SmallProduct<T> {
@@ -20,7 +20,12 @@ pub struct SmallProduct<T> {
     pub upcoming: (*const u8, usize),
 }
 
-impl<T> SmallProduct<T> {
+impl<T: Float> SmallProduct<T> {
+    /// For f32 only.
+    pub fn multiply(self) {
+        dispatch_f32!(SmallProduct -> (), self)
+    }
+
     /// # Safety
     /// The pointers are valid for these sizes, none of which is 0, until the product has run.
     pub unsafe fn new(

@@ -127,12 +127,12 @@ impl Replay {
         let uses = self.graph.use_counts();
         // A gradient array that the pass also reads must be written last.
         let read: FxHashSet<_> =
-            self.arrays.values().filter_map(|array| Some(Arc::as_ptr(&array.try_array()?.storage))).collect();
+            self.arrays.values().filter_map(|array| Some(Arc::as_ptr(array.try_array()?.storage()))).collect();
         for (index, (target, _)) in targets.iter().enumerate() {
             let value = self.graph.outputs[index];
             let is_computed = value.node >= first
                 && self.graph.nodes[value.node].op.as_ref().is_some_and(|op| !op.traits().is_procedure);
-            if !is_computed || uses[value.node][value.index] > 1 || read.contains(&Arc::as_ptr(&target.storage)) {
+            if !is_computed || uses[value.node][value.index] > 1 || read.contains(&Arc::as_ptr(target.storage())) {
                 self.graph.outputs[index] =
                     self.graph.add_one("_formula", Formula(Program::new(|[x]| x)), &[value], target.spec().clone());
             }

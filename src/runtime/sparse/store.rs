@@ -25,9 +25,9 @@ impl Loaded<'_> {
 
 impl Array {
     pub(crate) fn load(&self) -> Result<Loaded<'_>> {
-        match self.storage.read_sparse() {
+        match self.storage().read_sparse() {
             Some(sparse) => sparse.check().map(|_| Loaded::Sparse(sparse)),
-            None => Ok(Loaded::Dense(self, self.storage.read()?)),
+            None => Ok(Loaded::Dense(self, self.storage().read()?)),
         }
     }
 
@@ -76,11 +76,11 @@ impl Array {
         if self.format().is_sparse() {
             return self.write_sparse(SparseTensor::from_dense(self.format(), dense.view().reshaped(shape))?);
         }
-        let is_whole = dense.spec.dtype == *dtype && self.byte_range() == (0..self.storage.len);
-        let Err(buffer) = (if is_whole { self.storage.start_with(dense.buffer) } else { Err(dense.buffer) }) else {
+        let is_whole = dense.spec.dtype == *dtype && self.byte_range() == (0..self.storage().len);
+        let Err(buffer) = (if is_whole { self.storage().start_with(dense.buffer) } else { Err(dense.buffer) }) else {
             return Ok(());
         };
-        let mut memory = self.storage.write(self.spec().bytes())?;
+        let mut memory = self.storage().write(self.spec().bytes())?;
         copy(Tensor::new(&dense.spec, &buffer), &mut self.tensor_mut(&mut memory));
         Ok(())
     }
@@ -94,15 +94,15 @@ impl Array {
         }
         let dtype = self.spec().dtype;
         let sparse = if sparse.spec().dtype == dtype { sparse } else { sparse.converted(dtype)? };
-        *self.storage.write_sparse()? = sparse;
+        *self.storage().write_sparse()? = sparse;
         Ok(())
     }
 
     fn put_rows(&self, rows: &[i64], values: Tensor) -> Result<()> {
         if self.format().is_sparse() {
-            return self.storage.write_sparse()?.put_rows(rows, values);
+            return self.storage().write_sparse()?.put_rows(rows, values);
         }
-        let mut memory = self.storage.write(0)?;
+        let mut memory = self.storage().write(0)?;
         put_cells(values, rows.iter().map(|&row| row as usize), self.tensor_mut(&mut memory).bytes);
         Ok(())
     }

@@ -6,10 +6,10 @@ use mxide_engine::thread_count;
 use mxide_tensor::{Float, Result};
 
 use super::points::{self, both_axes};
-use super::{POINTS, Padded, Planes, Tiling, share};
+use super::{Filters, POINTS, Padded, Planes, Tiling, few_tiles, share};
 use crate::gemm::{Activation, Epilogue, Panels, SmallProduct, packed_len};
 use crate::parallel;
-use crate::vector::{Disjoint, Vector, VectorKernel, dispatch};
+use crate::vector::{Disjoint, Vector, VectorKernel, dispatch_f32};
 
 /// The most tiles that share a transform of the filters.
 const TILES: usize = 54;
@@ -43,7 +43,7 @@ impl Tiling {
         parallel::try_for_each(0..blocks * groups, |task| {
             let (tiles, panels) =
                 (share(&(0..self.count()), task / groups, blocks), share(&(0..panels), task % groups, groups));
-            dispatch(Task { job: &job, tiles, panels })
+            dispatch_f32!(Task<'_> -> Result<()>, Task { job: &job, tiles, panels })
         })
     }
 }
@@ -59,38 +59,45 @@ impl<T: Float> VectorKernel<T> for Task<'_, T> {
 
     #[inline(always)]
     fn run<V: Vector<T>>(self) -> Result<()> {
-        let (job, rows, width) = (self.job, self.tiles.len(), V::LANES * V::PER_ROW);
+        let (job, width, group) = (self.job, V::LANES * V::PER_ROW, few_tiles::group::<T, V>());
         let (channels, outputs) = (job.tiling.convolution.inputs, job.tiling.convolution.outputs);
-        let mut inputs = Planes::new(POINTS, rows, (channels.div_ceil(16) | 1) * 16)?;
-        let (mut filters, mut sums) = (Planes::new(6, DEPTH.min(channels), width)?, Planes::new(POINTS, rows, width)?);
+        let are_few = self.tiles.len() <= group * group;
+        let rows = self.tiles.len().next_multiple_of(if are_few { group } else { 1 });
+        let (mut inputs, mut sums) =
+            (Planes::new(POINTS, rows, (channels.div_ceil(16) | 1) * 16)?, Planes::new(POINTS, rows, width)?);
+        let mut transformed = Planes::new(if are_few { 0 } else { 6 }, DEPTH.min(channels), width)?;
+        if rows > self.tiles.len() {
+            inputs.memory.fill(T::ZERO);
+        }
+        let (step, memory, row_len) = (if are_few { group } else { rows }, inputs.at(0), POINTS * inputs.width);
+        let group_at = |row: usize| few_tiles::places::<T, V>(memory.wrapping_add(row * row_len), channels);
         // SAFETY: `forward` checked the lengths, and no other task has these tiles of these panels.
         unsafe {
-            job.tiling.transform_inputs::<T, V>(&job.input, self.tiles.clone(), 0..channels, &mut inputs);
+            for (row, first) in (0..rows).zip(self.tiles.clone()).step_by(step) {
+                let places = if are_few { group_at(row) } else { inputs.places::<V>() };
+                job.tiling.transform_inputs::<T, V>(
+                    &job.input,
+                    first..self.tiles.end.min(first + step),
+                    0..channels,
+                    &places,
+                );
+            }
             for first in self.panels.clone().map(|panel| panel * width) {
                 let columns = first..outputs.min(first + width);
-                let vectors = columns.len().div_ceil(V::LANES);
-                (filters.width, sums.width) = (vectors * V::LANES, vectors * V::LANES);
-                let (tap_stride, pieces) = (channels * filters.width, channels.div_ceil(DEPTH));
-                for depth in (0..pieces).map(|piece| share(&(0..channels), piece, pieces)) {
-                    let taps = job.packed.as_ptr().add(first * 9 * channels + depth.start * filters.width);
-                    let len = depth.len() * filters.width;
-                    let upcoming = taps.wrapping_add(if depth.end < channels { len } else { len + 8 * tap_stride });
-                    for point in 0..POINTS {
-                        if point % 6 == 0 {
-                            transform_filters::<T, V>(point / 6, taps, tap_stride, len, &mut filters);
+                sums.width = columns.len().next_multiple_of(V::LANES);
+                for depth in (0..channels).step_by(DEPTH).map(|start| start..channels.min(start + DEPTH)) {
+                    let (tap_stride, len) = (channels * sums.width, depth.len() * sums.width);
+                    let filters = Filters {
+                        start: job.packed.as_ptr().add(first * 9 * channels + depth.start * sums.width),
+                        tap_stride,
+                        upcoming: if depth.end < channels { len } else { len + 8 * tap_stride },
+                    };
+                    if are_few {
+                        for row in (0..rows).step_by(group) {
+                            few_tiles::multiply::<T, V>(&group_at(row), &filters, &depth, (&mut sums, row));
                         }
-                        let left = (inputs.at(point).add(depth.start).cast_const(), (inputs.width, 1));
-                        let mut product = SmallProduct::new(
-                            left,
-                            filters.at(point % 6),
-                            sums.at(point),
-                            [rows, depth.len(), vectors],
-                        );
-                        product.accumulate = depth.start > 0;
-                        // Each product fetches a quarter of one tap of the next filters.
-                        let next = upcoming.wrapping_add(point / 4 * tap_stride + point % 4 * len / 4);
-                        product.upcoming = (next.cast(), len / 4 * size_of::<T>());
-                        dispatch(product);
+                    } else {
+                        multiply::<T, V>(&mut inputs, rows, (&filters, &mut transformed), depth, &mut sums);
                     }
                 }
                 self.finish::<V>(&mut sums, columns);
@@ -100,49 +107,54 @@ impl<T: Float> VectorKernel<T> for Task<'_, T> {
     }
 }
 
-/// One row of the points, for `len` values of each tap.
+/// Adds some channels' products to the sums, or starts those if the channels start at 0.
 #[inline(always)]
-unsafe fn transform_filters<T: Float, V: Vector<T>>(
-    row: usize,
-    taps: *const T,
-    stride: usize,
-    len: usize,
-    target: &mut Planes<T>,
+unsafe fn multiply<T: Float, V: Vector<T>>(
+    inputs: &mut Planes<T>,
+    rows: usize,
+    (filters, transformed): (&Filters<T>, &mut Planes<T>),
+    channels: Range<usize>,
+    sums: &mut Planes<T>,
 ) {
     #[inline(always)]
-    unsafe fn of_row<T: Float, V: Vector<T>, const ROW: usize>(
-        taps: *const T,
-        stride: usize,
+    unsafe fn transform<T: Float, V: Vector<T>, const ROW: usize>(
+        filters: &Filters<T>,
         len: usize,
         target: &mut Planes<T>,
     ) {
         let (first, plane) = (target.at(0), target.plane);
         for at in (0..len).step_by(V::LANES) {
-            let mut line = [V::splat(T::ZERO); 3];
             // SAFETY: the caller's.
             unsafe {
-                for x in 0..3 {
-                    let tap = taps.add(x * stride + at);
-                    line[x] =
-                        points::of_taps([V::load(tap), V::load(tap.add(3 * stride)), V::load(tap.add(6 * stride))])
-                            [ROW];
-                }
-                let line = points::of_taps(line);
+                let line = points::row_of_filter::<T, V, ROW>(filters.start.add(at), filters.tap_stride);
                 for x in 0..6 {
                     line[x].store_first(first.add(x * plane + at), V::LANES);
                 }
             }
         }
     }
-    // SAFETY: the caller's.
-    unsafe {
-        match row {
-            0 => of_row::<T, V, 0>(taps, stride, len, target),
-            1 => of_row::<T, V, 1>(taps, stride, len, target),
-            2 => of_row::<T, V, 2>(taps, stride, len, target),
-            3 => of_row::<T, V, 3>(taps, stride, len, target),
-            4 => of_row::<T, V, 4>(taps, stride, len, target),
-            _ => of_row::<T, V, 5>(taps, stride, len, target),
+    let len = channels.len() * sums.width;
+    for point in 0..POINTS {
+        // SAFETY: the caller's.
+        unsafe {
+            match point {
+                0 => transform::<T, V, 0>(filters, len, transformed),
+                6 => transform::<T, V, 1>(filters, len, transformed),
+                12 => transform::<T, V, 2>(filters, len, transformed),
+                18 => transform::<T, V, 3>(filters, len, transformed),
+                24 => transform::<T, V, 4>(filters, len, transformed),
+                30 => transform::<T, V, 5>(filters, len, transformed),
+                _ => {}
+            }
+            let left = (inputs.at(point).add(channels.start).cast_const(), (inputs.width, 1));
+            let size = [rows, channels.len(), sums.width / V::LANES];
+            let mut product = SmallProduct::new(left, transformed.at(point % 6), sums.at(point), size);
+            product.accumulate = channels.start > 0;
+            // Each product fetches a quarter of one tap of the next filters.
+            let next =
+                filters.start.wrapping_add(filters.upcoming + point / 4 * filters.tap_stride + point % 4 * len / 4);
+            product.upcoming = (next.cast(), len / 4 * size_of::<T>());
+            product.multiply();
         }
     }
 }

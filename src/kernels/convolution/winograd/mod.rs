@@ -5,6 +5,7 @@
 
 #![allow(clippy::needless_range_loop, reason = "plain indices unroll into registers")]
 
+mod few_tiles;
 mod forward;
 mod points;
 mod weights;
@@ -72,25 +73,29 @@ impl Tiling {
     /// Transforms some channels of the inputs of some tiles.
     ///
     /// # Safety
-    /// The tiles and the channels exist, and `target` has a row of that many channels for each tile.
+    /// The tiles and the channels exist, and `target` has room for them.
     #[inline(always)]
     unsafe fn transform_inputs<T: Float, V: Vector<T>>(
         &self,
         input: &Padded<T>,
         tiles: Range<usize>,
         channels: Range<usize>,
-        target: &mut Planes<T>,
+        target: &Places<T>,
     ) {
         for (index, tile) in tiles.enumerate() {
             let sources = input.addresses(self.pixels::<6>(tile));
             for channel in channels.clone().step_by(V::LANES) {
-                let (lanes, first) =
-                    (V::LANES.min(channels.end - channel), target.row(index).wrapping_add(channel - channels.start));
+                let (lanes, first) = (
+                    V::LANES.min(channels.end - channel),
+                    target
+                        .start
+                        .wrapping_add(index * target.tile + (channel - channels.start) / V::LANES * target.vector),
+                );
                 // SAFETY: the caller's.
                 unsafe {
                     both_axes!(6 => 6, points::of_inputs,
                         |y, x| V::load_first(sources[y][x].add(channel), lanes),
-                        |y, x, value| value.store_first(first.add((y * 6 + x) * target.plane), V::LANES));
+                        |y, x, value| value.store_first(first.add(y * target.points[0] + x * target.points[1]), V::LANES));
                 }
             }
         }
@@ -115,6 +120,22 @@ impl<'a, T: Float> Padded<'a, T> {
     }
 }
 
+/// Where transformed inputs go: the distances between tiles, vectors of channels, and rows and columns of points.
+struct Places<T> {
+    start: *mut T,
+    tile: usize,
+    vector: usize,
+    points: [usize; 2],
+}
+
+/// Some input channels of a panel of packed filters.
+struct Filters<T> {
+    start: *const T,
+    tap_stride: usize,
+    /// The distance to those that come next.
+    upcoming: usize,
+}
+
 /// A matrix for each of some points.
 struct Planes<T> {
     memory: Scratch<T>,
@@ -128,6 +149,10 @@ impl<T: Float> Planes<T> {
         // An odd number of cache lines apart, the matrices do not compete for the same sets of the cache.
         let plane = ((rows * width).div_ceil(16) | 1) * 16;
         Ok(Self { memory: Scratch::new(count * plane)?, width, plane })
+    }
+
+    fn places<V: Vector<T>>(&mut self) -> Places<T> {
+        Places { start: self.at(0), tile: self.width, vector: V::LANES, points: [6 * self.plane, self.plane] }
     }
 
     /// In the first matrix.

@@ -1,6 +1,6 @@
 //! Winograd's F(4, 3) along one axis: polynomials are evaluated at 0, ±A, ±B and infinity, and interpolated back.
 //!
-//! These points lose about a third as much precision as the usual ±1 and ±2.
+//! These points lose less precision than the usual ±1 and ±2, whose powers are further apart.
 
 use mxide_tensor::Float;
 
@@ -40,9 +40,26 @@ pub fn of_inputs<T: Float, V: Vector<T>>(d: [V; 6]) -> [V; 6] {
 }
 
 #[inline(always)]
-pub fn of_taps<T: Float, V: Vector<T>>(g: [V; 3]) -> [V; 6] {
+fn of_taps<T: Float, V: Vector<T>>(g: [V; 3]) -> [V; 6] {
     let (even_a, even_b) = (plus(g[2], AA, g[0]), plus(g[2], BB, g[0]));
     [g[0], plus(g[1], A, even_a), plus(g[1], -A, even_a), plus(g[1], B, even_b), plus(g[1], -B, even_b), g[2]]
+}
+
+/// One row of the points of a filter whose nine taps are `stride` apart.
+///
+/// # Safety
+/// A vector is readable at each tap.
+#[inline(always)]
+pub unsafe fn row_of_filter<T: Float, V: Vector<T>, const ROW: usize>(taps: *const T, stride: usize) -> [V; 6] {
+    let mut line = [V::splat(T::ZERO); 3];
+    for x in 0..3 {
+        // SAFETY: the caller's.
+        let column = unsafe {
+            [V::load(taps.add(x * stride)), V::load(taps.add((3 + x) * stride)), V::load(taps.add((6 + x) * stride))]
+        };
+        line[x] = of_taps(column)[ROW];
+    }
+    of_taps(line)
 }
 
 #[inline(always)]

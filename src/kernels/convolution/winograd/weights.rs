@@ -9,7 +9,7 @@ use super::{POINTS, Padded, Planes, Tiling, share};
 use crate::gemm::{Panels, SmallProduct};
 use crate::parallel;
 use crate::reduce::{Reduction, reduce_middle};
-use crate::vector::{Disjoint, Vector, VectorKernel, dispatch};
+use crate::vector::{Disjoint, Vector, VectorKernel, dispatch_f32};
 
 /// The tiles and the input channels of a block, whose transforms and sums fit in the second-level cache.
 const TILES: usize = 48;
@@ -39,7 +39,7 @@ impl Tiling {
         parallel::try_for_each(0..parts * bands * panels, |task| {
             let (part, channel, column) =
                 (task / panels / bands, task / panels % bands * CHANNELS, task % panels * width);
-            dispatch(Task {
+            dispatch_f32!(Task<'_> -> Result<()>, Task {
                 job: &job,
                 tiles: share(&(0..self.count()), part, parts),
                 channels: channel..inputs.min(channel + CHANNELS),
@@ -74,7 +74,7 @@ impl<T: Float> VectorKernel<T> for Task<'_, T> {
         // SAFETY: `backward_weights` checked the lengths, and no other task has these channels and columns of `target`.
         unsafe {
             for tiles in (0..blocks).map(|block| share(&self.tiles, block, blocks)) {
-                tiling.transform_inputs::<T, V>(input, tiles.clone(), self.channels.clone(), &mut inputs);
+                tiling.transform_inputs::<T, V>(input, tiles.clone(), self.channels.clone(), &inputs.places::<V>());
                 for (index, tile) in tiles.clone().enumerate() {
                     let sources = gradient.addresses(tiling.pixels::<4>(tile));
                     for column in columns.clone().step_by(V::LANES) {
@@ -90,7 +90,7 @@ impl<T: Float> VectorKernel<T> for Task<'_, T> {
                     let mut product =
                         SmallProduct::new(left, gradients.at(point), sums.at(point), [rows, tiles.len(), vectors]);
                     product.accumulate = tiles.start > self.tiles.start;
-                    dispatch(product);
+                    product.multiply();
                 }
             }
             let outputs = tiling.convolution.outputs;

@@ -1,0 +1,94 @@
+//! The products of a few tiles. Storing transformed filters would cost more than using them, so they stay in registers.
+
+use std::ops::Range;
+
+use mxide_tensor::Float;
+
+use super::points;
+use super::{Filters, Places, Planes};
+use crate::vector::{Vector, prefetch};
+
+/// The tiles whose sums for one row of points fill three quarters of the registers.
+pub const fn group<T, V: Vector<T>>() -> usize {
+    V::PER_ROW
+}
+
+/// Where the transformed inputs of one group of tiles go: by row of points, vector of channels, point and tile.
+pub fn places<T, V: Vector<T>>(start: *mut T, channels: usize) -> Places<T> {
+    let point = group::<T, V>() * V::LANES;
+    Places { start, tile: V::LANES, vector: 6 * point, points: [channels.div_ceil(V::LANES) * 6 * point, point] }
+}
+
+/// Adds some channels' products to the sums of one group of tiles, or starts those if the channels start at 0.
+///
+/// # Safety
+/// The filters and the inputs have these channels, which start at a whole vector, and `sums` has the group's rows.
+#[inline(always)]
+pub unsafe fn multiply<T: Float, V: Vector<T>>(
+    inputs: &Places<T>,
+    filters: &Filters<T>,
+    channels: &Range<usize>,
+    (sums, first_row): (&mut Planes<T>, usize),
+) {
+    for column in (0..sums.width).step_by(V::LANES) {
+        let part =
+            Part { inputs, filters, channels, column, sums: sums.row(first_row), strides: [sums.plane, sums.width] };
+        // SAFETY: the caller's.
+        unsafe {
+            part.row::<V, 0>();
+            part.row::<V, 1>();
+            part.row::<V, 2>();
+            part.row::<V, 3>();
+            part.row::<V, 4>();
+            part.row::<V, 5>();
+        }
+    }
+}
+
+/// One vector of filters.
+struct Part<'a, T> {
+    inputs: &'a Places<T>,
+    filters: &'a Filters<T>,
+    channels: &'a Range<usize>,
+    column: usize,
+    sums: *mut T,
+    /// Between points and between tiles.
+    strides: [usize; 2],
+}
+
+impl<T: Float> Part<'_, T> {
+    #[inline(always)]
+    unsafe fn row<V: Vector<T>, const ROW: usize>(&self) {
+        let Filters { tap_stride, upcoming, .. } = *self.filters;
+        let (tiles, [plane, width]) = (group::<T, V>(), self.strides);
+        let place = |x: usize, tile: usize| self.sums.wrapping_add((ROW * 6 + x) * plane + tile * width + self.column);
+        let mut sums = [[V::splat(T::ZERO); 4]; 6];
+        // SAFETY: the caller's.
+        unsafe {
+            let mut taps = self.filters.start.add(self.column);
+            for first in self.channels.clone().step_by(V::LANES) {
+                let inputs = self.inputs.start.add(ROW * self.inputs.points[0] + first * 6 * tiles);
+                for lane in 0..V::LANES.min(self.channels.end - first) {
+                    // Between them, the six rows fetch the nine taps of the next filters.
+                    for tap in (ROW..9).step_by(6) {
+                        prefetch(taps.wrapping_add(upcoming + tap * tap_stride));
+                    }
+                    let filters = points::row_of_filter::<T, V, ROW>(taps, tap_stride);
+                    for x in 0..6 {
+                        for tile in 0..tiles {
+                            let input = V::splat(*inputs.add((x * tiles + tile) * V::LANES + lane));
+                            sums[x][tile] = input.mul_add(filters[x], sums[x][tile]);
+                        }
+                    }
+                    taps = taps.add(width);
+                }
+            }
+            for x in 0..6 {
+                for tile in 0..tiles {
+                    let earlier = if self.channels.start > 0 { V::load(place(x, tile)) } else { V::splat(T::ZERO) };
+                    sums[x][tile].add(earlier).store_first(place(x, tile), V::LANES);
+                }
+            }
+        }
+    }
+}
