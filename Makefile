@@ -50,6 +50,7 @@ test: lint build/demo build/conformance $(VENV)/ready
 
 test-slow: build/conformance haskell-demo
 	MXIDE_ISA=avx2 LD_LIBRARY_PATH=dist/lib valgrind -q --error-exitcode=1 build/conformance
+	ci/aarch64.sh
 
 lint: $(VENV)/ready $(filter build/%,$(CBINDGEN))
 	$(CARGO) fmt --check

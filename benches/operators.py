@@ -38,7 +38,7 @@ def definite(count: int, side: int) -> Any:
 
 
 @cache
-def sparse(stype: str, rows: int, columns: int) -> Any:
+def sparse(stype: str, rows: int, columns: int, variant: int = 0) -> Any:
     kept = RNG.rand(rows, columns if stype == "csr" else 1) < 0.02
     return nd.array(RNG.rand(rows, columns) * kept).tostype(stype)
 
@@ -195,7 +195,7 @@ FAMILIES: dict[str, dict[str, Call]] = {
     "sparse": {
         "dot": lambda n: nd.dot(sparse("csr", 500 * n, 2000), x(2000, 64)),
         "transposed dot": lambda n: nd.dot(sparse("csr", 500 * n, 2000), x(500 * n, 64), transpose_a=True),
-        "add": lambda n: sparse("csr", 500 * n, 2000) + sparse("csr", 500 * n, 2000),
+        "add": lambda n: sparse("csr", 500 * n, 2000) + sparse("csr", 500 * n, 2000, variant=1),
         "compress": lambda n: (table(n) > 0.98).tostype("csr"),
         "update": lambda n: nd.sgd_update(w := x(50000 * n, 32), sparse("row_sparse", *w.shape), lr=1e-6, out=w),
     },

@@ -41,6 +41,16 @@ pub fn try_for_each<T: Send>(items: impl IntoIterator<Item = T>, task: impl Fn(T
     lock(&outcome).clone()
 }
 
+/// As [`for_each`], for items of the given cost each, which may be too little for a task.
+pub fn for_each_unit<T: Send>(items: impl ExactSizeIterator<Item = T>, cost: usize, task: impl Fn(T) + Sync) {
+    let step = units_per_task(items.len(), cost);
+    if step >= items.len() {
+        return items.for_each(task);
+    }
+    let mut items: Vec<_> = items.map(Some).collect();
+    for_each(items.chunks_mut(step), |items| items.iter_mut().filter_map(Option::take).for_each(&task));
+}
+
 /// How many of `count` units, each of the given cost, make a good task.
 pub fn units_per_task(count: usize, cost: usize) -> usize {
     let most_tasks = if thread_count() == 1 { 1 } else { thread_count() * TASKS_PER_THREAD };

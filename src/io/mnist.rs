@@ -4,9 +4,9 @@ use std::path::Path;
 
 use mxide_graph::Attrs;
 use mxide_graph::prelude::*;
+use mxide_kernels::random::Mt;
 use mxide_ops_image::Draws;
 use mxide_runtime::files;
-use rand_mt::Mt;
 
 use crate::batches::{Batch, Batches};
 use crate::settings::{self, Delivery, Order, Part, batch_spec};

@@ -9,6 +9,7 @@ use crate::Maths;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Isa {
     Portable,
+    Neon,
     Avx2,
     Avx512,
 }
@@ -34,7 +35,7 @@ impl Isa {
                 && is_x86_feature_detected!("avx512vl");
             return if has_avx512 { Self::Avx512 } else { Self::Avx2 };
         }
-        Self::Portable
+        if cfg!(target_arch = "aarch64") { Self::Neon } else { Self::Portable }
     }
 }
 
@@ -61,7 +62,7 @@ pub fn with_best_isa<T: Element, R>(body: impl FnOnce(Maths) -> R) -> R {
             Isa::Avx512 => return unsafe { with_avx512(body) },
             // SAFETY: the processor has these features.
             Isa::Avx2 => return unsafe { with_avx2(body) },
-            Isa::Portable => {}
+            Isa::Portable | Isa::Neon => {}
         }
     }
     body(Maths::new(cfg!(target_arch = "aarch64")))

@@ -17,6 +17,7 @@ pub mod strided;
 #[cfg(test)]
 mod testing;
 mod transpose;
+mod twister;
 mod vector;
 
 pub use isa::{Isa, with_best_isa};

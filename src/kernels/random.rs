@@ -1,6 +1,6 @@
 //! The state behind random operators.
 
-use rand_mt::Mt;
+pub use crate::twister::Mt;
 
 /// How many independent streams a [`Generator`] has.
 pub const STREAMS: usize = 1024;
@@ -38,16 +38,11 @@ impl Generator {
         &mut self.streams[..count]
     }
 
-    /// Streams with the same seeds for C++ code, as an array of libstdc++'s `std::mt19937`: 624 words and a position.
+    /// Streams with the same seeds for C++ code, as an array of libstdc++'s `std::mt19937`.
     pub fn foreign_streams(&mut self) -> &mut [u64] {
-        const WORDS: u32 = 624;
-        for index in self.foreign.len() / (WORDS as usize + 1)..STREAMS {
-            let mut word = self.first_seed().wrapping_add(index as u32);
-            for position in 1..=WORDS {
-                self.foreign.push(word.into());
-                word = (word ^ (word >> 30)).wrapping_mul(1_812_433_253).wrapping_add(position);
-            }
-            self.foreign.push(WORDS.into());
+        if self.foreign.is_empty() {
+            let seeds = (0..STREAMS as u32).map(|index| self.first_seed().wrapping_add(index));
+            self.foreign = seeds.flat_map(|seed| Mt::new(seed).words().collect::<Vec<_>>()).collect();
         }
         &mut self.foreign
     }

@@ -18,7 +18,10 @@ pub trait Element: Pod + Default + PartialOrd + Debug + Send + Sync {
 
     #[inline(always)]
     fn cast<U: Element>(self) -> U {
-        if Self::DTYPE.is_float() { U::of_f64(self.as_f64()) } else { U::of_i64(self.as_i64()) }
+        // Both ways are exact for a small integer, but processors convert 64-bit ones one at a time.
+        let is_by_float =
+            Self::DTYPE.is_float() || (size_of::<Self>() < 8 && matches!(U::DTYPE, DType::F32 | DType::F64));
+        if is_by_float { U::of_f64(self.as_f64()) } else { U::of_i64(self.as_i64()) }
     }
 }
 

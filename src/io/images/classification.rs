@@ -2,10 +2,10 @@
 
 use mxide_graph::Attrs;
 use mxide_graph::prelude::*;
+use mxide_kernels::random::Mt;
 use mxide_ops_image::colour::{self, Adjustment};
 use mxide_ops_image::resample::warped;
 use mxide_ops_image::{Draws, Image, Rect};
-use rand_mt::Mt;
 
 use super::scaling::Scaling;
 use super::{Augment, Picture};

@@ -6,11 +6,11 @@ use std::thread;
 
 use mxide_graph::Attrs;
 use mxide_graph::prelude::*;
+use mxide_kernels::random::Mt;
 use mxide_ops_image::Image;
 use mxide_ops_image::decode::{Turn, decode};
 use mxide_runtime::{Array, files, params_file};
 use mxide_tensor::{Device, lock};
-use rand_mt::Mt;
 
 use super::labels::Labels;
 use super::planes::Planes;

@@ -11,9 +11,9 @@ mod scaling;
 
 use mxide_graph::Attrs;
 use mxide_graph::params::{Field, Params};
+use mxide_kernels::random::Mt;
 use mxide_ops_image::{Image, Rect, Region};
 use mxide_tensor::{DType, Result, ensure};
-use rand_mt::Mt;
 
 use crate::batches::Batches;
 use crate::settings::{self, Delivery};

@@ -3,9 +3,9 @@
 use std::path::Path;
 
 use mxide_graph::prelude::*;
+use mxide_kernels::random::Mt;
 use mxide_ops_image::{Draws, Region};
 use mxide_runtime::params_file::{self, Semantics};
-use rand_mt::Mt;
 
 params! {
     pub struct Normalizing {

@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use mxide_graph::Attrs;
 use mxide_graph::prelude::*;
+use mxide_kernels::random::Mt;
 use mxide_ops_image::Draws;
 use mxide_tensor::Error;
-use rand_mt::Mt;
 
 use crate::input::{Lines, files_of};
 use crate::recordio::{self, Reader};

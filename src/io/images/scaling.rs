@@ -1,9 +1,9 @@
 //! The resizing that both augmenters do.
 
 use mxide_graph::prelude::*;
+use mxide_kernels::random::Mt;
 use mxide_ops_image::resample::{resized, with_shorter_side};
 use mxide_ops_image::{Draws, Image, Interpolation, Rect, Region};
-use rand_mt::Mt;
 
 const BY_DIRECTION: i32 = 9;
 const AT_RANDOM: i32 = 10;

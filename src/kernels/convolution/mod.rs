@@ -10,7 +10,11 @@ use mxide_tensor::{Float, Result, Scratch};
 use winograd::Tiling;
 
 use crate::gemm::{Epilogue, Matrix, Offsets, Packed, Patches, multiply, pack_transposed, packed_len};
+use crate::parallel;
 use crate::sliding::Sliding;
+
+/// The pixels that all groups work on in turn, while they are in a cache.
+const GROUPED_BAND: usize = 96;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Convolution {
@@ -90,13 +94,25 @@ impl Convolution {
         let is_dense = axes.iter().all(|axis| axis.kernel == 1 && axis.stride == 1 && axis.input == axis.output);
         let listed =
             (!is_dense).then(|| frame.grid(self.sliding.batch, axes.map(|axis| (0, axis.output, axis.stride))));
-        let rows = listed.as_deref().map_or(Offsets::Every(self.inputs), Offsets::Listed);
-        for group in 0..self.groups {
-            let (data, count) = (&frame.data()[group * inputs..], output.len() / self.outputs);
-            let patches = Patches { data, count, rows, runs: &runs, run_len: width_taps * inputs, step: 1 };
-            let filters = Packed::new(&packed[group * self.packed_group_len::<T>()..], self.filter_len(), outputs);
-            let (output, epilogue) = (&mut output[group * outputs..], epilogue.skip_columns(group * outputs));
-            multiply(&patches, filters, output, Offsets::Every(self.outputs), &epilogue);
+        let multiply_groups = |first: usize, output: &mut [T]| {
+            let (start, rows) = match &listed {
+                Some(listed) => (0, Offsets::Listed(&listed[first..])),
+                None => (first * self.inputs, Offsets::Every(self.inputs)),
+            };
+            let residual = epilogue.residual.map(|residual| &residual[first * self.outputs..]);
+            for group in 0..self.groups {
+                let (data, count) = (&frame.data()[start + group * inputs..], output.len() / self.outputs);
+                let patches = Patches { data, count, rows, runs: &runs, run_len: width_taps * inputs, step: 1 };
+                let filters = Packed::new(&packed[group * self.packed_group_len::<T>()..], self.filter_len(), outputs);
+                let epilogue = Epilogue { residual, ..*epilogue }.skip_columns(group * outputs);
+                multiply(&patches, filters, &mut output[group * outputs..], Offsets::Every(self.outputs), &epilogue);
+            }
+        };
+        if self.groups > 2 && output.len() > 4 * GROUPED_BAND * self.outputs {
+            let bands = output.chunks_mut(GROUPED_BAND * self.outputs).enumerate();
+            parallel::for_each(bands, |(band, output)| multiply_groups(band * GROUPED_BAND, output));
+        } else {
+            multiply_groups(0, output);
         }
         Ok(())
     }
@@ -138,7 +154,7 @@ pub(crate) mod tests {
         #[test]
         fn all_three_directions_match_a_plain_loop(
             axes in prop::collection::vec(slide(), 1..4),
-            (inputs, outputs, groups) in prop::sample::select(vec![(3, 20, 1), (70, 5, 1), (4, 6, 2), (19, 19, 19)]),
+            (inputs, outputs, groups) in prop::sample::select(vec![(3, 20, 1), (70, 5, 1), (4, 6, 2), (6, 9, 3), (19, 19, 19)]),
         ) {
             check(Convolution { inputs, outputs, groups, sliding: Sliding::new(2, &axes) });
         }
@@ -152,7 +168,8 @@ pub(crate) mod tests {
             (inputs, outputs) in prop::sample::select(vec![(24, 25), (140, 33), (30, 70)]),
         ) {
             let slide = |output| Slide { input: output + 2 - 2 * pad, output, kernel: 3, pad, ..Slide::UNIT };
-            let convolution = Convolution { inputs, outputs, groups: 1, sliding: Sliding::new(2, &[slide(height), slide(width)]) };
+            let sliding = Sliding::new(2, &[slide(height), slide(width)]);
+            let convolution = Convolution { inputs, outputs, groups: 1, sliding };
             assert!(Tiling::of::<f32>(&convolution).is_some());
             check(convolution);
         }

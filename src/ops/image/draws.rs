@@ -1,6 +1,6 @@
 //! The random numbers that augmenting needs.
 
-use rand_mt::Mt;
+use mxide_kernels::random::Mt;
 
 pub trait Draws {
     /// An integer below a bound of 1 to 2³² - 1.

@@ -12,6 +12,34 @@ struct Inverse {
     is_checked: bool,
 }
 
+/// Up to this side, setting up a factorisation takes longer than the arithmetic.
+const SMALL: usize = 8;
+
+fn by_factors(a: MatRef<f64>) -> Option<Mat<f64>> {
+    let factors = a.partial_piv_lu();
+    (!is_singular(factors.U())).then(|| factors.inverse())
+}
+
+/// Gauss-Jordan elimination of the matrix beside an identity.
+fn eliminate(a: MatRef<f64>) -> Option<Mat<f64>> {
+    let (side, mut rows) = (a.nrows(), [[0.0; 2 * SMALL]; SMALL]);
+    for (at, row) in rows[..side].iter_mut().enumerate() {
+        (0..side).for_each(|column| row[column] = a[(at, column)]);
+        row[SMALL + at] = 1.0;
+    }
+    for at in 0..side {
+        let largest = (at..side).rev().max_by(|&a, &b| rows[a][at].abs().total_cmp(&rows[b][at].abs()))?;
+        rows.swap(at, largest);
+        let pivot = Some(rows[at]).filter(|pivot| pivot[at] != 0.0)?;
+        for (_, row) in rows[..side].iter_mut().enumerate().filter(|&(other, _)| other != at) {
+            let factor = row[at] / pivot[at];
+            row.iter_mut().zip(pivot).for_each(|(value, pivot)| *value -= factor * pivot);
+            row[at] = 0.0;
+        }
+    }
+    Some(Mat::from_fn(side, side, |row, column| rows[row][SMALL + column] / rows[row][row]))
+}
+
 impl Operator for Inverse {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         same_squares(shapes)
@@ -23,12 +51,9 @@ impl Operator for Inverse {
 
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
         map_matrices(inputs, outputs, |a| {
-            let factors = a[0].partial_piv_lu();
-            if is_singular(factors.U()) {
-                ensure!(!self.is_checked, "it is singular");
-                return Ok([Mat::zeros(a[0].nrows(), a[0].ncols())]);
-            }
-            Ok([factors.inverse()])
+            let inverse = if a[0].nrows() <= SMALL { eliminate(a[0]) } else { by_factors(a[0]) };
+            ensure!(inverse.is_some() || !self.is_checked, "it is singular");
+            Ok([inverse.unwrap_or_else(|| Mat::zeros(a[0].nrows(), a[0].ncols()))])
         })
     }
 

@@ -1,6 +1,7 @@
 //! Finding and counting elements. The outputs' shapes depend on the values.
 
 use mxide_graph::prelude::*;
+use mxide_kernels::strided::copy;
 use mxide_ops_tensor::{Indexing, Overflow, count_true, true_positions};
 
 pub fn dynamic() -> Traits {
@@ -72,17 +73,32 @@ operator! {
 }
 
 impl BinCount {
-    fn shape(&self, bins: &[i64]) -> Result<Shape> {
-        let (least, most) = bins.iter().fold((0, -1), |(least, most), &bin| (bin.min(least), bin.max(most)));
+    fn shape(&self, bins: Tensor) -> Result<Shape> {
+        let (mut least, mut most) = (0, -1);
+        for_each_run(bins, |_, bins| bins.iter().for_each(|&bin| (least, most) = (bin.min(least), bin.max(most))));
         ensure!(least >= 0, "data must not be negative, but holds {least}");
         let shape = Shape::from([(most as usize).wrapping_add(1).max(self.minlength as usize)]);
         Spec::new(&shape, DType::I64).check().map(|()| shape)
     }
 }
 
-fn tally<T: Number>(bins: &[i64], len: usize, add: impl Fn(T, usize) -> T) -> Result<Scratch<T>> {
+/// Visits the elements as i64, a few at a time with the position of the first, so that no large copy is made.
+fn for_each_run(bins: Tensor, mut visit: impl FnMut(usize, &[i64])) {
+    const RUN: usize = 1024;
+    let mut wide = [0i64; RUN];
+    for (index, bytes) in bins.bytes.chunks(RUN * bins.dtype.size()).enumerate() {
+        let shape = Shape::from([bytes.len() / bins.dtype.size()]);
+        copy(Tensor { shape: &shape, bytes, ..bins }, &mut TensorMut::of(&shape, &mut wide[..shape[0]]));
+        visit(index * RUN, &wide[..shape[0]]);
+    }
+}
+
+fn tally<T: Number>(bins: Tensor, len: usize, add: impl Fn(T, usize) -> T) -> Result<Scratch<T>> {
     let mut totals = Scratch::zeroed(len)?;
-    bins.iter().enumerate().for_each(|(at, &bin)| totals[bin as usize] = add(totals[bin as usize], at));
+    let slots = &mut totals[..];
+    for_each_run(bins, |first, bins| {
+        (first..).zip(bins).for_each(|(at, &bin)| slots[bin as usize] = add(slots[bin as usize], at));
+    });
     Ok(totals)
 }
 
@@ -115,24 +131,24 @@ impl Operator for BinCount {
     }
 
     fn dynamic_shapes(&self, _: &Context, inputs: &[Tensor]) -> Result<Vec<Shape>> {
-        Ok(vec![self.shape(&inputs[0].cast()?)?])
+        Ok(vec![self.shape(inputs[0])?])
     }
 
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
-        let (bins, output) = (inputs[0].cast::<i64>()?, &mut outputs[0]);
-        check_found(&self.shape(&bins)?, output)?;
+        let (bins, output) = (inputs[0], &mut outputs[0]);
+        check_found(&self.shape(bins)?, output)?;
         let len = output.shape[0];
         match inputs.get(1) {
             Some(weights) if weights.dtype.is_float() => {
                 let weights = weights.cast::<f64>()?;
-                output.store(&tally(&bins, len, |total: f64, at| total + weights[at])?);
+                output.store(&tally(bins, len, |total: f64, at| total + weights[at])?);
             }
             Some(weights) => {
                 let weights = weights.cast::<i64>()?;
-                output.store(&tally(&bins, len, |total: i64, at| total.wrapping_add(weights[at]))?);
+                output.store(&tally(bins, len, |total: i64, at| total.wrapping_add(weights[at]))?);
             }
             None => {
-                let counts = tally(&bins, len, |count: i64, _| count + 1)?;
+                let counts = tally(bins, len, |count: i64, _| count + 1)?;
                 output.store(&counts);
                 let stored = output.view().cast::<i64>()?;
                 if let Some((count, _)) = counts.iter().zip(stored.iter()).find(|(count, stored)| count != stored) {

@@ -1,7 +1,7 @@
 //! The families of distributions: the parameters that each allows, and how to draw from it.
 
 use mxide_graph::prelude::*;
-use rand_mt::Mt;
+use mxide_kernels::random::Mt;
 
 use crate::source::{Precision, normal, uniform};
 

@@ -1,7 +1,7 @@
 //! Classes drawn by their weights.
 
 use mxide_graph::prelude::*;
-use rand_mt::Mt;
+use mxide_kernels::random::Mt;
 
 use crate::source::{fill, random_traits, uniform};
 

@@ -3,8 +3,7 @@
 //! Both give the numbers of MXNet's CPU build, so that a seeded script starts from the same weights.
 
 use mxide_graph::prelude::*;
-use mxide_kernels::random::STREAMS;
-use rand_mt::Mt;
+use mxide_kernels::random::{Mt, STREAMS};
 
 /// An array takes one more stream for each so many elements, until it has them all.
 const ELEMENTS_PER_STREAM: usize = 64;
@@ -17,6 +16,7 @@ pub fn random_traits() -> Traits {
 }
 
 /// A number in [0, 1), from one word for f32 and from two for f64.
+#[inline]
 pub fn uniform<T: Float>(stream: &mut Mt) -> T {
     let mut fraction = f64::from(stream.next_u32()) / WORD_RANGE;
     if T::DTYPE == DType::F64 {
@@ -101,6 +101,7 @@ impl Precision {
         Self { has_single_parameters: parameters.as_float() == DType::F32, has_single_draws: output == DType::F32 }
     }
 
+    #[inline]
     pub fn uniform(self, stream: &mut Mt) -> f64 {
         if self.has_single_draws { uniform::<f32>(stream).into() } else { uniform(stream) }
     }

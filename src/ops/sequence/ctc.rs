@@ -23,9 +23,10 @@ operator! {
 }
 
 /// `ln Σ eˣ`.
-fn log_sum(terms: [f64; 3]) -> f64 {
-    let peak = terms[0].max(terms[1]).max(terms[2]);
-    if peak == f64::NEG_INFINITY { peak } else { peak + terms.iter().map(|term| (term - peak).exp()).sum::<f64>().ln() }
+fn log_sum([a, b, c]: [f64; 3]) -> f64 {
+    let (peak, rest) = (a.max(b).max(c), [a.min(b), a.max(b).min(c)]);
+    let share = |term: f64| if term == f64::NEG_INFINITY { 0.0 } else { (term - peak).exp() };
+    peak + (1.0 + share(rest[0]) + share(rest[1])).ln()
 }
 
 /// For each step and state, the log probability of all that comes before being in that state at that step.

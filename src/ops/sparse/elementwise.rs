@@ -4,7 +4,7 @@ use mxide_graph::prelude::*;
 use mxide_graph::{Operand, Outcome, SparseCall, SparseKernel, Stored, run};
 use mxide_tensor::Format::{self, Csr, Dense, RowSparse};
 use mxide_tensor::SparseTensor;
-use mxide_tensor::sparse::cell_shape;
+use mxide_tensor::sparse::{cell_shape, put_cells};
 
 use crate::settings::setting;
 
@@ -123,13 +123,52 @@ fn compute(call: &SparseCall, packed: &[OwnedTensor], format: Format, count: usi
     Ok(results)
 }
 
+/// The first input, if all are sparse and store the same cells.
+fn with_shared_indices<'a>(inputs: &[Operand<'a>]) -> Option<&'a SparseTensor> {
+    let Operand::Sparse(first) = inputs[0] else { return None };
+    let is_alike = |other: &Operand| matches!(other, Operand::Sparse(other) if other.starts() == first.starts() && other.indices() == first.indices());
+    inputs[1..].iter().all(is_alike).then_some(first)
+}
+
+/// The union of two ascending lists, and the place in it of each of their items.
+fn merge([a, b]: [&[i64]; 2]) -> (Vec<i64>, [Vec<usize>; 2]) {
+    let (mut union, mut places) = (Vec::with_capacity(a.len() + b.len()), [vec![0; a.len()], vec![0; b.len()]]);
+    let (mut i, mut j) = (0, 0);
+    while let (Some(&x), Some(&y)) = (a.get(i), b.get(j)) {
+        (places[0][i], places[1][j]) = (union.len(), union.len());
+        union.push(x.min(y));
+        (i, j) = (i + usize::from(x <= y), j + usize::from(y <= x));
+    }
+    for (places, (list, done)) in places.iter_mut().zip([(a, i), (b, j)]) {
+        places[done..].iter_mut().zip(union.len()..).for_each(|(place, at)| *place = at);
+        union.extend(&list[done..]);
+    }
+    (union, places)
+}
+
 fn on_cells(format: Format, cells: Cells) -> SparseKernel {
     SparseKernel::new(format, move |call| {
         let output = &call.outputs[0];
-        if let [Operand::Sparse(only)] = call.inputs {
-            let mut values = OwnedTensor::new(Spec::new(only.values().shape, output.dtype))?;
-            run(call.op, call.context, &[only.values()], &mut [values.view_mut()])?;
-            return only.with_values(values).map(Outcome::Sparse);
+        if let Some(first) = with_shared_indices(call.inputs) {
+            let mut values = OwnedTensor::new(Spec::new(first.values().shape, output.dtype))?;
+            let inputs: Vec<_> = call.inputs.iter().copied().map(Operand::values).collect();
+            run(call.op, call.context, &inputs, &mut [values.view_mut()])?;
+            return first.with_values(values).map(Outcome::Sparse);
+        }
+        if let (Cells::InAny, [Operand::Sparse(a), Operand::Sparse(b)]) = (cells, call.inputs)
+            && a.check()?
+            && b.check()?
+        {
+            let (cells, places) = merge([&a.cells(), &b.cells()]);
+            let spread = |(input, places): (&Operand, Vec<usize>)| {
+                let shape = cell_shape(format, &output.shape, cells.len());
+                let mut packed = OwnedTensor::zeroed(Spec::new(shape, input.values().dtype))?;
+                put_cells(input.values(), places.into_iter(), &mut packed.buffer);
+                Ok(packed)
+            };
+            let packed = call.inputs.iter().zip(places).map(spread).collect::<Result<Vec<_>>>()?;
+            let values = compute(call, &packed, format, cells.len())?.remove(0);
+            return SparseTensor::from_cells(format, output.clone(), &cells, values).map(Outcome::Sparse);
         }
         let cells = cells.list(call.inputs)?;
         let packed = call.inputs.iter().map(|input| input.at(format, &output.shape, &cells));

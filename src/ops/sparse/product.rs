@@ -85,13 +85,31 @@ fn multiply(matrix: &SparseTensor, transpose: bool, other: Operand) -> Result<(O
         let terms = |row| matrix.row(row).map(|entry| (entry, columns[entry]));
         return Ok((None, weighted_sums(matrix.values(), other, height, terms)?));
     }
-    let entries = (0..height).flat_map(|row| matrix.row(row).map(move |entry| (columns[entry], entry, row as i64)));
-    let mut entries: Vec<_> = entries.collect();
-    entries.sort_unstable();
+    let entries = by_column(matrix);
     let groups: Vec<_> = entries.chunk_by(|a, b| a.0 == b.0).collect();
     let terms = |group: usize| groups[group].iter().map(|&(_, entry, row)| (entry, row));
     let product = weighted_sums(matrix.values(), other, groups.len(), terms)?;
     Ok((Some(groups.iter().map(|group| group[0].0).collect()), product))
+}
+
+/// Each entry's column, place and row, in the order of the columns.
+fn by_column(matrix: &SparseTensor) -> Vec<(i64, usize, i64)> {
+    let (shape, columns) = (&matrix.spec().shape, matrix.indices());
+    let entries = (0..shape[0]).flat_map(|row| matrix.row(row).map(move |entry| (columns[entry], entry, row as i64)));
+    // Counting is quicker than comparing, but its cost follows the width.
+    if shape[1] > 8 * columns.len() {
+        let mut entries: Vec<_> = entries.collect();
+        entries.sort_unstable();
+        return entries;
+    }
+    let (mut starts, mut sorted) = (vec![0; shape[1] + 1], vec![(0, 0, 0); columns.len()]);
+    columns.iter().for_each(|&column| starts[column as usize + 1] += 1);
+    (0..shape[1]).for_each(|column| starts[column + 1] += starts[column]);
+    entries.for_each(|entry| {
+        let next = &mut starts[entry.0 as usize];
+        (sorted[*next], *next) = (entry, *next + 1);
+    });
+    sorted
 }
 
 /// Each of `count` rows is a sum over its `terms`, which name one of the `weights` and a row of `other`.

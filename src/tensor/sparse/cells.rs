@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 
 use super::{Format, SparseTensor, index_tensor};
-use crate::{DType, Element, OwnedTensor, Result, Shape, Spec, Tensor, with_bits, with_element};
+use crate::{DType, OwnedTensor, Result, Shape, Spec, Tensor, with_bits, with_element};
 
 /// The shape of the values of `count` cells.
 pub fn cell_shape(format: Format, whole: &Shape, count: usize) -> Shape {
@@ -33,12 +33,28 @@ pub fn gather_cells(
 
 /// Writes each of `cells` to its position among the cells of `target`.
 pub fn put_cells(cells: Tensor, positions: impl Iterator<Item = usize>, target: &mut [u8]) {
-    if !cells.bytes.is_empty() {
-        let width = cells.bytes.len() / cells.shape[0];
-        for (cell, position) in cells.bytes.chunks(width).zip(positions) {
-            target[position * width..][..width].copy_from_slice(cell);
-        }
+    if cells.bytes.is_empty() {
+        return;
     }
+    with_bits!(cells.dtype, T => {
+        let (width, target) = (cells.shape.size_of(1..), bytemuck::cast_slice_mut::<u8, T>(target));
+        for (cell, position) in cells.bits::<T>().chunks(width).zip(positions) {
+            match cell {
+                &[only] => target[position] = only,
+                _ => target[position * width..][..width].copy_from_slice(cell),
+            }
+        }
+    });
+}
+
+/// Without a branch on each flag, which the processor could not predict.
+fn positions_of_true(flags: impl Iterator<Item = bool> + Clone) -> Vec<i64> {
+    let (mut positions, mut found) = (vec![0; flags.clone().filter(|&flag| flag).count() + 1], 0);
+    for (position, flag) in (0..).zip(flags) {
+        (positions[found], found) = (position, found + usize::from(flag));
+    }
+    positions.truncate(found);
+    positions
 }
 
 impl SparseTensor {
@@ -52,11 +68,14 @@ impl SparseTensor {
         if !cells.is_empty() {
             let mut starts = starts.view_mut();
             let starts = starts.data::<i64>();
-            for index in indices.view_mut().data::<i64>() {
-                starts[(*index / columns) as usize + 1] += 1;
-                *index %= columns;
+            let (mut indices, mut done) = (indices.view_mut(), 0);
+            let indices = indices.data::<i64>();
+            for (row, end) in (0..).zip(&mut starts[1..]) {
+                while let Some(index) = indices.get_mut(done).filter(|index| **index < (row + 1) * columns) {
+                    (*index, done) = (*index - row * columns, done + 1);
+                }
+                *end = done as i64;
             }
-            (0..rows).for_each(|row| starts[row + 1] += starts[row]);
         }
         Self::new(format, spec, values, vec![starts, indices])
     }
@@ -66,8 +85,11 @@ impl SparseTensor {
         format.check(&dense.spec())?;
         let width = cell_shape(format, dense.shape, 1).size().max(1);
         let cells: Vec<i64> = with_element!(dense.dtype, T => {
-            let is_kept = |cell: &[T]| cell.iter().any(|value| value.as_f64() != 0.0);
-            (0..).zip(dense.data::<T>().chunks(width)).filter(|cell| is_kept(cell.1)).map(|cell| cell.0).collect()
+            let (values, is_kept) = (dense.data::<T>(), |value: &T| *value != T::default());
+            match width {
+                1 => positions_of_true(values.iter().map(is_kept)),
+                _ => positions_of_true(values.chunks(width).map(|cell| cell.iter().any(is_kept))),
+            }
         });
         let positions = cells.iter().map(|&cell| Some(cell as usize));
         let values = gather_cells(dense, positions, cell_shape(format, dense.shape, cells.len()))?;

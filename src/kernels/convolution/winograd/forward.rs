@@ -38,7 +38,7 @@ impl Tiling {
         // Few tiles are shared among the threads by their filters, so that each weight is still transformed once.
         let (threads, panels) = (thread_count(), outputs.div_ceil(Panels::of::<T>().width));
         let blocks = self.count().div_ceil(TILES);
-        let groups = if blocks % threads == 0 || blocks >= 4 * threads { 1 } else { panels.min(threads) };
+        let groups = if blocks.is_multiple_of(threads) || blocks >= 4 * threads { 1 } else { panels.min(threads) };
         let blocks = blocks.next_multiple_of(threads.div_ceil(groups)).min(self.count());
         parallel::try_for_each(0..blocks * groups, |task| {
             let (tiles, panels) =

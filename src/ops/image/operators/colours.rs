@@ -2,7 +2,7 @@
 
 use mxide_graph::params::Params;
 use mxide_graph::prelude::*;
-use rand_mt::Mt;
+use mxide_kernels::random::Mt;
 
 use super::same_image;
 use crate::Draws;

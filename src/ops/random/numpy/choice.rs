@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use mxide_graph::prelude::*;
-use rand_mt::Mt;
+use mxide_kernels::random::Mt;
 
 use super::shape_of;
 use crate::multinomial::{accumulate, draw_class};

@@ -1,7 +1,7 @@
 //! The multinomial distribution: how often each outcome comes up in a number of trials.
 
 use mxide_graph::prelude::*;
-use rand_mt::Mt;
+use mxide_kernels::random::Mt;
 
 use super::shape_of;
 use crate::law::gamma;

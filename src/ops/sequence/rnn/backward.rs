@@ -2,7 +2,7 @@ use mxide_graph::prelude::*;
 use mxide_kernels::gemm::{Epilogue, Matrix, matmul};
 
 use super::cell::{Slopes, Step};
-use super::layout::{Layout, StepWeight, row};
+use super::layout::{Layout, StepWeight, row, rows_mut};
 use super::{Mode, Rnn};
 
 /// The slopes of one run, which the next run overwrites.
@@ -104,14 +104,13 @@ impl<T: Float> Pass<'_, T> {
                 projection.multiply(d_written, &mut d_unprojected, &Epilogue::default())?;
             }
             let d_results = if projection.is_some() { &d_unprojected[..] } else { d_written };
-            for (sample, d_result) in d_results.chunks(units).enumerate() {
+            let gate_slopes = rows_mut(&mut self.gates[layout.block(step, layout.gates)], batch)
+                .zip(rows_mut(&mut self.recurrent_gates[layout.block(step, apart_width)], batch));
+            let slopes = gate_slopes
+                .zip(rows_mut(d_state, batch).zip(rows_mut(d_memory, batch)))
+                .map(|((gates, recurrent_gates), (state, memory))| Slopes { gates, recurrent_gates, state, memory });
+            parallel::for_each_unit(slopes.enumerate(), 2 * layout.gates, |(sample, slopes)| {
                 let at = |index: usize, width| row(index * batch + sample, width);
-                let slopes = Slopes {
-                    gates: &mut self.gates[at(step, layout.gates)],
-                    recurrent_gates: &mut self.recurrent_gates[at(step, apart_width)],
-                    state: &mut d_state[row(sample, width)],
-                    memory: &mut d_memory[row(sample, layout.memory)],
-                };
                 let taken = Step {
                     gates: &gates[at(step, layout.gates)],
                     state_before: &states[at(before, width)],
@@ -119,12 +118,12 @@ impl<T: Float> Pass<'_, T> {
                     memory: &memories[at(after, layout.memory)],
                 };
                 if step < self.lengths[sample] {
-                    rnn.step_back(&taken, d_result, slopes);
+                    rnn.step_back(&taken, &d_results[row(sample, units)], slopes);
                 } else {
                     slopes.gates.fill(T::ZERO);
                     slopes.recurrent_gates.fill(T::ZERO);
                 }
-            }
+            });
             let d_gates = if rnn.mode == Mode::Gru { &self.recurrent_gates } else { &self.gates };
             recurrent.multiply(&d_gates[layout.block(step, layout.gates)], d_state, &Epilogue::accumulating())?;
         }

@@ -1,7 +1,7 @@
 use mxide_graph::prelude::*;
 use mxide_kernels::gemm::{Epilogue, Matrix, matmul};
 
-use super::layout::{Layout, RunTape, StepWeight, row};
+use super::layout::{Layout, RunTape, StepWeight, row, rows_mut};
 use super::{Mode, Rnn};
 
 struct Pass<'a, T> {
@@ -108,16 +108,16 @@ impl<T: Float> Pass<'_, T> {
                 recurrent.multiply(state_before, &mut apart, &recurrent_bias)?;
             }
             let results = if projection.is_some() { &mut *unprojected } else { &mut *state };
-            for (sample, (gates, result)) in gates.chunks_mut(layout.gates).zip(results.chunks_mut(units)).enumerate() {
-                let (own, own_memory) = (row(sample, width), row(sample, layout.memory));
-                let before = [&state_before[own], &memory_before[own_memory.clone()]];
+            let samples = rows_mut(gates, batch).zip(rows_mut(results, batch)).zip(rows_mut(memory, batch));
+            parallel::for_each_unit(samples.enumerate(), 2 * layout.gates, |(sample, ((gates, result), memory))| {
+                let before = [&state_before[row(sample, width)], &memory_before[row(sample, layout.memory)]];
                 if step < self.lengths[sample] {
-                    rnn.step(gates, &apart[row(sample, apart_width)], before, [result, &mut memory[own_memory]]);
+                    rnn.step(gates, &apart[row(sample, apart_width)], before, [result, memory]);
                 } else {
                     result.fill(T::ZERO);
-                    memory[own_memory].copy_from_slice(before[1]);
+                    memory.copy_from_slice(before[1]);
                 }
-            }
+            });
             if let Some(projection) = &projection {
                 projection.multiply(unprojected, state, &Epilogue::default())?;
             }

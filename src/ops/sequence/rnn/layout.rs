@@ -176,3 +176,9 @@ impl<T: Float> StepWeight<T> {
         matmul_packed(left, Packed::new(&self.packed, self.rows, self.columns), output, epilogue)
     }
 }
+
+/// The rows of a block that has `count` of them, which may be empty.
+pub fn rows_mut<T>(mut block: &mut [T], count: usize) -> impl ExactSizeIterator<Item = &mut [T]> {
+    let width = block.len() / count.max(1);
+    (0..count).map(move |_| block.split_off_mut(..width).unwrap_or_default())
+}

@@ -21,7 +21,8 @@ pub trait Pooling: Send + Sync + 'static {
 
     fn plan<T: Float>(&self, region: &[T], image_size: [usize; 2]) -> Result<Self::Plan>;
 
-    /// Gives `(bin, pixel, weight)` for one output channel. `planes` start with the input channels that feed it.
+    /// Gives `(bin, pixel, weight)` for one output channel, bin by bin.
+    /// `planes` start with the input channels that feed it.
     fn terms<T: Float>(plan: &Self::Plan, planes: &[T], width: usize, take: impl FnMut(usize, usize, T));
 }
 
@@ -65,7 +66,12 @@ impl<P: Pooling> Pooled<P> {
             output.fill(T::ZERO);
             let Some((image, plan)) = &plans[index / channels] else { return };
             let planes = &data.data::<T>()[(image * channels + index % channels) * span..];
-            P::terms(plan, planes, data.shape[3], |bin, pixel, weight| output[bin] += weight * planes[pixel]);
+            // A bin's terms come together, so its sum can stay in a register.
+            let (mut current, mut sum) = (0, T::ZERO);
+            P::terms(plan, planes, data.shape[3], |bin, pixel, weight| {
+                sum = if bin == current { sum } else { T::ZERO } + weight * planes[pixel];
+                (current, output[bin]) = (bin, sum);
+            });
         });
         Ok(())
     }

@@ -1,5 +1,12 @@
 //! SIMD registers, for the few kernels that must place their values in registers themselves.
 
+#[cfg(target_arch = "aarch64")]
+mod neon;
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+mod register;
+#[cfg(target_arch = "x86_64")]
+mod x86;
+
 use mxide_tensor::{DType, Float};
 
 use crate::Isa;
@@ -61,6 +68,11 @@ pub fn dispatch<T: Float, K: VectorKernel<T>>(kernel: K) -> K::Output {
             }
         };
     }
+    #[cfg(target_arch = "aarch64")]
+    if Isa::current() == Isa::Neon {
+        let is_double = const { matches!(T::DTYPE, DType::F64) };
+        return if is_double { kernel.run::<neon::F64x2>() } else { kernel.run::<neon::F32x4>() };
+    }
     kernel.run::<[T; 4]>()
 }
 
@@ -104,6 +116,11 @@ pub fn prefetch<T>(address: *const T) {
     unsafe {
         std::arch::x86_64::_mm_prefetch(address.cast(), std::arch::x86_64::_MM_HINT_T1);
     }
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: a prefetch never faults.
+    unsafe {
+        std::arch::asm!("prfm pldl2keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+    }
     let _ = address;
 }
 
@@ -135,8 +152,7 @@ impl<T: Float> Vector<T> for [T; 4] {
 
     #[inline(always)]
     fn mul_add(self, b: Self, c: Self) -> Self {
-        let fused = cfg!(target_arch = "aarch64");
-        std::array::from_fn(|i| if fused { self[i].mul_add(b[i], c[i]) } else { self[i] * b[i] + c[i] })
+        std::array::from_fn(|i| self[i] * b[i] + c[i])
     }
 
     #[inline(always)]
@@ -176,97 +192,4 @@ impl<T: Float> Vector<T> for [T; 4] {
         // SAFETY: the caller's.
         (0..4).filter(|&i| i < count).for_each(|i| unsafe { *to.add(i) = self[i] });
     }
-}
-
-#[cfg(target_arch = "x86_64")]
-mod x86 {
-    use std::arch::x86_64::*;
-
-    use super::{Float, Vector};
-
-    macro_rules! vector {
-        ($name:ident($register:ty; $lanes:expr, $per_row:expr):
-         $splat:ident, $mul_add:ident, $add:ident, $sub:ident, $mul:ident,
-         $max:ident, $min:ident, $load:ident, $store:ident,
-         |$at:ident, $count:ident, $value:ident| $load_first:expr, $store_first:expr) => {
-            #[derive(Clone, Copy)]
-            pub struct $name($register);
-
-            #[allow(clippy::undocumented_unsafe_blocks, reason = "`dispatch` vouches for the features and for `T`")]
-            impl<T: Float> Vector<T> for $name {
-                const LANES: usize = $lanes;
-                const PER_ROW: usize = $per_row;
-
-                #[inline(always)]
-                fn splat(value: T) -> Self {
-                    Self(unsafe { $splat(bytemuck::cast(value)) })
-                }
-
-                #[inline(always)]
-                fn mul_add(self, b: Self, c: Self) -> Self {
-                    Self(unsafe { $mul_add(self.0, b.0, c.0) })
-                }
-
-                #[inline(always)]
-                fn add(self, other: Self) -> Self {
-                    Self(unsafe { $add(self.0, other.0) })
-                }
-
-                #[inline(always)]
-                fn sub(self, other: Self) -> Self {
-                    Self(unsafe { $sub(self.0, other.0) })
-                }
-
-                #[inline(always)]
-                fn mul(self, other: Self) -> Self {
-                    Self(unsafe { $mul(self.0, other.0) })
-                }
-
-                #[inline(always)]
-                fn clamp(self, low: Self, high: Self) -> Self {
-                    // These instructions return their second operand if either is NaN.
-                    Self(unsafe { $min(high.0, $max(low.0, self.0)) })
-                }
-
-                #[inline(always)]
-                unsafe fn load(from: *const T) -> Self {
-                    Self(unsafe { $load(from.cast()) })
-                }
-
-                #[inline(always)]
-                unsafe fn load_first($at: *const T, $count: usize) -> Self {
-                    Self(unsafe { if $count == $lanes { $load($at.cast()) } else { $load_first } })
-                }
-
-                #[inline(always)]
-                unsafe fn store_first(self, $at: *mut T, $count: usize) {
-                    let $value = self.0;
-                    unsafe { if $count == $lanes { $store($at.cast(), $value) } else { $store_first } }
-                }
-            }
-        };
-    }
-
-    /// A mask of the first `count` 32-bit lanes.
-    #[inline(always)]
-    unsafe fn first_words(count: usize) -> __m256i {
-        // SAFETY: the caller has AVX2.
-        unsafe { _mm256_cmpgt_epi32(_mm256_set1_epi32(count as i32), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7)) }
-    }
-
-    vector!(F32x16(__m512; 16, 4):
-        _mm512_set1_ps, _mm512_fmadd_ps, _mm512_add_ps, _mm512_sub_ps, _mm512_mul_ps,
-        _mm512_max_ps, _mm512_min_ps, _mm512_loadu_ps, _mm512_storeu_ps,
-        |at, count, value| _mm512_maskz_loadu_ps((1 << count) - 1, at.cast()),
-        _mm512_mask_storeu_ps(at.cast(), (1 << count) - 1, value));
-    vector!(F32x8(__m256; 8, 2):
-        _mm256_set1_ps, _mm256_fmadd_ps, _mm256_add_ps, _mm256_sub_ps, _mm256_mul_ps,
-        _mm256_max_ps, _mm256_min_ps, _mm256_loadu_ps, _mm256_storeu_ps,
-        |at, count, value| _mm256_maskload_ps(at.cast(), first_words(count)),
-        _mm256_maskstore_ps(at.cast(), first_words(count), value));
-    vector!(F64x4(__m256d; 4, 2):
-        _mm256_set1_pd, _mm256_fmadd_pd, _mm256_add_pd, _mm256_sub_pd, _mm256_mul_pd,
-        _mm256_max_pd, _mm256_min_pd, _mm256_loadu_pd, _mm256_storeu_pd,
-        |at, count, value| _mm256_maskload_pd(at.cast(), first_words(2 * count)),
-        _mm256_maskstore_pd(at.cast(), first_words(2 * count), value));
 }

@@ -1,0 +1,28 @@
+#!/bin/sh
+# Cross-builds for aarch64, and runs the kernels' tests and the conformance suite under qemu.
+set -eu
+cd "$(dirname "$0")/.."
+target=aarch64-unknown-linux-gnu
+
+if ! command -v qemu-aarch64 >/dev/null || ! command -v aarch64-linux-gnu-gcc >/dev/null; then
+  echo "Install the packages qemu-user, gcc-aarch64-linux-gnu and libc6-dev-arm64-cross." >&2
+  exit 1
+fi
+if [ ! -d "$(rustc --print target-libdir --target $target)" ]; then
+  if [ ! -d build/rust-aarch64 ]; then
+    command -v micromamba >/dev/null || { echo "Run 'rustup target add $target', or install micromamba." >&2; exit 1; }
+    micromamba create -qy -p "$PWD/build/rust-aarch64" -c conda-forge --no-deps rust=1.94.0 rust-std-$target=1.94.0 \
+      libzlib libgcc libstdcxx
+  fi
+  export RUSTC="$PWD/build/rust-aarch64/bin/rustc"
+fi
+
+export CARGO_TARGET_DIR=build/aarch64 QEMU_LD_PREFIX=/usr/aarch64-linux-gnu
+export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc
+export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER=qemu-aarch64
+cargo test -q --locked --target $target -p mxide-kernels
+cargo build -q --locked --target $target -p mxide-capi
+library=$CARGO_TARGET_DIR/$target/debug
+aarch64-linux-gnu-gcc -std=c99 -O1 -D_XOPEN_SOURCE=700 capi-tests/*.c -Iinclude -L$library -lmxnet -lm -pthread \
+  -o $library/conformance
+qemu-aarch64 -E LD_LIBRARY_PATH=$library $library/conformance
