@@ -1,5 +1,6 @@
 CARGO ?= cargo
 PYTHON ?= python3
+FEATURES ?=
 CFLAGS ?= -O1
 C_CHECKS := -std=c99 -Wall -Wextra -Werror -pedantic
 
@@ -12,7 +13,7 @@ LINK := -Idist/include -Ldist/lib -lmxnet -lm
 .PHONY: all demo haskell-demo test test-slow lint headers bench sweep clean
 
 all:
-	$(CARGO) build --release --locked -p mxide-capi -p mxide-capi-legacy
+	$(CARGO) build --release --locked -p mxide-capi -p mxide-capi-legacy --features "$(FEATURES)"
 	mkdir -p dist/lib/pkgconfig dist/legacy/lib/pkgconfig
 	install -C $(TARGET)/release/libmxnet.so dist/lib/
 	cp src/capi/mxnet.pc dist/lib/pkgconfig/
@@ -57,7 +58,7 @@ lint: $(VENV)/ready $(filter build/%,$(CBINDGEN))
 	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/ruff check .
-	$(VENV)/bin/mypy benches
+	$(VENV)/bin/mypy benches src
 	CBINDGEN=$(CBINDGEN) ci/headers.sh build/include
 	diff -ru include build/include
 

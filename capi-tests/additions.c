@@ -90,7 +90,7 @@ BETTER(calls_that_need_a_gpu) {
 BETTER(calls_that_need_a_cluster_or_tvm) {
   KVStoreHandle store;
   OK(MXKVStoreCreate("local", &store));
-  FAILS(MXInitPSEnv(1, TEXTS("DMLC_ROLE"), TEXTS("worker")), "cluster");
+  FAILS(MXKVStoreCreate("dist_sync", &(KVStoreHandle){NULL}), "DMLC_ROLE");
   FAILS(MXKVStoreRunServer(store, NULL, NULL), "cluster");
   FAILS(MXKVStoreSendCommmandToServers(store, 0, ""), "cluster");
   OK(MXKVStoreSetBarrierBeforeExit(store, 0));

@@ -64,6 +64,8 @@ typedef void *CachedOpHandle;
  */
 typedef void (*CachedOpMonitorCallback)(const char*, const char*, NDArrayHandle);
 
+typedef void *KVStoreHandle;
+
 typedef int (*MXGenericCallback)(void);
 
 /**
@@ -124,8 +126,6 @@ typedef void *DLManagedTensorHandle;
 typedef void *DataIterCreator;
 
 typedef void *DataIterHandle;
-
-typedef void *KVStoreHandle;
 
 struct LibFeature {
   const char *name;
@@ -367,6 +367,61 @@ int MXInvokeCachedOpEx(CachedOpHandle handle,
  * Has a CachedOp show each operator's outputs to a callback, and with `monitor_all` its inputs. That turns fusion off.
  */
 int MXCachedOpRegisterOpHook(NDArrayHandle handle, CachedOpMonitorCallback callback, bool monitor_all);
+
+/**
+ * Gets this worker's place among the workers.
+ */
+int MXKVStoreGetRank(KVStoreHandle handle, int *ret);
+
+/**
+ * Gets the number of workers.
+ */
+int MXKVStoreGetGroupSize(KVStoreHandle handle, int *ret);
+
+/**
+ * Counts the nodes that are known to be lost, among `node_id`: a sum of 1 (scheduler), 2 (servers) and 4 (workers).
+ */
+int MXKVStoreGetNumDeadNode(KVStoreHandle handle, int node_id, int *number, int _timeout_sec);
+
+/**
+ * Waits for all workers to call it.
+ */
+int MXKVStoreBarrier(KVStoreHandle handle);
+
+/**
+ * Gets whether this process trains, as it does unless `DMLC_ROLE` says otherwise.
+ */
+int MXKVStoreIsWorkerNode(int *ret);
+
+/**
+ * Gets whether this process is a parameter server.
+ */
+int MXKVStoreIsServerNode(int *ret);
+
+/**
+ * Gets whether this process is a cluster's scheduler.
+ */
+int MXKVStoreIsSchedulerNode(int *ret);
+
+/**
+ * Sets the `DMLC_*` variables of a cluster, ahead of the environment's.
+ */
+int MXInitPSEnv(uint32_t num_vars, const char **keys, const char **vals);
+
+/**
+ * Sets whether freeing the store waits for the other workers, and then stops the servers.
+ */
+int MXKVStoreSetBarrierBeforeExit(KVStoreHandle handle, int barrier_before_exit);
+
+/**
+ * Is a server or the scheduler until the workers have finished. The controller gets the workers' commands.
+ */
+int MXKVStoreRunServer(KVStoreHandle handle, MXKVStoreServerController controller, void *controller_handle);
+
+/**
+ * Sends a command to all servers, and waits for them. On MPI, the worker runs Python's optimizer (0) itself.
+ */
+int MXKVStoreSendCommmandToServers(KVStoreHandle handle, int cmd_id, const char *cmd_body);
 
 /**
  * Registers a kind of `Custom` operator. Its callbacks run on the thread that calls the operator, may call the library
@@ -959,12 +1014,12 @@ int MXDataIterGetIndex(DataIterHandle handle, uint64_t **out_index, uint64_t *ou
 int MXDataIterGetPadNum(DataIterHandle handle, int *pad);
 
 /**
- * Makes a store of the type `local` or `device`.
+ * Makes a store of the type `local`, `device`, `nccl`, `dist_sync`, `dist_device_sync` or `dist_async`.
  */
 int MXKVStoreCreate(const char *type_, KVStoreHandle *out);
 
 /**
- * Frees a store.
+ * Frees a store. A cluster's worker waits here for the others.
  */
 int MXKVStoreFree(KVStoreHandle handle);
 
@@ -1108,61 +1163,6 @@ int MXKVStoreSetUpdaterEx(KVStoreHandle handle,
                           MXKVStoreUpdater updater,
                           MXKVStoreStrUpdater str_updater,
                           void *updater_handle);
-
-/**
- * Gets this worker's place among the workers.
- */
-int MXKVStoreGetRank(KVStoreHandle handle, int *ret);
-
-/**
- * Gets the number of workers.
- */
-int MXKVStoreGetGroupSize(KVStoreHandle handle, int *ret);
-
-/**
- * Gets the number of nodes that have stopped answering.
- */
-int MXKVStoreGetNumDeadNode(KVStoreHandle handle, int _node_id, int *number, int _timeout_sec);
-
-/**
- * Waits for all workers to call it, which with one worker takes no time.
- */
-int MXKVStoreBarrier(KVStoreHandle handle);
-
-/**
- * Gets whether this process trains. Without clusters, it always does.
- */
-int MXKVStoreIsWorkerNode(int *ret);
-
-/**
- * Gets whether this process is a parameter server. It never is.
- */
-int MXKVStoreIsServerNode(int *ret);
-
-/**
- * Gets whether this process is a cluster's scheduler. It never is.
- */
-int MXKVStoreIsSchedulerNode(int *ret);
-
-/**
- * Sets the `DMLC_*` variables of a cluster. It fails, since there are no clusters.
- */
-int MXInitPSEnv(uint32_t _num_vars, const char **_keys, const char **_vals);
-
-/**
- * Sets whether freeing the store waits for the other workers, of which there are none.
- */
-int MXKVStoreSetBarrierBeforeExit(KVStoreHandle handle, int _barrier_before_exit);
-
-/**
- * Serves a cluster's workers. It fails, since there are no clusters.
- */
-int MXKVStoreRunServer(KVStoreHandle handle, MXKVStoreServerController _controller, void *_controller_handle);
-
-/**
- * Sends a command to a cluster's servers. It fails, since there are no clusters.
- */
-int MXKVStoreSendCommmandToServers(KVStoreHandle handle, int _cmd_id, const char *_cmd_body);
 
 /**
  * The message of this thread's last failed call. Every function that returns `int` gives 0, or -1 for a failure.
@@ -1490,12 +1490,9 @@ int MXSetProfilerConfig(int mode, const char *filename);
 #endif
 
 /**
- * Sets what is recorded and where it goes. It fails for `profile_process=server`, since there are no servers.
+ * As `MXSetProfilerConfig`, and for a store's servers with `profile_process=server`.
  */
-int MXSetProcessProfilerConfig(int num_params,
-                               const char *const *keys,
-                               const char *const *vals,
-                               KVStoreHandle _kvstore);
+int MXSetProcessProfilerConfig(int num_params, const char *const *keys, const char *const *vals, KVStoreHandle kvstore);
 
 /**
  * Starts (1) or stops (0) the profiler.
@@ -1503,9 +1500,9 @@ int MXSetProcessProfilerConfig(int num_params,
 int MXSetProfilerState(int state);
 
 /**
- * As `MXSetProfilerState`, for this process (0). It fails for the servers (1), since there are none.
+ * As `MXSetProfilerState`, for this process (0) or a store's servers (1).
  */
-int MXSetProcessProfilerState(int state, int profile_process, KVStoreHandle _kvstore);
+int MXSetProcessProfilerState(int state, int profile_process, KVStoreHandle kvstore);
 
 /**
  * Suspends recording, or resumes it if `paused` is 0.
@@ -1513,9 +1510,9 @@ int MXSetProcessProfilerState(int state, int profile_process, KVStoreHandle _kvs
 int MXProfilePause(int paused);
 
 /**
- * As `MXProfilePause`, for this process (0). It fails for the servers (1), since there are none.
+ * As `MXProfilePause`, for this process (0) or a store's servers (1).
  */
-int MXProcessProfilePause(int paused, int profile_process, KVStoreHandle _kvstore);
+int MXProcessProfilePause(int paused, int profile_process, KVStoreHandle kvstore);
 
 #if !defined(MXNET_LEGACY_ABI)
 /**
@@ -1532,9 +1529,9 @@ int MXDumpProfile(void);
 #endif
 
 /**
- * As `MXDumpProfile`, for this process (0). It fails for the servers (1), since there are none.
+ * As `MXDumpProfile`, for this process (0) or a store's servers (1).
  */
-int MXDumpProcessProfile(int finished, int profile_process, KVStoreHandle _kvstore);
+int MXDumpProcessProfile(int finished, int profile_process, KVStoreHandle kvstore);
 
 /**
  * Gets the statistics as a table, longest total first. The text is empty unless `aggregate_stats` is set.

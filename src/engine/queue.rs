@@ -69,6 +69,7 @@ struct Task<W> {
     access: Access,
     /// `None` for a thread that waits to do its own work.
     work: Option<W>,
+    is_urgent: bool,
 }
 
 /// How an operation ended.
@@ -129,8 +130,8 @@ impl<W> Queue<W> {
         is_free
     }
 
-    pub fn enqueue(&mut self, access: Access, work: Option<W>) -> TaskKey {
-        let key = self.tasks.insert(Task { blockers: 0, access, work });
+    pub fn enqueue(&mut self, access: Access, work: Option<W>, is_urgent: bool) -> TaskKey {
+        let key = self.tasks.insert(Task { blockers: 0, access, work, is_urgent });
         let task = &mut self.tasks[key];
         for &(var, is_write) in &task.access.0 {
             let var = &mut self.vars[var];
@@ -161,7 +162,7 @@ impl<W> Queue<W> {
         self.tasks.len()
     }
 
-    /// The oldest work that holds its variables.
+    /// The first work that holds its variables: the oldest, unless some is urgent.
     pub fn pop_ready(&mut self) -> Option<(Access, W)> {
         let task = self.tasks.remove(self.ready.pop_front()?)?;
         Some((task.access, task.work?))
@@ -189,6 +190,7 @@ impl<W> Queue<W> {
                 task.blockers -= 1;
                 match task.work {
                     _ if task.blockers > 0 => {}
+                    Some(_) if task.is_urgent => self.ready.push_front(next),
                     Some(_) => self.ready.push_back(next),
                     None => freed_a_thread = true,
                 }

@@ -73,6 +73,8 @@ impl Drop for Var {
 /// Whether an operation takes long enough to be worth handing to another thread.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Size {
+    /// It only starts a transfer, so it goes ahead of other work that is ready.
+    Handover,
     Small,
     Large,
 }
@@ -205,10 +207,10 @@ pub fn push_async(access: Access, size: Size, work: impl FnOnce(Completion) + Se
     let naive_access = is_naive().then(|| access.clone());
     let mut state = lock(&STATE);
     state.unfinished += 1;
-    if (size == Size::Small || is_naive() || IS_NESTED.get()) && state.queue.try_acquire(&access) {
+    if (size != Size::Large || is_naive() || IS_NESTED.get()) && state.queue.try_acquire(&access) {
         start(state, access, work);
     } else {
-        state.queue.enqueue(access, Some(Box::new(work)));
+        state.queue.enqueue(access, Some(Box::new(work)), size == Size::Handover);
         if state.queue.has_ready() {
             state.wake_worker();
         }
@@ -231,7 +233,7 @@ pub fn push_async(access: Access, size: Size, work: impl FnOnce(Completion) + Se
 pub fn run_now<T>(access: Access, work: impl FnOnce() -> Result<T>) -> Result<T> {
     let mut state = lock(&STATE);
     if !state.queue.try_acquire(&access) {
-        let task = state.queue.enqueue(access.clone(), None);
+        let task = state.queue.enqueue(access.clone(), None, false);
         state = wait_until(state, |state| state.queue.claim(task));
     }
     let failure = state.queue.take_failure(&access);

@@ -1,10 +1,9 @@
 //! Opens the files that an iterator reads.
 
-use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
-use mxide_runtime::files::local_path;
+use mxide_runtime::files::{self, Source};
 use mxide_tensor::{Error, Result, ensure};
 
 /// What a parameter that names a file is by default.
@@ -15,27 +14,16 @@ pub fn unreadable(path: &Path) -> impl Fn(io::Error) -> Error {
     move |error| Error::from(error).within(format_args!("cannot read {}", path.display()))
 }
 
-pub fn open(path: &Path) -> Result<BufReader<File>> {
-    Ok(BufReader::with_capacity(BUFFER_LEN, File::open(local_path(path)?).map_err(unreadable(path))?))
+pub type Input = BufReader<Box<dyn Source>>;
+
+pub fn open(path: &Path) -> Result<Input> {
+    Ok(BufReader::with_capacity(BUFFER_LEN, files::open(path)?.0))
 }
 
 /// The files in a list of files and directories with `;` between, and their lengths.
 pub fn files_of(list: &str) -> Result<Vec<(PathBuf, u64)>> {
-    let mut files = Vec::new();
-    for name in list.split(';').filter(|name| !name.is_empty()) {
-        let path = local_path(Path::new(name))?;
-        let mut paths = vec![path.to_owned()];
-        if path.is_dir() {
-            let entries = fs::read_dir(path).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
-            paths = entries.map_err(unreadable(path))?;
-            paths.retain(|path| path.is_file());
-            paths.sort();
-        }
-        for path in paths {
-            let len = fs::metadata(&path).map_err(unreadable(&path))?.len();
-            files.push((path, len));
-        }
-    }
+    let names = list.split(';').filter(|name| !name.is_empty());
+    let files = names.map(|name| files::list(Path::new(name))).collect::<Result<Vec<_>>>()?.concat();
     ensure!(!files.is_empty(), "the path {list:?} names no file");
     Ok(files)
 }
@@ -43,7 +31,7 @@ pub fn files_of(list: &str) -> Result<Vec<(PathBuf, u64)>> {
 /// The lines of a text that are not blank. They may end in LF, CRLF or CR.
 pub struct Lines {
     path: PathBuf,
-    source: BufReader<File>,
+    source: Input,
     number: usize,
     /// Where this line and the next start, in bytes.
     offsets: [u64; 2],

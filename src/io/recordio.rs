@@ -3,11 +3,10 @@
 //! A record is one or more parts, each of a magic word, a word of kind and length, and bytes padded to a whole word.
 //! A record is split wherever it holds the magic word, so a reader can find the next record from any position.
 
-use std::fs::File;
-use std::io::{self, BufReader, Read, Seek, SeekFrom, Write};
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use mxide_runtime::files::local_path;
+use mxide_runtime::files::{Log, create_log};
 use mxide_tensor::{Error, Result, ensure};
 
 use crate::input;
@@ -21,20 +20,25 @@ const FIRST: u32 = 1;
 const MIDDLE: u32 = 2;
 const LAST: u32 = 3;
 
-fn unwritable(path: &Path) -> impl Fn(io::Error) -> Error {
-    move |error| Error::from(error).within(format_args!("cannot write {}", path.display()))
+fn unwritable(path: &Path) -> impl Fn(Error) -> Error {
+    move |error| error.within(format_args!("cannot write {}", path.display()))
 }
 
 /// It buffers nothing, so a full disk is reported by the write that meets it and a fork repeats no bytes.
 pub struct Writer {
     path: PathBuf,
-    file: File,
+    file: Box<dyn Log>,
     position: u64,
 }
 
 impl Writer {
     pub fn create(path: &Path) -> Result<Self> {
-        Ok(Self { path: path.into(), file: File::create(local_path(path)?).map_err(unwritable(path))?, position: 0 })
+        Ok(Self { path: path.into(), file: create_log(path).map_err(unwritable(path))?, position: 0 })
+    }
+
+    /// An object in a bucket appears only now.
+    pub fn close(&mut self) -> Result<()> {
+        self.file.finish().map_err(unwritable(&self.path))
     }
 
     pub fn position(&self) -> u64 {
@@ -46,10 +50,7 @@ impl Writer {
         let (path, len) = (self.path.display(), record.len());
         ensure!(len >> LENGTH_BITS == 0, "{path}: a record must be under 512 MiB, but this has {len} bytes");
         let bytes = encode(record);
-        if let Err(error) = self.file.write_all(&bytes) {
-            let _ = self.file.set_len(self.position).and_then(|()| self.file.seek(SeekFrom::Start(self.position)));
-            return Err(unwritable(&self.path)(error));
-        }
+        self.file.append(self.position, &bytes).map_err(|error| unwritable(&self.path)(error.into()))?;
         self.position += bytes.len() as u64;
         Ok(())
     }
@@ -73,7 +74,7 @@ fn encode(record: &[u8]) -> Vec<u8> {
 
 pub struct Reader {
     path: PathBuf,
-    source: BufReader<File>,
+    source: crate::input::Input,
     position: u64,
 }
 

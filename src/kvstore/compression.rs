@@ -24,6 +24,7 @@ params! {
 }
 
 pub struct Compression {
+    pub threshold: f32,
     /// From a gradient and its residual to what is sent and the new residual.
     quantize: Op,
     /// For each key and each device that pushes to it.
@@ -39,7 +40,11 @@ impl Compression {
             let sent = (total.ge(threshold) - total.le(-threshold)) * threshold;
             vec![sent, total - sent]
         });
-        Ok(Self { quantize: Op::internal("_quantize_2bit", Formula(program)), residuals: FxHashMap::default() })
+        Ok(Self {
+            threshold: threshold as f32,
+            quantize: Op::internal("_quantize_2bit", Formula(program)),
+            residuals: FxHashMap::default(),
+        })
     }
 
     /// What arrives of each device's gradient.

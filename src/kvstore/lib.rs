@@ -1,20 +1,36 @@
-//! The store that sums the gradients of several devices, and hands the updated weights back to them.
+//! The store that sums the gradients of several devices and machines, and hands the updated weights back to them.
 
+mod cluster;
 mod compression;
+mod mpi;
+mod ps;
+mod settings;
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::{Arc, Mutex};
 
+use cluster::Cluster;
 use compression::Compression;
 use mxide_graph::Attrs;
-use mxide_runtime::{NDArray, invoke_by_name};
-use mxide_tensor::{Format, Result, bail, ensure, error, lock};
+use mxide_runtime::{Array, NDArray, invoke_by_name};
+use mxide_tensor::{DType, Device, Format, Result, bail, ensure, error, lock};
+pub use ps::read_stream;
+use ps::{Command, Remote};
 use rustc_hash::FxHashMap;
+pub use settings::{Role, set_variables};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Key {
     Number(i32),
     Name(String),
+}
+
+impl Key {
+    /// A name's number is its place in the order of initialisation.
+    pub fn number(&self, place: usize) -> i32 {
+        if let Self::Number(number) = *self { number } else { place as i32 }
+    }
 }
 
 impl fmt::Display for Key {
@@ -31,21 +47,51 @@ pub type Updater = Arc<dyn Fn(&Key, usize, NDArray, NDArray) -> Result<()> + Sen
 
 pub type Pair = (Key, Arc<NDArray>);
 
-/// A store within one process. Its kinds differ only in where a GPU would add, so on the CPU they are one.
+#[derive(Clone)]
+enum Value {
+    Local(NDArray),
+    Remote(Arc<Remote>),
+}
+
 pub struct Store {
     kind: String,
-    values: Mutex<FxHashMap<Key, (usize, NDArray)>>,
+    cluster: Cluster,
+    values: Mutex<FxHashMap<Key, (usize, Value)>>,
     updater: Mutex<Option<Updater>>,
     compression: Mutex<Option<Compression>>,
+}
+
+fn copy(source: &NDArray, target: &NDArray) -> Result<()> {
+    invoke_by_name("_copyto", &[], &[source], &[target]).map(drop)
+}
+
+fn copy_to(source: &NDArray, device: Device) -> Result<NDArray> {
+    let array = source.array()?;
+    let target = Array::with_format(array.format(), array.spec().clone(), device)?.into();
+    copy(source, &target).map(|()| target)
+}
+
+fn moved(source: NDArray, device: Device) -> Result<NDArray> {
+    let from = source.array()?.device();
+    if from == device || !(from.is_gpu() || device.is_gpu()) { Ok(source) } else { copy_to(&source, device) }
+}
+
+/// Each key's arrays, in the order of the keys.
+fn by_key(pairs: &[Pair]) -> BTreeMap<&Key, Vec<NDArray>> {
+    let mut groups = BTreeMap::<_, Vec<_>>::new();
+    pairs.iter().for_each(|(key, array)| groups.entry(key).or_default().push(array.detach()));
+    groups
+}
+
+fn within<T>(key: &Key, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    work().map_err(|error| error.within(format_args!("key {key}")))
 }
 
 impl Store {
     pub fn new(kind: &str) -> Result<Self> {
         let kind = kind.to_ascii_lowercase();
-        if kind.contains("dist") || kind.contains("nccl") {
-            bail!(NotImplemented: "the KVStore type {kind:?} is not implemented; there are local and device");
-        }
-        Ok(Self { kind, values: Mutex::default(), updater: Mutex::default(), compression: Mutex::default() })
+        let (values, updater, compression) = Default::default();
+        Ok(Self { cluster: Cluster::of_kind(&kind)?, kind, values, updater, compression })
     }
 
     pub fn kind(&self) -> &str {
@@ -58,11 +104,15 @@ impl Store {
     }
 
     pub fn set_compression(&self, params: &Attrs) -> Result<()> {
-        *lock(&self.compression) =
-            Some(Compression::new(params).map_err(|error| error.within("gradient compression"))?);
+        let compression = Compression::new(params).map_err(|error| error.within("gradient compression"))?;
+        if matches!(self.cluster, Cluster::Worker(_)) && self.rank() == 0 {
+            self.command(Command::COMPRESSION, format!("1,{}", compression.threshold).as_bytes())?;
+        }
+        *lock(&self.compression) = Some(compression);
         Ok(())
     }
 
+    /// In a cluster, each key gets the value of worker 0.
     pub fn init(&self, pairs: &[Pair]) -> Result<()> {
         let mut values = lock(&self.values);
         for (key, value) in pairs {
@@ -70,62 +120,142 @@ impl Store {
             let is_alike =
                 values.keys().next().is_none_or(|other| std::mem::discriminant(other) == std::mem::discriminant(key));
             ensure!(is_alike, "the key {key} would mix numbers and names in one store");
-            let entry = (values.len(), invoke_by_name("_copy", &[], &[value], &[])?.remove(0));
-            values.insert(key.clone(), entry);
+            let place = values.len();
+            values.insert(key.clone(), (place, within(key, || self.first_value(key.number(place), value))?));
         }
-        Ok(())
+        drop(values);
+        if matches!(self.cluster, Cluster::Worker(_)) { self.barrier() } else { Ok(()) }
     }
 
-    fn stored(&self, key: &Key) -> Result<(usize, NDArray)> {
+    fn first_value(&self, number: i32, value: &NDArray) -> Result<Value> {
+        let array = value.array()?;
+        // The other kinds add and update on the CPU, which spares the GPUs' memory.
+        let stays = self.kind.contains("device") || self.kind.contains("nccl") || !array.device().is_gpu();
+        let device = if stays { array.device() } else { Device::CPU };
+        match &self.cluster {
+            Cluster::Alone => copy_to(value, device).map(Value::Local),
+            Cluster::Mpi(group) => {
+                let zeros = || Array::with_format(array.format(), array.spec().clone(), Device::CPU);
+                let term = if group.rank == 0 { moved(value.detach(), Device::CPU)?.array() } else { zeros() }?;
+                moved(group.sum(&term, ("init", number))?.into(), device).map(Value::Local)
+            }
+            Cluster::Worker(worker) => {
+                let first = moved(value.detach(), Device::CPU)?.array()?;
+                worker.init(number, &first, lock(&self.compression).is_some()).map(Value::Remote)
+            }
+            Cluster::Host(..) => bail!("only a worker can give it a value"),
+        }
+    }
+
+    fn stored(&self, key: &Key) -> Result<(usize, Value)> {
         lock(&self.values).get(key).cloned().ok_or_else(|| error!("the key {key} has not been initialised"))
     }
 
-    /// Sums the values of each key, and updates the stored value with the sum.
-    pub fn push(&self, pairs: &[Pair]) -> Result<()> {
-        let mut sorted: Vec<_> = pairs.iter().collect();
-        sorted.sort_by_key(|pair| &pair.0);
-        for group in sorted.chunk_by(|a, b| a.0 == b.0) {
-            let key = &group[0].0;
+    fn compressed(&self, key: &Key, terms: Vec<NDArray>) -> Result<Vec<NDArray>> {
+        lock(&self.compression).as_mut().map_or(Ok(terms.clone()), |compression| compression.apply(key, &terms))
+    }
+
+    /// What this process contributes. Alone it compresses each device's gradient, and in a cluster their sum.
+    fn sum(&self, key: &Key, terms: Vec<NDArray>) -> Result<NDArray> {
+        let is_alone = matches!(self.cluster, Cluster::Alone);
+        let terms = if is_alone { self.compressed(key, terms)? } else { terms };
+        let device = terms[0].array()?.device();
+        let add = |sum: NDArray, term: &NDArray| -> Result<NDArray> {
+            Ok(invoke_by_name("elemwise_add", &[], &[&sum, &moved(term.clone(), device)?], &[])?.remove(0))
+        };
+        let sum = terms[1..].iter().try_fold(terms[0].clone(), add)?;
+        if is_alone { Ok(sum) } else { moved(self.compressed(key, vec![sum])?.remove(0), Device::CPU) }
+    }
+
+    /// Sums the values of each key, updates the stored value with the sum, and copies it to the dense `targets`.
+    pub fn push(&self, pairs: &[Pair], targets: &[Pair]) -> Result<()> {
+        let mut targets = by_key(targets);
+        targets.values_mut().for_each(|arrays| arrays.retain(|target| !target.format().is_sparse()));
+        for (key, terms) in by_key(pairs) {
             let (place, stored) = self.stored(key)?;
-            let mut terms: Vec<_> = group.iter().map(|pair| pair.1.detach()).collect();
-            if let Some(compression) = &mut *lock(&self.compression) {
-                terms = compression.apply(key, &terms)?;
-            }
-            let add =
-                |sum: NDArray, term: &NDArray| Ok(invoke_by_name("elemwise_add", &[], &[&sum, term], &[])?.remove(0));
-            let sum: Result<NDArray> = terms[1..].iter().try_fold(terms[0].clone(), add);
-            let updater = lock(&self.updater).clone();
-            let update = |sum| match updater {
-                Some(update) => update(key, place, sum, stored),
-                None => invoke_by_name("_copyto", &[], &[&sum], &[&stored]).map(drop),
-            };
-            sum.and_then(update).map_err(|error| error.within(format_args!("key {key}")))?;
+            within(key, || match (&self.cluster, stored, self.sum(key, terms)?) {
+                (Cluster::Worker(worker), Value::Remote(remote), sum) => {
+                    let is_compressed = lock(&self.compression).is_some();
+                    ensure!(remote.is_compressed == is_compressed, "compression was set after it was initialised");
+                    ensure!(!is_compressed || remote.spec.dtype == DType::F32, "only float32 can be compressed");
+                    let (sum, targets) = (sum.array()?, targets.remove(key).unwrap_or_default());
+                    if targets.is_empty() {
+                        return worker.push(&remote, &sum, None);
+                    }
+                    receive(&remote, &targets, |first| worker.push(&remote, &sum, Some(first)))
+                }
+                (_, stored, sum) => self.update(key, place, sum, stored.local()?),
+            })?;
         }
-        Ok(())
+        targets.iter().try_for_each(|(key, targets)| self.pull_key(key, targets))
+    }
+
+    fn update(&self, key: &Key, place: usize, mut sum: NDArray, stored: NDArray) -> Result<()> {
+        let (updater, number) = (lock(&self.updater).clone(), Key::Number(key.number(place)));
+        let mut key = key;
+        if let Cluster::Mpi(group) = self.cluster {
+            // Optimizers that are made for servers know a key by its number.
+            (sum, key) = (group.sum(&sum.array()?, (&number, updater.is_some()))?.into(), &number);
+        }
+        match updater {
+            Some(update) => update(key, place, moved(sum, stored.array()?.device())?, stored),
+            None => copy(&sum, &stored),
+        }
     }
 
     /// Copies each key's stored value to its array, unless that is sparse and is to be ignored.
     pub fn pull(&self, pairs: &[Pair], ignore_sparse: bool) -> Result<()> {
-        pairs.iter().filter(|(_, target)| !(ignore_sparse && target.format().is_sparse())).try_for_each(
-            |(key, target)| {
-                let copied = invoke_by_name("_copyto", &[], &[&self.stored(key)?.1], &[target]);
-                copied.map(drop).map_err(|error| error.within(format_args!("key {key}")))
-            },
-        )
+        let is_wanted = |pair: &&Pair| !(ignore_sparse && pair.1.format().is_sparse());
+        let pairs: Vec<_> = pairs.iter().filter(is_wanted).cloned().collect();
+        by_key(&pairs).iter().try_for_each(|(key, targets)| self.pull_key(key, targets))
+    }
+
+    fn pull_key(&self, key: &Key, targets: &[NDArray]) -> Result<()> {
+        let stored = self.stored(key)?.1;
+        within(key, || match (&self.cluster, stored) {
+            (_, Value::Local(stored)) => targets.iter().try_for_each(|target| copy(&stored, target)),
+            (Cluster::Worker(worker), Value::Remote(remote)) => {
+                receive(&remote, targets, |to| worker.pull(&remote, to))
+            }
+            _ => bail!("it is on servers that this store does not have"),
+        })
     }
 
     /// Copies some rows of each key's stored value to its row-sparse array, which keeps no others.
     pub fn pull_rows(&self, pairs: &[Pair], rows: &[Arc<NDArray>]) -> Result<()> {
         pairs.iter().zip(rows).try_for_each(|((key, target), rows)| {
-            let (stored, format) = (self.stored(key)?.1, target.format());
-            let formats = (stored.format(), format);
+            let (stored, to) = (self.stored(key)?.1, target.format());
+            let from = match &stored {
+                Value::Local(stored) => stored.format(),
+                Value::Remote(remote) => remote.format,
+            };
             ensure!(
-                formats == (Format::RowSparse, Format::RowSparse),
-                "key {key}: rows are pulled from one row_sparse array to another, not from {} to {format}",
-                formats.0
+                (from, to) == (Format::RowSparse, Format::RowSparse),
+                "key {key}: rows are pulled from one row_sparse array to another, not from {from} to {to}"
             );
-            let copied = invoke_by_name("_sparse_retain", &[], &[&stored, rows], &[target]);
-            copied.map(drop).map_err(|error| error.within(format_args!("key {key}")))
+            within(key, || match (&self.cluster, stored) {
+                (Cluster::Worker(worker), Value::Remote(remote)) => {
+                    let received = Array::with_format(Format::RowSparse, remote.spec.clone(), Device::CPU)?;
+                    worker.pull_rows(&remote, &moved(rows.detach(), Device::CPU)?.array()?, &received)?;
+                    copy(&received.into(), target)
+                }
+                (_, stored) => invoke_by_name("_sparse_retain", &[], &[&stored.local()?, rows], &[target]).map(drop),
+            })
         })
     }
+}
+
+impl Value {
+    fn local(self) -> Result<NDArray> {
+        if let Self::Local(array) = self { Ok(array) } else { bail!("it is on servers") }
+    }
+}
+
+/// Has a value fetched straight into the first target if that fits, and copies it to the rest.
+fn receive(remote: &Remote, targets: &[NDArray], fetch: impl FnOnce(&Array) -> Result<()>) -> Result<()> {
+    let fits = |array: &Array| array.stored() == (Format::Dense, &remote.spec) && !array.device().is_gpu();
+    let direct = targets.first().and_then(NDArray::try_array).filter(fits);
+    let received = direct.clone().map_or_else(|| Array::new(remote.spec.clone(), Device::CPU), Ok)?;
+    fetch(&received)?;
+    targets[usize::from(direct.is_some())..].iter().try_for_each(|target| copy(&received.clone().into(), target))
 }

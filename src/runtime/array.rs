@@ -4,11 +4,12 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use mxide_engine::{Access, Var, run_now};
-use mxide_graph::Stored;
+use mxide_graph::{Outcome, Stored};
 use mxide_tensor::{
     Buffer, Device, Format, OwnedTensor, Result, Shape, SparseTensor, Spec, Stamp, Tensor, TensorMut, ensure, error,
 };
 
+use crate::Request;
 use crate::storage::Storage;
 
 /// A contiguous part of a [`Storage`], or all of a sparse one. A clone shares the elements.
@@ -153,6 +154,26 @@ impl Array {
             let mut dense = OwnedTensor::new(self.0.spec.clone())?;
             write(dense.view_mut()).and_then(|()| self.write_dense(dense))
         })
+    }
+
+    /// Reads the elements from within an operation that holds the array's variable.
+    pub fn read_held<R>(&self, read: impl FnOnce(Tensor) -> Result<R>) -> Result<R> {
+        self.read_dense(read)
+    }
+
+    /// Writes some of a dense array's elements; see [`read_held`](Self::read_held).
+    pub fn write_held(&self, write: impl FnOnce(TensorMut) -> Result<()>) -> Result<()> {
+        write(self.tensor_mut(&mut *self.0.storage.write(0)?))
+    }
+
+    /// See [`read_held`](Self::read_held).
+    pub fn read_sparse_held<R>(&self, read: impl FnOnce(&SparseTensor) -> Result<R>) -> Result<R> {
+        read(self.load()?.operand().sparse()?)
+    }
+
+    /// See [`read_held`](Self::read_held).
+    pub fn set_sparse_held(&self, tensor: SparseTensor) -> Result<()> {
+        self.store(Outcome::Sparse(tensor), Request::Write, &[])
     }
 
     pub fn wait_to_read(&self) -> Result<()> {

@@ -29,6 +29,6 @@ pub use imperative::{invoke, invoke_by_name};
 pub use interpret::Monitor;
 pub use mode::{Mode, NumpyShape};
 pub use ndarray::NDArray;
-pub use plan::{Plan, plan_storage};
+pub use plan::{Plan, plan_storage, send_gradients_early};
 pub use predictor::Predictor;
 pub use procedure::{Procedural, Procedure};

@@ -8,7 +8,6 @@
 //! shape: u32 rank, then i64 dimensions (u32 in version 0, which has no magic)
 //! ```
 
-use std::fs::File;
 use std::io::{BufReader, Read, Write};
 use std::path::Path;
 
@@ -85,12 +84,10 @@ pub fn write_array(file: &mut dyn Write, array: Option<&Array>, numpy: bool) -> 
 }
 
 pub fn load(path: &Path, semantics: Semantics) -> Result<Contents> {
-    let local = files::local_path(path)?;
+    let (mut file, len) = files::open(path)?;
     let read = || {
-        let mut file = File::open(local)?;
-        let metadata = file.metadata()?;
-        if metadata.is_file() {
-            return Reader { source: &mut BufReader::new(file), left: metadata.len(), semantics }.contents();
+        if let Some(left) = len {
+            return Reader { source: &mut BufReader::new(file), left, semantics }.contents();
         }
         let mut bytes = Vec::new();
         file.read_to_end(&mut bytes)?;

@@ -5,6 +5,7 @@ mod callbacks;
 mod custom;
 mod function;
 mod legacy;
+pub mod python;
 
 use std::sync::{Arc, Mutex};
 

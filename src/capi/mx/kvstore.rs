@@ -42,21 +42,20 @@ unsafe fn pairs(count: u32, keys: *const impl CKey, arrays: *mut NDArrayHandle) 
     }
 }
 
-/// Stores values by `store`, then pulls.
+fn broadcast(store: &Store, values: &[Pair], targets: &[Pair]) -> Result<()> {
+    store.init(values).and_then(|()| store.pull(targets, true))
+}
+
 fn exchange(
     handle: KVStoreHandle,
-    store: fn(&Store, &[Pair]) -> Result<()>,
+    call: fn(&Store, &[Pair], &[Pair]) -> Result<()>,
     values: Result<Vec<Pair>>,
     targets: Result<Vec<Pair>>,
 ) -> c_int {
-    guard(|| {
-        let (kv, values, targets) = (lookup::<Store>(handle)?, values?, targets?);
-        store(&kv, &values)?;
-        kv.pull(&targets, true)
-    })
+    guard(|| call(&*lookup::<Store>(handle)?, &values?, &targets?))
 }
 
-/// Makes a store of the type `local` or `device`.
+/// Makes a store of the type `local`, `device`, `nccl`, `dist_sync`, `dist_device_sync` or `dist_async`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn MXKVStoreCreate(type_: *const c_char, out: *mut KVStoreHandle) -> c_int {
     // SAFETY: the header's contract.
@@ -64,10 +63,14 @@ pub unsafe extern "C" fn MXKVStoreCreate(type_: *const c_char, out: *mut KVStore
     guard(|| out.set(register(Store::new(kind?)?)))
 }
 
-/// Frees a store.
+/// Frees a store. A cluster's worker waits here for the others.
 #[unsafe(no_mangle)]
 pub extern "C" fn MXKVStoreFree(handle: KVStoreHandle) -> c_int {
-    guard(|| free::<Store>(handle))
+    guard(|| {
+        let store = lookup_optional::<Store>(handle)?;
+        free::<Store>(handle)?;
+        store.map_or(Ok(()), |store| store.close())
+    })
 }
 
 /// Gets the type that a store was made with.
@@ -125,7 +128,7 @@ pub unsafe extern "C" fn MXKVStorePush(
     _priority: c_int,
 ) -> c_int {
     // SAFETY: the header's contract.
-    guard(|| lookup::<Store>(handle)?.push(&unsafe { pairs(num, keys, vals) }?))
+    guard(|| lookup::<Store>(handle)?.push(&unsafe { pairs(num, keys, vals) }?, &[]))
 }
 
 /// As `MXKVStorePush`, with names.
@@ -138,7 +141,7 @@ pub unsafe extern "C" fn MXKVStorePushEx(
     _priority: c_int,
 ) -> c_int {
     // SAFETY: the header's contract.
-    guard(|| lookup::<Store>(handle)?.push(&unsafe { pairs(num, keys, vals) }?))
+    guard(|| lookup::<Store>(handle)?.push(&unsafe { pairs(num, keys, vals) }?, &[]))
 }
 
 /// Copies each key's value to its array, unless that is sparse.
@@ -238,7 +241,7 @@ pub unsafe extern "C" fn MXKVStoreBroadcast(
     _priority: c_int,
 ) -> c_int {
     // SAFETY: the header's contract.
-    unsafe { exchange(handle, Store::init, pairs(vnum, vkeys, vals), pairs(onum, okeys, outs)) }
+    unsafe { exchange(handle, broadcast, pairs(vnum, vkeys, vals), pairs(onum, okeys, outs)) }
 }
 
 /// As `MXKVStoreBroadcast`, with names.
@@ -254,7 +257,7 @@ pub unsafe extern "C" fn MXKVStoreBroadcastEx(
     _priority: c_int,
 ) -> c_int {
     // SAFETY: the header's contract.
-    unsafe { exchange(handle, Store::init, pairs(vnum, vkeys, vals), pairs(onum, okeys, outs)) }
+    unsafe { exchange(handle, broadcast, pairs(vnum, vkeys, vals), pairs(onum, okeys, outs)) }
 }
 
 /// `MXKVStorePush`, then `MXKVStorePull`.
@@ -312,7 +315,7 @@ pub unsafe extern "C" fn MXKVStoreSetUpdaterEx(
     guard(|| {
         ensure!(updater.is_some() || str_updater.is_some(), "the updater is null");
         let update = move |key: &Key, place: usize, sum: NDArray, stored: NDArray| {
-            let number = if let Key::Number(number) = *key { number } else { place as c_int };
+            let number = key.number(place);
             // SAFETY: the header's contract.
             unsafe {
                 match (key, str_updater, updater) {
@@ -327,106 +330,4 @@ pub unsafe extern "C" fn MXKVStoreSetUpdaterEx(
         };
         lookup::<Store>(handle).map(|store| store.set_updater(Some(Arc::new(update))))
     })
-}
-
-/// Answers a question about the cluster, which for a store within one process is that process alone.
-///
-/// # Safety
-/// `out` is null or writable.
-unsafe fn about_cluster(handle: KVStoreHandle, out: *mut c_int, answer: c_int) -> c_int {
-    // SAFETY: the caller's.
-    let out = unsafe { Out::new(out) };
-    guard(|| lookup::<Store>(handle).and_then(|_| out.set(answer)))
-}
-
-/// Gets this worker's place among the workers.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn MXKVStoreGetRank(handle: KVStoreHandle, ret: *mut c_int) -> c_int {
-    // SAFETY: the header's contract.
-    unsafe { about_cluster(handle, ret, 0) }
-}
-
-/// Gets the number of workers.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn MXKVStoreGetGroupSize(handle: KVStoreHandle, ret: *mut c_int) -> c_int {
-    // SAFETY: the header's contract.
-    unsafe { about_cluster(handle, ret, 1) }
-}
-
-/// Gets the number of nodes that have stopped answering.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn MXKVStoreGetNumDeadNode(
-    handle: KVStoreHandle,
-    _node_id: c_int,
-    number: *mut c_int,
-    _timeout_sec: c_int,
-) -> c_int {
-    // SAFETY: the header's contract.
-    unsafe { about_cluster(handle, number, 0) }
-}
-
-/// Waits for all workers to call it, which with one worker takes no time.
-#[unsafe(no_mangle)]
-pub extern "C" fn MXKVStoreBarrier(handle: KVStoreHandle) -> c_int {
-    guard(|| lookup::<Store>(handle).map(drop))
-}
-
-/// Gets whether this process trains. Without clusters, it always does.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn MXKVStoreIsWorkerNode(ret: *mut c_int) -> c_int {
-    // SAFETY: the header's contract.
-    let out = unsafe { Out::new(ret) };
-    guard(|| out.set(1))
-}
-
-/// Gets whether this process is a parameter server. It never is.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn MXKVStoreIsServerNode(ret: *mut c_int) -> c_int {
-    // SAFETY: the header's contract.
-    let out = unsafe { Out::new(ret) };
-    guard(|| out.set(0))
-}
-
-/// Gets whether this process is a cluster's scheduler. It never is.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn MXKVStoreIsSchedulerNode(ret: *mut c_int) -> c_int {
-    // SAFETY: the header's contract.
-    let out = unsafe { Out::new(ret) };
-    guard(|| out.set(0))
-}
-
-fn no_cluster(what: &str) -> Result<()> {
-    bail!(NotImplemented: "{what} needs a cluster, and every store of this library is within one process")
-}
-
-/// Sets the `DMLC_*` variables of a cluster. It fails, since there are no clusters.
-#[unsafe(no_mangle)]
-pub extern "C" fn MXInitPSEnv(_num_vars: u32, _keys: *mut *const c_char, _vals: *mut *const c_char) -> c_int {
-    guard(|| no_cluster("MXInitPSEnv"))
-}
-
-/// Sets whether freeing the store waits for the other workers, of which there are none.
-#[unsafe(no_mangle)]
-pub extern "C" fn MXKVStoreSetBarrierBeforeExit(handle: KVStoreHandle, _barrier_before_exit: c_int) -> c_int {
-    guard(|| lookup::<Store>(handle).map(drop))
-}
-
-/// Serves a cluster's workers. It fails, since there are no clusters.
-#[unsafe(no_mangle)]
-pub extern "C" fn MXKVStoreRunServer(
-    handle: KVStoreHandle,
-    _controller: MXKVStoreServerController,
-    _controller_handle: *mut c_void,
-) -> c_int {
-    guard(|| lookup::<Store>(handle).and_then(|_| no_cluster("MXKVStoreRunServer")))
-}
-
-/// Sends a command to a cluster's servers. It fails, since there are no clusters.
-#[unsafe(no_mangle)]
-pub extern "C" fn MXKVStoreSendCommmandToServers(
-    handle: KVStoreHandle,
-    _cmd_id: c_int,
-    _cmd_body: *const c_char,
-) -> c_int {
-    guard(|| lookup::<Store>(handle).and_then(|_| no_cluster("MXKVStoreSendCommmandToServers")))
 }

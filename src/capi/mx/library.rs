@@ -62,6 +62,7 @@ fn has_feature(name: &CStr) -> bool {
     match name.to_bytes() {
         b"CPU_SSE" | b"CPU_SSE2" => cfg!(target_arch = "x86_64"),
         b"CPU_AVX" | b"CPU_AVX2" => Isa::current() >= Isa::Avx2,
+        b"DIST_KVSTORE" => true,
         // It moves the Python front end to the 64-bit functions, where it mishandles bfloat16.
         b"INT64_TENSOR_SIZE" => std::env::var("MXIDE_LARGE_TENSORS").is_ok_and(|value| value == "1"),
         _ => false,

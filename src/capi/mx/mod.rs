@@ -2,6 +2,7 @@
 
 pub mod autograd;
 pub mod cached_op;
+pub mod cluster;
 pub mod custom;
 pub mod engine;
 pub mod executor;

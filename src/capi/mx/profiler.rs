@@ -3,6 +3,7 @@
 use std::io::Write;
 
 use mxide_graph::params::{Param, Params};
+use mxide_kvstore::Store;
 use mxide_runtime::profiler::{self, Config, Counter, Domain, Format, MarkerScope, Order, SortKey, Span};
 
 use crate::boundary::prelude::*;
@@ -54,10 +55,17 @@ unsafe fn create(name: *const c_char, out: *mut ProfileHandle, make: impl FnOnce
     guard(|| out.set(register(make(name?)?)))
 }
 
-fn check_process(process: c_int) -> Result<()> {
+/// Makes a call in this process (0), or has a store's servers (1) make the call with that number.
+fn on_process(
+    process: c_int,
+    store: KVStoreHandle,
+    (call, argument): (u8, &dyn ToString),
+    here: impl FnOnce() -> Result<()>,
+) -> Result<()> {
     match process {
-        0 => Ok(()),
-        1 => bail!("there are no servers to profile: every key-value store runs in this process"),
+        0 => here(),
+        1 if store.is_null() => bail!("there are no servers to profile without a cluster's store"),
+        1 => lookup::<Store>(store)?.profile_servers(call, &argument.to_string()),
         _ => bail!("the process to profile must be 0 (worker) or 1 (server), but is {process}"),
     }
 }
@@ -94,20 +102,22 @@ pub unsafe extern "C" fn MXSetProfilerConfig(mode: c_int, filename: *const c_cha
     })
 }
 
-/// Sets what is recorded and where it goes. It fails for `profile_process=server`, since there are no servers.
+/// As `MXSetProfilerConfig`, and for a store's servers with `profile_process=server`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn MXSetProcessProfilerConfig(
     num_params: c_int,
     keys: *const *const c_char,
     vals: *const *const c_char,
-    _kvstore: KVStoreHandle,
+    kvstore: KVStoreHandle,
 ) -> c_int {
     // SAFETY: the header's contract.
     let attrs = unsafe { attrs(keys, vals, num_params) };
     guard(|| {
-        let config = Config::parse(&attrs?)?;
-        check_process(config.is_for_servers().into())?;
-        profiler::configure(&config)
+        let attrs = attrs?;
+        let config = Config::parse(&attrs)?;
+        let own = attrs.iter().filter(|(key, _)| *key != "profile_process");
+        let text = own.map(|(key, value)| format!("{key}:{value}")).collect::<Vec<_>>().join(",");
+        on_process(config.is_for_servers().into(), kvstore, (0, &text), || profiler::configure(&config))
     })
 }
 
@@ -117,13 +127,12 @@ pub extern "C" fn MXSetProfilerState(state: c_int) -> c_int {
     MXSetProcessProfilerState(state, 0, std::ptr::null_mut())
 }
 
-/// As `MXSetProfilerState`, for this process (0). It fails for the servers (1), since there are none.
+/// As `MXSetProfilerState`, for this process (0) or a store's servers (1).
 #[unsafe(no_mangle)]
-pub extern "C" fn MXSetProcessProfilerState(state: c_int, profile_process: c_int, _kvstore: KVStoreHandle) -> c_int {
+pub extern "C" fn MXSetProcessProfilerState(state: c_int, profile_process: c_int, kvstore: KVStoreHandle) -> c_int {
     guard(|| {
-        check_process(profile_process)?;
         ensure!(matches!(state, 0 | 1), "the profiler's state must be 0 (stop) or 1 (run), but is {state}");
-        profiler::set_running(state == 1)
+        on_process(profile_process, kvstore, (1, &state), || profiler::set_running(state == 1))
     })
 }
 
@@ -133,10 +142,14 @@ pub extern "C" fn MXProfilePause(paused: c_int) -> c_int {
     MXProcessProfilePause(paused, 0, std::ptr::null_mut())
 }
 
-/// As `MXProfilePause`, for this process (0). It fails for the servers (1), since there are none.
+/// As `MXProfilePause`, for this process (0) or a store's servers (1).
 #[unsafe(no_mangle)]
-pub extern "C" fn MXProcessProfilePause(paused: c_int, profile_process: c_int, _kvstore: KVStoreHandle) -> c_int {
-    guard(|| check_process(profile_process).map(|()| profiler::set_paused(paused != 0)))
+pub extern "C" fn MXProcessProfilePause(paused: c_int, profile_process: c_int, kvstore: KVStoreHandle) -> c_int {
+    let pause = || {
+        profiler::set_paused(paused != 0);
+        Ok(())
+    };
+    guard(|| on_process(profile_process, kvstore, (2, &u8::from(paused != 0)), pause))
 }
 
 /// Writes the trace so far. If `finished`, nothing is added to it, and the next run begins a new one.
@@ -153,10 +166,10 @@ pub extern "C" fn MXDumpProfile() -> c_int {
     MXDumpProcessProfile(1, 0, std::ptr::null_mut())
 }
 
-/// As `MXDumpProfile`, for this process (0). It fails for the servers (1), since there are none.
+/// As `MXDumpProfile`, for this process (0) or a store's servers (1).
 #[unsafe(no_mangle)]
-pub extern "C" fn MXDumpProcessProfile(finished: c_int, profile_process: c_int, _kvstore: KVStoreHandle) -> c_int {
-    guard(|| check_process(profile_process).and_then(|()| profiler::dump(finished != 0)))
+pub extern "C" fn MXDumpProcessProfile(finished: c_int, profile_process: c_int, kvstore: KVStoreHandle) -> c_int {
+    guard(|| on_process(profile_process, kvstore, (3, &u8::from(finished != 0)), || profiler::dump(finished != 0)))
 }
 
 /// Gets the statistics as a table, longest total first. The text is empty unless `aggregate_stats` is set.

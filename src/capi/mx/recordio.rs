@@ -30,7 +30,11 @@ pub unsafe extern "C" fn MXRecordIOWriterCreate(uri: *const c_char, out: *mut Re
 /// Closes a writer.
 #[unsafe(no_mangle)]
 pub extern "C" fn MXRecordIOWriterFree(handle: RecordIOHandle) -> c_int {
-    guard(|| free::<WriterCell>(handle))
+    guard(|| {
+        let writer = lookup_optional::<WriterCell>(handle)?;
+        free::<WriterCell>(handle)?;
+        writer.map_or(Ok(()), |writer| lock(&writer).close())
+    })
 }
 
 /// Appends a record of under 512 MiB. A failure leaves the earlier records whole.

@@ -87,7 +87,7 @@ impl<A: Augment> Loader<A> {
         self.report(format_args!("Reading {} with {} threads", self.records.origin, self.threads));
         if !self.planes.by.mean_img.is_empty() && self.dtype != DType::U8 {
             let path = self.planes.by.mean_img.clone();
-            if !files::local_path(Path::new(&path))?.exists() {
+            if files::list(Path::new(&path)).is_err() {
                 self.report(format_args!("Computing the mean image {path}"));
                 let mean = Array::holding(self.mean_image()?, Device::CPU);
                 params_file::save(Path::new(&path), &[Some(mean)], &["mean_img"], false)?;

@@ -69,7 +69,9 @@ impl Operator for Dropout {
         let (kept, precision) = (1.0 - self.p, Precision::new(DType::F32, inputs[0].dtype));
         // For a p of 1 this gives NaN, as MXNet's tests require.
         let scale = f64::from(kept.recip());
-        let draw = |stream: &mut _, _| f64::from(precision.uniform(stream) as f32 <= kept) * scale;
+        // A table, since a branch on a random bit is slow.
+        let factors = std::hint::black_box([0.0 * scale, scale]);
+        let draw = |stream: &mut _, _| factors[usize::from(precision.uniform(stream) as f32 <= kept)];
         fill_tensor(context, &mut mask[0], draw)?;
         PRODUCT.evaluate(&[inputs[0], mask[0].view()], output)
     }

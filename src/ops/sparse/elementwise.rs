@@ -126,8 +126,8 @@ fn compute(call: &SparseCall, packed: &[OwnedTensor], format: Format, count: usi
 /// The first input, if all are sparse and store the same cells.
 fn with_shared_indices<'a>(inputs: &[Operand<'a>]) -> Option<&'a SparseTensor> {
     let Operand::Sparse(first) = inputs[0] else { return None };
-    let is_alike = |other: &Operand| matches!(other, Operand::Sparse(other) if other.starts() == first.starts() && other.indices() == first.indices());
-    inputs[1..].iter().all(is_alike).then_some(first)
+    let is_alike = |other: &SparseTensor| other.starts() == first.starts() && other.indices() == first.indices();
+    inputs[1..].iter().all(|other| other.sparse().is_ok_and(is_alike)).then_some(first)
 }
 
 /// The union of two ascending lists, and the place in it of each of their items.

@@ -10,6 +10,7 @@ use mxide_tensor::Format;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Origin, Record, gradient_format, history, live_origin, record};
+use crate::plan::dispatch_backward;
 use crate::{Array, Mode, NDArray, Procedural, Request, dispatch};
 
 /// The gradient that a backward pass starts from at `head`: the given one made to fit, or ones.
@@ -100,7 +101,7 @@ impl Replay {
                 let outputs =
                     graph.values_of(index).map(|value| targets.remove(&value).map_or_else(|| fresh(value), Ok));
                 let outputs: Vec<_> = outputs.collect::<Result<_>>()?;
-                dispatch(op, mode.context(device), sources, outputs.iter().cloned())?;
+                dispatch_backward(op, mode.context(device), sources, &outputs)?;
                 outputs.into_iter().map(|(array, _)| array.into()).collect()
             };
             if mode.is_recording {

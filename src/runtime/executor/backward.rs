@@ -61,7 +61,7 @@ impl Executor {
             false => Array::new(value.spec().clone(), self.device).map(|temporary| (temporary, Request::Write)),
         };
         let targets: Vec<_> = self.gradients().map(target).collect::<Result<_>>()?;
-        dispatch(backward, mode.context(self.device), inputs, targets.iter().cloned())?;
+        crate::plan::dispatch_backward(backward, mode.context(self.device), inputs, &targets)?;
         let mut converted =
             targets.into_iter().zip(self.gradients()).filter(|(used, (_, target))| used.0.spec() != target.0.spec());
         converted.try_for_each(|((temporary, _), (_, target))| self.store(mode, temporary, target))

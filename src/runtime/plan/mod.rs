@@ -2,9 +2,10 @@
 
 mod cache;
 mod memory;
+mod stages;
 mod storage_ids;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use cache::Cached;
 use memory::{Layout, Place};
@@ -14,6 +15,7 @@ use mxide_graph::run;
 use mxide_kernels::strided::copy;
 use mxide_tensor::Buffer;
 use smallvec::SmallVec;
+pub use stages::{dispatch_backward, send_gradients_early};
 pub use storage_ids::plan_storage;
 
 use crate::profiler::{Allocation, Steps};
@@ -22,6 +24,7 @@ pub struct Plan {
     graph: Graph,
     layout: Layout,
     cached: Vec<Cached>,
+    stages: OnceLock<Result<Vec<stages::Stage>>>,
 }
 
 impl Plan {
@@ -29,7 +32,7 @@ impl Plan {
         fuse_formulas(&mut graph);
         let layout = Layout::new(&graph)?;
         let cached = layout.cached_nodes.iter().map(|_| Cached::default()).collect();
-        Ok(Self { graph, layout, cached })
+        Ok(Self { graph, layout, cached, stages: OnceLock::new() })
     }
 
     pub fn graph(&self) -> &Graph {

@@ -1,32 +1,13 @@
-//! Opens and saves users' files.
+//! Replaces a local file in one step, by writing another and renaming it.
 
 use std::fs::{self, File};
 use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-use mxide_tensor::{Error, Result, bail};
+use mxide_tensor::Result;
 
-/// The file that a path or a `file://` URI names.
-pub fn local_path(path: &Path) -> Result<&Path> {
-    match path.to_str().and_then(|text| text.split_once("://")) {
-        Some(("file", rest)) => Ok(Path::new(rest)),
-        Some((scheme, _)) if !scheme.contains('/') => bail!("{}: {scheme}:// paths are not supported", path.display()),
-        _ => Ok(path),
-    }
-}
-
-pub fn read(path: &Path) -> Result<Vec<u8>> {
-    fs::read(local_path(path)?)
-        .map_err(|error| Error::from(error).within(format_args!("cannot read {}", path.display())))
-}
-
-/// Writes a file so that a failure or a crash leaves its old contents whole.
-pub fn save(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
-    replace(local_path(path)?, write).map_err(|error| error.within(format_args!("cannot write {}", path.display())))
-}
-
-fn replace(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+pub fn replace(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
     static SAVES: AtomicU32 = AtomicU32::new(0);
     let write_to = |file: &File| -> Result<()> {
         let mut buffered = BufWriter::new(file);
@@ -50,7 +31,10 @@ fn replace(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Res
         old.map_or(Ok(()), |old| file.set_permissions(old.permissions()))?;
         write_to(&file)?;
         file.sync_all()?;
-        Ok(fs::rename(&temporary, &target)?)
+        fs::rename(&temporary, &target)?;
+        // The new name is durable only once its directory is. Some file systems cannot sync one.
+        let _ = File::open(target.with_file_name(".")).and_then(|directory| directory.sync_all());
+        Ok(())
     };
     finish().inspect_err(|_| _ = fs::remove_file(&temporary))
 }

@@ -1,0 +1,103 @@
+//! Opens and saves users' files, which are local or, with the feature `s3`, in a bucket.
+
+#[cfg(feature = "s3")]
+mod s3;
+mod save;
+
+use std::fs::{self, File};
+use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::path::{Path, PathBuf};
+
+use mxide_tensor::{Error, Result, bail};
+
+/// The file that a path or a `file://` URI names.
+pub fn local_path(path: &Path) -> Result<&Path> {
+    match path.to_str().and_then(|text| text.split_once("://")) {
+        Some(("file", rest)) => Ok(Path::new(rest)),
+        Some(("s3", _)) if !cfg!(feature = "s3") => {
+            bail!("{}: s3:// paths need a build with FEATURES=s3", path.display())
+        }
+        Some((scheme, _)) if !scheme.contains('/') => bail!("{}: {scheme}:// paths are not supported", path.display()),
+        _ => Ok(path),
+    }
+}
+
+pub trait Source: Read + Seek + Send + Sync {}
+
+impl<T: Read + Seek + Send + Sync> Source for T {}
+
+/// The file, and its length unless it is a pipe or the like.
+pub fn open(path: &Path) -> Result<(Box<dyn Source>, Option<u64>)> {
+    let open = || -> Result<(Box<dyn Source>, _)> {
+        #[cfg(feature = "s3")]
+        if let Some(object) = s3::Object::at(path)? {
+            return object.open();
+        }
+        let file = File::open(local_path(path)?)?;
+        let len = file.metadata().map(|metadata| metadata.is_file().then_some(metadata.len()))?;
+        Ok((Box::new(file), len))
+    };
+    open().map_err(|error| error.within(format_args!("cannot read {}", path.display())))
+}
+
+pub fn read(path: &Path) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    let outcome = open(path)?.0.read_to_end(&mut bytes);
+    outcome.map_err(|error| Error::from(error).within(format_args!("cannot read {}", path.display())))?;
+    Ok(bytes)
+}
+
+/// The file, or the files in the directory, each with its length.
+pub fn list(path: &Path) -> Result<Vec<(PathBuf, u64)>> {
+    let list = || {
+        #[cfg(feature = "s3")]
+        if let Some(object) = s3::Object::at(path)? {
+            return object.list();
+        }
+        let mut paths = vec![local_path(path)?.to_owned()];
+        if paths[0].is_dir() {
+            paths = fs::read_dir(&paths[0])?.map(|entry| Ok(entry?.path())).collect::<Result<_>>()?;
+            paths.retain(|path| path.is_file());
+            paths.sort();
+        }
+        paths.into_iter().map(|path| Ok((path.clone(), fs::metadata(path)?.len()))).collect::<Result<Vec<_>>>()
+    };
+    list().map_err(|error| error.within(format_args!("cannot read {}", path.display())))
+}
+
+/// Writes a file so that a failure or a crash leaves its old contents whole.
+pub fn save(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+    let save = || {
+        #[cfg(feature = "s3")]
+        if let Some(object) = s3::Object::at(path)? {
+            let mut upload = object.create();
+            return write(&mut upload).and_then(|()| upload.finish());
+        }
+        save::replace(local_path(path)?, write)
+    };
+    save().map_err(|error| error.within(format_args!("cannot write {}", path.display())))
+}
+
+/// A file that grows by whole pieces.
+pub trait Log: Send + Sync {
+    /// A failure leaves it at its old length, `len`.
+    fn append(&mut self, len: u64, piece: &[u8]) -> io::Result<()>;
+
+    fn finish(&mut self) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl Log for File {
+    fn append(&mut self, len: u64, piece: &[u8]) -> io::Result<()> {
+        self.write_all(piece).inspect_err(|_| _ = self.set_len(len).and_then(|()| self.seek(SeekFrom::Start(len))))
+    }
+}
+
+pub fn create_log(path: &Path) -> Result<Box<dyn Log>> {
+    #[cfg(feature = "s3")]
+    if let Some(object) = s3::Object::at(path)? {
+        return Ok(Box::new(object.create()));
+    }
+    Ok(Box::new(File::create(local_path(path)?)?))
+}

@@ -1,0 +1,85 @@
+//! A backward plan as a few operations instead of one, so that its first gradients travel while it computes the rest.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use mxide_graph::prelude::*;
+use rustc_hash::FxHashMap;
+
+use super::Plan;
+use crate::{Array, Request, dispatch};
+
+const STAGES: usize = 4;
+
+static HAS_CLUSTER: AtomicBool = AtomicBool::new(false);
+
+/// Says that gradients leave this process, from now on.
+pub fn send_gradients_early() {
+    HAS_CLUSTER.store(true, Relaxed);
+}
+
+pub struct Stage {
+    plan: Op,
+    inputs: Vec<Value>,
+    /// It gives these outputs of the whole plan, and then values for later stages.
+    finished: Vec<usize>,
+    handed_on: Vec<Value>,
+}
+
+/// Cuts the graph where equal shares of its outputs' bytes are done.
+fn split(graph: &Graph) -> Result<Vec<Stage>> {
+    let mut done = vec![0; graph.nodes.len()];
+    graph.outputs.iter().for_each(|&output| done[output.node] += graph.spec(output).bytes());
+    let (share, mut so_far, mut stage_of) = (done.iter().sum::<usize>() / STAGES + 1, 0, Vec::new());
+    for bytes in done {
+        stage_of.push(so_far / share);
+        so_far += bytes;
+    }
+    let mut last_reader = FxHashMap::default();
+    for (node, &stage) in graph.nodes.iter().zip(&stage_of) {
+        last_reader.extend(node.inputs.iter().map(|&input| (input, stage)));
+    }
+    let build = |stage: usize| {
+        let (mut part, mut copies, mut inputs) = (Graph::new(graph.numpy), FxHashMap::default(), Vec::new());
+        let mut copy_of = |value: Value, copies: &mut FxHashMap<_, _>, part: &mut Graph| {
+            *copies.entry(value).or_insert_with(|| {
+                inputs.push(value);
+                part.add_input(graph.spec(value).clone())
+            })
+        };
+        let mut handed_on = Vec::new();
+        for (index, node) in graph.nodes.iter().enumerate().filter(|&(index, _)| stage_of[index] == stage) {
+            let Some(op) = &node.op else { continue };
+            let operands: Values = node.inputs.iter().map(|&input| copy_of(input, &mut copies, &mut part)).collect();
+            part.layer = node.name.clone();
+            copies.extend(graph.values_of(index).zip(part.add(op.clone(), &operands, node.outputs.iter().cloned())));
+            handed_on.extend(graph.values_of(index).filter(|value| last_reader.get(value) > Some(&stage)));
+        }
+        let finished: Vec<_> =
+            (0..graph.outputs.len()).filter(|&at| stage_of[graph.outputs[at].node] == stage).collect();
+        let outputs = finished.iter().map(|&at| graph.outputs[at]).chain(handed_on.iter().copied());
+        part.outputs = outputs.map(|value| copy_of(value, &mut copies, &mut part)).collect();
+        Ok(Stage { plan: Op::internal("", Plan::new(part)?), inputs, finished, handed_on })
+    };
+    (0..STAGES).filter(|stage| stage_of.contains(stage)).map(build).collect()
+}
+
+/// As [`dispatch`], for a step of a backward pass.
+pub fn dispatch_backward(op: &Op, context: Context, inputs: Vec<Array>, targets: &[(Array, Request)]) -> Result<()> {
+    let is_divisible = |_: &&Plan| {
+        let is_read = |target: &(Array, Request)| inputs.iter().any(|input| input.shares_storage(&target.0));
+        HAS_CLUSTER.load(Relaxed) && targets.len() > STAGES && op.mutated().is_empty() && !targets.iter().any(is_read)
+    };
+    let Some(plan) = op.downcast::<Plan>().filter(is_divisible) else {
+        return dispatch(op, context, inputs, targets.iter().cloned());
+    };
+    let mut arrays: FxHashMap<_, _> = plan.graph.inputs.iter().copied().zip(inputs).collect();
+    for stage in plan.stages.get_or_init(|| split(&plan.graph)).as_ref().map_err(Clone::clone)? {
+        for &value in &stage.handed_on {
+            arrays.insert(value, Array::new(plan.graph.spec(value).clone(), context.device)?);
+        }
+        let handed_on = stage.handed_on.iter().map(|value| (arrays[value].clone(), Request::Write));
+        let outputs = stage.finished.iter().map(|&at| targets[at].clone()).chain(handed_on);
+        dispatch(&stage.plan, context, stage.inputs.iter().map(|value| arrays[value].clone()), outputs)?;
+    }
+    Ok(())
+}
