@@ -30,7 +30,7 @@ def train(store):
     net.initialize()
     for parameter in net.collect_params().values():
         parameter.set_data(random.uniform(-1, 1, parameter.shape))
-    options = {"learning_rate": 0.1, "momentum": 0.9}
+    options = {"learning_rate": 0.1, "momentum": 0.9, "rescale_grad": 1 / BATCH}
     trainer = gluon.Trainer(net.collect_params(), "sgd", options, store, update_on_kvstore=True)
     trainer._init_kvstore()
     trainer._init_params()
@@ -40,7 +40,7 @@ def train(store):
         with mx.autograd.record():
             loss = gluon.loss.SoftmaxCELoss()(net(nd.array(words[own])), nd.array(labels[own]))
         loss.backward()
-        trainer.step(BATCH)
+        trainer.step(1)
     return np.concatenate([parameter.data().asnumpy().ravel() for parameter in net.collect_params().values()])
 
 

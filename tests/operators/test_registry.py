@@ -2,7 +2,7 @@
 
 from running import cases, registry
 
-# Operators that take callbacks, subgraphs, files or sparse arrays, or have no output, and the file that tests each instead.
+# Operators with callbacks, subgraphs, files, sparse arrays or no output, and the file that tests each instead.
 TESTED_ELSEWHERE = {
     **dict.fromkeys(["Custom", "_Native", "_NDArray"], "test_custom.py"),
     **dict.fromkeys(["_foreach", "_while_loop", "_cond", "_CachedOp", "_CachedOpThreadSafe"], "test_control_flow.py"),
