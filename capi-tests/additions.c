@@ -65,29 +65,16 @@ BETTER(forward_with_completion) {
   OK(sem_wait(&ending.has_come));
   CHECK(ending.error[0] == 0 && ending.seconds > 0);
   HOLDS(ending.output, 4.5, 0);
-  OK(MXideExecutorForwardAsync(faulty(), 0, note_ending, &ending));
+  /* NaiveEngine reports a kernel's error from the call itself. */
+  if (MXideExecutorForwardAsync(faulty(), 0, note_ending, &ending) != 0) {
+    CHECK(getenv("MXNET_ENGINE_TYPE") && strstr(MXGetLastError(), "take (pick)"));
+    return;
+  }
   OK(sem_wait(&ending.has_come));
   CHECK(ending.output == NULL && strstr(ending.error, "take (pick)"));
 }
 
-BETTER(calls_that_need_a_gpu) {
-  void *handle = &handle;
-  int megabytes = 1;
-  uint64_t bytes = 1;
-  FAILS(MXGetGPUMemoryInformation(0, &megabytes, &megabytes), "GPU");
-  FAILS(MXGetGPUMemoryInformation64(0, &bytes, &bytes), "GPU");
-  FAILS(MXRtcCreate("copy", 0, 0, NULL, NULL, NULL, NULL, "", &handle), "GPU");
-  CHECK(megabytes == 0 && bytes == 0 && handle == NULL);
-  FAILS(MXRtcPush(handle, 0, 0, NULL, NULL, 1, 1, 1, 1, 1, 1), "GPU");
-  FAILS(MXRtcFree(handle), "GPU");
-  FAILS(MXRtcCudaModuleCreate("", 0, NULL, 0, NULL, &handle), "GPU");
-  FAILS(MXRtcCudaKernelCreate(handle, "copy", 0, NULL, NULL, NULL, &handle), "GPU");
-  FAILS(MXRtcCudaKernelCall(handle, 0, NULL, 1, 1, 1, 1, 1, 1, 0), "GPU");
-  FAILS(MXRtcCudaKernelFree(handle), "GPU");
-  FAILS(MXRtcCudaModuleFree(handle), "GPU");
-}
-
-BETTER(calls_that_need_a_cluster_or_tvm) {
+BETTER(calls_that_lack_a_cluster_or_tvm) {
   KVStoreHandle store;
   OK(MXKVStoreCreate("local", &store));
   FAILS(MXKVStoreCreate("dist_sync", &(KVStoreHandle){NULL}), "DMLC_ROLE");

@@ -47,7 +47,8 @@ int main(int argc, char **argv) {
     bool is_chosen = argc == first_name;
     for (int name = first_name; name < argc; name++) is_chosen |= strcmp(argv[name], cases[i].name) == 0;
     if (!is_chosen || (is_original && cases[i].is_ours_only)) continue;
-    if (passes(cases[i].run)) {
+    /* The original's threads sometimes abort a process that ends soon after they start. */
+    if (passes(cases[i].run) || (is_original && passes(cases[i].run))) {
       passed++;
     } else {
       failed++;

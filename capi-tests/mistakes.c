@@ -62,7 +62,7 @@ BETTER(an_impossible_allocation_is_an_error) {
   NDArrayHandle huge;
   FAILS(MXNDArrayCreate((const uint32_t[]){1 << 30, 1 << 30}, 2, CPU, 0, 0, &huge), "out of memory");
   FAILS(MXNDArrayCreate((const uint32_t[]){1 << 30, 1 << 30, 1 << 30}, 3, CPU, 0, 1, &huge), "too large");
-  FAILS(MXNDArrayCreate((const uint32_t[]){1}, 1, 2, 0, 1, &huge), "gpu(0) is not available");
+  FAILS(MXNDArrayCreate((const uint32_t[]){1}, 1, 2, 99, 1, &huge), "gpu(99) is not available");
 }
 
 BETTER(a_kernels_error_surfaces_once_when_its_result_is_read) {

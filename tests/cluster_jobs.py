@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 import time
+from functools import partial
 
 import mxnet as mx
 import numpy as np
@@ -12,10 +13,10 @@ from mxnet import gluon, nd
 BATCH = 8
 
 
-def network():
-    net = gluon.nn.HybridSequential(prefix="net_")
+def network(table):
+    net = gluon.nn.Sequential(prefix="net_")
     with net.name_scope():
-        net.add(gluon.nn.Embedding(30, 4, sparse_grad=True))
+        net.add(table(30, 4))
         head = gluon.nn.HybridSequential()
         head.add(gluon.nn.Dense(16, "tanh", in_units=12), gluon.nn.Dense(16, "tanh", in_units=16))
         head.add(gluon.nn.Dense(3, in_units=16))
@@ -24,12 +25,12 @@ def network():
     return net
 
 
-def train(store):
+def train(store, table=gluon.contrib.nn.SparseEmbedding):
     """Each worker takes its share of every batch, and starts from weights of its own that worker 0's must replace."""
-    random, net = np.random.RandomState(store.rank), network()
+    random, net = np.random.RandomState(store.rank), network(table)
     net.initialize()
     for parameter in net.collect_params().values():
-        parameter.set_data(random.uniform(-1, 1, parameter.shape))
+        parameter.set_data(nd.array(random.uniform(-1, 1, parameter.shape)).tostype(parameter._stype))
     options = {"learning_rate": 0.1, "momentum": 0.9, "rescale_grad": 1 / BATCH}
     trainer = gluon.Trainer(net.collect_params(), "sgd", options, store, update_on_kvstore=True)
     trainer._init_kvstore()
@@ -41,7 +42,7 @@ def train(store):
             loss = gluon.loss.SoftmaxCELoss()(net(nd.array(words[own])), nd.array(labels[own]))
         loss.backward()
         trainer.step(1)
-    return np.concatenate([parameter.data().asnumpy().ravel() for parameter in net.collect_params().values()])
+    return np.concatenate([parameter._reduce().asnumpy().ravel() for parameter in net.collect_params().values()])
 
 
 def values(store):
@@ -117,6 +118,7 @@ def killed(store):
 
 JOBS = {
     "train": train,
+    "train_dense_table": lambda store: train(store, partial(gluon.nn.Embedding, sparse_grad=True)),
     "values": values,
     "compression": compression,
     "unsynchronised": unsynchronised,

@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 from libraries import ORIGINAL, OURS, environment
 
-SECONDS = 90
+SECONDS = 60
 LAUNCHERS = {
     "openmpi": ["mpirun.openmpi", "--oversubscribe", "--mca", "btl", "self,vader", "--mca", "oob_tcp_if_include", "lo"],
     "mpich": ["mpirun.mpich", "-hosts", "127.0.0.1"],
@@ -78,7 +78,7 @@ def cluster(tmp_path):
 
 
 def check(results, job, workers):
-    expected = cluster_jobs.train(mx.kv.create("local")) if job == "train" else 0
+    expected = cluster_jobs.JOBS[job](mx.kv.create("local")) if job.startswith("train") else 0
     assert len(results) == workers
     for result in results:
         np.testing.assert_allclose(result, expected, atol=1e-5)
@@ -98,6 +98,11 @@ def test_workers_with_servers_reach_the_weights_of_one_worker(cluster, mix):
     check(cluster.results(), "train", len(MIXES[mix][0]))
 
 
+def test_a_dense_table_takes_sparse_gradients(cluster):
+    cluster.on_servers("train_dense_table", [OURS] * 4)
+    check(cluster.results(), "train_dense_table", 4)
+
+
 @pytest.mark.parametrize("hosts", [OURS, ORIGINAL], ids=["ours", "original"])
 @pytest.mark.parametrize("job", ["values", "compression", "unsynchronised"])
 def test_servers_serve_both_libraries_at_once(cluster, job, hosts):
@@ -106,7 +111,9 @@ def test_servers_serve_both_libraries_at_once(cluster, job, hosts):
 
 
 @pytest.mark.parametrize("flavour", LAUNCHERS)
-@pytest.mark.parametrize(("job", "workers"), [("train", 2), ("train", 4), ("values", 3), ("compression", 2)])
+@pytest.mark.parametrize(
+    ("job", "workers"), [("train", 2), ("train_dense_table", 4), ("values", 3), ("compression", 2)]
+)
 def test_workers_on_mpi_need_no_servers(cluster, flavour, job, workers):
     cluster.on_mpi(job, workers, flavour)
     check(cluster.results(), job, workers)

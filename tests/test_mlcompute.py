@@ -87,11 +87,11 @@ def test_initializers_have_their_variance_and_kurtosis(variant, expected):
 
 
 @covers("DeviceType", "Cpu", "Gpu", "Any", "Ane")
-def test_only_the_cpu_computes():
+def test_the_devices_that_are_there_compute():
     for variant in ["Cpu", "Any"]:
         assert mx.nd.ones(2, run("DeviceType", variant)).sum().asscalar() == 2
     with pytest.raises(mx.MXNetError, match="GPU"):
-        mx.nd.ones(2, run("DeviceType", "Gpu")).asnumpy()
+        mx.nd.ones(2, mx.Context(run("DeviceType", "Gpu").device_type, 99)).asnumpy()
     with pytest.raises(KeyError):
         mx.Context("ane")
 

@@ -649,92 +649,92 @@ int MXFuncInvokeEx(FunctionHandle fun,
                    char **param_vals);
 
 /**
- * Gets a GPU's free and total memory, in MiB.
- */
-int MXGetGPUMemoryInformation(int _dev, int *free_mem, int *total_mem);
-
-/**
  * Gets a GPU's free and total memory, in bytes.
  */
-int MXGetGPUMemoryInformation64(int _dev, uint64_t *free_mem, uint64_t *total_mem);
+int MXGetGPUMemoryInformation64(int dev, uint64_t *free_mem, uint64_t *total_mem);
 
 /**
- * Compiles the body of a CUDA kernel.
+ * As `MXGetGPUMemoryInformation64`, with at most `INT_MAX`.
  */
-int MXRtcCreate(char *_name,
-                uint32_t _num_input,
-                uint32_t _num_output,
-                char **_input_names,
-                char **_output_names,
-                NDArrayHandle *_inputs,
-                NDArrayHandle *_outputs,
-                char *_kernel,
+int MXGetGPUMemoryInformation(int dev, int *free_mem, int *total_mem);
+
+/**
+ * Compiles the body of a kernel. Each name is a `float` array in it, with the constants `NAME_ndim` and `NAME_dims`.
+ */
+int MXRtcCreate(char *name,
+                uint32_t num_input,
+                uint32_t num_output,
+                char **input_names,
+                char **output_names,
+                NDArrayHandle *inputs,
+                NDArrayHandle *outputs,
+                char *kernel,
                 RtcHandle *out);
 
 /**
- * Runs a kernel from `MXRtcCreate`.
+ * Runs a kernel from `MXRtcCreate`, on the GPU of its last array.
  */
-int MXRtcPush(RtcHandle _handle,
-              uint32_t _num_input,
-              uint32_t _num_output,
-              NDArrayHandle *_inputs,
-              NDArrayHandle *_outputs,
-              uint32_t _gridDimX,
-              uint32_t _gridDimY,
-              uint32_t _gridDimZ,
-              uint32_t _blockDimX,
-              uint32_t _blockDimY,
-              uint32_t _blockDimZ);
+int MXRtcPush(RtcHandle handle,
+              uint32_t num_input,
+              uint32_t num_output,
+              NDArrayHandle *inputs,
+              NDArrayHandle *outputs,
+              uint32_t gridDimX,
+              uint32_t gridDimY,
+              uint32_t gridDimZ,
+              uint32_t blockDimX,
+              uint32_t blockDimY,
+              uint32_t blockDimZ);
 
 /**
  * Frees a kernel from `MXRtcCreate`.
  */
-int MXRtcFree(RtcHandle _handle);
+int MXRtcFree(RtcHandle handle);
 
 /**
- * Compiles CUDA source.
+ * Compiles CUDA source. `exports` names the kernels that are templates, or not `extern "C"`.
  */
-int MXRtcCudaModuleCreate(const char *_source,
-                          int _num_options,
-                          const char **_options,
-                          int _num_exports,
-                          const char **_exports,
+int MXRtcCudaModuleCreate(const char *source,
+                          int num_options,
+                          const char **options,
+                          int num_exports,
+                          const char **exports,
                           CudaModuleHandle *out);
 
 /**
- * Frees a module.
+ * Frees a module. Its kernels stay usable.
  */
-int MXRtcCudaModuleFree(CudaModuleHandle _handle);
+int MXRtcCudaModuleFree(CudaModuleHandle handle);
 
 /**
- * Finds a kernel in a module.
+ * Finds a kernel in a module, and gives its signature.
  */
-int MXRtcCudaKernelCreate(CudaModuleHandle _handle,
-                          const char *_name,
-                          int _num_args,
-                          int *_is_ndarray,
-                          int *_is_const,
-                          int *_arg_types,
+int MXRtcCudaKernelCreate(CudaModuleHandle handle,
+                          const char *name,
+                          int num_args,
+                          int *is_ndarray,
+                          int *is_const,
+                          int *arg_types,
                           CudaKernelHandle *out);
 
 /**
  * Frees a module's kernel.
  */
-int MXRtcCudaKernelFree(CudaKernelHandle _handle);
+int MXRtcCudaKernelFree(CudaKernelHandle handle);
 
 /**
- * Runs a module's kernel.
+ * Runs a module's kernel. Each argument is an array's handle, or points to a number.
  */
-int MXRtcCudaKernelCall(CudaKernelHandle _handle,
-                        int _dev_id,
-                        void **_args,
-                        uint32_t _grid_dim_x,
-                        uint32_t _grid_dim_y,
-                        uint32_t _grid_dim_z,
-                        uint32_t _block_dim_x,
-                        uint32_t _block_dim_y,
-                        uint32_t _block_dim_z,
-                        uint32_t _shared_mem);
+int MXRtcCudaKernelCall(CudaKernelHandle handle,
+                        int dev_id,
+                        void **args,
+                        uint32_t grid_dim_x,
+                        uint32_t grid_dim_y,
+                        uint32_t grid_dim_z,
+                        uint32_t block_dim_x,
+                        uint32_t block_dim_y,
+                        uint32_t block_dim_z,
+                        uint32_t shared_mem);
 
 /**
  * Calls an operator. If `*outputs` is null it gets new arrays, which the caller frees; otherwise it holds the

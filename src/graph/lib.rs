@@ -21,6 +21,7 @@ pub use typed::{Backward, Graph, Node, Saved, Value, Values, builtin};
 
 /// Everything that a file of operators usually needs.
 pub mod prelude {
+    pub use mxide_cuda::{Session, View, Wanted, unsupported};
     pub use mxide_kernels::formula::{Expr, Program, select};
     pub use mxide_kernels::{parallel, vectorized};
     pub use mxide_tensor::{

@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 
 struct Generators {
     seed: u32,
-    by_device: FxHashMap<i32, Arc<Mutex<Generator>>>,
+    by_device: FxHashMap<(bool, i32), Arc<Mutex<Generator>>>,
 }
 
 static GENERATORS: LazyLock<Mutex<Generators>> = LazyLock::new(|| {
@@ -42,5 +42,6 @@ pub fn seed(seed: u32, device: Option<Device>) -> Result<()> {
 
 pub(crate) fn generator(device: Device) -> Arc<Mutex<Generator>> {
     let Generators { seed, by_device } = &mut *lock(&GENERATORS);
-    by_device.entry(device.id()).or_insert_with(|| Arc::new(Generator::new(*seed, device.id() as u32).into())).clone()
+    let fresh = || Arc::new(Generator::new(*seed, device.id() as u32).into());
+    by_device.entry((device.is_gpu(), device.id())).or_insert_with(fresh).clone()
 }

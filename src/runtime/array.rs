@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use mxide_cuda::{Gpu, GpuBuffer, Session};
 use mxide_engine::{Access, Var, run_now};
 use mxide_graph::{Outcome, Stored};
 use mxide_tensor::{
@@ -10,6 +11,7 @@ use mxide_tensor::{
 };
 
 use crate::Request;
+use crate::available;
 use crate::storage::Storage;
 
 /// A contiguous part of a [`Storage`], or all of a sparse one. A clone shares the elements.
@@ -39,13 +41,13 @@ impl Array {
     /// An array of zeros, which takes no memory until it is used.
     pub fn new(spec: Spec, device: Device) -> Result<Self> {
         spec.check()?;
-        Ok(Self::whole(Storage::new(spec.bytes(), device.available()?), spec))
+        Ok(Self::whole(Storage::new(spec.bytes(), available(device)?), spec))
     }
 
     /// As [`new`](Self::new), in any format.
     pub fn with_format(format: Format, spec: Spec, device: Device) -> Result<Self> {
         if format.is_sparse() {
-            return Ok(Self::sparse(SparseTensor::zeros(format, spec)?, device.available()?));
+            return Ok(Self::sparse(SparseTensor::zeros(format, spec)?, available(device)?));
         }
         Self::new(spec, device)
     }
@@ -55,12 +57,21 @@ impl Array {
         Self::whole(Storage::sparse(tensor, device), spec)
     }
 
+    /// `device` is not a GPU.
     pub fn holding(tensor: OwnedTensor, device: Device) -> Self {
         Self::whole(Storage::holding(tensor.buffer, device), tensor.spec)
     }
 
     pub fn copy_of(tensor: Tensor, device: Device) -> Result<Self> {
-        Ok(Self::holding(OwnedTensor::converted(tensor, tensor.dtype)?, device))
+        if !device.is_gpu() {
+            return Ok(Self::holding(OwnedTensor::converted(tensor, tensor.dtype)?, device));
+        }
+        let array = Self::new(tensor.spec(), device)?;
+        array.upload(tensor.bytes).map(|()| array)
+    }
+
+    pub fn holding_on_gpu(buffer: GpuBuffer, spec: Spec, device: Device) -> Self {
+        Self::whole(Storage::holding_on_gpu(buffer, spec.bytes(), device), spec)
     }
 
     pub fn spec(&self) -> &Spec {
@@ -148,7 +159,7 @@ impl Array {
     /// Waits for all pending uses, and sets every element.
     pub fn overwrite(&self, write: impl FnOnce(TensorMut) -> Result<()>) -> Result<()> {
         run_now(Access::write(self.var()), || {
-            if !self.format().is_sparse() {
+            if !self.format().is_sparse() && !self.is_on_gpu() {
                 return write(self.tensor_mut(&mut *self.0.storage.write(self.0.spec.bytes())?));
             }
             let mut dense = OwnedTensor::new(self.0.spec.clone())?;
@@ -163,7 +174,11 @@ impl Array {
 
     /// Writes some of a dense array's elements; see [`read_held`](Self::read_held).
     pub fn write_held(&self, write: impl FnOnce(TensorMut) -> Result<()>) -> Result<()> {
-        write(self.tensor_mut(&mut *self.0.storage.write(0)?))
+        if !self.is_on_gpu() {
+            return write(self.tensor_mut(&mut *self.0.storage.write(0)?));
+        }
+        let mut copy = self.download()?;
+        write(copy.view_mut()).and_then(|()| self.upload(&copy.buffer))
     }
 
     /// See [`read_held`](Self::read_held).
@@ -177,22 +192,29 @@ impl Array {
     }
 
     pub fn wait_to_read(&self) -> Result<()> {
-        run_now(Access::read(self.var()), || Ok(()))
+        run_now(Access::read(self.var()), || self.wait_for_gpu())
     }
 
     pub fn wait_to_write(&self) -> Result<()> {
-        run_now(Access::write(self.var()), || Ok(()))
+        run_now(Access::write(self.var()), || self.wait_for_gpu())
+    }
+
+    fn wait_for_gpu(&self) -> Result<()> {
+        if self.is_on_gpu() { Gpu::get(self.device())?.synchronize() } else { Ok(()) }
     }
 
     /// Allocates the memory now, so that a lack of it is reported now.
     pub fn allocated(self) -> Result<Self> {
-        self.read(|_| Ok(()))?;
+        if self.is_on_gpu() { self.expose().map(drop) } else { self.read(|_| Ok(())) }?;
         Ok(self)
     }
 
     /// The file that other processes can map to see these elements, if there is one.
     pub fn descriptor(&self) -> Result<Option<i32>> {
         self.wait_to_read()?;
+        if self.is_on_gpu() {
+            return Ok(None);
+        }
         Ok(self.0.storage.read()?.descriptor().filter(|_| self.0.offset == 0 && !self.format().is_sparse()))
     }
 
@@ -201,6 +223,11 @@ impl Array {
         self.0.storage.expose();
         if let Some(sparse) = self.0.storage.read_sparse() {
             return Ok(sparse.addresses()[0]);
+        }
+        if self.is_on_gpu() {
+            // Others use it on streams of their own.
+            let address = |gpu: &Session| Ok((self.on_gpu(gpu, false)?.address() as *mut u8, gpu.synchronize()?).0);
+            return Gpu::get(self.device())?.session(address);
         }
         Ok(self.0.storage.read()?.address().wrapping_add(self.0.offset))
     }

@@ -87,8 +87,15 @@ impl CachedOp {
         if let Some(compiled) = specialized.compiled.as_ref().filter(|_| is_planned) {
             let wanted =
                 || inputs.iter().map(|input| mode.is_recording && autograd::needs_gradient(input)).collect::<Vec<_>>();
-            let plan =
-                if mode.is_recording || mode.is_training { compiled.training(&wanted()) } else { compiled.inference() };
+            let device = inputs
+                .first()
+                .and_then(|input| input.try_array())
+                .map_or(mxide_tensor::Device::CPU, |first| first.device());
+            let plan = if mode.is_recording || mode.is_training {
+                compiled.training(&wanted())
+            } else {
+                compiled.inference(device)
+            };
             return invoke(&plan?, mode, inputs, given);
         }
         let mut interpreter = Interpreter::new(&self.topology, inputs.iter().map(|&input| input.clone()));

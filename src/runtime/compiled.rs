@@ -5,7 +5,7 @@ use std::sync::Mutex;
 use mxide_graph::Symbol;
 use mxide_graph::passes::{differentiate, move_channels_last, optimize_for_inference};
 use mxide_graph::prelude::*;
-use mxide_tensor::lock;
+use mxide_tensor::{Device, lock};
 use rustc_hash::FxHashMap;
 
 use crate::Plan;
@@ -19,23 +19,24 @@ pub type Provenance = Option<(Symbol, bool)>;
 pub struct Compiled {
     provenance: Provenance,
     graph: Graph,
-    inference: Mutex<Option<Op>>,
+    /// For the CPU, and for GPUs.
+    inference: [Mutex<Option<Op>>; 2],
     training: Mutex<Vec<(Vec<bool>, Op)>>,
 }
 
 impl Compiled {
     pub fn new(graph: Graph, provenance: Provenance) -> Self {
-        Self { provenance, graph, inference: Mutex::default(), training: Mutex::default() }
+        Self { provenance, graph, inference: Default::default(), training: Mutex::default() }
     }
 
     /// A [`Plan`] with the graph's inputs and outputs.
-    pub fn inference(&self) -> Result<Op> {
-        let mut plan = lock(&self.inference);
+    pub fn inference(&self, device: Device) -> Result<Op> {
+        let mut plan = lock(&self.inference[usize::from(device.is_gpu())]);
         if let Some(plan) = &*plan {
             return Ok(plan.clone());
         }
         let mut graph = self.graph.clone();
-        optimize_for_inference(&mut graph)?;
+        optimize_for_inference(&mut graph, device)?;
         Ok(plan.insert(Op::internal("", Plan::new(graph)?)).clone())
     }
 
@@ -159,6 +160,10 @@ impl Operator for Training {
 
     fn cpu(&self, context: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
         self.forward.cpu(context, inputs, outputs)
+    }
+
+    fn gpu(&self, gpu: &Session, context: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
+        self.forward.gpu(gpu, context, inputs, outputs)
     }
 
     fn gradient(&self, g: &mut Backward) -> Result<()> {

@@ -10,7 +10,7 @@ use mxide_tensor::{Buffer, OwnedTensor, Result, Tensor, TensorMut, bail};
 use smallvec::SmallVec;
 
 use crate::profiler::Watch;
-use crate::{Array, sparse};
+use crate::{Array, gpu, sparse};
 
 /// An operation that touches fewer elements is over before another thread could have taken it.
 const LARGE: usize = 1 << 20;
@@ -94,11 +94,16 @@ pub(crate) fn dispatch_dense(
         written().map(Array::var).chain(op.traits().is_random.then(|| random::var(context.device))),
     );
     let elements = inputs.iter().chain(written()).fold(0, |sum: usize, array| sum.saturating_add(array.shape().size()));
+    let has_gpu = inputs.iter().chain(written()).any(|array| array.device().is_gpu());
     let call = Call { op: op.clone(), context, inputs, targets };
-    let size = if elements < LARGE { Size::Small } else { Size::Large };
+    // Queueing work on a GPU takes no longer for a large array.
+    let size = if elements < LARGE || has_gpu { Size::Small } else { Size::Large };
     let watch = Watch::of(op);
     mxide_engine::push(access, size, move || {
-        watch.run(&call.op, call.context.device, &|| call.execute()).map_err(|error| call.op.blame(error, ""))
+        let execute = || {
+            if has_gpu { gpu::execute(&call.op, &call.context, &call.inputs, &call.targets) } else { call.execute() }
+        };
+        watch.run(&call.op, call.context.device, &execute).map_err(|error| call.op.blame(error, ""))
     })
 }
 

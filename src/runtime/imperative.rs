@@ -152,11 +152,8 @@ fn dynamic_specs<'a>(
     let dtypes = op.infer_forward(inputs.iter().map(|input| input.spec().dtype), |_| None, context.numpy)?;
     let inputs: Vec<_> = inputs.iter().map(Array::to_dense).collect::<Result<_>>()?;
     let shapes = run_now(Access::new(inputs.iter().map(Array::var), []), || {
-        let locks: Vec<_> = inputs.iter().map(|input| input.storage().read()).collect::<Result<_>>()?;
-        op.dynamic_shapes(
-            context,
-            &inputs.iter().zip(&locks).map(|(input, memory)| input.tensor(memory)).collect::<Vec<_>>(),
-        )
+        let loaded: Vec<_> = inputs.iter().map(Array::load).collect::<Result<_>>()?;
+        op.dynamic_shapes(context, &loaded.iter().map(|input| input.operand().dense()).collect::<Result<Vec<_>>>()?)
     })?;
     let spec = |(index, (shape, dtype)): (usize, (_, Option<_>))| {
         let spec = Spec { shape, dtype: dtype.ok_or_else(|| error!("the type of output {index} cannot be inferred"))? };

@@ -4,8 +4,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{OnceLock, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
+use mxide_cuda::{GpuBuffer, Session, View};
 use mxide_engine::Var;
-use mxide_tensor::{Buffer, Device, Format, Result, SparseTensor, error};
+use mxide_tensor::{Buffer, DType, Device, Format, Result, SparseTensor, Spec, ensure, error};
 
 use crate::profiler::Allocation;
 
@@ -17,6 +18,8 @@ pub struct Storage {
     pub len: usize,
     /// Allocated on first use, so that queued operations hold no memory. The engine keeps the lock uncontended.
     memory: OnceLock<(RwLock<Buffer>, Option<Allocation>)>,
+    /// What an array on a GPU has instead.
+    gpu_memory: OnceLock<Box<(GpuBuffer, Option<Allocation>)>>,
     pub format: Format,
     /// What a sparse array has instead of `memory`.
     sparse: Option<Box<RwLock<SparseTensor>>>,
@@ -34,6 +37,7 @@ impl Storage {
             device,
             len,
             memory: OnceLock::new(),
+            gpu_memory: OnceLock::new(),
             format: Format::Dense,
             sparse: None,
             version,
@@ -45,6 +49,22 @@ impl Storage {
         let storage = Self::new(buffer.len(), device);
         storage.adopt(buffer);
         storage
+    }
+
+    pub fn holding_on_gpu(buffer: GpuBuffer, len: usize, device: Device) -> Self {
+        Self { gpu_memory: Box::new((buffer, None)).into(), ..Self::new(len, device) }
+    }
+
+    /// As with [`write`](Self::write), fresh memory is cleared unless all of it is about to be `overwritten`.
+    pub fn gpu_address(&self, gpu: &Session, overwritten: usize) -> Result<u64> {
+        if let Some(memory) = self.gpu_memory.get() {
+            return Ok(memory.0.address);
+        }
+        let buffer = gpu.allocate(self.len)?;
+        if overwritten != self.len {
+            gpu.clear(&View::at(buffer.address, &Spec::new([self.len], DType::U8)))?;
+        }
+        Ok(self.gpu_memory.get_or_init(|| Box::new((buffer, Allocation::track(self.device, || self.len)))).0.address)
     }
 
     pub fn sparse(tensor: SparseTensor, device: Device) -> Self {
@@ -74,11 +94,20 @@ impl Storage {
     }
 
     fn memory(&self, allocate: fn(usize) -> Result<Buffer>) -> Result<&RwLock<Buffer>> {
-        let allocate = if self.device.is_shared() { Buffer::shared } else { allocate };
-        match self.memory.get() {
-            Some((memory, _)) => Ok(memory),
-            None => allocate(self.len).map(|buffer| self.adopt(buffer)),
+        if let Some((memory, _)) = self.memory.get() {
+            return Ok(memory);
         }
+        ensure!(!self.device.is_gpu(), "the array is on {}, but this needs it on the CPU", self.device);
+        let buffer = match self.device {
+            device if device.is_shared() => Buffer::shared(self.len)?,
+            device if device.is_pinned() => {
+                let mut buffer = mxide_cuda::pinned(self.len)?;
+                buffer.fill(0);
+                buffer
+            }
+            _ => allocate(self.len)?,
+        };
+        Ok(self.adopt(buffer))
     }
 
     pub fn read(&self) -> Result<RwLockReadGuard<'_, Buffer>> {

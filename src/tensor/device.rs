@@ -11,11 +11,13 @@ pub struct Device {
 }
 
 const GPU: i32 = 2;
+const PINNED: i32 = 3;
 const SHARED: i32 = 5;
-const KINDS: [(i32, &str); 4] = [(1, "cpu"), (GPU, "gpu"), (3, "cpu_pinned"), (SHARED, "cpu_shared")];
+const KINDS: [(i32, &str); 4] = [(1, "cpu"), (GPU, "gpu"), (PINNED, "cpu_pinned"), (SHARED, "cpu_shared")];
 
 impl Device {
     pub const CPU: Self = Self { kind: 1, id: 0 };
+    pub const GPU: Self = Self { kind: GPU, id: 0 };
     pub const SHARED: Self = Self { kind: SHARED, id: 0 };
 
     /// From the C API's `dev_type` and `dev_id`. A negative id means the first device.
@@ -41,10 +43,8 @@ impl Device {
         self.kind == SHARED
     }
 
-    /// Fails if arrays cannot live here.
-    pub fn available(self) -> Result<Self> {
-        ensure!(!self.is_gpu(), "{self} is not available: this library has no GPU support");
-        Ok(self)
+    pub fn is_pinned(self) -> bool {
+        self.kind == PINNED
     }
 }
 

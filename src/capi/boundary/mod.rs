@@ -18,7 +18,7 @@ pub use shapes::{Integer, dims_of, shape_from, shape_list, shape_of};
 pub mod prelude {
     pub use std::ffi::{c_char, c_int, c_uint, c_void};
 
-    pub use mxide_runtime::{Mode, NDArray};
+    pub use mxide_runtime::{Mode, NDArray, available};
     pub use mxide_tensor::{DType, Device, Result, bail, ensure, error};
 
     pub use super::*;

@@ -84,7 +84,7 @@ unsafe fn push(
     let [reads, writes] = lists?.map(arrays);
     // SAFETY: the caller's.
     let (reads, writes, device) = (reads?, writes?, unsafe { items(context.cast::<[c_int; 2]>(), 1) }?[0]);
-    Device::new(device[0], device[1])?.available()?;
+    available(Device::new(device[0], device[1])?)?;
     let access = Access::new(reads.iter().map(Array::var), writes.iter().map(Array::var));
     let (_arrays, parameter) = ([reads, writes].concat(), Arc::new(parameter));
     mxide_engine::push_async(access, if wait { Size::Small } else { Size::Large }, move |completion| {

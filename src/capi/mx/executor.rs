@@ -61,7 +61,7 @@ pub(crate) unsafe fn groups<'a>(
     names
         .into_iter()
         .zip(kinds.iter().zip(ids))
-        .map(|(name, (&kind, &id))| Ok((name, Device::new(kind, id)?.available()?)))
+        .map(|(name, (&kind, &id))| Ok((name, available(Device::new(kind, id)?)?)))
         .collect()
 }
 

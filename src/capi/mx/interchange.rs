@@ -2,12 +2,14 @@
 
 use std::ptr::NonNull;
 
+use mxide_cuda::{Gpu, GpuBuffer};
 use mxide_runtime::Array;
 use mxide_tensor::{Buffer, OwnedTensor, Spec};
 
 use crate::boundary::prelude::*;
 
 const DL_CPU: c_int = 1;
+const DL_GPU: c_int = 2;
 const DL_CPU_PINNED: c_int = 3;
 
 /// DLPack's `DLManagedTensor`, with its nested structs laid flat.
@@ -58,7 +60,7 @@ pub unsafe extern "C" fn MXNDArrayToDLPack(handle: NDArrayHandle, out_dlpack: *m
         let (ndim, mut dims) = dims_of::<c_int, i64>(Some(array.shape()))?;
         let managed = Managed {
             data: array.expose()?,
-            device: [DL_CPU, array.device().id()],
+            device: [if array.is_on_gpu() { DL_GPU } else { DL_CPU }, array.device().id()],
             ndim,
             code_and_bits: code_and_bits(array.spec().dtype),
             lanes: 1,
@@ -117,8 +119,8 @@ pub unsafe extern "C" fn MXNDArrayFromDLPackEx(
     guard(|| unsafe {
         let (out, tensor) = (Out::new(out_handle), items(dlpack.cast::<Managed>(), 1)?[0]);
         ensure!(
-            [DL_CPU, DL_CPU_PINNED].contains(&tensor.device[0]),
-            "DLPack device type {} is not the CPU",
+            [DL_CPU, DL_GPU, DL_CPU_PINNED].contains(&tensor.device[0]),
+            "DLPack device type {} is neither the CPU nor CUDA",
             tensor.device[0]
         );
         let dtype =
@@ -136,8 +138,13 @@ pub unsafe extern "C" fn MXNDArrayFromDLPackEx(
         let start = start
             .filter(|start| start.addr().get() % dtype.size() == 0)
             .ok_or_else(|| error!("the data is null or misaligned"))?;
+        let gpu = (tensor.device[0] == DL_GPU).then(|| Gpu::get(Device::new(DL_GPU, tensor.device[1])?)).transpose()?;
         let mut copy = transient_handle.then(|| Box::new(tensor));
         let owner = Borrowed { managed: copy.as_deref_mut().map_or(dlpack.cast(), std::ptr::from_mut), _copy: copy };
+        if let Some(gpu) = gpu {
+            let buffer = GpuBuffer::from_foreign(gpu, start.addr().get() as u64, Box::new(owner));
+            return out.set(register(NDArray::from(Array::holding_on_gpu(buffer, spec, gpu.device))));
+        }
         let buffer = Buffer::from_foreign(start, spec.bytes(), Box::new(owner));
         out.set(foreign_array(spec, buffer, Device::CPU)?)
     })

@@ -62,6 +62,7 @@ fn has_feature(name: &CStr) -> bool {
     match name.to_bytes() {
         b"CPU_SSE" | b"CPU_SSE2" => cfg!(target_arch = "x86_64"),
         b"CPU_AVX" | b"CPU_AVX2" => Isa::current() >= Isa::Avx2,
+        b"CUDA" | b"CUDNN" | b"CUDA_RTC" => mxide_cuda::has_driver(),
         b"DIST_KVSTORE" => true,
         // It moves the Python front end to the 64-bit functions, where it mishandles bfloat16.
         b"INT64_TENSOR_SIZE" => std::env::var("MXIDE_LARGE_TENSORS").is_ok_and(|value| value == "1"),
@@ -93,13 +94,13 @@ pub extern "C" fn MXRandomSeed(seed: c_int) -> c_int {
 /// Seeds one device's random generator.
 #[unsafe(no_mangle)]
 pub extern "C" fn MXRandomSeedContext(seed: c_int, dev_type: c_int, dev_id: c_int) -> c_int {
-    guard(|| mxide_graph::random::seed(seed as u32, Some(Device::new(dev_type, dev_id)?.available()?)))
+    guard(|| mxide_graph::random::seed(seed as u32, Some(available(Device::new(dev_type, dev_id)?)?)))
 }
 
 /// Waits for all work, as a program should before it exits. The library stays usable.
 #[unsafe(no_mangle)]
 pub extern "C" fn MXNotifyShutdown() -> c_int {
-    guard(mxide_engine::wait_all)
+    guard(mxide_runtime::wait_all)
 }
 
 /// Sets how many threads one operator may use.
@@ -126,13 +127,19 @@ pub unsafe extern "C" fn MXEngineSetBulkSize(bulk_size: c_int, prev_bulk_size: *
 pub unsafe extern "C" fn MXGetGPUCount(out: *mut c_int) -> c_int {
     // SAFETY: the header's contract.
     let out = unsafe { Out::new(out) };
-    guard(|| out.set(0))
+    guard(|| out.set(mxide_cuda::gpu_count() as c_int))
 }
 
 /// Returns a device's idle memory to the system.
 #[unsafe(no_mangle)]
 pub extern "C" fn MXStorageEmptyCache(dev_type: c_int, dev_id: c_int) -> c_int {
-    guard(|| Device::new(dev_type, dev_id)?.available().map(|_| mxide_tensor::empty_pool()))
+    guard(|| match Device::new(dev_type, dev_id)? {
+        device if device.is_gpu() => mxide_cuda::Gpu::get(device)?.session(|session| session.empty_pool()),
+        _ => {
+            mxide_tensor::empty_pool();
+            Ok(())
+        }
+    })
 }
 
 /// Gets where NumPy's shape semantics apply: 0 nowhere, 1 on this thread, 2 everywhere.

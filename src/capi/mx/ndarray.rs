@@ -175,7 +175,7 @@ pub extern "C" fn MXNDArrayWaitToWrite(handle: NDArrayHandle) -> c_int {
 /// Waits for all queued operations, and reports the first error that has not been reported.
 #[unsafe(no_mangle)]
 pub extern "C" fn MXNDArrayWaitAll() -> c_int {
-    guard(mxide_engine::wait_all)
+    guard(mxide_runtime::wait_all)
 }
 
 fn position(index: i64) -> Result<usize> {

@@ -34,7 +34,7 @@ fn create(
         let indices = indices.into_iter().map(OwnedTensor::zeroed).collect::<Result<_>>()?;
         SparseTensor::new(format, spec, OwnedTensor::zeroed(values)?, indices)?
     };
-    Ok(register(NDArray::from(Array::sparse(tensor, device.available()?))))
+    Ok(register(NDArray::from(Array::sparse(tensor, available(device)?))))
 }
 
 /// Makes a sparse array. `storage_type` 1 is row_sparse, whose index array holds the rows; 2 is csr, whose index arrays

@@ -12,9 +12,10 @@ use std::any::Any;
 pub use driver::run;
 pub use facts::{DTypes, Fact, Facts, Shapes};
 pub use instance::Op;
+use mxide_cuda::{Session, View, unsupported};
 use mxide_kernels::formula::Program;
 use mxide_kernels::random::Generator;
-use mxide_tensor::{Device, Result, Shape, Spec, Tensor, TensorMut, bail, lock};
+use mxide_tensor::{DType, Device, Result, Shape, Spec, Tensor, TensorMut, bail, lock};
 pub use names::Names;
 pub use registry::{OpDef, Pass, Registry};
 pub use sparse::{Formats, Operand, Outcome, SparseCall, SparseKernel, Stored, install_sparse_rules};
@@ -34,6 +35,15 @@ impl Context {
     /// Lends out the device's generator, to an operator with [`Traits::is_random`].
     pub fn with_random<R>(&self, draw: impl FnOnce(&mut Generator) -> R) -> R {
         draw(&mut lock(&crate::random::generator(self.device)))
+    }
+
+    /// What a GPU's draws for one array start from.
+    pub fn random_key(&self) -> u64 {
+        self.with_random(|generator| generator.serial_stream().next_u64())
+    }
+
+    pub fn uniform_on(&self, gpu: &Session, shape: &Shape, dtype: DType) -> View {
+        gpu.uniform(self.random_key(), shape, dtype)
     }
 }
 
@@ -152,6 +162,11 @@ pub trait Operator: Any + Send + Sync {
         bail!(NotImplemented: "this operator is not implemented")
     }
 
+    /// As [`cpu`](Self::cpu), with every type as it is. Where it is [`unsupported`], the CPU takes over.
+    fn gpu(&self, _gpu: &Session, _context: &Context, _inputs: &[View], _outputs: &[View]) -> Result<()> {
+        unsupported()
+    }
+
     /// How it works on inputs of these formats. Dense operators leave that to the sparse family's rules.
     fn sparse(&self, _inputs: &[Stored]) -> Result<Option<SparseKernel>> {
         Ok(None)
@@ -173,8 +188,12 @@ pub trait Operator: Any + Send + Sync {
     }
 
     /// The kernel behind [`Backward::by_kernel`]. It writes every element of each gradient that is asked for.
-    fn backward(&self, _context: &Context, _saved: &Saved, _gradients: &mut [Option<TensorMut>]) -> Result<()> {
+    fn backward(&self, _context: &Context, _saved: &Saved<Tensor>, _gradients: &mut [Option<TensorMut>]) -> Result<()> {
         bail!(NotImplemented: "this operator has no backward kernel")
+    }
+
+    fn gpu_backward(&self, _gpu: &Session, _saved: &Saved<View>, _gradients: &[Option<View>]) -> Result<()> {
+        unsupported()
     }
 
     /// A cheaper operator for when nothing is trained or differentiated. It has only the visible outputs.

@@ -8,15 +8,16 @@ pub use fuse::fuse_formulas;
 pub use gradient::differentiate;
 pub(crate) use gradient::differentiate_from;
 pub use layout::move_channels_last;
-use mxide_tensor::Result;
+use mxide_tensor::{Device, Result};
 
 use crate::{Graph, Registry};
 
 /// Everything that speeds up a graph which will be neither trained nor differentiated.
-pub fn optimize_for_inference(graph: &mut Graph) -> Result<()> {
+/// The families' own passes pack weights for the CPU.
+pub fn optimize_for_inference(graph: &mut Graph, device: Device) -> Result<()> {
     use_inference_twins(graph)?;
     move_channels_last(graph)?;
-    for pass in Registry::global().inference_passes() {
+    for pass in Registry::global().inference_passes().iter().filter(|_| !device.is_gpu()) {
         pass(graph)?;
         graph.compact();
     }

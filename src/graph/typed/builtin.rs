@@ -35,6 +35,10 @@ impl Operator for SumTo {
         with_number!(input.dtype, T => reduce::<T>(Reduction::Sum, input.data(), input.shape, kept, outputs[0].data()))
     }
 
+    fn gpu(&self, gpu: &Session, _: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
+        gpu.reduce(Reduction::Sum, &outputs[0], [&inputs[0]], |[x]| x)
+    }
+
     fn gradient(&self, g: &mut Backward) -> Result<()> {
         let (dy, x) = (g.grad(0), g.input_spec(0));
         g.set(0, |g| Ok(g.broadcast(dy, x)))
@@ -68,6 +72,10 @@ impl Operator for Permute {
         Ok(())
     }
 
+    fn gpu(&self, gpu: &Session, _: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
+        gpu.copy(&inputs[0].permuted(&self.order), &outputs[0])
+    }
+
     fn gradient(&self, g: &mut Backward) -> Result<()> {
         let dy = g.grad(0);
         g.set(0, |g| Ok(g.permute(dy, &Self::inverse(&self.order))))
@@ -84,6 +92,10 @@ impl Operator for Gather {
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
         gather_tensor(inputs[0], &self.0, &mut outputs[0]);
         Ok(())
+    }
+
+    fn gpu(&self, gpu: &Session, _: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
+        gpu.copy(&inputs[0].through(self.0.clone()), &outputs[0])
     }
 
     fn gradient(&self, g: &mut Backward) -> Result<()> {
@@ -103,6 +115,11 @@ impl Operator for Scatter {
         parallel::for_rows(outputs[0].bytes, 1, 1, |_, bytes| bytes.fill(0));
         scatter_tensor(inputs[0], &self.0, &mut outputs[0]);
         Ok(())
+    }
+
+    fn gpu(&self, gpu: &Session, _: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
+        gpu.clear(&outputs[0])?;
+        gpu.copy(&inputs[0], &outputs[0].through(self.0.clone()))
     }
 
     fn gradient(&self, g: &mut Backward) -> Result<()> {
@@ -177,6 +194,11 @@ impl Operator for MatMul {
                 })
             })
         })
+    }
+
+    fn gpu(&self, gpu: &Session, _: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
+        let (a, b) = (inputs[0].transposed_if(self.transpose_a), inputs[1].transposed_if(self.transpose_b));
+        gpu.matmul(&a, &b, &outputs[0], false)
     }
 
     fn gradient(&self, g: &mut Backward) -> Result<()> {

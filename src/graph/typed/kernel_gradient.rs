@@ -3,11 +3,11 @@
 use crate::prelude::*;
 
 /// What [`Operator::backward`] may read. Tensors that were not saved have a shape and a type, but no elements.
-pub struct Saved<'a> {
-    pub inputs: Vec<Tensor<'a>>,
-    pub outputs: Vec<Tensor<'a>>,
+pub struct Saved<T> {
+    pub inputs: Vec<T>,
+    pub outputs: Vec<T>,
     /// The gradient of each visible output.
-    pub grads: Vec<Tensor<'a>>,
+    pub grads: Vec<T>,
 }
 
 /// The node's inputs are the gradients, then the saved inputs, then the saved outputs.
@@ -87,19 +87,23 @@ impl Operator for KernelGradient {
     }
 
     fn cpu(&self, context: &Context, operands: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
-        let (grads, saved) = operands.split_at(self.grad_count);
-        if grads.iter().all(|grad| grad.bytes.is_empty()) {
+        let saved = self.saved(operands, |spec| Tensor::new(spec, &[]));
+        if saved.grads.iter().all(|grad| grad.bytes.is_empty()) {
             outputs.iter_mut().for_each(|output| output.bytes.fill(0));
             return Ok(());
         }
-        let mut saved = saved.iter().copied();
-        let (inputs, results) = (
-            fill_in(&self.inputs, &self.saved_inputs, &mut saved),
-            fill_in(&self.outputs, &self.saved_outputs, &mut saved),
-        );
         let mut gradients: Vec<_> = self.inputs.iter().map(|_| None).collect();
         self.wanted.iter().zip(outputs).for_each(|(&input, output)| gradients[input] = Some(output.reborrow()));
-        self.forward.backward(context, &Saved { inputs, outputs: results, grads: grads.to_vec() }, &mut gradients)
+        self.forward.backward(context, &saved, &mut gradients)
+    }
+
+    fn gpu(&self, gpu: &Session, _: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
+        let (saved, mut gradients) = (self.saved(inputs, |spec| View::at(0, spec)), vec![None; self.inputs.len()]);
+        if saved.grads.iter().all(|grad| grad.shape.size() == 0) {
+            return outputs.iter().try_for_each(|output| gpu.clear(output));
+        }
+        self.wanted.iter().zip(outputs).for_each(|(&input, output)| gradients[input] = Some(output.clone()));
+        self.forward.gpu_backward(gpu, &saved, &gradients)
     }
 
     fn gradient(&self, g: &mut Backward) -> Result<()> {
@@ -110,8 +114,16 @@ impl Operator for KernelGradient {
     }
 }
 
-fn fill_in<'a>(specs: &'a [Spec], indices: &[usize], saved: impl Iterator<Item = Tensor<'a>>) -> Vec<Tensor<'a>> {
-    let mut tensors: Vec<_> = specs.iter().map(|spec| Tensor::new(spec, &[])).collect();
-    indices.iter().zip(saved).for_each(|(&index, tensor)| tensors[index] = tensor);
-    tensors
+impl KernelGradient {
+    fn saved<'a, T: Clone>(&'a self, operands: &[T], absent: impl Fn(&'a Spec) -> T) -> Saved<T> {
+        let mut rest = operands[self.grad_count..].iter();
+        let mut fill_in = |specs: &'a [Spec], indices: &[usize]| {
+            let mut all: Vec<_> = specs.iter().map(&absent).collect();
+            indices.iter().zip(&mut rest).for_each(|(&index, operand)| all[index] = operand.clone());
+            all
+        };
+        let (inputs, outputs) =
+            (fill_in(&self.inputs, &self.saved_inputs), fill_in(&self.outputs, &self.saved_outputs));
+        Saved { inputs, outputs, grads: operands[..self.grad_count].to_vec() }
+    }
 }

@@ -3,30 +3,19 @@
 use super::{Program, Step};
 
 impl Program {
-    /// A device function `name(const T* in, T* out)` that computes one element of each result, for a floating-point
-    /// `T`.
-    pub fn cuda_source(&self, name: &str) -> String {
-        let mut source = format!("template <typename T>\n__device__ void {name}(const T* in, T* out) {{\n");
-        for (index, step) in self.steps.iter().enumerate() {
-            let value = match *step {
-                Step::Input(input) => format!("in[{input}]"),
-                Step::Constant(value) => literal(value.get()),
+    /// Statements that leave each step in `v0`, `v1` and so on, as a `T`. `outside` writes inputs and constants.
+    pub fn cuda_statements(&self, mut outside: impl FnMut(Step) -> String) -> String {
+        let statement = |(index, &step): (usize, &Step)| {
+            let value = match step {
+                Step::Input(_) | Step::Constant(_) => outside(step),
                 Step::Unary(function, x) => function.cuda_template().replace("$0", &format!("v{x}")),
                 Step::Binary(function, a, b) => {
                     function.cuda_template().replace("$0", &format!("v{a}")).replace("$1", &format!("v{b}"))
                 }
                 Step::Select(condition, yes, no) => format!("v{condition} != 0 ? v{yes} : v{no}"),
             };
-            source += &format!("  const T v{index} = {value};\n");
-        }
-        for (output, step) in self.results.iter().enumerate() {
-            source += &format!("  out[{output}] = v{step};\n");
-        }
-        source + "}\n"
+            format!("const T v{index} = {value};\n")
+        };
+        self.steps.iter().enumerate().map(statement).collect()
     }
-}
-
-fn literal(value: f64) -> String {
-    // NVRTC has no header that names infinity or NaN.
-    if value.is_finite() { format!("{value:e}") } else { format!("{}.0 / 0.0", value.signum() as i32) }
 }

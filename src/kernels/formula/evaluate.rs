@@ -54,15 +54,11 @@ impl Program {
             |input: &Shape| (input.size() != size).then(|| Window::broadcast(input, shape).simplified().into());
         let mut operands = SmallVec::<[Operand; 4]>::new();
         inputs.iter().for_each(|tensor| operands.push(Operand { tensor, window: window(tensor.shape) }));
-        let has = |is_kind: fn(DType) -> bool| {
-            inputs.iter().any(|input| is_kind(input.dtype)) || outputs.iter().any(|output| is_kind(output.dtype))
-        };
-        let run = if !has(DType::is_float) && self.is_exact_on_integers() {
-            Self::run::<i64>
-        } else if !has(DType::is_float) || has(|dtype| matches!(dtype, DType::F64 | DType::I32 | DType::I64)) {
-            Self::run::<f64>
-        } else {
-            Self::run::<f32>
+        let dtypes = inputs.iter().map(|input| input.dtype).chain(outputs.iter().map(|output| output.dtype));
+        let run = match self.computed_in(dtypes) {
+            DType::I64 => Self::run::<i64>,
+            DType::F64 => Self::run::<f64>,
+            _ => Self::run::<f32>,
         };
         if size <= TILE {
             let mut parts = Parts::new();

@@ -195,7 +195,7 @@ primitives! {
     Sub sub: a - b, [a.wrapping_sub(b)], "$0 - $1", [1.0, -1.0];
     Mul mul: a * b, [a.wrapping_mul(b)], "$0 * $1", [b, a];
     /// Integers truncate, and give 0 for a divisor of 0.
-    Div div: a / b, [if b == 0 { 0 } else { a.wrapping_div(b) }], "$0 / $1", [1.0 / b, -a / b / b];
+    Div div: a / b, [if b == 0 { 0 } else { a.wrapping_div(b) }], "divide($0, $1)", [1.0 / b, -a / b / b];
     /// The remainder with the divisor's sign, or 0 for a divisor of 0.
     Mod modulo: modulo(a, b), [modulo(a, b)],
         "$1 == 0 ? 0 : fmod($0, $1) + (fmod($0, $1) != 0 && ($0 < 0) != ($1 < 0) ? $1 : 0)",
@@ -219,7 +219,7 @@ primitives! {
     /// NaN if either is. A tie's gradient goes to the first.
     Min min: maths.min(a, b), [a.min(b)], "$0 < $1 || $0 != $0 ? $0 : $1", [a.le(b), a.gt(b)];
     /// The derivative of the digamma function of the order that the second argument gives.
-    Polygamma polygamma: in_f64(|a| polygamma(b.as_f64() as u32, a), a), [], "polygamma(int($1), $0)",
+    Polygamma polygamma: in_f64(|a| polygamma(b.as_f64() as u32, a), a), [], "",
         [a.polygamma(b + 1.0), 0.0.into()];
     Eq eq: truth(a == b), [(a == b).into()], "$0 == $1", [0.0, 0.0];
     Ne ne: truth(a != b), [(a != b).into()], "$0 != $1", [0.0, 0.0];

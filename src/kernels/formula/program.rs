@@ -1,6 +1,6 @@
 //! A traced formula.
 
-use mxide_tensor::Scalar;
+use mxide_tensor::{DType, Scalar};
 use smallvec::SmallVec;
 
 use super::expr::record;
@@ -67,6 +67,19 @@ impl Program {
         &self.steps
     }
 
+    pub fn result_steps(&self) -> &[usize] {
+        &self.results
+    }
+
+    /// The type to compute in, for inputs and results of these types.
+    pub fn computed_in(&self, mut dtypes: impl Iterator<Item = DType> + Clone) -> DType {
+        match dtypes.clone().any(DType::is_float) {
+            false if self.is_exact_on_integers() => DType::I64,
+            true if !dtypes.any(|dtype| matches!(dtype, DType::F64 | DType::I32 | DType::I64)) => DType::F32,
+            _ => DType::F64,
+        }
+    }
+
     pub fn reads(&self, input: usize) -> bool {
         self.steps.contains(&Step::Input(input))
     }
@@ -107,7 +120,7 @@ impl Program {
     }
 
     /// Whether integer arithmetic gives the right answer for integer inputs.
-    pub(super) fn is_exact_on_integers(&self) -> bool {
+    fn is_exact_on_integers(&self) -> bool {
         self.steps.iter().all(|step| match *step {
             Step::Input(_) | Step::Select(..) => true,
             Step::Constant(value) => matches!(value, Scalar::Integer(_)),

@@ -16,7 +16,7 @@ use super::node::{Event, Node};
 use crate::{Key, Updater};
 
 struct Entry {
-    /// Flat, unless it is row-sparse. It is float32 in multi-precision mode.
+    /// Flat, unless it or its gradients are row-sparse. It is float32 in multi-precision mode.
     value: Array,
     /// The type that workers see.
     dtype: DType,
@@ -225,6 +225,14 @@ impl Entry {
     fn add(&mut self, pushed: Array) -> Result<()> {
         let (size, stored) = (pushed.shape().size(), self.value.shape().size());
         ensure!(size == stored, "{size} elements were pushed to a value of {stored}");
+        // A dense value learns the width of its rows from the first that are pushed.
+        if pushed.format().is_sparse() && self.value.shape().len() == 1 {
+            if pushed.read_sparse(|rows| Ok(rows.indices().is_empty()))? {
+                return Ok(());
+            }
+            self.value = self.value.reshaped(pushed.shape().clone())?;
+        }
+        let pushed = pushed.reshaped(self.value.shape().clone())?;
         let Some(sum) = &self.sum else {
             self.sum = Some(pushed.into());
             return Ok(());
@@ -236,14 +244,11 @@ impl Entry {
 
     fn update(&mut self, key: i32, updater: Option<Updater>) -> Result<()> {
         self.sending = Weak::new();
-        let sum = self.sum.take().unwrap_or_default().array()?;
-        let shaped = |array: &Array, like: &Array| array.reshaped(like.shape().clone()).map(NDArray::from);
-        // Whichever of the two is row-sparse knows the width of a row.
-        let like = if sum.format().is_sparse() { &sum } else { &self.value };
+        let (Some(sum), value) = (self.sum.take(), NDArray::from(self.value.clone())) else { return Ok(()) };
         match updater {
-            Some(update) => update(&Key::Number(key), 0, shaped(&sum, like)?, shaped(&self.value, like)?)?,
-            None if sum.stored() == self.value.stored() => self.value = sum,
-            None => drop(invoke_by_name("_copyto", &[], &[&shaped(&sum, like)?], &[&shaped(&self.value, like)?])?),
+            Some(update) => update(&Key::Number(key), 0, sum, value)?,
+            None if sum.array()?.stored() == self.value.stored() => self.value = sum.array()?,
+            None => drop(invoke_by_name("_copyto", &[], &[&sum], &[&value])?),
         }
         self.value.wait_to_read()
     }

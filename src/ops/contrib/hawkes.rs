@@ -166,7 +166,7 @@ impl Operator for Hawkes {
         g.by_kernel(&[0, 1, 2, 3, 4, 7], &[0, 1, 2, 3, 4, MARKS, 6, 7], &[])
     }
 
-    fn backward(&self, _: &Context, saved: &Saved, gradients: &mut [Option<TensorMut>]) -> Result<()> {
+    fn backward(&self, _: &Context, saved: &Saved<Tensor>, gradients: &mut [Option<TensorMut>]) -> Result<()> {
         let (marks, longest) = (saved.inputs[1].shape[0], saved.inputs[MARKS].shape[1]);
         let width = 4 * marks + longest + 1;
         with_float!(saved.grads[0].dtype, T => {

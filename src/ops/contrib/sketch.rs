@@ -61,7 +61,7 @@ impl Operator for Sketch {
         g.by_adjoint()
     }
 
-    fn backward(&self, _: &Context, saved: &Saved, gradients: &mut [Option<TensorMut>]) -> Result<()> {
+    fn backward(&self, _: &Context, saved: &Saved<Tensor>, gradients: &mut [Option<TensorMut>]) -> Result<()> {
         let Some(gradient) = &mut gradients[0] else { return Ok(()) };
         with_float!(gradient.dtype, T => {
             let hashes = self.hashes::<T>(&saved.inputs)?;

@@ -145,7 +145,7 @@ impl Operator for Nms {
         g.by_kernel(&[0], &[], &[1])
     }
 
-    fn backward(&self, _: &Context, saved: &Saved, gradients: &mut [Option<TensorMut>]) -> Result<()> {
+    fn backward(&self, _: &Context, saved: &Saved<Tensor>, gradients: &mut [Option<TensorMut>]) -> Result<()> {
         let Some(gradient) = &mut gradients[0] else { return Ok(()) };
         with_float!(gradient.dtype, T => self.scatter::<T>(saved.grads[0], saved.outputs[1].data(), gradient.data()));
         Ok(())

@@ -84,6 +84,16 @@ impl Operator for SoftmaxOutput {
         Ok(())
     }
 
+    fn gpu(&self, gpu: &Session, context: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
+        let layout = self.layout(&inputs[0].shape);
+        Op::named("softmax", &[("axis", &1)])?.gpu(
+            gpu,
+            context,
+            &[inputs[0].reshaped(layout)],
+            &[outputs[0].reshaped(layout)],
+        )
+    }
+
     fn gradient(&self, g: &mut Backward) -> Result<()> {
         g.set(0, |g| {
             let (output, label) = (g.output(0), g.input(1));
@@ -195,5 +205,20 @@ impl LabelError {
 impl Operator for LabelError {
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
         with_float!(inputs[0].dtype, T => self.compute::<T>(inputs[0], &inputs[1].cast()?, outputs[0].data()))
+    }
+
+    fn gpu(&self, gpu: &Session, _: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
+        let ([samples, count, positions], copy) = (self.0.layout(&inputs[0].shape), gpu.download(&inputs[1])?);
+        let (labels, alpha) = (copy.view().cast::<f64>()?, f64::from(self.0.smooth_alpha));
+        if !labels.iter().all(|label| label.is_finite()) {
+            return unsupported();
+        }
+        let (scale, ignored) = (self.scale(&labels, positions), f64::from(self.0.ignore_label.trunc()));
+        let [given, errors] = [&inputs[0], &outputs[0]].map(|view| view.reshaped([samples, count, positions]));
+        let operands = [&given, &inputs[1].reshaped([samples, 1, positions]), &View::positions([count, 1])];
+        gpu.set(&errors, operands, |[p, label, class]| {
+            let error = (p - select(label.trunc().eq(class), 1.0 - alpha, alpha / (count.max(2) - 1) as f64)) * scale;
+            if self.0.use_ignore { select(label.trunc().eq(ignored), 0.0, error) } else { error }
+        })
     }
 }

@@ -49,7 +49,7 @@ impl Operator for SvmOutput {
         g.by_kernel(&[0], &[1], &[0])
     }
 
-    fn backward(&self, _: &Context, saved: &Saved, gradients: &mut [Option<TensorMut>]) -> Result<()> {
+    fn backward(&self, _: &Context, saved: &Saved<Tensor>, gradients: &mut [Option<TensorMut>]) -> Result<()> {
         let (scores, Some(gradient)) = (saved.outputs[0], &mut gradients[0]) else { return Ok(()) };
         let width = scores.shape.last().copied().unwrap_or(1);
         let classes = labels::classes(saved.inputs[1], width)?;

@@ -3,6 +3,7 @@
 use mxide_graph::params::Field;
 use mxide_graph::prelude::*;
 use mxide_kernels::normalize::Channels;
+use mxide_kernels::reduce::Reduction;
 
 pub const INPUTS: &[&str] = &["data", "gamma", "beta", "moving_mean", "moving_var"];
 
@@ -90,6 +91,29 @@ impl BatchNorm {
     }
 }
 
+/// The same arithmetic as formulas, for a GPU.
+impl BatchNorm {
+    fn inverse_of(&self, variance: Expr) -> Expr {
+        select((variance + self.eps).eq(0.0), 0.0, 1.0 / (variance + self.eps).sqrt())
+    }
+
+    fn scale_of(&self, gamma: Expr, inverse_deviation: Expr) -> Expr {
+        if self.fix_gamma { inverse_deviation } else { gamma * inverse_deviation }
+    }
+
+    /// The views, with those that have a value for each channel lined up with the data.
+    fn lined_up(&self, data: &Shape, views: &[View]) -> Result<Vec<View>> {
+        let (outer, count, inner) = data.around(data.axis(self.axis)?);
+        if data.size() == 0 {
+            return unsupported();
+        }
+        Ok(views
+            .iter()
+            .map(|view| view.reshaped(if view.shape == *data { [outer, count, inner] } else { [1, count, 1] }))
+            .collect())
+    }
+}
+
 impl Operator for BatchNorm {
     fn inputs(&self, _: Names) -> Names {
         Names::of(INPUTS)
@@ -128,6 +152,22 @@ impl Operator for BatchNorm {
 
     fn cpu(&self, context: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
         with_float!(inputs[0].dtype, T => self.forward::<T>(context, inputs, outputs))
+    }
+
+    fn gpu(&self, gpu: &Session, context: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
+        let lined = self.lined_up(&inputs[0].shape, &[&inputs[..3], outputs].concat())?;
+        let [x, gamma, beta, y, mean, inverse, moving_mean, moving_variance] = &lined[..] else { unreachable!() };
+        if self.uses_batch(context) {
+            let size = (x.shape[0] * x.shape[2]) as f64;
+            gpu.reduce(Reduction::Sum, mean, [x], |[x]| x / size)?;
+            gpu.reduce(Reduction::Sum, inverse, [x, mean], |[x, mean]| (x - mean) * (x - mean) / size)?;
+        } else {
+            gpu.copy(moving_mean, mean).and(gpu.copy(moving_variance, inverse))?;
+        }
+        gpu.set(inverse, [inverse], |[variance]| self.inverse_of(variance))?;
+        gpu.set(y, [x, mean, gamma, inverse, beta], |[x, mean, gamma, inverse, beta]| {
+            (x - mean) * self.scale_of(gamma, inverse) + beta
+        })
     }
 
     fn gradient(&self, g: &mut Backward) -> Result<()> {
@@ -174,6 +214,13 @@ impl Operator for Frozen {
             channels.affine(x, [means, &scales, beta], None, outputs[0].data());
         });
         Ok(())
+    }
+
+    fn gpu(&self, gpu: &Session, _: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
+        let lined = self.0.lined_up(&inputs[0].shape, &[inputs, outputs].concat())?;
+        gpu.set(&lined[5], std::array::from_fn(|input| &lined[input]), |[x, gamma, beta, mean, variance]| {
+            (x - mean) * self.0.scale_of(gamma, self.0.inverse_of(variance)) + beta
+        })
     }
 
     fn channels_last(&self, inputs: &[Spec]) -> Option<ChannelsLast> {
@@ -225,6 +272,31 @@ impl Operator for Gradient {
 
     fn cpu(&self, context: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
         with_float!(inputs[0].dtype, T => self.run::<T>(context, inputs, outputs))
+    }
+
+    fn gpu(&self, gpu: &Session, context: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
+        let (norm, lined) = (&self.norm, self.norm.lined_up(&inputs[1].shape, &[&inputs[..5], outputs].concat())?);
+        let [dy, x, gamma, mean, inverse, dx, dgamma, dbeta, moving_mean, moving_variance, fixed_gamma @ ..] =
+            &lined[..]
+        else {
+            unreachable!()
+        };
+        let (size, momentum) = ((x.shape[0] * x.shape[2]) as f64, f64::from(norm.momentum));
+        gpu.reduce(Reduction::Sum, dbeta, [dy], |[dy]| dy)?;
+        gpu.reduce(Reduction::Sum, dgamma, [dy, x, mean, inverse], |[dy, x, mean, inverse]| dy * (x - mean) * inverse)?;
+        gpu.set(dx, [dy, x, mean, inverse, gamma, dgamma, dbeta], |[dy, x, mean, inverse, gamma, dgamma, dbeta]| {
+            let centred =
+                if norm.uses_batch(context) { dy - (dbeta + (x - mean) * inverse * dgamma) / size } else { dy };
+            centred * norm.scale_of(gamma, inverse)
+        })?;
+        if norm.uses_batch(context) {
+            gpu.set(moving_mean, [moving_mean, mean], |[old, new]| old * momentum + new * (1.0 - momentum))?;
+            gpu.set(moving_variance, [moving_variance, inverse], |[old, inverse]| {
+                old * momentum + select(inverse, 1.0 / (inverse * inverse) - norm.eps, 0.0) * (1.0 - momentum)
+            })?;
+        }
+        fixed_gamma.iter().try_for_each(|gamma| gpu.copy(&View::number(1.0), gamma))?;
+        if norm.fix_gamma { gpu.clear(dgamma) } else { Ok(()) }
     }
 }
 

@@ -60,6 +60,13 @@ impl Operator for FullyConnected {
         })
     }
 
+    fn gpu(&self, gpu: &Session, _: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
+        let (data, output) = (inputs[0].reshaped(self.as_matrix(&inputs[0].shape)), &outputs[0]);
+        gpu.matmul(&data, &inputs[1].transposed_if(true), output, false)?;
+        let add = |bias: &View| gpu.set(output, [output, &bias.reshaped([bias.shape[0]])], |[sum, bias]| sum + bias);
+        inputs.get(2).map_or(Ok(()), add)
+    }
+
     fn gradient(&self, g: &mut Backward) -> Result<()> {
         let (data, weight, dy) = (g.input(0), g.input(1), g.grad(0));
         let ([rows, depth], hidden) = (self.as_matrix(&g.shape(data)), self.num_hidden as usize);

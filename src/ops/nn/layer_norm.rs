@@ -1,6 +1,7 @@
 use mxide_graph::builtin::Permute;
 use mxide_graph::prelude::*;
 use mxide_kernels::normalize::layer_norm;
+use mxide_kernels::reduce::Reduction;
 
 operator! {
     /// Normalises along one axis by its mean and standard deviation, then scales by gamma and shifts by beta.
@@ -58,6 +59,17 @@ impl Operator for Rows {
             layer_norm(x, gamma, beta, self.0.cast(), [output.data(), means.data(), deviations.data()]);
         });
         Ok(())
+    }
+
+    fn gpu(&self, gpu: &Session, _: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
+        let (x, kept, len, eps) = (&inputs[0], &outputs[1].shape, inputs[1].shape[0] as f64, f64::from(self.0));
+        let mean = gpu.reduced(Reduction::Sum, kept, [x], |[x]| x / len)?;
+        let variance = gpu.reduced(Reduction::Sum, kept, [x, &mean], |[x, mean]| (x - mean) * (x - mean) / len)?;
+        gpu.copy(&mean, &outputs[1])?;
+        gpu.set(&outputs[2], [&variance], |[variance]| (variance + eps).sqrt())?;
+        gpu.set(&outputs[0], [x, &mean, &variance, &inputs[1], &inputs[2]], |[x, mean, variance, gamma, beta]| {
+            (x - mean) / (variance + eps).sqrt() * gamma + beta
+        })
     }
 
     fn gradient(&self, g: &mut Backward) -> Result<()> {

@@ -149,16 +149,25 @@ impl Operator for ChannelsLastPooling {
         Ok(())
     }
 
+    fn gpu(&self, gpu: &Session, _: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
+        gpu.pool(&self.0, &inputs[0], &outputs[0])
+    }
+
     fn gradient(&self, g: &mut Backward) -> Result<()> {
         if self.0.pool == Pool::Max { g.by_kernel(&[0], &[0], &[0]) } else { g.by_adjoint() }
     }
 
-    fn backward(&self, _: &Context, saved: &Saved, gradients: &mut [Option<TensorMut>]) -> Result<()> {
+    fn backward(&self, _: &Context, saved: &Saved<Tensor>, gradients: &mut [Option<TensorMut>]) -> Result<()> {
         let Some(dx) = &mut gradients[0] else { return Ok(()) };
         with_float!(dx.dtype, T => {
             self.0.backward::<T>(&saved.inputs[0].cast()?, &saved.outputs[0].cast()?, saved.grads[0].data(), dx.data());
         });
         Ok(())
+    }
+
+    fn gpu_backward(&self, gpu: &Session, saved: &Saved<View>, gradients: &[Option<View>]) -> Result<()> {
+        let given = [&saved.inputs[0], &saved.outputs[0], &saved.grads[0]];
+        gradients[0].iter().try_for_each(|dx| gpu.pool_backward(&self.0, given, dx))
     }
 }
 

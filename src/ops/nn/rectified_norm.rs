@@ -52,6 +52,11 @@ impl<N: Operator> Operator for Rectified<N> {
         Ok(())
     }
 
+    fn gpu(&self, gpu: &Session, context: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
+        self.0.gpu(gpu, context, inputs, outputs)?;
+        gpu.set(&outputs[0], [&outputs[0]], |[x]| x.relu())
+    }
+
     fn gradient(&self, g: &mut Backward) -> Result<()> {
         let Some(norm) = self.norm() else { bail!("it has no gradient") };
         let operands = [g.grad(0), g.output(0)];

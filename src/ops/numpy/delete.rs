@@ -110,7 +110,7 @@ impl Operator for Delete {
         g.by_adjoint()
     }
 
-    fn backward(&self, _: &Context, saved: &Saved, gradients: &mut [Option<TensorMut>]) -> Result<()> {
+    fn backward(&self, _: &Context, saved: &Saved<Tensor>, gradients: &mut [Option<TensorMut>]) -> Result<()> {
         let Some(gradient) = &mut gradients[0] else { return Ok(()) };
         let rows = self.kept(&saved.inputs)?.0;
         with_number!(gradient.dtype, T => rows.accumulate::<T>(saved.grads[0].data(), gradient.data()));

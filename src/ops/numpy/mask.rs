@@ -96,7 +96,7 @@ impl Operator for AssignTensor {
         g.by_kernel(&[2], &[1], &[])
     }
 
-    fn backward(&self, _: &Context, saved: &Saved, gradients: &mut [Option<TensorMut>]) -> Result<()> {
+    fn backward(&self, _: &Context, saved: &Saved<Tensor>, gradients: &mut [Option<TensorMut>]) -> Result<()> {
         let (Some(gradient), dy) = (&mut gradients[2], saved.grads[0]) else { return Ok(()) };
         let (rows, shape) = self.chosen(dy.shape, saved.inputs[1])?;
         let (mut part, mut sums) = (Scratch::<f64>::new(shape.size())?, Scratch::zeroed(gradient.shape.size())?);

@@ -170,6 +170,11 @@ impl<const IS_MAX: bool> Operator for Search<IS_MAX> {
         ArgExtreme::<IS_MAX>(Along { axis, ..self.0 }).cpu(context, inputs, outputs)
     }
 
+    fn gpu(&self, gpu: &Session, context: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
+        let axis = self.0.axis.filter(|_| !inputs[0].shape.is_empty());
+        ArgExtreme::<IS_MAX>(Along { axis, ..self.0 }).gpu(gpu, context, inputs, outputs)
+    }
+
     fn gradient(&self, _: &mut Backward) -> Result<()> {
         Ok(())
     }

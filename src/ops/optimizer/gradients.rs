@@ -2,6 +2,7 @@
 
 use mxide_graph::params::Field;
 use mxide_graph::prelude::*;
+use mxide_kernels::reduce::Reduction;
 use mxide_tensor::convert;
 
 use crate::settings::{check_count, define, describe, settings};
@@ -106,6 +107,26 @@ impl Operator for OnArrays {
             Task::Reset => outputs.iter_mut().for_each(|array| array.bytes.fill(0)),
         }
         Ok(())
+    }
+
+    fn gpu(&self, gpu: &Session, _: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
+        match self.0 {
+            Task::SumSquares => inputs.iter().enumerate().try_for_each(|(index, input)| {
+                gpu.reduce(Reduction::Sum, &outputs[0].part(index, Shape::default()), [input], |[x]| x * x)
+            }),
+            Task::AllFinite { starts_afresh } => {
+                let flag = &outputs[0];
+                if starts_afresh {
+                    gpu.copy(&View::number(1.0), flag)?;
+                }
+                inputs.iter().try_for_each(|input| {
+                    let all =
+                        gpu.reduced(Reduction::Min, Shape::default(), [input], |[x]| x.abs().lt(f64::INFINITY))?;
+                    gpu.set(flag, [flag, &all], |[flag, all]| select(all, flag, 0.0))
+                })
+            }
+            Task::Reset => outputs.iter().try_for_each(|array| gpu.clear(array)),
+        }
     }
 }
 

@@ -119,4 +119,23 @@ impl Operator for Multi {
             self.rule.apply([inputs[weight * self.stride() + 1]].into_iter().chain(scalars), &mut targets)
         })
     }
+
+    fn gpu(&self, gpu: &Session, _: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
+        let (stride, each, mut loaded) =
+            (self.stride(), self.rule.mutated.len(), self.scalar_inputs().map(|(input, _)| &inputs[input]));
+        let columns: Vec<_> = self
+            .scalars
+            .iter()
+            .map(|numbers| (numbers, (!matches!(numbers, Numbers::Listed(_))).then(|| loaded.next()).flatten()))
+            .collect();
+        (0..self.count()).try_for_each(|weight| {
+            let scalars = columns.iter().filter_map(|column| match column {
+                (Numbers::Listed(values), _) => Some(View::number(values[weight])),
+                (_, array) => array.map(|array| array.part(weight % array.shape.size(), Shape::default())),
+            });
+            let operands: Vec<_> = inputs[weight * stride..][..stride].iter().cloned().chain(scalars).collect();
+            let targets = [&outputs[weight..=weight], &outputs[self.count() + weight * each..][..each]].concat();
+            gpu.evaluate(&self.rule.program, &operands, &targets)
+        })
+    }
 }

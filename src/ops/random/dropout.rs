@@ -76,6 +76,17 @@ impl Operator for Dropout {
         PRODUCT.evaluate(&[inputs[0], mask[0].view()], output)
     }
 
+    fn gpu(&self, gpu: &Session, context: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
+        let (x, output, mask, kept) = (&inputs[0], &outputs[0], &outputs[1], f64::from(1.0 - self.p));
+        if !self.drops(context.is_train) {
+            return gpu.copy(x, output).and(gpu.copy(&View::number(1.0), mask));
+        } else if !x.dtype.is_float() {
+            return unsupported();
+        }
+        gpu.set(mask, [&context.uniform_on(gpu, &mask.shape, DType::F32)], |[chance]| chance.lt(kept) / kept)?;
+        gpu.set(output, [x, mask], |[x, mask]| x * mask)
+    }
+
     fn gradient(&self, g: &mut Backward) -> Result<()> {
         let operands = [g.grad(0), g.output(1)];
         g.set(0, |g| g.formula(operands, |[dy, mask]| dy * mask))

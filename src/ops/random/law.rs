@@ -3,7 +3,7 @@
 use mxide_graph::prelude::*;
 use mxide_kernels::random::Mt;
 
-use crate::source::{Precision, normal, uniform};
+use crate::source::{Precision, normal, normal_of, uniform};
 
 #[derive(Clone, Copy)]
 pub enum Law {
@@ -41,6 +41,23 @@ impl Law {
             Self::Poisson => not_negative(0),
             Self::NegativeBinomial => not_negative(0).and(require(1, second > 0.0 && second <= 1.0, "in (0, 1]")),
             Self::GeneralizedNegativeBinomial => not_negative(0).and(not_negative(1)),
+        }
+    }
+
+    /// Fills an array on a GPU, for parameters that have passed [`check`](Self::check) and broadcast to it.
+    pub fn fill_on(self, gpu: &Session, context: &Context, [first, second]: [&View; 2], output: &View) -> Result<()> {
+        let chance = || context.uniform_on(gpu, &output.shape, output.dtype);
+        match self {
+            Self::Uniform => gpu.set(output, [first, second, &chance()], |[low, high, x]| low + (high - low) * x),
+            Self::Normal => gpu.set(output, [first, second, &chance(), &chance()], |[mean, spread, x, y]| {
+                mean + spread * normal_of(x, y)
+            }),
+            Self::Exponential => gpu.set(output, [first, &chance()], |[rate, x]| -(-x).ln_1p() / rate),
+            Self::Gamma => {
+                let samples = gpu.gamma_samples(context.random_key(), first, &output.shape)?;
+                gpu.set(output, [&samples, second], |[sample, scale]| sample * scale)
+            }
+            _ => unsupported(),
         }
     }
 

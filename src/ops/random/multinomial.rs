@@ -102,7 +102,7 @@ impl Operator for Multinomial {
         if self.get_prob { g.by_kernel(&[0], &[0], &[0]) } else { Ok(()) }
     }
 
-    fn backward(&self, _: &Context, saved: &Saved, gradients: &mut [Option<TensorMut>]) -> Result<()> {
+    fn backward(&self, _: &Context, saved: &Saved<Tensor>, gradients: &mut [Option<TensorMut>]) -> Result<()> {
         let Some(gradient) = &mut gradients[0] else { return Ok(()) };
         let (weights, classes) = (saved.inputs[0].cast::<f64>()?, saved.outputs[0].cast::<i64>()?);
         let mut sums = Scratch::new(weights.len())?;

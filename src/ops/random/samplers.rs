@@ -53,6 +53,15 @@ impl Operator for FromNumbers {
         fill_tensor(context, &mut outputs[0], |stream, _| self.law.draw(stream, precision, parameters))
     }
 
+    fn gpu(&self, gpu: &Session, context: &Context, _: &[View], outputs: &[View]) -> Result<()> {
+        let parameters = [self.values[0], self.values[self.values.len() - 1]];
+        self.law.check(self.names, parameters)?;
+        if !outputs[0].dtype.is_float() {
+            return unsupported();
+        }
+        self.law.fill_on(gpu, context, parameters.map(|value| View::number(value as f32)).each_ref(), &outputs[0])
+    }
+
     fn gradient(&self, _: &mut Backward) -> Result<()> {
         Ok(())
     }
@@ -101,6 +110,15 @@ impl Operator for FromArrays {
         let (precision, each) =
             (Precision::new(inputs[0].dtype, outputs[0].dtype), outputs[0].shape.size() / first.len());
         fill_tensor(context, &mut outputs[0], |stream, at| self.law.draw(stream, precision, parameters(at / each)))
+    }
+
+    fn gpu(&self, gpu: &Session, context: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
+        let (count, given) = (inputs[0].shape.size(), [&inputs[0], &inputs[inputs.len() - 1]]);
+        let copies = [gpu.download(given[0])?, gpu.download(given[1])?];
+        let (first, last) = (copies[0].view().cast::<f64>()?, copies[1].view().cast::<f64>()?);
+        (0..count).try_for_each(|index| self.law.check(self.names, [first[index], last[index]]))?;
+        let rows = outputs[0].reshaped([count, outputs[0].shape.size() / count]);
+        self.law.fill_on(gpu, context, given.map(|view| view.reshaped([count, 1])).each_ref(), &rows)
     }
 
     fn gradient(&self, _: &mut Backward) -> Result<()> {

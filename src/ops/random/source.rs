@@ -43,6 +43,11 @@ pub fn normal_pair<T: Float>(stream: &mut Mt) -> [T; 2] {
     }
 }
 
+/// A standard normal number from two in [0, 1), by Box and Muller's method, which never rejects.
+pub fn normal_of(first: Expr, second: Expr) -> Expr {
+    (-2.0 * (-first).ln_1p()).sqrt() * (second * std::f64::consts::TAU).cos()
+}
+
 /// An integer below a bound that is not 0, with a bias of less than one part in 2³⁰.
 pub fn below(stream: &mut Mt, bound: u64) -> u64 {
     if bound <= 1 << 32 {

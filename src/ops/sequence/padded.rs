@@ -143,6 +143,21 @@ impl Operator for Padded {
         Ok(())
     }
 
+    fn gpu(&self, gpu: &Session, _: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
+        let Action::Mask(value) = self.action else { return unsupported() };
+        let (Some(lengths), shape) = (inputs.get(1), &outputs[0].shape) else { return Ok(()) };
+        gpu.require(lengths, |length| length.ge(0.0) * length.lt(f64::INFINITY))?;
+        let (steps, batch) = self.steps_and_batch(shape);
+        let rows = outputs[0].reshaped([shape[0], shape[1], shape.size_of(2..)]).permuted(if self.axis == 0 {
+            &[0, 1, 2]
+        } else {
+            &[1, 0, 2]
+        });
+        gpu.set(&rows, [&rows, &View::positions([steps, 1, 1]), &lengths.reshaped([batch, 1])], |[x, step, length]| {
+            select(step.lt(length.trunc()), x, f64::from(value))
+        })
+    }
+
     fn gradient(&self, g: &mut Backward) -> Result<()> {
         let (name, action) = match self.action {
             Action::Mask(_) => ("SequenceMask", Action::Mask(0.0)),
@@ -156,7 +171,7 @@ impl Operator for Padded {
         })
     }
 
-    fn backward(&self, _: &Context, saved: &Saved, gradients: &mut [Option<TensorMut>]) -> Result<()> {
+    fn backward(&self, _: &Context, saved: &Saved<Tensor>, gradients: &mut [Option<TensorMut>]) -> Result<()> {
         let Some(gradient) = &mut gradients[0] else { return Ok(()) };
         let width = gradient.shape.size_of(2..) * gradient.dtype.size();
         gradient.bytes.fill(0);

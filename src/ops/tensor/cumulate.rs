@@ -91,6 +91,12 @@ impl Operator for RunningSum {
         }
     }
 
+    fn gpu(&self, gpu: &Session, _: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
+        let (outer, len, inner) = around(&inputs[0].shape, self.along.axis)?;
+        let terms = gpu.dense(&inputs[0].reshaped([outer, len, inner]), outputs[0].dtype)?;
+        gpu.running_sum(&terms, &outputs[0], self.is_backwards)
+    }
+
     fn gradient(&self, g: &mut Backward) -> Result<()> {
         let (dy, opposite) = (g.grad(0), Self { along: self.along.clone(), is_backwards: !self.is_backwards });
         let spec = g.spec(dy).clone();

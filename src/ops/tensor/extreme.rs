@@ -1,8 +1,9 @@
 //! Where the greatest or the least element lies.
 
 use mxide_graph::prelude::*;
+use mxide_kernels::reduce::Reduction;
 
-use crate::rows::store_indices;
+use crate::rows::{holds_positions, store_indices};
 use crate::rules::{around, derive, reduced};
 
 params! {
@@ -86,6 +87,15 @@ impl<const IS_MAX: bool> Operator for ArgExtreme<IS_MAX> {
         let mut found = Scratch::new(outer * inner)?;
         with_number!(inputs[0].dtype, T => Self::search::<T>(&inputs[0].cast()?, len, inner, &mut found));
         store_indices(&found, &mut outputs[0])
+    }
+
+    fn gpu(&self, gpu: &Session, _: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
+        let (outer, len, inner) = around(&inputs[0].shape, self.0.axis)?;
+        if !holds_positions(outputs[0].dtype, len) {
+            return unsupported();
+        }
+        let how = if IS_MAX { Reduction::Max } else { Reduction::Min };
+        gpu.find_extreme(how, &inputs[0].reshaped([outer, len, inner]), &outputs[0])
     }
 
     fn gradient(&self, _: &mut Backward) -> Result<()> {

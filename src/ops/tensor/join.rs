@@ -37,6 +37,16 @@ fn split(input: Tensor, outputs: &mut [TensorMut], axis: usize, lens: impl IntoI
     outputs.iter_mut().zip(windows).for_each(|(output, window)| gather_tensor(input, &window, output));
 }
 
+/// As [`join`] or [`split`], on a GPU.
+fn copy_pieces(gpu: &Session, whole: &View, parts: &[View], axis: usize, is_joined: bool) -> Result<()> {
+    let across = whole.shape.with(axis, 1).size().max(1);
+    let windows = pieces(&whole.shape, axis, parts.iter().map(|part| part.shape.size() / across));
+    parts
+        .iter()
+        .zip(windows.map(|window| whole.through(window)))
+        .try_for_each(|(part, piece)| if is_joined { gpu.copy(part, &piece) } else { gpu.copy(&piece, part) })
+}
+
 fn check_count(num_args: i32) -> Result<()> {
     ensure!(num_args > 0, "num_args must be positive, but is {num_args}");
     Ok(())
@@ -89,6 +99,10 @@ impl Operator for Concat {
         let axis = outputs[0].shape.axis(self.dim)?;
         join(inputs, &mut outputs[0], axis, inputs.iter().map(|input| input.shape[axis]));
         Ok(())
+    }
+
+    fn gpu(&self, gpu: &Session, _: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
+        copy_pieces(gpu, &outputs[0], inputs, outputs[0].shape.axis(self.dim)?, true)
     }
 
     fn gradient(&self, g: &mut Backward) -> Result<()> {
@@ -164,6 +178,10 @@ impl Operator for Split {
         Ok(())
     }
 
+    fn gpu(&self, gpu: &Session, _: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
+        copy_pieces(gpu, &inputs[0], outputs, inputs[0].shape.axis(self.axis)?, false)
+    }
+
     fn gradient(&self, g: &mut Backward) -> Result<()> {
         let (whole, count) = (g.input_spec(0).shape, g.output_count());
         let axis = whole.axis(self.axis)?;
@@ -237,6 +255,10 @@ impl Operator for SplitAt {
         self.lens(inputs[0].shape).map(|(axis, lens)| split(inputs[0], outputs, axis, lens))
     }
 
+    fn gpu(&self, gpu: &Session, _: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
+        copy_pieces(gpu, &inputs[0], outputs, inputs[0].shape.axis(self.axis)?, false)
+    }
+
     fn gradient(&self, g: &mut Backward) -> Result<()> {
         let (axis, lens) = self.lens(&g.input_spec(0).shape)?;
         join_gradients(g, axis, lens)
@@ -277,6 +299,10 @@ impl Operator for Stack {
 
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
         outputs[0].shape.axis(self.axis).map(|axis| join(inputs, &mut outputs[0], axis, std::iter::repeat(1)))
+    }
+
+    fn gpu(&self, gpu: &Session, _: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
+        copy_pieces(gpu, &outputs[0], inputs, outputs[0].shape.axis(self.axis)?, true)
     }
 
     fn gradient(&self, g: &mut Backward) -> Result<()> {

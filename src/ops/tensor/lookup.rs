@@ -55,6 +55,36 @@ impl Indexing {
         }
     }
 
+    /// As [`rows`](Self::rows): the array as blocks of rows, and the position of each index's row.
+    pub fn on_gpu(self, gpu: &Session, whole: &View, indices: &View) -> Result<(View, View)> {
+        let (shape, count) = (&whole.shape, indices.shape.size());
+        match self {
+            _ if shape.size() == 0 || count == 0 => unsupported(),
+            Self::Slices(axis, overflow) => {
+                let (blocks, len, width) = around(shape, Some(axis))?;
+                Ok((whole.reshaped([blocks, len, width]), overflow.resolve_on(gpu, indices, len)?))
+            }
+            Self::Elements(axis, overflow) => {
+                let (outer, len, inner) = around(shape, axis)?;
+                let places = overflow.resolve_on(gpu, indices, len)?.reshaped([outer, count / outer / inner, inner]);
+                let firsts = View::positions([outer, len, inner]).slice(1, 0, 1);
+                gpu.set(&places, [&firsts, &places], |[first, place]| first + place * inner as f64)?;
+                Ok((whole.reshaped([1, shape.size(), 1]), places))
+            }
+            Self::Coordinates => {
+                let (rank, each) = (indices.shape[0], indices.shape.size_of(1..));
+                let along =
+                    |axis: usize| Overflow::FromEnd.resolve_on(gpu, &indices.part(axis * each, [each]), shape[axis]);
+                let positions = along(0)?;
+                for axis in 1..rank {
+                    gpu.set(&positions, [&positions, &along(axis)?], |[outer, at]| outer * shape[axis] as f64 + at)?;
+                }
+                Ok((whole.reshaped([1, shape.size_of(..rank), shape.size_of(rank..)]), positions))
+            }
+            Self::Mask(_) => unsupported(),
+        }
+    }
+
     pub fn read(self, whole: Tensor, indices: Tensor, part: &mut TensorMut) -> Result<()> {
         let rows = self.rows(whole.shape, indices)?;
         with_bits!(whole.dtype, T => rows.read::<T>(whole.bits(), part.bits()));
@@ -136,6 +166,11 @@ impl<R: Rules> Operator for Lookup<R> {
         self.indexing.read(inputs[1 - R::INDICES], inputs[R::INDICES], &mut outputs[0])
     }
 
+    fn gpu(&self, gpu: &Session, _: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
+        let (whole, positions) = self.indexing.on_gpu(gpu, &inputs[1 - R::INDICES], &inputs[R::INDICES])?;
+        gpu.take_rows(&whole, &positions, &outputs[0])
+    }
+
     fn gradient(&self, g: &mut Backward) -> Result<()> {
         ensure!(R::HAS_GRADIENT, "it has no gradient");
         let (input, indices) = (1 - R::INDICES, g.input(R::INDICES));
@@ -163,6 +198,11 @@ impl Operator for Accumulate {
         let rows = self.indexing.rows(outputs[0].shape, inputs[1])?;
         with_number!(inputs[0].dtype, T => rows.accumulate::<T>(inputs[0].data(), outputs[0].data()));
         Ok(())
+    }
+
+    fn gpu(&self, gpu: &Session, _: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
+        let (whole, positions) = self.indexing.on_gpu(gpu, &outputs[0], &inputs[1])?;
+        gpu.sum_rows(&inputs[0], &positions, &whole)
     }
 
     fn gradient(&self, g: &mut Backward) -> Result<()> {

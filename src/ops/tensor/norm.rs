@@ -86,6 +86,14 @@ impl Operator for Norm {
         Ok(())
     }
 
+    fn gpu(&self, gpu: &Session, _: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
+        let (x, kept) = (&inputs[0], self.axes().kept(&inputs[0].shape)?);
+        // In float64, the squares of float32 cannot overflow.
+        let total = gpu.temporary(&kept, DType::F64)?;
+        gpu.reduce(Reduction::Sum, &total, [x], |[x]| if self.ord == 1 { x.abs() } else { x * x })?;
+        gpu.set(&outputs[0], [&total], |[total]| if self.ord == 1 { total } else { total.sqrt() })
+    }
+
     fn gradient(&self, g: &mut Backward) -> Result<()> {
         let operands = self.axes().lined_up(g)?;
         let slope = |x: Expr, y: Expr| if self.ord == 1 { x.sign() } else { select(y.eq(0.0), 0.0, x / y) };

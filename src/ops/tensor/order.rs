@@ -4,7 +4,7 @@ use mxide_graph::prelude::*;
 use mxide_kernels::strided::{Window, gather};
 
 use crate::lookup::Indexing;
-use crate::rows::{Overflow, store_indices};
+use crate::rows::{Overflow, holds_positions, store_indices};
 use crate::rules::{around, product};
 
 /// A type whose values can be packed with their positions into integers that sort as the values do.
@@ -190,6 +190,20 @@ impl Operator for TopK {
                 self.indexing().write(ones.view(), indices, &mut outputs[0])
             }
         }
+    }
+
+    fn gpu(&self, gpu: &Session, _: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
+        let ((outer, len, inner), indices) = (around(&inputs[0].shape, self.axis)?, &outputs[outputs.len() - 1]);
+        if self.ret_typ == Returned::Mask || !holds_positions(indices.dtype, len) {
+            return unsupported();
+        }
+        let order = gpu.order(&inputs[0].reshaped([outer, len, inner]).permuted(&[0, 2, 1]), self.is_ascend)?;
+        gpu.copy(&order.slice(2, 0, self.count(len)).permuted(&[0, 2, 1]), indices)?;
+        if !self.has_values() {
+            return Ok(());
+        }
+        let (whole, positions) = Indexing::Elements(self.axis, Overflow::Clip).on_gpu(gpu, &inputs[0], indices)?;
+        gpu.take_rows(&whole, &positions, &outputs[0])
     }
 
     fn gradient(&self, g: &mut Backward) -> Result<()> {

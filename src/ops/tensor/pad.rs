@@ -106,6 +106,17 @@ impl Operator for Pad {
         Ok(())
     }
 
+    fn gpu(&self, gpu: &Session, _: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
+        let (shape, output) = (&inputs[0].shape, &outputs[0]);
+        if self.mode != Mode::Constant {
+            return unsupported();
+        }
+        gpu.set(output, [], |[]| self.constant_value.into())?;
+        let inside =
+            (0..shape.len()).fold(output.clone(), |view, axis| view.slice(axis, self.before(axis), shape[axis]));
+        gpu.copy(&inputs[0], &inside)
+    }
+
     fn gradient(&self, g: &mut Backward) -> Result<()> {
         if self.mode != Mode::Constant {
             return g.by_adjoint();
@@ -116,7 +127,7 @@ impl Operator for Pad {
         g.set(0, |g| Ok(g.gather(dy, window)))
     }
 
-    fn backward(&self, _: &Context, saved: &Saved, gradients: &mut [Option<TensorMut>]) -> Result<()> {
+    fn backward(&self, _: &Context, saved: &Saved<Tensor>, gradients: &mut [Option<TensorMut>]) -> Result<()> {
         if let Some(sums) = &mut gradients[0] {
             with_number!(sums.dtype, T => self.fold::<T>(saved.grads[0], sums));
         }

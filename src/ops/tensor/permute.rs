@@ -39,6 +39,11 @@ impl<P: Permuting> Operator for Permuted<P> {
         Ok(())
     }
 
+    fn gpu(&self, gpu: &Session, _: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
+        let (split, order) = self.0.plan(&inputs[0].shape)?;
+        gpu.copy(&inputs[0].reshaped(split).permuted(&order), &outputs[0])
+    }
+
     fn gradient(&self, g: &mut Backward) -> Result<()> {
         let (dy, (split, order)) = (g.grad(0), self.0.plan(&g.input_spec(0).shape)?);
         let dy = g.reshape(dy, split.permuted(&order))?;

@@ -75,6 +75,11 @@ impl Operator for Dot {
         self.0.matmul().cpu(context, &[inputs[0].reshaped(&a), inputs[1].reshaped(&b)], &mut [output])
     }
 
+    fn gpu(&self, gpu: &Session, context: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
+        let [a, b, _] = self.matrices(&inputs[0].shape, &inputs[1].shape)?;
+        self.0.matmul().gpu(gpu, context, &[inputs[0].reshaped(a), inputs[1].reshaped(b)], outputs)
+    }
+
     fn gradient(&self, g: &mut Backward) -> Result<()> {
         let [a, b, _] = self.matrices(&g.input_spec(0).shape, &g.input_spec(1).shape)?;
         g.by_expansion(|graph, inputs, outputs| {
@@ -104,6 +109,10 @@ impl Operator for BatchDot {
 
     fn cpu(&self, context: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
         self.0.matmul().cpu(context, inputs, outputs)
+    }
+
+    fn gpu(&self, gpu: &Session, context: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
+        self.0.matmul().gpu(gpu, context, inputs, outputs)
     }
 
     fn gradient(&self, g: &mut Backward) -> Result<()> {

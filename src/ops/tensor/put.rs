@@ -38,6 +38,11 @@ impl<R: Rules + Clone> Operator for Put<R> {
         self.0.write(inputs[Self::VALUES], inputs[R::INDICES], &mut outputs[0])
     }
 
+    fn gpu(&self, gpu: &Session, _: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
+        let (whole, positions) = self.0.on_gpu(gpu, &outputs[0], &inputs[R::INDICES])?;
+        gpu.put_rows(&inputs[Self::VALUES], &positions, &whole)
+    }
+
     fn gradient(&self, g: &mut Backward) -> Result<()> {
         let (mut operands, whole, values) = (g.inputs(), g.input_spec(0), g.input_spec(Self::VALUES));
         (operands[0], operands[Self::VALUES]) = (g.grad(0), g.constant(0.0, values));
@@ -175,6 +180,15 @@ impl Operator for OneHot {
 
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
         encode(inputs[0], [self.off_value, self.on_value], &mut outputs[0])
+    }
+
+    fn gpu(&self, gpu: &Session, _: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
+        let (indices, classes) =
+            (inputs[0].reshaped([inputs[0].shape.size(), 1]), View::positions([self.depth as usize]));
+        let rows = outputs[0].reshaped([indices.shape[0], classes.shape[0]]);
+        gpu.set(&rows, [&indices, &classes], |[index, class]| {
+            select(index.trunc().eq(class), self.on_value, self.off_value)
+        })
     }
 
     fn gradient(&self, _: &mut Backward) -> Result<()> {

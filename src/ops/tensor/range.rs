@@ -18,6 +18,12 @@ fn check_repeat(repeat: i32) -> Result<()> {
 }
 
 /// Counts from `start`. For integers, `start` and `step` are truncated first.
+fn count_on(gpu: &Session, start: Scalar, step: Scalar, repeat: i32, output: &View) -> Result<()> {
+    let [start, step] =
+        [start, step].map(|value| if output.dtype.is_float() { value } else { Scalar::Integer(value.get()) });
+    gpu.set(output, [&View::positions(&output.shape)], |[at]| (at / f64::from(repeat)).floor() * step + start)
+}
+
 fn count(start: Scalar, step: Scalar, repeat: i32, output: &mut TensorMut) {
     let steps = |at: usize| if repeat == 1 { at } else { at / repeat as usize };
     if output.dtype.is_float() {
@@ -89,6 +95,10 @@ impl Operator for Range {
         count(self.bounds().0, self.step, self.repeat, &mut outputs[0]);
         Ok(())
     }
+
+    fn gpu(&self, gpu: &Session, _: &Context, _: &[View], outputs: &[View]) -> Result<()> {
+        count_on(gpu, self.bounds().0, self.step, self.repeat, &outputs[0])
+    }
 }
 
 operator! {
@@ -126,6 +136,10 @@ impl Operator for RangeLike {
     fn cpu(&self, _: &Context, _: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
         count(self.start, self.step, self.repeat, &mut outputs[0]);
         Ok(())
+    }
+
+    fn gpu(&self, gpu: &Session, _: &Context, _: &[View], outputs: &[View]) -> Result<()> {
+        count_on(gpu, self.start, self.step, self.repeat, &outputs[0])
     }
 
     fn gradient(&self, _: &mut Backward) -> Result<()> {
@@ -166,6 +180,12 @@ impl Operator for Linspace {
         with_float!(outputs[0].dtype, T => tabulate(outputs[0].data(), |at| T::of_f64(value(at))));
         Ok(())
     }
+
+    fn gpu(&self, gpu: &Session, _: &Context, _: &[View], outputs: &[View]) -> Result<()> {
+        let gaps = (self.num as usize - usize::from(self.endpoint)).max(1) as f64;
+        let (positions, step) = (View::positions(&outputs[0].shape), (self.stop - self.start) / gaps);
+        gpu.set(&outputs[0], [&positions], |[at]| select(at.eq(gaps), self.stop, at * step + self.start))
+    }
 }
 
 operator! {
@@ -202,6 +222,11 @@ impl Operator for Eye {
             }
         }));
         Ok(())
+    }
+
+    fn gpu(&self, gpu: &Session, _: &Context, _: &[View], outputs: &[View]) -> Result<()> {
+        let (rows, columns) = (View::positions([outputs[0].shape[0], 1]), View::positions([outputs[0].shape[1]]));
+        gpu.set(&outputs[0], [&rows, &columns], |[row, column]| (column - row).eq(self.k as f64))
     }
 }
 

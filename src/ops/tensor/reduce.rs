@@ -69,6 +69,17 @@ pub enum Kind {
     Min,
 }
 
+impl Kind {
+    fn fold(self) -> Reduction {
+        match self {
+            Self::Sum | Self::Mean => Reduction::Sum,
+            Self::Product => Reduction::Product,
+            Self::Max => Reduction::Max,
+            Self::Min => Reduction::Min,
+        }
+    }
+}
+
 struct Reduce(Kind, Axes);
 
 impl Operator for Reduce {
@@ -85,23 +96,30 @@ impl Operator for Reduce {
 
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
         let (Self(kind, axes), input) = (self, inputs[0]);
-        let how = match kind {
-            Kind::Sum | Kind::Mean => Reduction::Sum,
-            Kind::Product => Reduction::Product,
-            Kind::Max => Reduction::Max,
-            Kind::Min => Reduction::Min,
-        };
         let is_undefined = *kind == Kind::Mean && input.bytes.is_empty() && !input.dtype.is_float();
         ensure!(!is_undefined, "an empty axis of shape {} has no mean that is an integer", input.shape);
         with_number!(input.dtype, T => {
             let output = outputs[0].data::<T>();
-            reduce(how, input.data(), input.shape, &axes.kept(input.shape)?, output)?;
+            reduce(kind.fold(), input.data(), input.shape, &axes.kept(input.shape)?, output)?;
             if *kind == Kind::Mean {
                 let count = T::of_i64((input.shape.size() / output.len()) as i64);
                 parallel::for_rows(output, 1, 1, |_, sums| sums.iter_mut().for_each(|sum| *sum /= count));
             }
         });
         Ok(())
+    }
+
+    fn gpu(&self, gpu: &Session, _: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
+        let (x, output) = (&inputs[0], outputs[0].reshaped(self.1.kept(&inputs[0].shape)?));
+        match (self.0, x.shape.size() / output.shape.size()) {
+            (Kind::Mean, 0) => unsupported(),
+            (Kind::Mean, count) => {
+                gpu.set(&output, [&gpu.reduced(Reduction::Sum, &output.shape, [x], |[x]| x)?], |[sum]| {
+                    sum / Scalar::Integer(count as i64)
+                })
+            }
+            (kind, _) => gpu.reduce(kind.fold(), &output, [x], |[x]| x),
+        }
     }
 
     fn gradient(&self, g: &mut Backward) -> Result<()> {

@@ -36,6 +36,11 @@ impl<R: Repeating> Operator for Repeated<R> {
         Ok(())
     }
 
+    fn gpu(&self, gpu: &Session, _: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
+        let (from, to) = self.0.as_broadcast(&inputs[0].shape, &outputs[0].shape)?;
+        gpu.copy(&inputs[0].reshaped(from), &outputs[0].reshaped(to))
+    }
+
     fn gradient(&self, g: &mut Backward) -> Result<()> {
         let dy = g.grad(0);
         let (from, to) = self.0.as_broadcast(&g.input_spec(0).shape, &g.shape(dy))?;

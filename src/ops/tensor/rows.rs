@@ -27,6 +27,19 @@ impl Overflow {
         indices.cast()
     }
 
+    /// As [`resolve`](Self::resolve), for all indices at once.
+    pub fn resolve_on(self, gpu: &Session, indices: &View, len: usize) -> Result<View> {
+        let end = len as f64;
+        if matches!(self, Self::Refuse | Self::FromEnd) {
+            let least = if self == Self::Refuse { 0.0 } else { -end };
+            gpu.require(indices, |index| index.trunc().ge(least) * index.lt(end))?;
+        }
+        gpu.compute(&indices.shape, DType::I64, [indices], |[index]| {
+            let place = if self == Self::Clip { index.trunc() } else { index.trunc().modulo(end) };
+            select(place.gt(0.0), place.min(end - 1.0), 0.0)
+        })
+    }
+
     /// The position along an axis of some length.
     #[inline]
     pub fn resolve(self, index: i64, len: usize) -> Result<usize> {
@@ -38,6 +51,16 @@ impl Overflow {
             Self::FromEnd if (-end..0).contains(&index) => index + end,
             _ => bail!("index {index} is out of bounds for an axis of length {len}"),
         } as usize)
+    }
+}
+
+/// Whether a type holds every position along an axis exactly.
+pub fn holds_positions(dtype: DType, len: usize) -> bool {
+    len <= match dtype {
+        DType::F64 | DType::I64 => 1 << 53,
+        DType::I32 => 1 << 31,
+        DType::F32 => 1 << 24,
+        _ => 1 << 7,
     }
 }
 

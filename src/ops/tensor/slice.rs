@@ -88,6 +88,10 @@ impl<S: Slicing> Operator for Sliced<S> {
         Ok(())
     }
 
+    fn gpu(&self, gpu: &Session, _: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
+        gpu.copy(&inputs[0].through(self.0.window(&inputs[0].shape, &outputs[0].shape)?), &outputs[0])
+    }
+
     fn gradient(&self, g: &mut Backward) -> Result<()> {
         let (dy, shape) = (g.grad(0), g.input_spec(0).shape);
         let window = self.0.window(&shape, &g.shape(dy))?;
@@ -234,6 +238,11 @@ impl Operator for Assign {
         Program::new(|[]| scalar.into()).evaluate(&[], &mut [filled.view_mut()])?;
         scatter_tensor(filled.view(), &window, &mut outputs[0]);
         Ok(())
+    }
+
+    fn gpu(&self, gpu: &Session, _: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
+        let part = outputs[0].through(self.0.window(&outputs[0].shape)?);
+        self.1.map_or_else(|| gpu.copy(&inputs[1], &part), |scalar| gpu.set(&part, [], |[]| scalar.into()))
     }
 
     fn gradient(&self, g: &mut Backward) -> Result<()> {

@@ -74,12 +74,8 @@ pub fn resize(graph: &mut Graph, images: Value, to: &Shape, rule: Rule) -> Resul
 }
 
 impl Blend {
-    fn compute<T: Float>(&self, input: Tensor, output: &mut TensorMut) {
-        let ((_, sources, run), targets) = (input.shape.around(self.axis), output.shape[self.axis]);
-        let (input, output) = (input.data::<T>(), output.data::<T>());
-        if input.is_empty() {
-            return output.fill(T::ZERO);
-        }
+    /// For each target, its sources' offsets, which are `run` apart, and their weights.
+    fn taps<T: Float>(&self, sources: usize, targets: usize, run: usize) -> Vec<Vec<(usize, T)>> {
         let mut taps = vec![Vec::new(); targets];
         let (from, to) = if self.is_transposed { (targets, sources) } else { (sources, targets) };
         for at in 0..to {
@@ -88,6 +84,16 @@ impl Blend {
                 taps[target].push((source * run, T::of_f64(weight)));
             });
         }
+        taps
+    }
+
+    fn compute<T: Float>(&self, input: Tensor, output: &mut TensorMut) {
+        let ((_, sources, run), targets) = (input.shape.around(self.axis), output.shape[self.axis]);
+        let (input, output) = (input.data::<T>(), output.data::<T>());
+        if input.is_empty() {
+            return output.fill(T::ZERO);
+        }
+        let taps = self.taps::<T>(sources, targets, run);
         parallel::for_each_row(output, targets * run, 2 * sources.max(targets) * run, |index, output| {
             let input = &input[index * sources * run..][..sources * run];
             if run == 1 {
@@ -110,6 +116,14 @@ impl Operator for Blend {
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
         with_float!(inputs[0].dtype, T => self.compute::<T>(inputs[0], &mut outputs[0]));
         Ok(())
+    }
+
+    fn gpu(&self, gpu: &Session, _: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
+        let ((outer, sources, run), targets) = (inputs[0].shape.around(self.axis), outputs[0].shape[self.axis]);
+        if sources == 0 {
+            return gpu.clear(&outputs[0]);
+        }
+        gpu.blend(&inputs[0].reshaped([outer, sources, run]), &self.taps(sources, targets, 1), &outputs[0])
     }
 
     fn gradient(&self, g: &mut Backward) -> Result<()> {

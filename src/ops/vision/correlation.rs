@@ -135,7 +135,7 @@ impl Operator for OfPadded {
         g.by_kernel(&[0, 1], &[0, 1], &[])
     }
 
-    fn backward(&self, _: &Context, saved: &Saved, gradients: &mut [Option<TensorMut>]) -> Result<()> {
+    fn backward(&self, _: &Context, saved: &Saved<Tensor>, gradients: &mut [Option<TensorMut>]) -> Result<()> {
         let dy = saved.grads[0];
         for (input, gradient) in gradients.iter_mut().enumerate() {
             let Some(gradient) = gradient else { continue };

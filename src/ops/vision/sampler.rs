@@ -128,7 +128,7 @@ impl Operator for BilinearSampler {
         g.by_kernel(&[0, 1], &[0, 1], &[])
     }
 
-    fn backward(&self, _: &Context, saved: &Saved, gradients: &mut [Option<TensorMut>]) -> Result<()> {
+    fn backward(&self, _: &Context, saved: &Saved<Tensor>, gradients: &mut [Option<TensorMut>]) -> Result<()> {
         with_float!(saved.grads[0].dtype, T => {
             let (sampling, dy) = (Sampling::<T>::new(&saved.inputs), saved.grads[0].data());
             gradients[0].iter_mut().for_each(|gradient| sampling.data_gradient(dy, gradient.data()));

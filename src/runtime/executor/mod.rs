@@ -10,6 +10,7 @@ use mxide_graph::{Graph, Inferred, InputKind, Op, Symbol, Topology};
 use mxide_tensor::{DType, Device, Format, Result, Spec, ensure, error, lock};
 pub use simple_bind::SimpleBind;
 
+use crate::available;
 use crate::compiled::Training;
 use crate::interpret::{Interpreter, LayerTimes};
 use crate::{Array, Compiled, Mode, Monitor, NDArray, Plan, Request, autograd, dispatch, invoke_by_name, sparse};
@@ -87,7 +88,7 @@ impl Executor {
         for op in topology.nodes.iter_mut().flat_map(|node| &mut node.op) {
             *op = op.fresh()?;
         }
-        let (device, numpy) = (device.available()?, Mode::current().numpy);
+        let (device, numpy) = (available(device)?, Mode::current().numpy);
         for (variable, Binding { value, gradient }) in topology.variables.iter().zip(&bindings) {
             if let Some((gradient, _)) = gradient {
                 let (name, value, gradient) = (&variable.name, value.spec(), gradient.spec());
@@ -184,7 +185,7 @@ impl Executor {
             Some(compiled) if keeps_trace => {
                 Trace::Saved(self.run_plan(&compiled.training(&wanted(&self.bindings))?, is_train)?)
             }
-            Some(compiled) => self.run_plan(&compiled.inference()?, false).map(|_| Trace::Nothing)?,
+            Some(compiled) => self.run_plan(&compiled.inference(self.device)?, false).map(|_| Trace::Nothing)?,
             None => {
                 let inputs = self.inputs();
                 let (mut interpreter, mode) =
@@ -264,7 +265,7 @@ impl Executor {
                 .training(&wanted(&self.bindings))?
                 .downcast::<Training>()
                 .map(|training| bytes_of(training.forward())),
-            Some(compiled) => compiled.inference()?.downcast().map(bytes_of),
+            Some(compiled) => compiled.inference(self.device)?.downcast().map(bytes_of),
             None => None,
         };
         let megabytes = bytes.unwrap_or(0) >> 20;

@@ -1,6 +1,7 @@
 //! A whole graph as one operator: its steps in order, each with a fixed place for every value.
 
 mod cache;
+mod gpu;
 mod memory;
 mod stages;
 mod storage_ids;
@@ -24,6 +25,7 @@ pub struct Plan {
     graph: Graph,
     layout: Layout,
     cached: Vec<Cached>,
+    replays: mxide_cuda::Replays,
     stages: OnceLock<Result<Vec<stages::Stage>>>,
 }
 
@@ -32,7 +34,7 @@ impl Plan {
         fuse_formulas(&mut graph);
         let layout = Layout::new(&graph)?;
         let cached = layout.cached_nodes.iter().map(|_| Cached::default()).collect();
-        Ok(Self { graph, layout, cached, stages: OnceLock::new() })
+        Ok(Self { graph, layout, cached, replays: Default::default(), stages: OnceLock::new() })
     }
 
     pub fn graph(&self) -> &Graph {
@@ -173,6 +175,10 @@ impl Operator for Plan {
             copy(memory.read(layout.place(output), graph.spec(output)), &mut target);
         }
         Ok(())
+    }
+
+    fn gpu(&self, gpu: &Session, context: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
+        self.run_on_gpu(gpu, context, inputs, outputs)
     }
 
     fn gradient(&self, backward: &mut Backward) -> Result<()> {

@@ -77,6 +77,10 @@ impl Steps {
         Self(REPORTS_STEPS.take().then_some(device))
     }
 
+    pub fn are_timed(&self) -> bool {
+        self.0.is_some()
+    }
+
     pub fn run<T>(&self, node: &Node, work: impl FnOnce() -> T) -> T {
         let (Some(device), Some(op)) = (self.0, &node.op) else { return work() };
         // What a pass made means nothing to the user without the layer that it came from.
@@ -86,9 +90,18 @@ impl Steps {
     }
 }
 
+pub fn is_timing() -> bool {
+    active() & (IMPERATIVE | SYMBOLIC) != 0
+}
+
+/// Runs an operator that a GPU has no kernel for.
+pub fn through_cpu<T>(name: &str, device: Device, work: impl FnOnce() -> T) -> T {
+    if is_timing() { time_operator(OPERATOR, &format!("{name} (through the CPU)"), "", device, work) } else { work() }
+}
+
 /// Runs a callback of a front end's operator. Its time, and the operators that it calls, are listed under `name`.
 pub fn custom_operator<T>(name: &str, callback: impl FnOnce() -> T) -> T {
-    if active() & (IMPERATIVE | SYMBOLIC) == 0 {
+    if !is_timing() {
         return callback();
     }
     let (outer, start) = (CUSTOM.replace(Some(name.into())), Moment::now());

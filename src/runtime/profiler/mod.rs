@@ -16,6 +16,7 @@ pub use config::Config;
 use event::Event;
 pub use hooks::custom_operator;
 pub(crate) use hooks::{Allocation, Steps, Watch};
+pub(crate) use hooks::{is_timing, through_cpu};
 use mxide_tensor::{Device, Result, ensure, lock};
 pub use objects::{Counter, Domain, MarkerScope, Span};
 use rustc_hash::FxHashMap;

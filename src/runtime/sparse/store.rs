@@ -11,6 +11,7 @@ use crate::{Array, Request};
 
 pub enum Loaded<'a> {
     Dense(&'a Array, RwLockReadGuard<'a, Buffer>),
+    Downloaded(OwnedTensor),
     Sparse(RwLockReadGuard<'a, SparseTensor>),
 }
 
@@ -18,6 +19,7 @@ impl Loaded<'_> {
     pub fn operand(&self) -> Operand<'_> {
         match self {
             Self::Dense(array, memory) => Operand::Dense(array.tensor(memory)),
+            Self::Downloaded(copy) => Operand::Dense(copy.view()),
             Self::Sparse(sparse) => Operand::Sparse(sparse),
         }
     }
@@ -27,6 +29,7 @@ impl Array {
     pub(crate) fn load(&self) -> Result<Loaded<'_>> {
         match self.storage().read_sparse() {
             Some(sparse) => sparse.check().map(|_| Loaded::Sparse(sparse)),
+            None if self.is_on_gpu() => self.download().map(Loaded::Downloaded),
             None => Ok(Loaded::Dense(self, self.storage().read()?)),
         }
     }
@@ -76,6 +79,10 @@ impl Array {
         if self.format().is_sparse() {
             return self.write_sparse(SparseTensor::from_dense(self.format(), dense.view().reshaped(shape))?);
         }
+        if self.is_on_gpu() {
+            let dense = if dense.spec.dtype == *dtype { dense } else { OwnedTensor::converted(dense.view(), *dtype)? };
+            return self.upload(&dense.buffer);
+        }
         let is_whole = dense.spec.dtype == *dtype && self.byte_range() == (0..self.storage().len);
         let Err(buffer) = (if is_whole { self.storage().start_with(dense.buffer) } else { Err(dense.buffer) }) else {
             return Ok(());
@@ -102,9 +109,10 @@ impl Array {
         if self.format().is_sparse() {
             return self.storage().write_sparse()?.put_rows(rows, values);
         }
-        let mut memory = self.storage().write(0)?;
-        put_cells(values, rows.iter().map(|&row| row as usize), self.tensor_mut(&mut memory).bytes);
-        Ok(())
+        self.write_held(|whole| {
+            put_cells(values, rows.iter().map(|&row| row as usize), whole.bytes);
+            Ok(())
+        })
     }
 
     fn add_sparse(&self, sparse: &SparseTensor) -> Result<()> {

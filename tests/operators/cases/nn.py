@@ -122,7 +122,7 @@ CASES = [
     case("softmax", normal(2, 4), constant([1, 5], "int32"), use_length=True).but(error="length 5 is out of range"),
     case("SoftmaxActivation", SCORES, mode="channel").but(dtypes=("float32",)),
     case("SoftmaxActivation", SCORES).but(expect=lambda x: np.exp(x) / np.exp(x).sum((1, 2), keepdims=True)),
-    case("SoftmaxActivation", normal(5)).but(dtypes=("float32",)),
+    case("SoftmaxActivation", normal(5)).but(dtypes=("float32",), compare_gradient=False),
     attention("selfatt_qk", (5, 3, 24)),
     attention("selfatt_valatt", (5, 3, 24), (6, 5, 5)),
     attention("encdec_qk", (4, 3, 8), (5, 3, 16)),

@@ -120,7 +120,7 @@ impl Operator for Resize {
         backward.by_adjoint()
     }
 
-    fn backward(&self, _: &Context, saved: &Saved, gradients: &mut [Option<TensorMut>]) -> Result<()> {
+    fn backward(&self, _: &Context, saved: &Saved<Tensor>, gradients: &mut [Option<TensorMut>]) -> Result<()> {
         let (Some(gradient), head) = (&mut gradients[0], saved.grads[0]) else { return Ok(()) };
         let (from, to, channels) = (size_of(gradient.shape), size_of(head.shape), head.shape[head.shape.len() - 1]);
         let plan = Resizing::new(Interpolation::from_code(self.interp)?, from, to, Rect::whole(to));

@@ -38,6 +38,16 @@ impl Operator for Direction {
         with_float!(inputs[0].dtype, T => self.run::<T>(inputs, outputs[0].data()))
     }
 
+    fn gpu(&self, gpu: &Session, _: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
+        let (a, b, result) = (&inputs[0], &inputs[1], &outputs[0]);
+        match self {
+            Self::Forward(geometry) => gpu.convolve(geometry, Wanted::Output, [a, b, result]),
+            Self::ToInput(geometry) => gpu.convolve(geometry, Wanted::Input, [result, b, a]),
+            Self::ToWeights(geometry) => gpu.convolve(geometry, Wanted::Weights, [a, result, b]),
+        }?;
+        inputs.get(2).map_or(Ok(()), |bias| gpu.set(result, [result, bias], |[sum, bias]| sum + bias))
+    }
+
     fn gradient(&self, g: &mut Backward) -> Result<()> {
         let (a, b, grad) = (g.input(0), g.input(1), g.grad(0));
         let rules = match *self {

@@ -155,6 +155,19 @@ impl Operator for Sampler {
         self.program(transform, inputs.len()).evaluate(&[&[Tensor::of(shape, noise)], inputs].concat(), samples)
     }
 
+    fn gpu(&self, gpu: &Session, context: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
+        let (Method::FromUniform(transform) | Method::FromNormal(transform)) = self.family.method else {
+            return unsupported();
+        };
+        let copies: Vec<_> = inputs.iter().map(|input| gpu.download(input)).collect::<Result<_>>()?;
+        self.parameters(&copies.iter().map(OwnedTensor::view).collect::<Vec<_>>())?;
+        let (shape, is_normal) = (&outputs[0].shape, matches!(self.family.method, Method::FromNormal(_)));
+        let chances = [(); 2].map(|()| context.uniform_on(gpu, shape, DType::F32));
+        let noise = outputs.get(1).cloned().map_or_else(|| gpu.temporary(shape, DType::F32), Ok)?;
+        gpu.set(&noise, chances.each_ref(), |[x, y]| if is_normal { crate::source::normal_of(x, y) } else { x })?;
+        gpu.evaluate(&self.program(transform, inputs.len()), &[&[noise], inputs].concat(), &outputs[..1])
+    }
+
     fn gradient(&self, g: &mut Backward) -> Result<()> {
         match self.family.method {
             Method::FromUniform(transform) | Method::FromNormal(transform) if self.family.has_gradient => {

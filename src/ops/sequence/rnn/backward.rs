@@ -20,7 +20,7 @@ struct Pass<'a, T> {
     carried: [Scratch<T>; 2],
 }
 
-pub fn stack<T: Float>(rnn: &Rnn, saved: &Saved, gradients: &mut [Option<TensorMut>]) -> Result<()> {
+pub fn stack<T: Float>(rnn: &Rnn, saved: &Saved<Tensor>, gradients: &mut [Option<TensorMut>]) -> Result<()> {
     let layout = &Layout::new(rnn, saved.inputs[0].shape);
     let (rows, widths) = (layout.rows(), [layout.state, layout.memory]);
     let mut pass = Pass {

@@ -3,6 +3,7 @@
 mod backward;
 mod cell;
 mod forward;
+mod gpu;
 mod layout;
 
 use layout::Layout;
@@ -133,13 +134,21 @@ impl Operator for Rnn {
         with_float!(inputs[0].dtype, T => forward::stack::<T>(self, context, inputs, outputs))
     }
 
+    fn gpu(&self, gpu: &Session, context: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
+        self.forward_on_gpu(gpu, context, inputs, outputs)
+    }
+
     fn gradient(&self, g: &mut Backward) -> Result<()> {
         let arrays: Vec<_> = (0..2 + self.state_count()).collect();
         g.by_kernel(&arrays, &[0, 1, arrays.len()], &[self.visible_outputs()])
     }
 
-    fn backward(&self, _: &Context, saved: &Saved, gradients: &mut [Option<TensorMut>]) -> Result<()> {
+    fn backward(&self, _: &Context, saved: &Saved<Tensor>, gradients: &mut [Option<TensorMut>]) -> Result<()> {
         with_float!(saved.inputs[0].dtype, T => backward::stack::<T>(self, saved, gradients))
+    }
+
+    fn gpu_backward(&self, gpu: &Session, saved: &Saved<View>, gradients: &[Option<View>]) -> Result<()> {
+        self.backward_on_gpu(gpu, saved, gradients)
     }
 
     fn for_inference(&self) -> Option<Op> {
@@ -172,5 +181,9 @@ impl Operator for WithoutTape {
 
     fn cpu(&self, context: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
         self.0.cpu(context, inputs, outputs)
+    }
+
+    fn gpu(&self, gpu: &Session, context: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
+        self.0.gpu(gpu, context, inputs, outputs)
     }
 }

@@ -190,7 +190,7 @@ impl Operator for Patches {
         g.by_kernel(&[0, 1, 2], &[0, 1, 2], &[])
     }
 
-    fn backward(&self, _: &Context, saved: &Saved, gradients: &mut [Option<TensorMut>]) -> Result<()> {
+    fn backward(&self, _: &Context, saved: &Saved<Tensor>, gradients: &mut [Option<TensorMut>]) -> Result<()> {
         with_float!(saved.grads[0].dtype, T => self.gradients::<T>(&saved.inputs, saved.grads[0].data(), gradients))
     }
 }

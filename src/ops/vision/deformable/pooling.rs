@@ -208,7 +208,7 @@ impl Operator for Pooling {
         g.by_kernel(&[0, 2], &[0, 1, 2], &[])
     }
 
-    fn backward(&self, _: &Context, saved: &Saved, gradients: &mut [Option<TensorMut>]) -> Result<()> {
+    fn backward(&self, _: &Context, saved: &Saved<Tensor>, gradients: &mut [Option<TensorMut>]) -> Result<()> {
         with_float!(saved.grads[0].dtype, T => self.gradients::<T>(&saved.inputs, saved.grads[0], gradients))
     }
 }

@@ -122,7 +122,7 @@ impl<P: Pooling> Operator for Pooled<P> {
         g.by_kernel(&[0], &[0, 1], &[])
     }
 
-    fn backward(&self, _: &Context, saved: &Saved, gradients: &mut [Option<TensorMut>]) -> Result<()> {
+    fn backward(&self, _: &Context, saved: &Saved<Tensor>, gradients: &mut [Option<TensorMut>]) -> Result<()> {
         let Some(gradient) = &mut gradients[0] else { return Ok(()) };
         with_float!(gradient.dtype, T => self.data_gradient::<T>(&saved.inputs, saved.grads[0], gradient.data()))
     }

@@ -1,0 +1,71 @@
+//! Pooling over channels-last images, with the CPU's rules for NaN, ties and windows that reach past the padding.
+
+use mxide_kernels::pooling::{Pool, Pooling};
+use mxide_tensor::{DType, Result};
+
+use crate::kernel::{Kernel, are_large};
+use crate::{Session, View};
+
+const FORWARD: &str = "
+i64 pixel[3];
+Box box;
+const I image = locate(i, outputs, pixel);
+const T divisor = window(pixel, box);
+T total = is_max ? empty : 0;
+bool is_first = true;
+for_box(box, inputs, image, i % channels, [&](I at) {
+  const T value = widen(x[at]);
+  total = !is_max ? total + value : is_first || value > total || value != value ? value : total;
+  return is_first = false;
+});
+store(y + i, total / divisor);";
+
+/// Each input gathers from the windows that hold it, so nothing is added atomically.
+const BACKWARD: &str = "
+i64 pixel[3];
+Box readers, box;
+const I image = locate(i, inputs, pixel);
+for (int axis = 0; axis < 3; axis++) {
+  const i64 place = pixel[axis] + pads[axis];
+  readers.from[axis] = place < sides[axis] ? 0 : (place - sides[axis]) / strides[axis] + 1;
+  readers.to[axis] = least(place / strides[axis] + 1, outputs[axis]);
+}
+T total = 0;
+for_box(readers, outputs, image, i % channels, [&](I reader) {
+  if (is_max && widen(x[i]) != widen(y[reader])) return false;
+  locate(reader, outputs, pixel);
+  const T divisor = window(pixel, box);
+  I first = i;
+  if (is_max) for_box(box, inputs, image, i % channels, [&](I at) { return widen(x[first = at]) == widen(y[reader]); });
+  if (first == i) total += widen(dy[reader]) / divisor;
+  return false;
+});
+store(dx + i, total);";
+
+fn kernel(pooling: &Pooling, x: &View, y: &View) -> Kernel {
+    let mut kernel = Kernel::new(x.dtype.as_float(), are_large([x, y]));
+    for (axis, slide) in pooling.sliding.axes.iter().enumerate() {
+        let sizes = [slide.input, slide.output, slide.kernel, slide.stride, slide.pad];
+        for (name, size) in ["input", "output", "side", "stride", "pad"].into_iter().zip(sizes) {
+            kernel.size(format_args!("{name}{axis}"), size);
+        }
+    }
+    let (is_max, is_mean) = (pooling.pool == Pool::Max, matches!(pooling.pool, Pool::Mean { .. }));
+    let counts_padding = pooling.pool == Pool::Mean { counts_padding: true };
+    let empty = if x.dtype.as_float() == DType::F64 { f64::MIN } else { f32::MIN.into() };
+    kernel.line(format_args!("const bool is_max = {is_max}, is_mean = {is_mean}, counts_padding = {counts_padding};"));
+    kernel.line(format_args!("const T empty = {empty:e};")).size("channels", pooling.channels);
+    kernel.array("x", x).array("y", y).line(include_str!("source/pooling.cu"));
+    kernel
+}
+
+impl Session<'_> {
+    pub fn pool(&self, pooling: &Pooling, input: &View, output: &View) -> Result<()> {
+        kernel(pooling, input, output).for_each(self, output.shape.size(), FORWARD)
+    }
+
+    /// Only a maximum reads `input` and `output`.
+    pub fn pool_backward(&self, pooling: &Pooling, [input, output, dy]: [&View; 3], dx: &View) -> Result<()> {
+        kernel(pooling, input, output).array("dy", dy).array("dx", dx).for_each(self, dx.shape.size(), BACKWARD)
+    }
+}

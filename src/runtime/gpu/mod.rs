@@ -1,0 +1,122 @@
+//! Operations on arrays of which some are on a GPU. Sparse arrays stay in host memory, whatever their device.
+
+mod driver;
+
+pub use driver::run;
+use mxide_cuda::{Gpu, Session, View};
+use mxide_graph::{Context, Op};
+use mxide_tensor::{Device, OwnedTensor, Result};
+
+use crate::{Array, Request};
+
+/// Fails if arrays cannot live on the device.
+pub fn available(device: Device) -> Result<Device> {
+    if device.is_gpu() { Gpu::get(device).map(|_| device) } else { Ok(device) }
+}
+
+/// Waits for all operations, and for the GPUs to finish what those queued.
+pub fn wait_all() -> Result<()> {
+    mxide_engine::wait_all().and(mxide_cuda::synchronize_all())
+}
+
+/// The caller holds the arrays' variables, in these methods and in the functions below.
+impl Array {
+    pub fn is_on_gpu(&self) -> bool {
+        self.device().is_gpu() && !self.format().is_sparse()
+    }
+
+    /// For an array of the session's GPU. Unless it is about to be `overwritten`, fresh memory is cleared.
+    pub fn on_gpu(&self, session: &Session, overwritten: bool) -> Result<View> {
+        let start = self.storage().gpu_address(session, if overwritten { self.spec().bytes() } else { 0 })?;
+        Ok(View::at(start + self.byte_range().start as u64, self.spec()))
+    }
+
+    pub(crate) fn download(&self) -> Result<OwnedTensor> {
+        Gpu::get(self.device())?.session(|session| session.download(&self.on_gpu(session, false)?))
+    }
+
+    pub(crate) fn upload(&self, bytes: &[u8]) -> Result<()> {
+        Gpu::get(self.device())?.session(|session| session.write(bytes, &self.on_gpu(session, true)?))
+    }
+}
+
+/// Copies between devices, at least one of which is a GPU. The arrays have one type and size.
+fn transfer(source: &Array, target: &Array) -> Result<()> {
+    match (source.is_on_gpu(), target.is_on_gpu()) {
+        (false, _) => source.read_held(|source| target.upload(source.bytes)),
+        (_, false) => Gpu::get(source.device())?.session(|session| {
+            let mut memory = target.storage().write(target.spec().bytes())?;
+            session.read(&source.on_gpu(session, false)?, target.tensor_mut(&mut memory).bytes)
+        }),
+        _ if source.spec().bytes() == 0 => Ok(()),
+        _ => {
+            let (from, to) = (Gpu::get(source.device())?, Gpu::get(target.device())?);
+            let source = from.session(|session| source.on_gpu(session, false))?;
+            to.copy_from(from, &source, &to.session(|session| target.on_gpu(session, true))?)
+        }
+    }
+}
+
+/// Runs on the first GPU that is involved. Arrays elsewhere go there and back. `targets` end with the mutated inputs.
+pub fn execute(op: &Op, context: &Context, inputs: &[Array], targets: &[(Array, Request)]) -> Result<()> {
+    let is_copy =
+        op.traits().is_view || op.formula().is_some_and(|program| program.steps().len() == 1 && program.reads(0));
+    if let (true, [source], [(target, Request::Write)]) = (is_copy, inputs, targets)
+        && source.spec() == target.spec()
+        && source.device() != target.device()
+    {
+        return transfer(source, target);
+    }
+    let devices = inputs.iter().chain(targets.iter().map(|target| &target.0)).map(Array::device);
+    let device = [context.device].into_iter().chain(devices).find(|device| device.is_gpu()).unwrap_or(context.device);
+    let localise = |array: &Array, has_contents: bool| -> Result<Array> {
+        if array.device() == device {
+            return Ok(array.clone());
+        }
+        let local = Array::new(array.spec().clone(), device)?;
+        if has_contents { transfer(array, &local).map(|()| local) } else { Ok(local) }
+    };
+    let inputs: Vec<_> = inputs.iter().map(|input| localise(input, true)).collect::<Result<_>>()?;
+    let local = |(target, request): &(Array, Request)| Ok((localise(target, *request == Request::Add)?, *request));
+    let locals: Vec<_> = targets.iter().map(local).collect::<Result<_>>()?;
+    Gpu::get(device)?
+        .session(|session| execute_here(session, op, &Context { device, ..*context }, &inputs, &locals))?;
+    let mut moved = locals.iter().zip(targets).filter(|(_, target)| target.0.device() != device);
+    moved.try_for_each(|(local, target)| transfer(&local.0, &target.0))
+}
+
+fn execute_here(
+    gpu: &Session,
+    op: &Op,
+    context: &Context,
+    inputs: &[Array],
+    targets: &[(Array, Request)],
+) -> Result<()> {
+    let sources: Vec<_> = inputs.iter().map(|input| input.on_gpu(gpu, false)).collect::<Result<_>>()?;
+    let (mut outputs, mut staged) = (Vec::new(), Vec::new());
+    for (index, (target, request)) in targets.iter().enumerate() {
+        let is_elementwise = op.formula().is_some() || op.traits().is_view;
+        let is_safe = |(input, array): (usize, &Array)| {
+            let is_in_place =
+                array.is_same_as(target) && (is_elementwise || op.start_of(index, targets.len()) == Some(input));
+            is_in_place || !array.shares_storage(target)
+        };
+        let is_alone = !targets[..index].iter().any(|earlier| earlier.0.shares_storage(target));
+        if *request == Request::Write && is_alone && inputs.iter().enumerate().all(is_safe) {
+            outputs.push(target.on_gpu(gpu, true)?);
+        } else {
+            outputs.push(gpu.temporary(target.shape(), target.spec().dtype)?);
+            staged.push(index);
+        }
+    }
+    run(gpu, op, context, &sources, &outputs)?;
+    for index in staged {
+        let (result, target) = (&outputs[index], &targets[index].0.on_gpu(gpu, false)?);
+        match targets[index].1 {
+            Request::Write => gpu.copy(result, target)?,
+            Request::Add => gpu.set(target, [target, result], |[sum, term]| sum + term)?,
+        }
+    }
+    // Otherwise the profiler would time the launch.
+    if crate::profiler::is_timing() { gpu.synchronize() } else { Ok(()) }
+}

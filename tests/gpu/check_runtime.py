@@ -1,0 +1,183 @@
+"""Arrays, plans, stores and users' kernels on a GPU."""
+
+import ctypes
+import json
+
+import mxnet as mx
+import numpy as np
+import pytest
+from mxnet import gluon, nd
+from scipy import stats
+
+GPU = mx.gpu()
+needs_two = pytest.mark.skipif(mx.context.num_gpus() < 2, reason="it takes two GPUs")
+
+
+def noise(*shape):
+    return np.random.RandomState(0).standard_normal(shape).astype("float32")
+
+
+def through_the_cpu(work):
+    mx.profiler.set_config(filename="", aggregate_stats=True)
+    mx.profiler.set_state("run")
+    work()
+    nd.waitall()
+    mx.profiler.set_state("stop")
+    names = json.loads(mx.profiler.dumps(reset=True, format="json"))["Time"]["operator"]
+    return {name.split()[0] for name in names if name.endswith("(through the CPU)")}
+
+
+def convolutional():
+    net = gluon.nn.HybridSequential()
+    net.add(gluon.nn.Conv2D(4, 3, padding=1), gluon.nn.BatchNorm(), gluon.nn.Activation("relu"), gluon.nn.MaxPool2D())
+    net.add(gluon.nn.Conv2DTranspose(4, 2, 2), gluon.nn.GlobalAvgPool2D(), gluon.nn.Dense(5), gluon.nn.LayerNorm())
+    return net, noise(4, 3, 6, 6)
+
+
+def recurrent():
+    net = gluon.nn.HybridSequential()
+    net.add(gluon.nn.Embedding(9, 4), gluon.rnn.LSTM(3, 2, "NTC", bidirectional=True), gluon.nn.Dense(5))
+    return net, np.arange(12).reshape(4, 3) % 9
+
+
+def train(model, devices, store="device"):
+    (net, data), loss = model(), gluon.loss.SoftmaxCELoss()
+    mx.random.seed(1)
+    net.initialize(mx.init.Xavier())
+    net(nd.array(data))
+    net.collect_params().reset_ctx(devices)
+    net.hybridize()
+    trainer = gluon.Trainer(net.collect_params(), "sgd", {"learning_rate": 0.1, "momentum": 0.9}, store)
+    parts = [gluon.utils.split_and_load(whole, devices) for whole in (data, np.arange(4))]
+    for _ in range(6):
+        with mx.autograd.record():
+            losses = [loss(net(x), label) for x, label in zip(*parts)]
+        mx.autograd.backward(losses)
+        trainer.step(4)
+    return net(nd.array(data, devices[0])).asnumpy()
+
+
+@pytest.mark.parametrize("model", [convolutional, recurrent])
+def test_training_gives_the_cpus_results_without_the_cpu(model):
+    np.testing.assert_allclose(train(model, [GPU]), train(model, [mx.cpu()]), atol=1e-3)
+    assert through_the_cpu(lambda: train(model, [GPU])) == set()
+
+
+@needs_two
+@pytest.mark.parametrize("store", ["local", "device", "nccl"])
+def test_two_gpus_train_as_one_does(store):
+    np.testing.assert_allclose(train(recurrent, [GPU, mx.gpu(1)], store), train(recurrent, [GPU]), atol=1e-4)
+
+
+def test_a_replayed_plan_sees_new_values():
+    net = mx.sym.softmax(mx.sym.FullyConnected(mx.sym.var("x"), num_hidden=3, name="dense"))
+    executors = [net.simple_bind(device, "null", x=(2, 4)) for device in (GPU, mx.cpu())]
+    launches = getattr(ctypes.CDLL("libcuda.so.1"), "emulated_graph_launches", None)
+    before = launches and launches()
+    for step in range(4):
+        results = [each.forward(x=noise(2, 4) + step, dense_weight=noise(3, 4) * step)[0] for each in executors]
+        np.testing.assert_allclose(results[0].asnumpy(), results[1].asnumpy(), atol=1e-5)
+    assert launches is None or launches() == before + 3
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((70000,), 0), ((3, 9000), 1), ((3000, 40), 0), ((9, 5, 70), (0, 2))])
+def test_long_reductions(shape, axis):
+    x = noise(*shape)
+    np.testing.assert_allclose(nd.array(x, GPU).sum(axis).asnumpy(), x.sum(axis), atol=1e-2)
+    np.testing.assert_array_equal(nd.array(x, GPU).max(axis).asnumpy(), x.max(axis))
+
+
+def test_sorting_is_stable_and_puts_nan_last():
+    x = np.where(noise(3, 301) > 1.5, np.nan, noise(3, 301).round())
+    np.testing.assert_array_equal(nd.array(x, GPU).argsort().asnumpy(), x.argsort(kind="stable"))
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "law"),
+    [
+        ("uniform", (2, 5), stats.uniform(2, 3)),
+        ("normal", (1, 2), stats.norm(1, 2)),
+        ("exponential", (3,), stats.expon(0, 3)),
+        ("gamma", (0.4, 2), stats.gamma(0.4, 0, 2)),
+    ],
+)
+def test_samples_follow_their_law_and_the_seed(name, arguments, law):
+    def draw():
+        return getattr(nd.random, name)(*arguments, shape=4000, ctx=GPU).asnumpy()
+
+    mx.random.seed(3)
+    first, second = draw(), draw()
+    mx.random.seed(3)
+    assert np.array_equal(draw(), first) and abs(np.corrcoef(first, second)[0, 1]) < 0.1
+    assert stats.kstest(first, law.cdf).pvalue > 1e-3
+
+
+def test_dropout_differs_from_run_to_run():
+    net = gluon.nn.HybridLambda(lambda F, x: F.Dropout(x, 0.25, "always") * 3)
+    net.hybridize()
+    x = nd.ones(4000, GPU)
+    runs = [net(x).asnumpy() for _ in range(4)]
+    assert set(runs[3]) == {0, 4} and abs(runs[3].mean() - 3) < 0.15 and not np.array_equal(runs[2], runs[3])
+
+
+def test_overlaps_sums_and_copies_between_devices():
+    x = nd.array(np.arange(6), mx.cpu_pinned()).as_in_context(GPU)
+    x[1:] = x[:-1]
+    x.attach_grad("add")
+    for _ in range(2):
+        with mx.autograd.record():
+            y = x * x
+        y.backward()
+    assert x.grad.copyto(nd.zeros(6, dtype="int32")).asnumpy().tolist() == [0, 0, 4, 8, 12, 16]
+    assert x.tostype("row_sparse").tostype("default").asnumpy().tolist() == [0, 0, 1, 2, 3, 4]
+
+
+def test_bfloat16_products():
+    x = nd.amp_cast(nd.array(noise(4, 4), GPU), dtype=np.dtype([("bfloat16", "u2")]))
+    product = nd.amp_cast(nd.FullyConnected(x, x, num_hidden=4, no_bias=True), dtype="float32")
+    np.testing.assert_allclose(product.asnumpy(), noise(4, 4) @ noise(4, 4).T, rtol=0.03, atol=0.03)
+
+
+def test_an_operator_without_a_kernel_says_so(capfd):
+    assert through_the_cpu(lambda: nd.linalg.potrf(nd.eye(2, ctx=GPU))) == {"_linalg_potrf"}
+    capfd.readouterr()
+    assert nd.linalg.potrf(4 * nd.eye(1, ctx=GPU)).asscalar() == 2 and capfd.readouterr().err == ""
+
+
+def test_errors_leave_the_gpu_working():
+    with pytest.raises(mx.MXNetError, match=r"out of memory on gpu\(0\)"):
+        nd.ones(2**20, GPU).reshape(-1, 1).broadcast_to((2**20, 2**20)).wait_to_read()
+    with pytest.raises(IndexError, match="index 7"):
+        nd.gather_nd(nd.ones(3, GPU), nd.array([[7]], GPU)).wait_to_read()
+    with pytest.raises(mx.MXNetError, match=r"gpu\(99\) is not available"):
+        nd.ones(1, mx.gpu(99))
+    assert nd.ones(3, GPU).sum().asscalar() == 3
+
+
+def test_emptying_the_cache_returns_memory():
+    nd.ones(2**22, GPU).wait_to_read()
+    before = mx.context.gpu_memory_info()[0]
+    GPU.empty_cache()
+    assert mx.context.gpu_memory_info()[0] >= before + 2**24
+
+
+def test_dlpack_shares_the_gpus_memory():
+    x = nd.zeros(3, GPU)
+    y = nd.from_dlpack(x.to_dlpack_for_write())
+    y += 2
+    y.wait_to_read()
+    assert y.context == GPU and x.asnumpy().tolist() == [2, 2, 2]
+
+
+def test_a_users_template_kernel():
+    source = "template <class T> __global__ void add(const T *x, T *y, T a) { y[threadIdx.x] += a * x[threadIdx.x]; }"
+    kernel = mx.rtc.CudaModule(source, exports=["add<double>"]).get_kernel(
+        "add<double>", "const double *, double *, double"
+    )
+    x, y = (nd.ones(3, GPU, dtype="float64") for _ in range(2))
+    kernel.launch([x, y, 2.5], GPU, (1, 1, 1), (3, 1, 1))
+    assert y.asnumpy().tolist() == [3.5] * 3
+    with pytest.raises(mx.MXNetError, match="float64 on gpu"):
+        kernel.launch([x.copyto(mx.cpu()), y, 1], GPU, (1, 1, 1), (3, 1, 1))
+    with pytest.raises(mx.MXNetError, match="not finished"):
+        mx.rtc.CudaModule("#error not finished")
