@@ -10,7 +10,7 @@ CBINDGEN_VERSION := 0.29.4
 CBINDGEN := $(if $(findstring $(CBINDGEN_VERSION),$(shell cbindgen --version 2>/dev/null)),cbindgen,build/bin/cbindgen)
 LINK := -Idist/include -Ldist/lib -lmxnet -lm
 
-.PHONY: all demo haskell-demo test test-slow lint headers bench sweep clean
+.PHONY: all demo haskell-demo test test-slow test-valgrind test-aarch64 test-s3 lint headers bench bench-cluster sweep clean
 
 all:
 	$(CARGO) build --release --locked -p mxide-capi -p mxide-capi-legacy --features "$(FEATURES)"
@@ -49,9 +49,19 @@ test: lint build/demo build/conformance $(VENV)/ready
 	MXIDE_ISA=portable $(CARGO) test --release --locked --workspace -q
 	$(VENV)/bin/python -m pytest -q
 
-test-slow: build/conformance haskell-demo
+test-slow: test-valgrind haskell-demo test-aarch64 test-s3
+
+test-valgrind: build/conformance
 	MXIDE_ISA=avx2 LD_LIBRARY_PATH=dist/lib valgrind -q --error-exitcode=1 build/conformance
+
+test-aarch64:
 	ci/aarch64.sh
+
+test-s3: $(VENV)/ready
+	$(VENV)/bin/pip install --quiet --disable-pip-version-check -r tests/slow/requirements.txt
+	$(CARGO) clippy --locked -p mxide-runtime --features s3 -- -D warnings
+	$(CARGO) build --locked -p mxide-capi --features s3
+	MXIDE_TEST_LIBRARY=$(TARGET)/debug/libmxnet.so $(VENV)/bin/python -m pytest -q tests/slow/check_s3.py
 
 lint: $(VENV)/ready $(filter build/%,$(CBINDGEN))
 	$(CARGO) fmt --check
@@ -67,6 +77,9 @@ headers: $(filter build/%,$(CBINDGEN))
 
 bench: all $(VENV)/ready
 	$(VENV)/bin/python benches/compare.py dist/lib/libmxnet.so
+
+bench-cluster: all $(VENV)/ready
+	$(VENV)/bin/python benches/cluster.py dist/lib/libmxnet.so
 
 sweep: all $(VENV)/ready
 	$(VENV)/bin/python benches/sweep.py dist/lib/libmxnet.so

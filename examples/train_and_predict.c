@@ -10,6 +10,9 @@ enum { SIDE = 16, PIXELS = SIDE * SIDE, CLASSES = 4, BATCH = 32, STEPS = 300, MO
 
 static const char *const CLASS_NAMES[CLASSES] = {"square", "plus", "cross", "ring"};
 
+/* 1 is the CPU, and 2 a GPU. */
+static int device = 1;
+
 static void check(int status) {
   if (status != 0) {
     fprintf(stderr, "%s\n", MXGetLastError());
@@ -97,7 +100,7 @@ static struct model bind(SymbolHandle net) {
   NDArrayHandle *values, *gradients, *others;
   uint32_t other_count;
   int no_buffers = -1;
-  check(MXExecutorSimpleBind(net, 1, 0, 0, NULL, NULL, NULL, 0, NULL, &request, 1, &input, shape, offsets, 0, NULL,
+  check(MXExecutorSimpleBind(net, device, 0, 0, NULL, NULL, NULL, 0, NULL, &request, 1, &input, shape, offsets, 0, NULL,
                              NULL, 0, NULL, NULL, 0, NULL, &no_buffers, NULL, NULL, NULL, NULL, &model.count, &values,
                              &gradients, &other_count, &others, NULL, &model.executor));
   memcpy(model.values, values, model.count * sizeof *values);
@@ -162,7 +165,7 @@ static int serve(void) {
   int size, right = 0;
   char *json = read_file("shapes-symbol.json", &size), *weights = read_file("shapes-0001.params", &size);
   PredictorHandle predictor;
-  check(MXPredCreate(json, weights, size, 1, 0, 1, &input, offsets, shape, &predictor));
+  check(MXPredCreate(json, weights, size, device, 0, 1, &input, offsets, shape, &predictor));
   for (int drawn = 0; drawn < CLASSES; drawn++) {
     float image[PIXELS], probabilities[CLASSES];
     draw(drawn, image);
@@ -179,7 +182,8 @@ static int serve(void) {
   return right;
 }
 
-int main(void) {
+int main(int argc, char **argv) {
+  if (argc > 1 && strcmp(argv[1], "--gpu") == 0) device = 2;
   check(MXRandomSeed(1));
   SymbolHandle net = network();
   struct model model = bind(net);

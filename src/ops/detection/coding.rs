@@ -3,7 +3,7 @@
 use mxide_graph::prelude::*;
 
 use crate::boxes::{Format, anchor_count, combined, moved, offsets};
-use crate::step::{Step, WithoutGradient, quads};
+use crate::step::{Step, WithoutGradient, columns, quads};
 
 struct Encode;
 
@@ -81,6 +81,25 @@ impl Step for Decode {
             }
         });
         Ok(())
+    }
+
+    fn run_on(&self, gpu: &Session, inputs: &[View], outputs: &[View]) -> Result<()> {
+        let (batch, count) = (inputs[0].shape[0], inputs[0].shape[1]);
+        let deviations = [self.std0, self.std1, self.std2, self.std3].map(f64::from);
+        let program = Program::trace(8, |values| {
+            let (offset, anchor) = (|at: usize| values[at] * deviations[at], &values[4..]);
+            let edge = |at: usize| {
+                let (axis, cap) = (at % 2, if self.clip > 0.0 { self.clip.into() } else { f64::INFINITY });
+                let (centre, size) = match self.format {
+                    Format::Center => (anchor[axis], anchor[axis + 2]),
+                    Format::Corner => ((anchor[axis] + anchor[axis + 2]) * 0.5, anchor[axis + 2] - anchor[axis]),
+                };
+                centre + size * (offset(axis) + offset(axis + 2).min(cap).exp() * if at < 2 { -0.5 } else { 0.5 })
+            };
+            (0..4).map(edge).collect()
+        });
+        let operands = [columns(&inputs[0], [batch, count]), columns(&inputs[1], [1, count])].concat();
+        gpu.evaluate(&program, &operands, &columns(&outputs[0], [batch, count]))
     }
 }
 

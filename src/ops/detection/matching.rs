@@ -3,7 +3,7 @@
 use mxide_graph::prelude::*;
 
 use crate::boxes::{Format, overlap};
-use crate::step::{Step, WithoutGradient, quads};
+use crate::step::{Step, WithoutGradient, columns, quads};
 use crate::suppression::{limit, rank};
 
 params! {
@@ -31,6 +31,21 @@ impl Step for Overlaps {
             });
         });
         Ok(())
+    }
+
+    fn run_on(&self, gpu: &Session, inputs: &[View], outputs: &[View]) -> Result<()> {
+        let [left, right] = [0, 1].map(|input| inputs[input].shape.size() / 4);
+        let program = Program::trace(8, |values| {
+            let edge = |first: usize, at: usize| match self.format {
+                Format::Corner => values[first + at],
+                Format::Center => values[first + at % 2] + values[first + at % 2 + 2] * if at < 2 { -0.5 } else { 0.5 },
+            };
+            let area = |edge: &dyn Fn(usize) -> Expr| (edge(2) - edge(0)).max(0.0) * (edge(3) - edge(1)).max(0.0);
+            let shared = area(&|at| if at < 2 { edge(0, at).max(edge(4, at)) } else { edge(0, at).min(edge(4, at)) });
+            vec![select(shared.gt(0.0), shared / (area(&|at| edge(0, at)) + area(&|at| edge(4, at)) - shared), 0.0)]
+        });
+        let operands = [columns(&inputs[0], [left, 1]), columns(&inputs[1], [1, right])].concat();
+        gpu.evaluate(&program, &operands, &[outputs[0].reshaped([left, right, 1])])
     }
 }
 

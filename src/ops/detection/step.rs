@@ -19,6 +19,10 @@ pub trait Step: Send + Sync + 'static {
     }
 
     fn run<T: Float>(&self, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()>;
+
+    fn run_on(&self, _gpu: &Session, _inputs: &[View], _outputs: &[View]) -> Result<()> {
+        unsupported()
+    }
 }
 
 pub struct WithoutGradient<S>(pub S);
@@ -55,6 +59,10 @@ impl<S: Step> Operator for WithoutGradient<S> {
         with_float!(inputs[0].dtype, T => self.0.run::<T>(inputs, outputs))
     }
 
+    fn gpu(&self, gpu: &Session, _: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
+        self.0.run_on(gpu, inputs, outputs)
+    }
+
     fn gradient(&self, _: &mut Backward) -> Result<()> {
         Ok(())
     }
@@ -69,4 +77,9 @@ pub fn quads<'a, T: Float>(tensor: &Tensor<'a>) -> &'a [[T; 4]] {
 pub fn exactly<T: Float, const N: usize>(name: &str, values: &[f32]) -> Result<[T; N]> {
     let Ok(values) = <[f32; N]>::try_from(values) else { bail!("{name} must have {N} values, but is {values:?}") };
     Ok(values.map(Element::cast))
+}
+
+/// The four numbers of each box, each as an array of this shape with a last axis of 1.
+pub fn columns(boxes: &View, [first, second]: [usize; 2]) -> [View; 4] {
+    std::array::from_fn(|column| boxes.reshaped([first, second, 4]).slice(2, column, 1))
 }

@@ -44,6 +44,10 @@ impl Operator for Regression {
         self.prediction.evaluate(&inputs[..1], outputs)
     }
 
+    fn gpu(&self, gpu: &Session, _: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
+        gpu.evaluate(&self.prediction, &inputs[..1], outputs)
+    }
+
     fn gradient(&self, g: &mut Backward) -> Result<()> {
         g.set(0, |g| {
             let (output, label, shape) = (g.output(0), g.input(1), g.input_spec(0).shape);

@@ -130,6 +130,11 @@ impl Operator for Join {
         self.concat(&shapes[0]).cpu(context, &parts, outputs)
     }
 
+    fn gpu(&self, gpu: &Session, context: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
+        let parts: Vec<_> = inputs.iter().map(|input| input.reshaped(self.part(&input.shape))).collect();
+        self.concat(&parts[0].shape).gpu(gpu, context, &parts, outputs)
+    }
+
     fn gradient(&self, g: &mut Backward) -> Result<()> {
         g.by_expansion(|graph, inputs, _| self.joined(graph, inputs))
     }
@@ -172,6 +177,10 @@ impl Operator for SplitColumns {
 
     fn cpu(&self, context: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
         self.for_shape(inputs[0].shape).cpu(context, inputs, outputs)
+    }
+
+    fn gpu(&self, gpu: &Session, context: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
+        self.for_shape(&inputs[0].shape).gpu(gpu, context, inputs, outputs)
     }
 
     fn gradient(&self, g: &mut Backward) -> Result<()> {

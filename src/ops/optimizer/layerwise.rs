@@ -131,6 +131,23 @@ impl Operator for MultiLamb {
         let mut weights = self.ends.targets(outputs).zip(inputs.chunks(self.ends.stride())).enumerate();
         weights.try_for_each(|(index, (mut targets, inputs))| self.update(index, inputs[1], &mut targets))
     }
+
+    fn gpu(&self, gpu: &Session, _: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
+        inputs.chunks(self.ends.stride()).enumerate().try_for_each(|(index, arrays)| {
+            let ([first, second], each) = (self.rules(index), arrays.len() - 2);
+            let (weight, (states, master)) =
+                (&outputs[index], outputs[self.ends.count() + index * each..][..each].split_at(2));
+            let direction = gpu.temporary(&weight.shape, states[0].dtype.as_float())?;
+            gpu.evaluate(&first.program, arrays, &[std::slice::from_ref(&direction), states].concat())?;
+            let norm = |of: &View| {
+                let squares = gpu.reduced(Reduction::Sum, Shape::default(), [of], |[x]| x * x)?;
+                gpu.set(&squares, [&squares], |[sum]| sum.sqrt()).map(|()| squares)
+            };
+            let operands =
+                [weight.clone(), direction.clone(), norm(master.first().unwrap_or(weight))?, norm(&direction)?];
+            gpu.evaluate(&second.program, &[&operands, master].concat(), &[&operands[..1], master].concat())
+        })
+    }
 }
 
 fn lars(s: Lars) -> Formula {

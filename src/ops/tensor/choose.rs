@@ -56,6 +56,14 @@ impl Operator for Where {
         Ok(())
     }
 
+    fn gpu(&self, gpu: &Session, _: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
+        let count = inputs[0].shape.size();
+        let flags = gpu.dense(&inputs[0].reshaped([count, 1]), DType::Bool)?;
+        let [x, y, output] =
+            [&inputs[1], &inputs[2], &outputs[0]].map(|view| view.reshaped([count, view.shape.size() / count]));
+        gpu.set(&output, [&flags, &x, &y], |[flag, x, y]| select(flag, x, y))
+    }
+
     fn gradient(&self, g: &mut Backward) -> Result<()> {
         let (condition, dy) = (g.input(0), g.grad(0));
         let mut lined_up = g.shape(condition);

@@ -30,6 +30,12 @@ impl<D: Describing> Operator for Described<D> {
         self.0.describe(inputs[0].shape, outputs[0].data())
     }
 
+    fn gpu(&self, gpu: &Session, _: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
+        let mut description = OwnedTensor::new(outputs[0].spec())?;
+        self.0.describe(&inputs[0].shape, description.view_mut().data())?;
+        gpu.write(&description.buffer, &outputs[0])
+    }
+
     fn gradient(&self, _: &mut Backward) -> Result<()> {
         Ok(())
     }

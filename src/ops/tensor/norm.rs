@@ -88,10 +88,14 @@ impl Operator for Norm {
 
     fn gpu(&self, gpu: &Session, _: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
         let (x, kept) = (&inputs[0], self.axes().kept(&inputs[0].shape)?);
-        // In float64, the squares of float32 cannot overflow.
-        let total = gpu.temporary(&kept, DType::F64)?;
-        gpu.reduce(Reduction::Sum, &total, [x], |[x]| if self.ord == 1 { x.abs() } else { x * x })?;
-        gpu.set(&outputs[0], [&total], |[total]| if self.ord == 1 { total } else { total.sqrt() })
+        let [largest, total] = [gpu.temporary(&kept, DType::F64)?, gpu.temporary(&kept, DType::F64)?];
+        if self.ord == 1 {
+            return gpu.reduce(Reduction::Sum, &total, [x], |[x]| x.abs()).and(gpu.copy(&total, &outputs[0]));
+        }
+        let unit = |largest: Expr| largest.clamp(f64::MIN_POSITIVE, f64::MAX);
+        gpu.reduce(Reduction::Max, &largest, [x], |[x]| x.abs())?;
+        gpu.reduce(Reduction::Sum, &total, [x, &largest], |[x, largest]| (x / unit(largest)) * (x / unit(largest)))?;
+        gpu.set(&outputs[0], [&total, &largest], |[total, largest]| total.sqrt() * unit(largest))
     }
 
     fn gradient(&self, g: &mut Backward) -> Result<()> {

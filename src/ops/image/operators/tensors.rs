@@ -74,6 +74,14 @@ impl Operator for Normalize {
         Ok(())
     }
 
+    fn gpu(&self, gpu: &Session, _: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
+        let axis = inputs[0].shape.len() - 3;
+        (0..inputs[0].shape[axis]).try_for_each(|channel| {
+            let [mean, std] = [&self.mean.0, &self.std.0].map(|values| f64::from(values[channel % values.len()]));
+            gpu.set(&outputs[0].slice(axis, channel, 1), [&inputs[0].slice(axis, channel, 1)], |[x]| (x - mean) / std)
+        })
+    }
+
     fn gradient(&self, backward: &mut Backward) -> Result<()> {
         backward.set(0, |backward| {
             let (head, scaling) = (backward.grad(0), Self { mean: Tuple(vec![0.0]), std: self.std.clone() });
