@@ -1,6 +1,7 @@
 CARGO ?= cargo
 PYTHON ?= python3
 FEATURES ?=
+PREFIX ?= /usr/local
 CFLAGS ?= -O1
 C_CHECKS := -std=c99 -Wall -Wextra -Werror -pedantic
 
@@ -10,19 +11,36 @@ CBINDGEN_VERSION := 0.29.4
 CBINDGEN := $(if $(findstring $(CBINDGEN_VERSION),$(shell cbindgen --version 2>/dev/null)),cbindgen,build/bin/cbindgen)
 LINK := -Idist/include -Ldist/lib -lmxnet -lm
 
-.PHONY: all demo haskell-demo test test-slow test-valgrind test-aarch64 test-s3 lint headers bench bench-cluster sweep clean
+.PHONY: all install dist wheel demo haskell-demo test test-slow test-valgrind test-aarch64 test-s3 test-install \
+  lint headers bench bench-cluster sweep clean
+
+# $(call need,PROGRAM,PACKAGE)
+need = @command -v $(1) >/dev/null || { echo "Install $(2)." >&2; exit 1; }
 
 all:
+	$(call need,$(CARGO),Rust from https://rustup.rs)
+	$(call need,$(CC),the package build-essential)
 	$(CARGO) build --release --locked -p mxide-capi -p mxide-capi-legacy --features "$(FEATURES)"
-	mkdir -p dist/lib/pkgconfig dist/legacy/lib/pkgconfig
+	mkdir -p dist/lib/pkgconfig dist/lib/cmake/mxnet dist/legacy/lib/pkgconfig
 	install -C $(TARGET)/release/libmxnet.so dist/lib/
 	cp src/capi/mxnet.pc dist/lib/pkgconfig/
+	cp src/capi/mxnet-config.cmake dist/lib/cmake/mxnet/
 	cp -R include dist/
 	install -C $(TARGET)/release/libmxnet_legacy.so dist/legacy/lib/libmxnet.so
 	sed 's/^Version: .*/Version: 0.12.1/' src/capi/mxnet.pc >dist/legacy/lib/pkgconfig/mxnet.pc
 	cp -R include dist/legacy/
 	sed -f src/capi/legacy/headers.sed include/mxnet/c_api.h >dist/legacy/include/mxnet/c_api.h
 	sed -f src/capi/legacy/headers.sed include/nnvm/c_api.h >dist/legacy/include/nnvm/c_api.h
+
+install: all
+	cd dist && find include lib -type f -exec install -D -m 644 {} "$(abspath $(DESTDIR)$(PREFIX))/{}" \;
+
+dist: all
+	mkdir -p build
+	tar czf build/mxide-$(shell uname -m).tar.gz --transform 's,^dist,mxide,;s,^LICENSE,mxide/&,' dist LICENSE
+
+wheel: all
+	MXIDE_LIBRARY=$(abspath dist/lib/libmxnet.so) $(PYTHON) -m pip wheel --quiet --no-deps --wheel-dir build .
 
 demo: build/demo
 	cd build && LD_LIBRARY_PATH=../dist/lib ./demo
@@ -32,7 +50,8 @@ build/demo: examples/train_and_predict.c all
 	$(CC) $(C_CHECKS) $(CFLAGS) $< $(LINK) -o $@
 
 haskell-demo: all
-	@command -v ghc >/dev/null && command -v c2hs >/dev/null || { echo "Install the packages ghc and c2hs." >&2; exit 1; }
+	$(call need,ghc,the package ghc)
+	$(call need,c2hs,the package c2hs)
 	mkdir -p build/haskell
 	c2hs -C-Idist/legacy/include -t build/haskell -o MXNet.hs examples/haskell/MXNet.chs
 	ghc -v0 -Wall -ibuild/haskell -outputdir build/haskell examples/haskell/Main.hs -Ldist/legacy/lib -lmxnet \
@@ -49,10 +68,13 @@ test: lint build/demo build/conformance $(VENV)/ready
 	MXIDE_ISA=portable $(CARGO) test --release --locked --workspace -q
 	$(VENV)/bin/python -m pytest -q
 
-test-slow: test-valgrind haskell-demo test-aarch64 test-s3
+test-slow: test-valgrind haskell-demo test-aarch64 test-s3 test-install
 
 test-valgrind: build/conformance
 	MXIDE_ISA=avx2 LD_LIBRARY_PATH=dist/lib valgrind -q --error-exitcode=1 build/conformance
+
+test-install: all $(VENV)/ready
+	$(VENV)/bin/python -m pytest -q tests/slow/check_install.py
 
 test-aarch64:
 	ci/aarch64.sh
@@ -68,7 +90,7 @@ lint: $(VENV)/ready $(filter build/%,$(CBINDGEN))
 	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/ruff check .
-	$(VENV)/bin/mypy benches src
+	$(VENV)/bin/mypy benches examples python src
 	CBINDGEN=$(CBINDGEN) ci/headers.sh build/include
 	diff -ru include build/include
 
@@ -88,6 +110,11 @@ build/bin/cbindgen:
 	$(CARGO) install --locked --version $(CBINDGEN_VERSION) --root build cbindgen
 
 $(VENV)/ready: tests/requirements.txt
+	$(call need,c++,the package build-essential)
+	$(call need,pkg-config,the package pkg-config)
+	$(call need,mpirun.openmpi,the package openmpi-bin)
+	$(call need,mpirun.mpich,the package mpich)
+	@$(PYTHON) -c 'import ensurepip' || { echo "Install the package python3-venv." >&2; exit 1; }
 	$(PYTHON) -m venv $(VENV)
 	$(VENV)/bin/pip install --quiet --disable-pip-version-check -r $<
 	touch $@

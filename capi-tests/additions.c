@@ -83,3 +83,9 @@ BETTER(calls_that_lack_a_cluster_or_tvm) {
   OK(MXKVStoreSetBarrierBeforeExit(store, 0));
   FAILS(MXTVMBridge(NULL), "C++");
 }
+
+BETTER(the_library_describes_itself) {
+  const char *text;
+  OK(MXSetNumOMPThreads(3) || MXideDescribe(&text));
+  CHECK(strstr(text, "\nthreads: 3\n"));
+}

@@ -38,6 +38,11 @@ extern "C" {
 #endif // __cplusplus
 
 /**
+ * Gets lines of text with the library's version, instruction set, threads and GPUs.
+ */
+int MXideDescribe(const char **out);
+
+/**
  * Sets how an executor runs from now on, to a sum of the `MXIDE_*` flags.
  */
 int MXideExecutorSetOptions(ExecutorHandle executor, uint32_t flags);

@@ -5,10 +5,12 @@ import re
 import subprocess
 from pathlib import Path
 
+import mxnet as mx
 import numpy as np
 import pytest
 from libraries import ORIGINAL, OURS, ROOT
 from networks import save_checkpoint
+from PIL import Image
 
 CHECKS = ["-Wall", "-Wextra", "-Werror"]
 HEADERS = ["mxnet/c_api.h", "mxnet/c_predict_api.h", "nnvm/c_api.h"]
@@ -57,6 +59,22 @@ def test_a_binary_linked_against_the_original_runs_on_ours(original, tmp_path):
     expected = classify(ORIGINAL, MXNET_SUBGRAPH_BACKEND="NONE")
     for variables in [{"LD_LIBRARY_PATH": OURS.parent}, {"LD_PRELOAD": OURS}]:
         np.testing.assert_allclose(classify(OURS, **variables), expected, atol=1e-4 * np.abs(expected).max())
+
+
+def test_the_example_classifies_an_image_as_python_does(tmp_path):
+    model, picture = tmp_path / "model", tmp_path / "picture.png"
+    save_checkpoint(str(model), "mobilenetv2_0.5", (1, 3, 32, 32))
+    pixels = np.random.RandomState(0).randint(256, size=(32, 32, 3)).astype("uint8")
+    Image.fromarray(pixels).save(picture)
+    linking = [f"-I{ROOT}/include", f"-L{OURS.parent}", "-lmxnet", "-o", tmp_path / "classify"]
+    run("cc", *CHECKS, "-std=c99", "-pedantic", ROOT / "examples/classify.c", *linking)
+    files = [f"{model}-symbol.json", f"{model}-0000.params"]
+    printed = run(tmp_path / "classify", *files, picture, "32", LD_LIBRARY_PATH=OURS.parent)
+    data = ((pixels / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]).transpose(2, 0, 1)[None]
+    scores = mx.gluon.SymbolBlock.imports(files[0], "data", files[1])(mx.nd.array(data)).asnumpy()[0]
+    found = np.array(re.findall(r"class (\d+): (.*)", printed), float)
+    assert list(found[:, 0]) == list((-scores).argsort()[:5])
+    np.testing.assert_allclose(found[:, 1], np.sort(scores)[::-1][:5], rtol=1e-4)
 
 
 def exports():

@@ -2,6 +2,8 @@
 
 import json
 import os
+import resource
+import signal
 import struct
 
 import mxnet as mx
@@ -114,3 +116,18 @@ def test_unknown_dimensions_of_a_classic_symbol_file_stay_unknown_with_numpy_sha
     text = mx.sym.FullyConnected(mx.sym.var("data"), mx.sym.var("weight", shape=(4, 0)), num_hidden=4).tojson()
     with mx.util.np_shape():
         assert mx.sym.load_json(text).infer_shape(data=(2, 3))[0] == [(2, 3), (4, 3), (4,)]
+
+
+def test_a_kill_in_mid_save_leaves_the_old_file(tmp_path):
+    path = str(tmp_path / "checkpoint")
+    mx.nd.save(path, {"w": mx.nd.array(VALUES)})
+    if (child := os.fork()) == 0:
+        # The signal for passing this limit ends the process.
+        signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (5000, 5000))
+        try:
+            mx.nd.save(path, {"w": mx.nd.ones(10000)})
+        finally:
+            os._exit(0)
+    assert os.WTERMSIG(os.waitpid(child, 0)[1]) == signal.SIGXFSZ and load(path)["w"][1] == VALUES.tobytes()

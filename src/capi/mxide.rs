@@ -25,6 +25,19 @@ pub type MXideCompletion = Option<
     ),
 >;
 
+/// Gets lines of text with the library's version, instruction set, threads and GPUs.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn MXideDescribe(out: *mut *const c_char) -> c_int {
+    // SAFETY: the header's contract.
+    let out = unsafe { Out::new(out) };
+    guard(|| {
+        let (version, isa, threads) =
+            (env!("CARGO_PKG_VERSION"), mxide_kernels::Isa::current(), mxide_engine::thread_count());
+        let gpus = mxide_cuda::gpu_count();
+        out.set(keep_text(&format!("mxide: {version}\ninstruction set: {isa:?}\nthreads: {threads}\nGPUs: {gpus}")))
+    })
+}
+
 /// Sets how an executor runs from now on, to a sum of the `MXIDE_*` flags.
 #[unsafe(no_mangle)]
 pub extern "C" fn MXideExecutorSetOptions(executor: ExecutorHandle, flags: u32) -> c_int {
