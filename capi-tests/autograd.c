@@ -91,7 +91,8 @@ static int keep_shape(int count, int *ranks, int **shapes, void *state) {
   return count == 2 && state == NULL;
 }
 
-static int need_nothing(const int *heads, const int *inputs, const int *outputs, int *count, int **needed, void *state) {
+static int need_nothing(const int *heads, const int *inputs, const int *outputs, int *count, int **needed,
+    void *state) {
   *count = 0;
   *needed = NULL;
   return heads && inputs && outputs && state == NULL;
@@ -112,8 +113,8 @@ static int instantiate(const char *device, int count, unsigned **shapes, const i
 
 static int describe(const char *name, int count, const char **keys, const char **values, struct MXCallbackList *list) {
   static const char *arguments[] = {"data", NULL}, *outputs[] = {"output", NULL}, *states[] = {NULL};
-  static int (*callbacks[])(void) = {CALLBACK(succeed),    CALLBACK(list_names),   CALLBACK(list_names), CALLBACK(list_names),
-                                     CALLBACK(keep_shape), CALLBACK(need_nothing), CALLBACK(instantiate)};
+  static int (*callbacks[])(void) = {CALLBACK(succeed),    CALLBACK(list_names),   CALLBACK(list_names),
+                                     CALLBACK(list_names), CALLBACK(keep_shape), CALLBACK(need_nothing), CALLBACK(instantiate)};
   static void *contexts[7] = {NULL, arguments, outputs, states};
   *list = (struct MXCallbackList){7, callbacks, contexts};
   return strcmp(name, "negate") == 0 && count == 1 && strcmp(keys[0], "note") == 0 && strcmp(values[0], "hi") == 0;

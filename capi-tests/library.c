@@ -9,10 +9,10 @@ CASE(version_and_features) {
   OK(MXGetVersion(&number));
   CHECK(number == 10901);
   OK(MXLibInfoFeatures(&features, &count));
-  CHECK(count == 32 && !features[0].enabled);
+  CHECK(count == 32);
   SAME_TEXT(features[0].name, "CUDA");
   OK(MXGetGPUCount(&number));
-  CHECK(number >= 0);
+  CHECK(number == 0 || features[0].enabled);
 }
 
 CASE(settings_return_their_previous_values) {

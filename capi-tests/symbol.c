@@ -101,7 +101,8 @@ static bool has_arguments(SymbolHandle symbol, const char **expected) {
     int complete;                                                                                                      \
     OK(function(dense_network(), 1, TEXTS(given), (offset_type[]){0, 2}, (type[]){2, 3}, &counts[0], &ranks[0],        \
                 &dims[0], &counts[1], &ranks[1], &dims[1], &counts[2], &ranks[2], &dims[2], &complete));               \
-    CHECK(counts[0] == 3 && ranks[0][1] == 2 && dims[0][1][1] == 3 && (!is_complete || (complete && dims[1][0][1] == 2))); \
+    CHECK(counts[0] == 3 && ranks[0][1] == 2 && dims[0][1][1] == 3); \
+    CHECK(!is_complete || (complete && dims[1][0][1] == 2)); \
   } while (0)
 
 CASE(every_form_of_inference_agrees) {
@@ -112,8 +113,8 @@ CASE(every_form_of_inference_agrees) {
   CHECK_INFERENCE(MXSymbolInferShapeEx64, size_t, int64_t, int64_t, "data", true);
   CHECK_INFERENCE(MXSymbolInferShapePartialEx, uint32_t, uint32_t, int, "fc_weight", false);
   CHECK_INFERENCE(MXSymbolInferShapePartialEx64, size_t, int64_t, int64_t, "fc_weight", false);
-  OK(MXSymbolInferTypePartial(dense_network(), 1, TEXTS("data"), (int[]){1}, &counts[0], &types[0], &counts[1], &types[1],
-                              &counts[2], &types[2], &complete));
+  OK(MXSymbolInferTypePartial(dense_network(), 1, TEXTS("data"), (int[]){1}, &counts[0], &types[0], &counts[1],
+                              &types[1], &counts[2], &types[2], &complete));
   CHECK(counts[1] == 1 && types[1][0] == 1);
 }
 

@@ -31,7 +31,8 @@ def emulated(tmp_path_factory):
 def compile_log(nvrtc, path, architecture):
     program, log = ctypes.c_void_p(), ctypes.create_string_buffer(1 << 20)
     assert nvrtc.nvrtcCreateProgram(ctypes.byref(program), path.read_bytes(), b"kernel.cu", 0, None, None) == 0
-    status = nvrtc.nvrtcCompileProgram(program, 2, (ctypes.c_char_p * 2)(b"--std=c++17", b"-arch=" + architecture))
+    options = (ctypes.c_char_p * 3)(b"--std=c++17", b"-default-device", b"-arch=" + architecture)
+    status = nvrtc.nvrtcCompileProgram(program, len(options), options)
     nvrtc.nvrtcGetProgramLog(program, log)
     nvrtc.nvrtcDestroyProgram(ctypes.byref(program))
     return f"{path}: {log.value.decode()}" if status else ""
@@ -59,3 +60,12 @@ def test_the_conformance_suite_with_gpus(emulated):
 def test_without_a_gpu_the_error_names_the_driver():
     with pytest.raises(mx.MXNetError, match=r"gpu\(0\) is not available: NVIDIA's GPU driver"):
         mx.nd.ones(1, mx.gpu())
+
+
+def test_the_real_nvrtc_is_found_in_its_pip_package_and_its_work_is_kept(emulated, tmp_path):
+    """Only the driver is emulated here, and it cannot run machine code."""
+    (tmp_path / "libcuda.so").symlink_to(Path(emulated["EMULATOR_KERNELS"]) / "libcuda.so.1")
+    paths = dict.fromkeys(["LD_LIBRARY_PATH", "EMULATOR_KERNELS", "MXIDE_CUDA_CACHE"], str(tmp_path))
+    command = [sys.executable, "-c", "import mxnet; mxnet.nd.ones(2, mxnet.gpu()).wait_to_read()"]
+    subprocess.run(command, env={**emulated, **paths}, capture_output=True)
+    assert [path.read_bytes()[:4] for path in tmp_path.glob("*.sm_90")] == [b"\x7fELF"]

@@ -39,7 +39,7 @@ def numpy_names() -> dict[str, object]:
     names |= {"PZERO": 0.0, "NZERO": -0.0, "PINF": math.inf, "Inf": math.inf, "NINF": -math.inf}
     names |= {"NAN": math.nan, "NaN": math.nan, "alltrue": numpy.all, "in1d": in1d, "msort": msort}
     names |= {"trapz": getattr(numpy, "trapezoid", None), "compat": types.SimpleNamespace(long=int, unicode=str)}
-    renamed = {"sometrue": numpy.any, "round_": numpy.round, "product": numpy.prod}
+    renamed: dict[str, Any] = {"sometrue": numpy.any, "round_": numpy.round, "product": numpy.prod}
     names |= {name: copy_of(function) for name, function in renamed.items()}
     return names | {name: without_replacement(name) for name in ("mirr", "npv", "pmt", "ppmt", "pv", "rate")}
 

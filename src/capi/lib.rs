@@ -1,4 +1,4 @@
-//! `libmxnet.so`: thin C functions over the safe crates. Each of [`mx`], [`mxide`], [`predict`] and [`nnvm`] is one header.
+//! `libmxnet.so`: thin C functions over the safe crates. Each public module is one header.
 //!
 //! Every function has the same contract, which its `SAFETY` comments call the header's: a pointer is null, or valid for
 //! what its type and the neighbouring count say. Handles may be anything, since they are checked.

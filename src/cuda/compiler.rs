@@ -99,7 +99,7 @@ fn compile_once(source: &str, target: &str) -> Result<Vec<u8>> {
     if let Some((image, _)) = kept.split_last_chunk().filter(|(image, kept)| seal(image) == **kept) {
         return Ok(image.into());
     }
-    let image = compile(source, target, &["--std=c++17"], &[])?.0;
+    let image = compile(source, target, &["--std=c++17", "-default-device"], &[])?.0;
     if let Some(path) = path {
         // Without a cache, it only takes longer.
         let _ = std::fs::create_dir_all(path.with_file_name(""))

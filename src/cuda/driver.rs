@@ -14,7 +14,10 @@ macro_rules! call {
     ($($function:ident)::+($($argument:expr),* $(,)?)) => {
         match $($function)::+($($argument),*) {
             status if status as u32 == 0 => Ok(()),
-            status => Err(mxide_tensor::error!("{} failed with {status:?}", stringify!($($function)::+).rsplit(':').next().unwrap_or_default().trim())),
+            status => {
+                let [.., name] = [$(stringify!($function)),+];
+                Err(mxide_tensor::error!("{name} failed with {status:?}"))
+            }
         }
     };
 }

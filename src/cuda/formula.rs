@@ -9,8 +9,8 @@ use crate::kernel::{Kernel, THREADS, are_large, c_type};
 use crate::view::Source;
 use crate::{Session, View, unsupported};
 
-const EXACT: &str = "using exact::fabs, exact::floor, exact::ceil, exact::trunc, exact::round, exact::rint, exact::fmod, \
-                     exact::copysign, exact::pow;";
+const EXACT: &str = "using exact::fabs, exact::floor, exact::ceil, exact::trunc, exact::round, exact::rint, \
+                     exact::fmod, exact::copysign, exact::pow;";
 
 /// The lengths of as few axes as all windows can share, and each window's strides along them.
 fn joined(shape: &Shape, windows: &[Window]) -> Vec<(usize, Vec<isize>)> {

@@ -56,7 +56,8 @@ macro_rules! call {
     ($mpi:expr, $name:literal $(, $argument:expr)*) => {{
         // SAFETY: integers and pointers are passed alike, and each caller gives those that the function takes.
         let code = unsafe {
-            let function = $mpi.library.get::<unsafe extern "C" fn($(call!(@word $argument)),*) -> c_int>($name.as_bytes());
+            type Function = unsafe extern "C" fn($(call!(@word $argument)),*) -> c_int;
+            let function = $mpi.library.get::<Function>($name.as_bytes());
             function.map_err(|cause| error!("{cause}"))?($($argument as usize),*)
         };
         ensure!(code == 0, "{} failed with code {code}", $name);

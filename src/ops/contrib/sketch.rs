@@ -17,7 +17,10 @@ impl Sketch {
     fn hashes<T: Float>(&self, inputs: &[Tensor]) -> Result<Vec<(usize, T)>> {
         let hash = |(&place, &sign): (&f64, &T)| {
             let len = self.out_dim;
-            ensure!((0.0..len.into()).contains(&place), Index: "the place {place} in h is out of range for out_dim {len}");
+            ensure!(
+                (0.0..len.into()).contains(&place),
+                Index: "the place {place} in h is out of range for out_dim {len}"
+            );
             Ok((place as usize, sign))
         };
         inputs[1].cast()?.iter().zip(inputs[2].cast()?.iter()).map(hash).collect()

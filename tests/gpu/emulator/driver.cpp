@@ -87,8 +87,12 @@ API cuMemFree_v2(char *start) {
   return current().blocks.erase(start), free(start), 0;
 }
 
-API cuMemcpyHtoDAsync_v2(char *to, char *from, size_t len, Gpu *stream) { return copy(to, from, len, stream, 0, stream); }
-API cuMemcpyDtoHAsync_v2(char *to, char *from, size_t len, Gpu *stream) { return copy(to, from, len, 0, stream, stream); }
+API cuMemcpyHtoDAsync_v2(char *to, char *from, size_t len, Gpu *stream) {
+  return copy(to, from, len, stream, 0, stream);
+}
+API cuMemcpyDtoHAsync_v2(char *to, char *from, size_t len, Gpu *stream) {
+  return copy(to, from, len, 0, stream, stream);
+}
 API cuMemcpyDtoDAsync_v2(char *to, char *from, size_t len, Gpu *gpu) { return copy(to, from, len, gpu, gpu, gpu); }
 API cuMemcpyPeerAsync(char *to, Gpu *target, char *from, Gpu *source, size_t len, Gpu *stream) {
   return copy(to, from, len, target, source, stream);
@@ -141,7 +145,8 @@ API cuModuleGetFunction(Function **out, Source *module, char *name) {
         << "void enter(void **arguments) { invoke(" << kernel << ", arguments); }\n"
         << "int sizes(int *out) { return measure(" << kernel << ", out); }\n}\n";
     const auto command = "g++ -std=c++17 -w -shared -fPIC -pipe -nostartfiles -nodefaultlibs -fno-exceptions "
-        "-fno-threadsafe-statics -fvisibility-inlines-hidden -fwrapv -I" HEADERS " " + stem + ".cpp -o " + stem + ".so -lgcc";
+        "-fno-threadsafe-statics -fvisibility-inlines-hidden -fwrapv -I" HEADERS " " + stem + ".cpp -o " +
+            stem + ".so -lgcc";
     if (system(command.c_str())) return unlink((stem + ".cu").c_str()), NOT_FOUND;
   }
   *out = new Function{dlopen((stem + ".so").c_str(), RTLD_NOW), module->find("__syncthreads") != Source::npos};
@@ -165,7 +170,10 @@ static void run_block(const Function &function, unsigned count, std::function<vo
     makecontext(&thread, [] { enter(entered_with), unfinished--; }, 0);
   }
   while (unfinished) {
-    for (unsigned thread = 0; thread < count; thread++) choose(thread), swapcontext(&scheduler, running = &threads[thread]);
+    for (unsigned thread = 0; thread < count; thread++) {
+      choose(thread);
+      swapcontext(&scheduler, running = &threads[thread]);
+    }
     REQUIRE(unfinished == 0 || unfinished == count);
   }
 }
@@ -176,7 +184,9 @@ API cuLaunchKernel(Function *function, unsigned x, unsigned y, unsigned z, unsig
   const auto symbol = [=](const char *name) { return dlsym(function->library, name); };
   int sizes[64];
   std::vector<std::vector<char>> values(((int (*)(int *))symbol("sizes"))(sizes));
-  for (size_t at = 0; at < values.size(); at++) values[at].assign((char *)arguments[at], (char *)arguments[at] + sizes[at]);
+  for (size_t at = 0; at < values.size(); at++) {
+    values[at].assign((char *)arguments[at], (char *)arguments[at] + sizes[at]);
+  }
   return enqueue(stream, [=]() mutable {
     std::vector<void *> pointers;
     for (auto &value : values) pointers.push_back(value.data());

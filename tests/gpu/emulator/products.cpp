@@ -26,12 +26,15 @@ API cublasCreate_v2(Handle **out) { return *out = new Handle{}, 0; }
 API cublasSetStream_v2(Handle *handle, void *stream) { return handle->stream = stream, 0; }
 API cublasSetWorkspace_v2(Handle *, void *start, size_t) { return size_t(start) % 256 ? 7 : 0; }
 
-API cublasGemmStridedBatchedEx(Handle *handle, int turn_a, int turn_b, int m, int n, int k, void *alpha, void *a, int kind,
-                               int lda, long long step_a, void *b, int kind_b, int ldb, long long step_b, void *beta, void *c,
+API cublasGemmStridedBatchedEx(Handle *handle, int turn_a, int turn_b, int m, int n, int k, void *alpha,
+    void *a, int kind,
+                               int lda, long long step_a, void *b, int kind_b, int ldb, long long step_b,
+                               void *beta, void *c,
                                int kind_c, int ldc, long long step_c, int count, int compute, int) {
   const Type type = kind == 14 ? BF16 : Type(kind);
   if (lda < (turn_a ? k : m) || ldb < (turn_b ? n : k) || ldc < m) return 7;
-  if (kind != kind_b || kind != kind_c || (type == F64 ? compute != 70 : compute != 68 && (compute != 77 || type != F32))) return 15;
+  if (kind != kind_b || kind != kind_c || (type == F64 ? compute != 70 : compute != 68 && (compute != 77 ||
+      type != F32))) return 15;
   return enqueue(handle->stream, [=, scale = factor(alpha, type), keep = factor(beta, type)] {
     for (long at = 0; at < long(count) * n * m; at++) {
       const long matrix = at / n / m, column = at / m % n, row = at % m, target = matrix * step_c + column * ldc + row;
@@ -82,7 +85,8 @@ API cudnnSetFilterNdDescriptor(Tensor *tensor, int kind, int format, int rank, i
   return cudnnSetTensorNdDescriptor(tensor, kind, rank, dims, strides.data());
 }
 
-API cudnnSetConvolutionNdDescriptor(Convolution *how, int rank, int *pads, int *strides, int *dilations, int mode, int) {
+API cudnnSetConvolutionNdDescriptor(Convolution *how, int rank, int *pads, int *strides, int *dilations,
+    int mode, int) {
   REQUIRE(mode == 1);
   return *how = {{pads, pads + rank}, {strides, strides + rank}, {dilations, dilations + rank}}, 0;
 }
@@ -98,7 +102,9 @@ static int convolve(Handle *handle, void *alpha, void *beta, std::vector<Tensor>
     if (y.dims[axis + 2] != room / how.strides[axis] + 1) return BAD_PARAMETER;
   }
   return enqueue(handle->stream, [=] {
-    const auto index = [](const Tensor &tensor, long at, int axis) { return at / tensor.strides[axis] % tensor.dims[axis]; };
+    const auto index = [](const Tensor &tensor, long at, int axis) {
+      return at / tensor.strides[axis] % tensor.dims[axis];
+    };
     std::vector<double> sums(all[wanted].size());
     for (long output = 0; output < y.size(); output++) {
       const long filter = index(y, output, 1), group = filter / (y.dims[1] / how.groups);
@@ -139,7 +145,8 @@ HEURISTICS(Forward)
 HEURISTICS(BackwardData)
 HEURISTICS(BackwardFilter)
 
-API cudnnConvolutionForward(Handle *handle, void *alpha, Tensor *x, void *input, Tensor *w, void *weights, Convolution *how,
+API cudnnConvolutionForward(Handle *handle, void *alpha, Tensor *x, void *input, Tensor *w, void *weights,
+    Convolution *how,
                             int algorithm, void *room, size_t bytes, void *beta, Tensor *y, void *output) {
   REQUIRE(algorithm == 1 && room && bytes == 100);
   return convolve(handle, alpha, beta, {*x, *w, *y}, {input, weights, output}, *how, 2);

@@ -79,7 +79,10 @@ impl Operator for Planar {
         let (_, mut shape) = self.crop(decode::size(&self.bytes()?, Turn::UnlessJfif)?)?;
         (0..shapes.input_count()).try_for_each(|mean| shapes.set_input(mean, &shape))?;
         if let Some(batch) = shapes.output(0).filter(|output| output.len() == 4).map(|output| output[0]) {
-            ensure!((self.index as usize) < batch, Index: "index {} is out of range for a batch of {batch}", self.index);
+            ensure!(
+                (self.index as usize) < batch,
+                Index: "index {} is out of range for a batch of {batch}", self.index
+            );
             shape.insert(0, batch);
         }
         shapes.set_output(0, shape)

@@ -88,7 +88,10 @@ impl Operator for Choice {
         let (population, drawn) = (self.a.unwrap_or_else(|| inputs[0].shape.size() as i64), outputs[0].data::<i64>());
         ensure!(population > 0, Value: "no samples can be drawn from a population of {population}");
         let (population, count) = (population as usize, drawn.len());
-        ensure!(self.replace || count <= population, Value: "{count} distinct samples cannot be drawn from {population}");
+        ensure!(
+            self.replace || count <= population,
+            Value: "{count} distinct samples cannot be drawn from {population}"
+        );
         if !self.weighted {
             if !self.replace {
                 return context.with_random(|generator| distinct(&mut generator.streams(1)[0], population, drawn));
@@ -97,7 +100,10 @@ impl Operator for Choice {
             return Ok(());
         }
         let weights = inputs[inputs.len() - 1].cast::<f64>()?;
-        ensure!(weights.len() == population, Value: "{} probabilities do not fit a population of {population}", weights.len());
+        ensure!(
+            weights.len() == population,
+            Value: "{} probabilities do not fit a population of {population}", weights.len()
+        );
         let mut shares = Scratch::new(population)?;
         shares.copy_from_slice(&weights);
         accumulate(&mut shares)?;
