@@ -12,7 +12,7 @@ if [ ! -d "$(rustc --print target-libdir --target $target)" ]; then
   if [ ! -d build/rust-aarch64 ]; then
     command -v micromamba >/dev/null || { echo "Run 'rustup target add $target', or install micromamba." >&2; exit 1; }
     micromamba create -qy -p "$PWD/build/rust-aarch64" -c conda-forge --no-deps rust=1.94.0 rust-std-$target=1.94.0 \
-      libzlib libgcc libstdcxx
+      "rust-std-$(uname -m)-unknown-linux-gnu=1.94.0" libzlib libgcc libstdcxx
   fi
   export RUSTC="$PWD/build/rust-aarch64/bin/rustc"
 fi

@@ -1,4 +1,4 @@
-//! Puts the operator families together, and describes their operators in C's terms.
+//! Installs the registry, and describes its operators in C's terms.
 
 use std::collections::BTreeMap;
 use std::ffi::{CString, c_char, c_void};
@@ -14,28 +14,8 @@ use crate::legacy_registry::{arguments, listed};
 
 pub fn registry() -> &'static Registry {
     Registry::install(|| {
-        let families = [
-            mxide_ops_elementwise::operators(),
-            mxide_ops_tensor::operators(),
-            mxide_ops_nn::operators(),
-            mxide_ops_random::operators(),
-            mxide_ops_optimizer::operators(),
-            mxide_ops_linalg::operators(),
-            mxide_ops_loss::operators(),
-            mxide_ops_sequence::operators(),
-            mxide_ops_vision::operators(),
-            mxide_ops_image::operators(),
-            mxide_ops_control::operators(),
-            mxide_ops_sparse::operators(),
-            mxide_ops_quantized::operators(),
-            mxide_ops_contrib::operators(),
-            mxide_ops_detection::operators(),
-            crate::foreign::operators(),
-            mxide_ops_numpy::operators(),
-        ];
-        mxide_graph::install_sparse_rules(mxide_ops_sparse::kernel_of);
-        let passes = [mxide_ops_nn::inference_passes(), mxide_ops_quantized::inference_passes()];
-        Registry::new(listed(families.into_iter().flatten().collect()), passes.concat())
+        crate::boundary::report_failed_allocations();
+        mxide_ops::registry(listed(mxide_ops::operators().into_iter().chain(crate::foreign::operators()).collect()))
     })
 }
 

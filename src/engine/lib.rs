@@ -9,7 +9,7 @@ mod queue;
 mod scheduler;
 mod threads;
 
-pub use fork::hold_across_fork;
+pub use fork::{between_forks, hold_across_fork};
 pub use queue::Access;
 pub use scheduler::{Completion, Size, Var, push, push_async, run_now, wait_all};
 pub use threads::{set_thread_count, thread_count};

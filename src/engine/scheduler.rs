@@ -247,6 +247,10 @@ pub fn run_now<T>(access: Access, work: impl FnOnce() -> Result<T>) -> Result<T>
     result
 }
 
+pub fn is_nested() -> bool {
+    IS_NESTED.get()
+}
+
 /// The scheduler with nothing in flight. Inside an operation, which cannot outlast itself, nothing is waited for.
 pub fn lock_when_idle() -> Locked {
     wait_until(lock(&STATE), |state| state.unfinished == 0 || IS_NESTED.get())

@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use mxide_tensor::{DType, Element};
+use mxide_tensor::Element;
 
 use crate::Maths;
 
@@ -56,7 +56,7 @@ macro_rules! vectorized {
 #[inline(always)]
 pub fn with_best_isa<T: Element, R>(body: impl FnOnce(Maths) -> R) -> R {
     #[cfg(target_arch = "x86_64")]
-    if const { matches!(T::DTYPE, DType::F32) } {
+    if const { matches!(T::DTYPE, mxide_tensor::DType::F32) } {
         match Isa::current() {
             // SAFETY: the processor has these features.
             Isa::Avx512 => return unsafe { with_avx512(body) },

@@ -54,9 +54,11 @@ impl CachedOp {
     }
 
     fn specialize(&self, inputs: Vec<Spec>, numpy: bool) -> Result<Arc<Specialized>> {
-        let mut all = lock(&self.specialized);
-        let found = match all.iter().position(|known| known.inputs == inputs && known.numpy == numpy) {
-            Some(index) => all.remove(index),
+        let is_it = |known: &&Arc<Specialized>| known.inputs == inputs && known.numpy == numpy;
+        // Inference may call back into a front end, so it runs without the lock.
+        let known = lock(&self.specialized).iter().find(is_it).cloned();
+        let found = match known {
+            Some(known) => known,
             None => {
                 let inferred = self.topology.infer_specs(&inputs, numpy)?;
                 let graph = Graph::from_topology(&self.topology, &inferred, numpy)?;
@@ -68,6 +70,8 @@ impl CachedOp {
                 })
             }
         };
+        let mut all = lock(&self.specialized);
+        all.retain(|known| !Arc::ptr_eq(known, &found));
         all.insert(0, found.clone());
         all.truncate(MOST_SHAPES);
         Ok(found)

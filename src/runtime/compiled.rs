@@ -16,6 +16,7 @@ const MOST_TRAINING_PLANS: usize = 4;
 /// The symbol that a CachedOp's plans come from, and whether a recorded computation shows its nodes or just one.
 pub type Provenance = Option<(Symbol, bool)>;
 
+/// No lock is held while a plan is made, which may take longer than a fork waits.
 pub struct Compiled {
     provenance: Provenance,
     graph: Graph,
@@ -31,22 +32,23 @@ impl Compiled {
 
     /// A [`Plan`] with the graph's inputs and outputs.
     pub fn inference(&self, device: Device) -> Result<Op> {
-        let mut plan = lock(&self.inference[usize::from(device.is_gpu())]);
-        if let Some(plan) = &*plan {
+        let slot = &self.inference[usize::from(device.is_gpu())];
+        if let Some(plan) = &*lock(slot) {
             return Ok(plan.clone());
         }
         let mut graph = self.graph.clone();
         optimize_for_inference(&mut graph, device)?;
-        Ok(plan.insert(Op::internal("", Plan::new(graph)?)).clone())
+        let plan = Op::internal("", Plan::new(graph)?);
+        Ok(lock(slot).get_or_insert(plan).clone())
     }
 
     /// A [`Training`] for the gradients of the inputs that are `wanted`.
     pub fn training(&self, wanted: &[bool]) -> Result<Op> {
-        let mut plans = lock(&self.training);
-        if let Some((_, plan)) = plans.iter().find(|plan| plan.0 == wanted) {
+        if let Some((_, plan)) = lock(&self.training).iter().find(|plan| plan.0 == wanted) {
             return Ok(plan.clone());
         }
         let plan = Op::internal("", Training::new(self.graph.clone(), wanted, self.provenance.clone())?);
+        let mut plans = lock(&self.training);
         plans.insert(0, (wanted.to_vec(), plan.clone()));
         plans.truncate(MOST_TRAINING_PLANS);
         Ok(plan)

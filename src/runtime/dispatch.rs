@@ -100,9 +100,8 @@ pub(crate) fn dispatch_dense(
     let size = if elements < LARGE || has_gpu { Size::Small } else { Size::Large };
     let watch = Watch::of(op);
     mxide_engine::push(access, size, move || {
-        let execute = || {
-            if has_gpu { gpu::execute(&call.op, &call.context, &call.inputs, &call.targets) } else { call.execute() }
-        };
+        let on_gpu = || gpu::execute(&call.op, &call.context, &call.inputs, &call.targets);
+        let execute = || mxide_tensor::Error::catch(|| if has_gpu { on_gpu() } else { call.execute() });
         watch.run(&call.op, call.context.device, &execute).map_err(|error| call.op.blame(error, ""))
     })
 }

@@ -38,6 +38,10 @@ impl Error {
         Self { kind, message: message.to_string().into() }
     }
 
+    pub fn out_of_memory(bytes: usize) -> Self {
+        crate::error!("out of memory: cannot allocate {bytes} bytes")
+    }
+
     pub fn kind(&self) -> ErrorKind {
         self.kind
     }
@@ -57,7 +61,11 @@ impl Error {
 
     fn from_panic(panic: &(dyn Any + Send)) -> Self {
         let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-        crate::error!("internal error in mxide, please report it: {}", text.unwrap_or("no message"))
+        match (panic.downcast_ref::<Self>(), text) {
+            (Some(error), _) => error.clone(),
+            (_, Some("capacity overflow")) => crate::error!("out of memory: a size exceeds the address space"),
+            _ => crate::error!("internal error in mxide, please report it: {}", text.unwrap_or("no message")),
+        }
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use std::ptr::NonNull;
 use std::sync::Mutex;
 
-use crate::{Result, error, lock};
+use crate::{Error, Result, lock};
 
 /// Smaller blocks come from the system allocator, which is quick with them.
 const POOLED_FROM: usize = 32 << 10;
@@ -108,7 +108,7 @@ fn size_class(bytes: usize) -> Option<usize> {
 
 /// A block of at least `bytes`, and whether it is all zeros.
 pub fn take(bytes: usize) -> Result<(Block, bool)> {
-    let out_of_memory = || error!("out of memory: cannot allocate {bytes} bytes");
+    let out_of_memory = || Error::out_of_memory(bytes);
     if bytes < POOLED_FROM {
         return Ok((Block::zeroed(bytes.max(1)).ok_or_else(out_of_memory)?, true));
     }

@@ -16,12 +16,28 @@ thread_local! {
 #[track_caller]
 pub fn guard(body: impl FnOnce() -> Result<()>) -> c_int {
     let call = returns::begin_call();
-    let outcome = Error::catch(|| {
-        crate::registry::registry();
-        body()
+    let outcome = mxide_engine::between_forks(|| {
+        Error::catch(|| {
+            crate::registry::registry();
+            body()
+        })
     });
     returns::end_call(call, Location::caller());
     outcome.map_or_else(fail, |()| 0)
+}
+
+/// Makes a failed allocation of a `Vec` or the like unwind to the nearest guard, where Rust would abort the process.
+pub fn report_failed_allocations() {
+    #[cfg(has_alloc_error_hook)]
+    std::alloc::set_alloc_error_hook(|layout| {
+        thread_local!(static IS_REPORTING: std::cell::Cell<bool> = const { std::cell::Cell::new(false) });
+        // If there is no room even for the message, returning aborts.
+        if !IS_REPORTING.replace(true) {
+            let error = Box::new(Error::out_of_memory(layout.size()));
+            IS_REPORTING.set(false);
+            std::panic::resume_unwind(error);
+        }
+    });
 }
 
 #[cold]

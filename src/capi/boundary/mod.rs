@@ -8,7 +8,7 @@ mod returns;
 mod shapes;
 
 pub use arguments::{Opaque, attrs, items, items_mut, optional_text, path, text, texts};
-pub use guard::{guard, last_error, set_last_error};
+pub use guard::{guard, last_error, report_failed_allocations, set_last_error};
 pub use handles::{Handle, SymbolCell, free, lookup, lookup_all, lookup_optional, register, register_symbol, symbol};
 pub use out::{ListOut, Out};
 pub use returns::{c_string, keep, keep_text, keep_texts};

@@ -44,8 +44,7 @@ const RESPELT: &[(&str, &str)] = &[
 /// `choose_element_0index` has become an alias of `pick`, but only `pick` had options.
 pub fn listed(defs: Vec<OpDef>) -> Vec<OpDef> {
     let is_pick = |def: &OpDef| def.name() == "pick";
-    let second =
-        mxide_ops_tensor::operators().into_iter().find(is_pick).map(|def| def.renamed("choose_element_0index"));
+    let second = mxide_ops::operators().into_iter().find(is_pick).map(|def| def.renamed("choose_element_0index"));
     defs.into_iter().map(|def| if is_pick(&def) { def.renamed("pick _npx_pick") } else { def }).chain(second).collect()
 }
 

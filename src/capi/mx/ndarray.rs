@@ -224,7 +224,7 @@ pub unsafe extern "C" fn MXNDArrayAt64(handle: NDArrayHandle, idx: i64, out: *mu
 
 fn reshape(handle: NDArrayHandle, codes: &[impl Integer], reverse: bool) -> Result<NDArrayHandle> {
     let (array, codes) = (lookup::<NDArray>(handle)?, Dims(codes.iter().map(|&code| code.into()).collect()));
-    let shape = mxide_ops_tensor::resolve_reshape(array.array()?.shape(), &codes, reverse)?;
+    let shape = mxide_ops::resolve_reshape(array.array()?.shape(), &codes, reverse)?;
     Ok(register(array.reshape(shape)?))
 }
 

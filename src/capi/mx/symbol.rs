@@ -236,5 +236,5 @@ pub unsafe extern "C" fn MXSymbolGrad(
     out: *mut SymbolHandle,
 ) -> c_int {
     // SAFETY: the header's contract.
-    unsafe { derive(sym, out, |symbol| mxide_ops_control::gradient_symbol(&symbol, &texts(wrt, num_wrt)?)) }
+    unsafe { derive(sym, out, |symbol| mxide_ops::gradient_symbol(&symbol, &texts(wrt, num_wrt)?)) }
 }

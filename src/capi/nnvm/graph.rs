@@ -17,7 +17,7 @@ impl Handle for GraphCell {
 type Pass = fn(NnvmGraph) -> Result<NnvmGraph>;
 
 const PASSES: &[(&str, Pass)] = &[
-    ("Gradient", |graph| graph.gradient(mxide_ops_control::gradient_symbol)),
+    ("Gradient", |graph| graph.gradient(mxide_ops::gradient_symbol)),
     ("InferShape", NnvmGraph::infer_shape),
     ("InferType", NnvmGraph::infer_type),
     ("LoadJSON", NnvmGraph::load_json),

@@ -11,6 +11,8 @@ use crate::{Attrs, Symbol};
 /// The most inputs, and the most outputs, that one operator may have.
 const MOST_ENDS: usize = 1 << 20;
 
+/// How deep subgraphs may lie in subgraphs. Walks recurse there, and JSON of this depth can still be read.
+const MOST_NESTING: usize = 24;
 const MOST_COMPILED: usize = 8;
 const MOST_INFERRED: usize = 16;
 
@@ -23,6 +25,7 @@ struct Instance {
     source: Option<(&'static OpDef, Attrs, Vec<Symbol>)>,
     operator: Box<dyn Operator>,
     traits: Traits,
+    nesting: usize,
     inputs: Names,
     outputs: Names,
     mutated: Vec<usize>,
@@ -39,10 +42,14 @@ struct Inference {
     outputs: Arc<[Spec]>,
 }
 
+fn nesting_of(symbol: &Symbol) -> Result<usize> {
+    Ok(crate::Topology::new(symbol)?.nodes.iter().flat_map(|node| &node.op).map(|op| op.0.nesting).max().unwrap_or(0))
+}
+
 impl Op {
     /// An operator that passes make, which is in no registry and cannot be saved.
     pub fn internal(name: &'static str, operator: impl Operator) -> Self {
-        Self::assemble(name, Box::new(operator), Names::of(&[]), None)
+        Self::assemble(name, Box::new(operator), Names::of(&[]), None, 0)
     }
 
     pub fn parse(def: &'static OpDef, attrs: Attrs) -> Result<Self> {
@@ -56,6 +63,8 @@ impl Op {
 
     pub fn with_subgraphs(def: &'static OpDef, attrs: Attrs, subgraphs: Vec<Symbol>) -> Result<Self> {
         let build = || {
+            let nesting = subgraphs.iter().try_fold(0, |most, body| nesting_of(body).map(|own| most.max(own + 1)))?;
+            ensure!(nesting <= MOST_NESTING, "subgraphs nested {nesting} deep exceed the limit of {MOST_NESTING}");
             let mut operator = def.build(&attrs)?;
             operator.check()?;
             if !subgraphs.is_empty() {
@@ -63,7 +72,7 @@ impl Op {
                 ensure!(subgraphs.len() == count, "it takes {count} subgraphs, not {}", subgraphs.len());
                 operator.set_subgraphs(&subgraphs)?;
             }
-            let op = Self::assemble(def.name(), operator, def.input_names(), Some((def, attrs, subgraphs)));
+            let op = Self::assemble(def.name(), operator, def.input_names(), Some((def, attrs, subgraphs)), nesting);
             let ends = op.input_count().max(op.output_count());
             ensure!(ends <= MOST_ENDS, "{ends} inputs or outputs exceed the limit of {MOST_ENDS}");
             Ok(op)
@@ -76,11 +85,13 @@ impl Op {
         operator: Box<dyn Operator>,
         declared: Names,
         source: Option<(&'static OpDef, Attrs, Vec<Symbol>)>,
+        nesting: usize,
     ) -> Self {
         Self(Arc::new(Instance {
             name,
             source,
             traits: operator.traits(),
+            nesting,
             inputs: operator.inputs(declared),
             outputs: operator.outputs(),
             mutated: operator.mutated_inputs(),

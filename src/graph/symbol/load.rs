@@ -5,6 +5,7 @@ use serde_json::Value as Json;
 
 use super::attrs::RESERVED;
 use super::compose::set_initializers;
+use super::topology::check_size;
 use super::{Entry, NodeData, Symbol, VERSION};
 use crate::params::{MaybeDims, Param};
 use crate::{Attrs, Op, Registry};
@@ -13,6 +14,8 @@ use crate::{Attrs, Op, Registry};
 const UNVERSIONED: i64 = 800;
 /// From here on, files list auxiliary states among the inputs.
 const LISTS_AUXILIARY: i64 = 900;
+/// The most that an earlier file leaves out for one node.
+const MOST_AUXILIARY: usize = 64;
 /// From here on, variables carry their operators' initializers.
 const HAS_INITIALIZERS: i64 = 904;
 /// Before this, `axis=-1` made argmax and argmin flatten their input.
@@ -59,10 +62,17 @@ fn string<'a>(object: &'a Json, key: &str) -> Result<&'a str> {
 }
 
 pub(super) fn read_graph(json: &Json, version: i64) -> Result<Symbol> {
+    read_counted(json, version, &mut 0)
+}
+
+/// `values` counts those of all subgraphs too, since a few bytes can claim a million.
+fn read_counted(json: &Json, version: i64, values: &mut usize) -> Result<Symbol> {
     let mut nodes = Vec::new();
     for (index, node) in array(json, "nodes")?.iter().enumerate() {
         let place = || format!("node {index} ({})", node["name"].as_str().unwrap_or("unnamed"));
-        nodes.push(read_node(node, &nodes, version).map_err(|error| error.within(place()))?);
+        nodes.push(read_node(node, &nodes, version, values).map_err(|error| error.within(place()))?);
+        *values += nodes[index].output_count();
+        check_size(*values)?;
     }
     Ok(Symbol { outputs: read_entries(array(json, "heads")?, &nodes)? })
 }
@@ -81,7 +91,7 @@ fn read_control_deps(node: &Json, earlier: &[Symbol]) -> Result<Vec<Entry>> {
 }
 
 /// The node as a symbol of all its outputs.
-fn read_node(json: &Json, earlier: &[Symbol], version: i64) -> Result<Symbol> {
+fn read_node(json: &Json, earlier: &[Symbol], version: i64, values: &mut usize) -> Result<Symbol> {
     let mut attrs = Attrs::new();
     for (key, value) in ["param", "attr", "attrs"].iter().filter_map(|&key| json[key].as_object()).flatten() {
         attrs.insert(key.clone(), value.as_str().map_or_else(|| value.to_string(), String::from));
@@ -106,10 +116,11 @@ fn read_node(json: &Json, earlier: &[Symbol], version: i64) -> Result<Symbol> {
         attrs.retain(|key, value| (key.as_str(), value.as_str()) != ("axis", "-1"));
     }
     ensure!(!matches!(op_name, "_Native" | "_NDArray"), "operator {op_name} holds an address, so it cannot be loaded");
-    let subgraphs = json["subgraphs"].as_array().into_iter().flatten().map(|json| read_graph(json, version));
+    let subgraphs = json["subgraphs"].as_array().into_iter().flatten().map(|json| read_counted(json, version, values));
     let op = Op::with_subgraphs(Registry::global().find(op_name)?, attrs.clone(), subgraphs.collect::<Result<_>>()?)?;
     let inputs = read_entries(array(json, "inputs")?, earlier)?;
-    let may_be_short = version < LISTS_AUXILIARY && inputs.len() < op.input_count();
+    let may_be_short =
+        version < LISTS_AUXILIARY && (inputs.len()..=inputs.len() + MOST_AUXILIARY).contains(&op.input_count());
     ensure!(
         inputs.len() == op.input_count() || may_be_short || inputs.is_empty(),
         "operator {op_name} takes the inputs {}, but has {}",

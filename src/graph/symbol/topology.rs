@@ -9,6 +9,14 @@ use rustc_hash::FxHashMap;
 use super::{Entry, Symbol, SymbolNode, output_name};
 use crate::{Attrs, Op};
 
+/// The most variables and outputs of operators that a graph may have.
+const MOST_VALUES: usize = 1 << 22;
+
+pub(super) fn check_size(values: usize) -> Result<()> {
+    ensure!(values <= MOST_VALUES, "the graph is too large: {values} values exceed the limit of {MOST_VALUES}");
+    Ok(())
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum InputKind {
     Argument,
@@ -76,6 +84,7 @@ impl Topology {
                     let control_deps = topology.values_of(&control_deps, &placed)?;
                     placed.insert(key, Some(topology.nodes.len()));
                     topology.push(node, inputs, &control_deps);
+                    check_size(topology.value_count())?;
                 }
                 (None, Some(Some(_))) => {}
                 (None, Some(None)) => bail!("the graph has a cycle through {:?}", node.data().name),

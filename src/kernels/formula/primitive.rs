@@ -144,8 +144,9 @@ primitives! {
     enum Unary<T>; maths, (x) -> y; 1;
     Neg neg: -x, [x.wrapping_neg()], "-$0", [-1.0];
     Abs abs: Real::abs(x), [x.wrapping_abs()], "fabs($0)", [x.sign()];
-    /// -1, 0 or 1; 0 for NaN.
-    Sign sign: truth::<T>(x > T::ZERO) - truth(x < T::ZERO), [x.signum()], "($0 > 0) - ($0 < 0)", [0.0];
+    /// -1, 0 or 1; NaN stays NaN.
+    Sign sign: if x.is_nan() { x } else { truth::<T>(x > T::ZERO) - truth(x < T::ZERO) }, [x.signum()],
+        "$0 != $0 ? $0 : T(($0 > 0) - ($0 < 0))", [0.0];
     Floor floor: x.floor(), [x], "floor($0)", [0.0];
     Ceil ceil: x.ceil(), [x], "ceil($0)", [0.0];
     Trunc trunc: x.trunc(), [x], "trunc($0)", [0.0];

@@ -89,17 +89,7 @@ pub fn infer_with<F: Fact>(
     facts: &mut Facts<F>,
     rule: impl FnOnce(&mut [Option<F>], &mut [Option<F>], bool) -> Result<()>,
 ) -> Result<()> {
-    let mut inputs: Vec<_> = (0..facts.input_count()).map(|index| facts.partial_input(index)).collect();
-    let mut outputs: Vec<_> = (0..facts.output_count()).map(|index| facts.partial_output(index)).collect();
-    rule(&mut inputs, &mut outputs, facts.numpy)?;
-    inputs
-        .into_iter()
-        .enumerate()
-        .try_for_each(|(index, fact)| fact.map_or(Ok(()), |fact| facts.set_input(index, fact)))?;
-    outputs
-        .into_iter()
-        .enumerate()
-        .try_for_each(|(index, fact)| fact.map_or(Ok(()), |fact| facts.set_output(index, fact)))
+    mxide_graph::infer_leading(facts, (facts.input_count(), facts.output_count()), rule)
 }
 
 /// The shape of `steps` values of one shape.

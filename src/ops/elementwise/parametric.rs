@@ -83,11 +83,15 @@ impl Operator for AddN {
 
     fn expand(&self, graph: &mut Graph, inputs: &[Value], outputs: &[Spec]) -> Result<Values> {
         // A few terms at a time keep each program, and the work of differentiating it, small.
-        let total = inputs[1..].chunks(7).fold(inputs[0], |total, terms| {
+        const TERMS: usize = 7;
+        let Spec { shape, dtype } = &outputs[0];
+        let is_rounded_often = dtype.is_float() && inputs.len() > 1 + TERMS;
+        let partial = Spec::new(shape, if is_rounded_often { dtype.as_float() } else { *dtype });
+        let total = inputs[1..].chunks(TERMS).fold(inputs[0], |total, terms| {
             let sum = Program::trace(1 + terms.len(), |terms| {
                 vec![terms[1..].iter().fold(terms[0], |sum, &term| sum + term)]
             });
-            graph.program(sum, &[&[total], terms].concat(), outputs[0].clone())
+            graph.program(sum, &[&[total], terms].concat(), partial.clone())
         });
         Ok(total.alone())
     }

@@ -53,7 +53,7 @@ pub fn decode(bytes: &[u8], channels: usize, turn: Turn) -> Result<Image> {
 }
 
 /// The height and width that [`decode`] gives, from the headers alone.
-pub(crate) fn size(bytes: &[u8], turn: Turn) -> Result<[usize; 2]> {
+pub fn size(bytes: &[u8], turn: Turn) -> Result<[usize; 2]> {
     let size = match format_of(bytes)? {
         Format::Jpeg => jpeg_size(&jpeg_decoder(bytes, ColorSpace::RGB)?),
         Format::Png => png_size(&png_reader(bytes)?),

@@ -65,7 +65,7 @@ impl Operator for Retain {
 
 pub fn embedding(inputs: &[Stored]) -> Option<SparseKernel> {
     let look_up = |call: &SparseCall| {
-        let mut rows = call.inputs[1].rows(&clipped(call.inputs[0].dense()?, call.inputs[1].shape()[0])?)?;
+        let mut rows = call.inputs[1].rows(&checked(call.inputs[0].dense()?, call.inputs[1].shape()[0])?)?;
         rows.spec.shape = call.outputs[0].shape.clone();
         Ok(Outcome::Dense(rows))
     };
@@ -79,7 +79,7 @@ pub fn embedding_gradient(inputs: &[Stored]) -> Option<SparseKernel> {
     }
     Some(SparseKernel::new(RowSparse, |call| {
         let (terms, whole) = (call.inputs[0].dense()?, &call.outputs[0].shape);
-        let mut order: Vec<_> = clipped(call.inputs[1].dense()?, whole[0])?.into_iter().zip(0..).collect();
+        let mut order: Vec<_> = checked(call.inputs[1].dense()?, whole[0])?.into_iter().zip(0..).collect();
         order.sort_unstable();
         let groups: Vec<&[(i64, usize)]> = order.chunk_by(|a, b| a.0 == b.0).collect();
         let (width, dtype) = (whole.size_of(1..), terms.dtype.as_number());

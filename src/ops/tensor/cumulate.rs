@@ -81,11 +81,11 @@ impl Operator for RunningSum {
         self.along.dtype.map(|dtype| dtype.0).or(natural).map_or(Ok(()), |dtype| dtypes.set_output(0, dtype))
     }
 
-    fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
+    fn cpu(&self, context: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
         let (input, output) = (inputs[0], &mut outputs[0]);
         match output.dtype {
             // As in NumPy, which MXNet's tests compare with closely.
-            DType::F16 => self.sum::<f32, f32>(input, output, |total| f16::from_f32(total).to_f32()),
+            DType::F16 if context.numpy => self.sum::<f32, f32>(input, output, |total| f16::from_f32(total).to_f32()),
             dtype if dtype.is_float() => with_float!(dtype, T => self.sum::<T, f64>(input, output, |total| total)),
             _ => self.sum::<i64, i64>(input, output, |total| total),
         }

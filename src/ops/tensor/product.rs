@@ -52,7 +52,7 @@ impl Dot {
 
 impl Operator for Dot {
     fn traits(&self) -> Traits {
-        Traits { makes_sparse: self.0.forward_stype.is_some_and(Storage::is_sparse), ..Traits::default() }
+        Traits { makes_sparse: self.0.forward_stype.is_some_and(Storage::is_sparse), ..Traits::on(Operands::Numbers) }
     }
 
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
@@ -63,7 +63,7 @@ impl Operator for Dot {
     }
 
     fn cpu(&self, context: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
-        if outputs[0].shape.size() == 1 {
+        if outputs[0].shape.size() == 1 && outputs[0].dtype.is_float() {
             let sum = with_float!(inputs[0].dtype, T => {
                 sum_of_terms::<T>(inputs[0].data(), inputs[1].data(), |a, b| a * b)
             });
@@ -93,6 +93,10 @@ impl Operator for Dot {
 struct BatchDot(Factors);
 
 impl Operator for BatchDot {
+    fn traits(&self) -> Traits {
+        Traits::on(Operands::Numbers)
+    }
+
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         let (Some(a), Some(b)) = (shapes.partial_input(0), shapes.partial_input(1)) else { return Ok(()) };
         ensure!(a.len() >= 3 && a.len() == b.len(), "shapes {a} and {b} must have one rank, of at least 3");

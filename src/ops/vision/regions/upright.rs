@@ -105,7 +105,8 @@ impl Binning for RoiPooling {
 
     fn terms<T: Float>([rows, columns]: [&Range<usize>; 2], plane: &[T], width: usize, mut take: impl FnMut(usize, T)) {
         let pixels = rows.clone().flat_map(|row| row * width + columns.start..row * width + columns.end);
-        if let Some(peak) = pixels.reduce(|peak, pixel| if plane[pixel] > plane[peak] { pixel } else { peak }) {
+        let beats = |pixel: usize, peak: usize| plane[pixel] > plane[peak] || plane[pixel].is_nan();
+        if let Some(peak) = pixels.reduce(|peak, pixel| if beats(pixel, peak) { pixel } else { peak }) {
             take(peak, T::ONE);
         }
     }

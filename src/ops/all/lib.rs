@@ -1,0 +1,33 @@
+//! Puts the families of operators together.
+
+use mxide_graph::{OpDef, Registry};
+pub use mxide_ops_control::gradient_symbol;
+pub use mxide_ops_tensor::resolve_reshape;
+
+pub fn operators() -> Vec<OpDef> {
+    let families = [
+        mxide_ops_elementwise::operators(),
+        mxide_ops_tensor::operators(),
+        mxide_ops_nn::operators(),
+        mxide_ops_random::operators(),
+        mxide_ops_optimizer::operators(),
+        mxide_ops_linalg::operators(),
+        mxide_ops_loss::operators(),
+        mxide_ops_sequence::operators(),
+        mxide_ops_vision::operators(),
+        mxide_ops_image::operators(),
+        mxide_ops_control::operators(),
+        mxide_ops_sparse::operators(),
+        mxide_ops_quantized::operators(),
+        mxide_ops_contrib::operators(),
+        mxide_ops_detection::operators(),
+        mxide_ops_numpy::operators(),
+    ];
+    families.into_iter().flatten().collect()
+}
+
+/// A registry of these operators, with the rules and passes that the families contribute.
+pub fn registry(operators: Vec<OpDef>) -> Registry {
+    mxide_graph::install_sparse_rules(mxide_ops_sparse::kernel_of);
+    Registry::new(operators, [mxide_ops_nn::inference_passes(), mxide_ops_quantized::inference_passes()].concat())
+}
