@@ -2,6 +2,7 @@ CARGO ?= cargo
 PYTHON ?= python3
 FEATURES ?=
 PREFIX ?= /usr/local
+FUZZ_SECONDS ?= 20
 CFLAGS ?= -O1
 C_CHECKS := -std=c99 -Wall -Wextra -Werror -pedantic
 
@@ -12,7 +13,7 @@ CBINDGEN := $(if $(findstring $(CBINDGEN_VERSION),$(shell cbindgen --version 2>/
 LINK := -Idist/include -Ldist/lib -lmxnet -lm
 
 .PHONY: all install dist wheel demo haskell-demo test test-slow test-valgrind test-aarch64 test-s3 test-install \
-  lint headers bench bench-cluster sweep clean
+  test-fuzz test-large lint headers bench bench-cluster sweep clean
 
 # $(call need,PROGRAM,PACKAGE)
 need = @command -v $(1) >/dev/null || { echo "Install $(2)." >&2; exit 1; }
@@ -68,13 +69,20 @@ test: lint build/demo build/conformance $(VENV)/ready
 	MXIDE_ISA=portable $(CARGO) test --release --locked --workspace -q
 	$(VENV)/bin/python -m pytest -q
 
-test-slow: test-valgrind haskell-demo test-aarch64 test-s3 test-install
+test-slow: test-valgrind haskell-demo test-aarch64 test-s3 test-install test-fuzz
 
 test-valgrind: build/conformance
 	MXIDE_ISA=avx2 LD_LIBRARY_PATH=dist/lib valgrind -q --error-exitcode=1 build/conformance
 
 test-install: all $(VENV)/ready
 	$(VENV)/bin/python -m pytest -q tests/slow/check_install.py
+
+test-fuzz: all $(VENV)/ready
+	$(CARGO) clippy --locked --manifest-path fuzz/Cargo.toml --target-dir build/fuzz -- -D warnings
+	ci/fuzz.sh $(FUZZ_SECONDS)
+
+test-large: all $(VENV)/ready
+	MXIDE_LARGE_TENSORS=1 $(VENV)/bin/python -m pytest -q tests/slow/check_large.py
 
 test-aarch64:
 	ci/aarch64.sh
@@ -87,10 +95,11 @@ test-s3: $(VENV)/ready
 
 lint: $(VENV)/ready $(filter build/%,$(CBINDGEN))
 	$(CARGO) fmt --check
+	$(CARGO) fmt --check --manifest-path fuzz/Cargo.toml
 	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/ruff check .
-	$(VENV)/bin/mypy benches examples python src
+	$(VENV)/bin/mypy benches examples fuzz python src
 	CBINDGEN=$(CBINDGEN) ci/headers.sh build/include
 	diff -ru include build/include
 

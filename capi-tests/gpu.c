@@ -1,9 +1,7 @@
 /* What needs a GPU. Without one, each call must say so. */
 #include "suite.h"
 
-enum { GPU = 2 };
-
-static bool has_gpu(void) {
+bool has_gpu(void) {
   int count;
   OK(MXGetGPUCount(&count));
   return count > 0;

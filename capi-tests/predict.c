@@ -41,6 +41,18 @@ CASE(a_predictor_runs_and_reshapes) {
   CHECK(rank == 2 && shape[0] == 5 && shape[1] == 2);
 }
 
+BETTER(a_predictor_runs_on_a_gpu_or_says_that_there_is_none) {
+  struct model model = saved_model();
+  PredictorHandle predictor;
+  if (!has_gpu()) {
+    FAILS(MXPredCreate(model.json, model.params, model.size, GPU, 0, INPUT(1, 3), &predictor), "GPU");
+    return;
+  }
+  OK(MXPredCreate(model.json, model.params, model.size, GPU, 0, INPUT(1, 3), &predictor));
+  CHECK(predicts(predictor, 4.5, 0));
+  OK(MXPredFree(predictor));
+}
+
 CASE(a_predictor_gives_inner_layers) {
   struct model model = saved_model();
   PredictorHandle predictor;
@@ -112,7 +124,7 @@ BETTER(a_predictors_mistakes_are_named) {
   FAILS(MXPredCreate(MODEL(cut, 1, 3), &predictor), "truncated");
   CHECK(predictor == NULL);
   FAILS(MXPredForward(predictor), "Predictor handle is null");
-  FAILS(MXPredCreate(MODEL(model, 1, 4), &predictor), "FullyConnected (fc): inconsistent shape");
+  FAILS(MXPredCreate(MODEL(model, 1, 4), &predictor), "FullyConnected (fc): Shape inconsistent");
   OK(MXPredCreate(MODEL(model, 1, 3), &predictor));
   FAILS(MXPredSetInput(predictor, "image", output, 3), "no input \"image\"");
   FAILS(MXPredGetOutput(predictor, 0, output, 3), "size is 3, but the array of shape (1,2)");

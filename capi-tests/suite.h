@@ -36,7 +36,7 @@ void check(bool holds, const char *claim, const char *file, int line);
 #define HOLDS(array, ...) CHECK(holds(array, COUNT(float, __VA_ARGS__), FLOATS(__VA_ARGS__)))
 #define HAS_SHAPE(array, ...) CHECK(has_shape(array, SHAPE(__VA_ARGS__)))
 
-enum { CPU = 1, WRITE = 1, ADD = 3 };
+enum { CPU = 1, GPU = 2, WRITE = 1, ADD = 3 };
 
 NDArrayHandle array(uint32_t rank, const uint32_t *shape, const float *values);
 bool are_close(size_t count, const float *got, const float *expected);
@@ -54,6 +54,7 @@ SymbolHandle layer(const char *op_name, const char *name, int count, SymbolHandl
 
 /* relu(data . W' + b) with three inputs and two outputs, as layers "fc" and "act". */
 SymbolHandle dense_network(void);
+bool has_gpu(void);
 /* Its arguments, for which it gives 4.5 and 0. */
 #define DATA array(SHAPE(1, 3), FLOATS(1, 2, 3))
 #define WEIGHT array(SHAPE(2, 3), FLOATS(1, 0, 1, 0, -1, 0))

@@ -65,8 +65,36 @@ GRAPHS = {
 }
 
 
+def point(x, name, filters):
+    return conv(x, name, filters, kernel=(1, 1), pad=(0, 0))
+
+
+def deep(x, name, channels=48, **more):
+    return conv(x, name, channels, num_group=channels, **more)
+
+
+def tapped_block(x):
+    wide = point(x, "a", 48)
+    filtered = deep(wide, "b")
+    return S.Group([point(filtered, "c", 8), deep(wide, "d") + filtered])
+
+
+# Large enough for depthwise layers to be joined with their neighbours.
+SEPARABLE = {
+    "inverted residual": lambda x: point(S.relu(norm(deep(S.clip(point(x, "a", 48), 0, 6), "b"), "n")), "c", 8) + x,
+    "strided, leaky": lambda x: point(S.LeakyReLU(deep(S.LeakyReLU(point(x, "a", 48)), "b", stride=(2, 2))), "c", 5),
+    "five wide, no projection": lambda x: S.tanh(deep(point(x, "a", 48), "b", kernel=(5, 5), dilate=(2, 1))),
+    "no expansion": lambda x: point(deep(point(deep(conv(x, "a", 48), "b"), "c", 50), "d", 50), "e", 3),
+    "sum in the middle": lambda x: point(deep(point(x, "a", 48), "b") + conv(x, "d", 48), "c", 8),
+    "tapped block": tapped_block,
+}
+
+
 def build(name):
-    symbol, shape = (GRAPHS[name](S.var("data")), (2, 8, 9, 7)) if name in GRAPHS else (zoo(name), (2, 3, 64, 64))
+    if name in SEPARABLE:
+        symbol, shape = SEPARABLE[name](S.var("data")), (3, 8, 61, 50)
+    else:
+        symbol, shape = (GRAPHS[name](S.var("data")), (2, 8, 9, 7)) if name in GRAPHS else (zoo(name), (2, 3, 64, 64))
     return symbol, weights(symbol, data=shape)
 
 
@@ -98,7 +126,7 @@ def assert_all_close(got, expected):
         np.testing.assert_allclose(a, b, atol=1e-4 * max(np.abs(b).max(), 1))
 
 
-@pytest.mark.parametrize("name", [*GRAPHS, "resnet18_v1", "resnet18_v2", "mobilenetv2_0.5"])
+@pytest.mark.parametrize("name", [*GRAPHS, *SEPARABLE, "resnet18_v1", "resnet18_v2", "mobilenetv2_0.5"])
 def test_inference(original, name):
     assert_all_close(infer(name), original(infer, name))
 

@@ -3,9 +3,9 @@
 use mxide_tensor::{Element, Shape, Tensor, TensorMut, with_bits};
 use smallvec::SmallVec;
 
-use crate::parallel;
 use crate::transpose::transpose;
 use crate::vector::Disjoint;
+use crate::{parallel, vectorized};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Axis {
@@ -129,9 +129,24 @@ pub fn gather<T: Element>(source: &[T], window: &Window, target: &mut [T]) {
     let window = window.simplified();
     let last = window.axes.len() - 1;
     match window.axes[..last].iter().position(|axis| axis.stride == 1) {
+        Some(dense) if dense + 1 == last && window.axes[last].len == 3 => interleave(source, &window, target),
         Some(dense) if window.axes[last].stride > 1 => gather_transposed(source, &window, dense, target),
         _ => parallel::for_rows(target, 1, 1, |first, target| window.read(source, first, target)),
     }
+}
+
+/// Puts the three colours of images side by side, which are too few for the blocks of a transpose.
+fn interleave<T: Element>(source: &[T], window: &Window, target: &mut [T]) {
+    let mut pixels = window.clone();
+    let colours = pixels.axes.pop().map_or(0, |axis| axis.stride);
+    parallel::for_rows(target.as_chunks_mut::<3>().0, 1, 3, |first, target| {
+        pixels.for_each_run(first, target.len(), |index, offset, run| {
+            let [a, b, c] = [0, 1, 2].map(|colour| &source[offset.wrapping_add_signed(colour * colours)..][..run.len]);
+            vectorized!(T, |_| for (i, pixel) in target[index..][..run.len].iter_mut().enumerate() {
+                *pixel = [a[i], b[i], c[i]];
+            });
+        });
+    });
 }
 
 /// Gathers in blocks that span both the source's `dense` axis and the target's.

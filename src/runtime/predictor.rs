@@ -43,10 +43,15 @@ impl Predictor {
         }
         let (arrays, names) = params_file::from_bytes(params, Semantics::Either)?;
         ensure!(names.len() == arrays.len(), "the parameter file has {} arrays, but no names for them", arrays.len());
-        let named = names.iter().zip(arrays).filter_map(|(name, array)| {
-            Some((name.strip_prefix("arg:").or(name.strip_prefix("aux:")).unwrap_or(name).to_owned(), array?))
-        });
-        Self::new(Model { symbol, params: named.collect(), device }.into(), shapes, dtypes)
+        let mut params = FxHashMap::default();
+        for (name, array) in names.iter().zip(arrays) {
+            let Some(array) = array else { continue };
+            // A parameter that stayed on the host would be sent to the GPU on every run.
+            let moves = device.is_gpu() && !array.format().is_sparse();
+            let array = if moves { array.read(|values| Array::copy_of(values, device))? } else { array };
+            params.insert(name.strip_prefix("arg:").or(name.strip_prefix("aux:")).unwrap_or(name).to_owned(), array);
+        }
+        Self::new(Model { symbol, params, device }.into(), shapes, dtypes)
     }
 
     fn new(model: Arc<Model>, shapes: FxHashMap<&str, Shape>, dtypes: FxHashMap<&str, DType>) -> Result<Self> {

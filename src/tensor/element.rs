@@ -109,6 +109,20 @@ pub fn convert(from: DType, source: &[u8], to: DType, target: &mut [u8]) {
 }
 
 fn convert_run<S: Element, T: Element>(source: &[u8], target: &mut [u8]) {
+    #[cfg(target_arch = "x86_64")]
+    if const { matches!(S::DTYPE, DType::F32) || matches!(T::DTYPE, DType::F32) } && is_x86_feature_detected!("avx2") {
+        #[target_feature(enable = "avx2")]
+        fn with_avx2<S: Element, T: Element>(source: &[u8], target: &mut [u8]) {
+            convert_each::<S, T>(source, target);
+        }
+        // SAFETY: the processor has AVX2.
+        return unsafe { with_avx2::<S, T>(source, target) };
+    }
+    convert_each::<S, T>(source, target);
+}
+
+#[inline(always)]
+fn convert_each<S: Element, T: Element>(source: &[u8], target: &mut [u8]) {
     for (target, source) in cast_slice_mut::<_, T>(target).iter_mut().zip(cast_slice::<_, S>(source)) {
         *target = source.cast();
     }

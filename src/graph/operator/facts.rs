@@ -9,6 +9,8 @@ use crate::params::Dims;
 
 pub trait Fact: Clone + PartialEq + Display {
     const NOUN: &str;
+    /// Bindings look for these words in a conflict's message.
+    const CONFLICT: &str;
     fn is_complete(&self) -> bool;
     /// What both say together, unless they disagree.
     fn merge(&self, other: &Self) -> Option<Self>;
@@ -21,6 +23,7 @@ pub trait Fact: Clone + PartialEq + Display {
 
 impl Fact for Shape {
     const NOUN: &str = "shape";
+    const CONFLICT: &str = "Shape inconsistent";
 
     fn is_complete(&self) -> bool {
         self.is_known()
@@ -41,6 +44,7 @@ impl Fact for Shape {
 
 impl Fact for DType {
     const NOUN: &str = "type";
+    const CONFLICT: &str = "Type inconsistent";
 
     fn is_complete(&self) -> bool {
         true
@@ -148,7 +152,7 @@ fn learn<F: Fact>(slot: &mut Option<F>, fact: F, place: impl FnOnce() -> String)
     match slot {
         Some(known) if *known == fact => {}
         Some(known) => {
-            let conflict = || error!("inconsistent {0}: {1} has {0} {known}, but must have {fact}", F::NOUN, place());
+            let conflict = || error!("{}: {} has {} {known}, but must have {fact}", F::CONFLICT, place(), F::NOUN);
             *known = known.merge(&fact).ok_or_else(conflict)?;
         }
         None => *slot = Some(fact),

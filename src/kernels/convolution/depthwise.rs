@@ -64,6 +64,13 @@ impl<T: Float> VectorKernel<T> for Row<'_, T> {
 
     #[inline(always)]
     fn run<V: Vector<T>>(mut self) {
+        if let Slide { kernel: 3, dilate: 1, stride: 1 | 2, .. } = self.width {
+            match self.sources.len() {
+                2 => return self.three_wide::<V, 2>(),
+                3 => return self.three_wide::<V, 3>(),
+                _ => {}
+            }
+        }
         let mut x = 0;
         while x < self.width.output {
             // Neighbours with the same taps share each load of a weight.
@@ -81,6 +88,59 @@ impl<T: Float> VectorKernel<T> for Row<'_, T> {
 }
 
 impl<T: Float> Row<'_, T> {
+    #[inline(always)]
+    fn three_wide<V: Vector<T>, const ROWS: usize>(&mut self) {
+        let whole = self.channels - self.channels % V::LANES;
+        for channel in (0..whole).step_by(V::LANES) {
+            self.walk::<V, ROWS>(channel, V::LANES);
+        }
+        if whole < self.channels {
+            self.walk::<V, ROWS>(whole, self.channels - whole);
+        }
+    }
+
+    /// Walks along the row with the weights in registers. Each input column is loaded once, for all its outputs.
+    #[inline(always)]
+    #[allow(clippy::needless_range_loop, reason = "plain indices unroll into registers")]
+    fn walk<V: Vector<T>, const ROWS: usize>(&mut self, channel: usize, lanes: usize) {
+        let (&Slide { input: len, output: count, stride, pad, .. }, channels) = (self.width, self.channels);
+        let (zero, low, high) = (V::splat(T::ZERO), V::splat(self.clamp.0), V::splat(self.clamp.1));
+        let (mut weights, mut rows) = ([[zero; ROWS]; 3], [self.input.as_ptr(); ROWS]);
+        // SAFETY: `forward` checked the lengths, and columns outside the input are not read.
+        unsafe {
+            for (row, &(first_tap, first_pixel)) in self.sources[..ROWS].iter().enumerate() {
+                rows[row] = rows[row].add(first_pixel * channels + channel);
+                for tap in 0..3 {
+                    let weight = self.packed.as_ptr().add((first_tap + tap) * channels + channel);
+                    weights[tap][row] = V::load_first(weight, lanes);
+                }
+            }
+            let bias = match self.bias {
+                Some(bias) => V::load_first(bias.as_ptr().add(channel), lanes),
+                None => zero,
+            };
+            let columns = Columns { rows, channels, lanes, len, pad };
+            let target = self.output.as_mut_ptr().add(channel);
+            // The sums of the next two outputs so far.
+            let mut next = dot(columns.get(0), weights[0], bias);
+            if stride == 1 {
+                let mut later = dot(columns.get(1), weights[0], bias);
+                next = dot(columns.get(1), weights[1], next);
+                for x in 0..count {
+                    let column = columns.get(x + 2);
+                    dot(column, weights[2], next).clamp(low, high).store_first(target.add(x * channels), lanes);
+                    (next, later) = (dot(column, weights[1], later), dot(column, weights[0], bias));
+                }
+            } else {
+                for x in 0..count {
+                    let (sum, column) = (dot(columns.get(2 * x + 1), weights[1], next), columns.get(2 * x + 2));
+                    dot(column, weights[2], sum).clamp(low, high).store_first(target.add(x * channels), lanes);
+                    next = dot(column, weights[0], bias);
+                }
+            }
+        }
+    }
+
     #[inline(always)]
     fn pixels<V: Vector<T>, const COUNT: usize>(&mut self, x: usize, taps: Range<usize>) -> usize {
         let whole = self.channels - self.channels % V::LANES;
@@ -119,6 +179,39 @@ impl<T: Float> Row<'_, T> {
             }
         }
     }
+}
+
+/// One vector of channels in some padded rows of the input.
+struct Columns<T, const ROWS: usize> {
+    rows: [*const T; ROWS],
+    channels: usize,
+    lanes: usize,
+    len: usize,
+    pad: usize,
+}
+
+impl<T: Float, const ROWS: usize> Columns<T, ROWS> {
+    /// # Safety
+    /// Each row has `len` pixels.
+    #[inline(always)]
+    unsafe fn get<V: Vector<T>>(&self, padded: usize) -> [V; ROWS] {
+        let (at, mut column) = (padded.wrapping_sub(self.pad), [V::splat(T::ZERO); ROWS]);
+        if at < self.len {
+            for (value, row) in column.iter_mut().zip(self.rows) {
+                // SAFETY: the caller's.
+                *value = unsafe { V::load_first(row.add(at * self.channels), self.lanes) };
+            }
+        }
+        column
+    }
+}
+
+#[inline(always)]
+fn dot<T, V: Vector<T>, const ROWS: usize>(column: [V; ROWS], weights: [V; ROWS], mut sum: V) -> V {
+    for (value, weight) in column.into_iter().zip(weights) {
+        sum = value.mul_add(weight, sum);
+    }
+    sum
 }
 
 /// For one image, calls `visit(tap, input pixel, output pixel)` with the offset of each pixel's first channel.

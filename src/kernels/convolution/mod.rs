@@ -3,10 +3,12 @@
 mod backward;
 mod depthwise;
 mod frame;
+mod separable;
 mod winograd;
 
 pub(crate) use frame::Frame;
 use mxide_tensor::{Float, Result, Scratch};
+pub use separable::{Layer, Separable};
 use winograd::Tiling;
 
 use crate::gemm::{Epilogue, Matrix, Offsets, Packed, Patches, multiply, pack_transposed, packed_len};
@@ -162,6 +164,16 @@ pub(crate) mod tests {
 
     proptest! {
         #![proptest_config(seeded(12))]
+        #[test]
+        fn so_do_those_of_three_by_three_depthwise_filters(
+            (height, width, stride, pad) in (3..9usize, 3..9usize, 1..3usize, 0..4usize),
+        ) {
+            let slide =
+                |input| Slide { input, output: (input + 2 * pad - 3) / stride + 1, kernel: 3, stride, pad, dilate: 1 };
+            let sliding = Sliding::new(2, &[slide(height), slide(width)]);
+            check(Convolution { inputs: 37, outputs: 37, groups: 37, sliding });
+        }
+
         #[test]
         fn so_do_those_of_winograd(
             (height, width, pad) in (7..24usize, 7..24usize, 0..4usize),

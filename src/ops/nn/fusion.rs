@@ -2,7 +2,7 @@
 //! residual sum and an activation into its epilogue.
 
 use mxide_graph::prelude::*;
-use mxide_kernels::convolution::Convolution;
+use mxide_kernels::convolution::{Convolution, Layer};
 use mxide_kernels::formula::{Binary, Step, Unary};
 use mxide_kernels::gemm::{Activation, Epilogue};
 use mxide_kernels::sliding::Sliding;
@@ -36,16 +36,12 @@ struct Chain {
 }
 
 pub fn fuse_into_products(graph: &mut Graph) -> Result<()> {
-    let uses = graph.use_counts();
-    let mut readers = vec![None; graph.nodes.len()];
-    for (index, node) in graph.nodes.iter().enumerate() {
-        node.inputs.iter().for_each(|input| readers[input.node] = Some(index));
-    }
+    let mut readers = graph.sole_readers();
     for node in 0..readers.len() {
         let Some(mut chain) = Chain::starting_at(graph, node) else { continue };
         graph.layer = graph.nodes[node].name.clone();
         // A value that something else reads too must still be computed.
-        while let Some(reader) = readers[chain.end.node].filter(|_| uses[chain.end.node][0] == 1) {
+        while let Some(reader) = readers[chain.end.node] {
             if chain.finish != Finish::None || !chain.take_in(graph, reader)? {
                 break;
             }
@@ -188,23 +184,33 @@ impl Operator for Pack {
 }
 
 /// Reads the data, what [`Pack`] made, and then the residual and the slopes if it has them.
-struct Fused {
-    geometry: Convolution,
-    has_residual: bool,
+#[derive(Clone, Copy)]
+pub struct Fused {
+    pub geometry: Convolution,
+    pub has_residual: bool,
     finish: Finish,
+}
+
+impl Fused {
+    /// Takes its inputs other than the data from the front of `parameters`.
+    pub fn take_layer<'a>(&self, parameters: &mut &[Tensor<'a>]) -> Layer<'a, f32> {
+        let mut take = || parameters.split_off_first().expect("the pass gave it these inputs").data::<f32>();
+        let (packed, bias) = take().split_at(self.geometry.packed_len::<f32>());
+        let residual = self.has_residual.then(&mut take);
+        let activation = match self.finish {
+            Finish::None => Activation::None,
+            Finish::Clamp(low, high) => Activation::Clamp(low, high),
+            Finish::Slopes => Activation::Slopes(take()),
+            Finish::Function(function) => Activation::Function(function),
+        };
+        let epilogue = Epilogue { accumulate: false, bias: Some(bias), residual, activation };
+        Layer { convolution: self.geometry, packed, epilogue }
+    }
 }
 
 impl Operator for Fused {
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
-        let (packed, bias) = inputs[1].data::<f32>().split_at(self.geometry.packed_len::<f32>());
-        let activation = match self.finish {
-            Finish::None => Activation::None,
-            Finish::Clamp(low, high) => Activation::Clamp(low, high),
-            Finish::Slopes => Activation::Slopes(inputs[inputs.len() - 1].data()),
-            Finish::Function(function) => Activation::Function(function),
-        };
-        let residual = self.has_residual.then(|| inputs[2].data());
-        let epilogue = Epilogue { accumulate: false, bias: Some(bias), residual, activation };
-        self.geometry.forward_packed(inputs[0].data(), packed, outputs[0].data(), &epilogue)
+        let Layer { convolution, packed, epilogue } = self.take_layer(&mut &inputs[1..]);
+        convolution.forward_packed(inputs[0].data(), packed, outputs[0].data(), &epilogue)
     }
 }

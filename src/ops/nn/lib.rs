@@ -9,6 +9,7 @@ mod fusion;
 mod layer_norm;
 mod pooling;
 mod rectified_norm;
+mod separable;
 mod softmax;
 mod sync_norm;
 mod window;
@@ -35,5 +36,5 @@ pub fn operators() -> Vec<OpDef> {
 }
 
 pub fn inference_passes() -> Vec<Pass> {
-    vec![fusion::fuse_into_products]
+    vec![fusion::fuse_into_products, separable::join_separable_convolutions]
 }

@@ -23,24 +23,24 @@ impl Law {
     /// `names` are what the operator calls the parameters.
     pub fn check(self, names: &[&str], values: Parameters) -> Result<()> {
         for (name, value) in names.iter().zip(values) {
-            ensure!(value.is_finite(), "{name} must be finite, not {value}");
+            // Front ends turn an exponential's scale of 0 into this rate.
+            let is_instant = matches!(self, Self::Exponential) && value == f64::INFINITY;
+            ensure!(value.is_finite() || is_instant, "{name} must be finite, not {value}");
         }
         let require = |index: usize, is_met: bool, condition: &str| {
             ensure!(is_met, "{} must be {condition}, not {}", names[index], values[index]);
             Ok(())
         };
-        let positive = |index| require(index, values[index] > 0.0, "positive");
         let not_negative = |index| require(index, values[index] >= 0.0, "at least 0");
         let [first, second] = values;
         match self {
             Self::Uniform if first > second => bail!("low ({first}) must not exceed high ({second})"),
             Self::Uniform => Ok(()),
             Self::Normal => not_negative(1),
-            Self::Gamma => positive(0).and(not_negative(1)),
-            Self::Exponential => positive(0),
+            Self::Exponential => require(0, first > 0.0, "positive"),
             Self::Poisson => not_negative(0),
             Self::NegativeBinomial => not_negative(0).and(require(1, second > 0.0 && second <= 1.0, "in (0, 1]")),
-            Self::GeneralizedNegativeBinomial => not_negative(0).and(not_negative(1)),
+            Self::Gamma | Self::GeneralizedNegativeBinomial => not_negative(0).and(not_negative(1)),
         }
     }
 

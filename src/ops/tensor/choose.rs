@@ -18,9 +18,13 @@ fn choose_elements<T: Element>(condition: Tensor, x: &[T], y: &[T], output: &mut
         for (start, output) in (first..).step_by(TILE).zip(output.chunks_mut(TILE)) {
             let flags = &mut flags[..output.len()];
             convert(condition.dtype, &condition.bytes[start * size..][..flags.len() * size], DType::Bool, flags);
-            for ((output, &flag), (&x, &y)) in output.iter_mut().zip(&*flags).zip(x[start..].iter().zip(&y[start..])) {
-                *output = if flag != 0 { x } else { y };
-            }
+            // Copying one side first leaves a masked store, where a choice between two loads stays a branch.
+            output.copy_from_slice(&y[start..][..flags.len()]);
+            vectorized!(T, |_| for ((output, &flag), &x) in output.iter_mut().zip(&*flags).zip(&x[start..]) {
+                if flag != 0 {
+                    *output = x;
+                }
+            });
         }
     });
 }

@@ -28,11 +28,12 @@ impl Indexing {
             }
             Self::Elements(axis, overflow) => {
                 let ((outer, len, inner), indices) = (around(whole, axis)?, overflow.read(indices)?);
-                let mut positions = Vec::with_capacity(indices.len());
-                for (block, indices) in indices.chunks((indices.len() / outer.max(1)).max(1)).enumerate() {
-                    for (&index, column) in indices.iter().zip((0..inner).cycle()) {
-                        positions.push((block * len + overflow.resolve(index, len)?) * inner + column);
-                    }
+                let (mut positions, per_block) = (Vec::with_capacity(indices.len()), indices.len() / outer.max(1));
+                let (mut block, mut taken, mut column) = (0, 0, 0);
+                for &index in indices.iter() {
+                    positions.push((block * len + overflow.resolve(index, len)?) * inner + column);
+                    column = if column + 1 == inner { 0 } else { column + 1 };
+                    (block, taken) = if taken + 1 == per_block { (block + 1, 0) } else { (block, taken + 1) };
                 }
                 Ok(Rows { len: whole.size(), width: 1, positions })
             }

@@ -77,6 +77,9 @@ impl Rows {
     pub fn read<T: Element>(&self, whole: &[T], part: &mut [T]) {
         let &Self { len, width, ref positions } = self;
         parallel::for_rows(part, width, width + 2, |first, part| {
+            if whole.len() == len {
+                return part.iter_mut().zip(&positions[first..]).for_each(|(element, &at)| *element = whole[at]);
+            }
             let (mut block, mut next) = (first / positions.len(), first % positions.len());
             for row in part.chunks_exact_mut(width) {
                 let start = (block * len + positions[next]) * width;

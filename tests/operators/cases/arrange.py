@@ -39,7 +39,7 @@ CASES = [
     case("slice_like", x, normal(9, 2), axes=(-2,)),
     case("slice_like", x, normal(3, 3, 3)).but(error="cannot be cut"),
     *[case("stack", x, x, x, axis=axis).but(dtypes=NUMBERS) for axis in [0, 2, -1]],
-    case("stack", x, thin).but(error="inconsistent shape"),
+    case("stack", x, thin).but(error="Shape inconsistent"),
     case("_rnn_param_concat", normal(3), normal(5), dim=0),
     case("_split_v2", x, indices=(0, 1, 3), axis=-1).but(dtypes=NUMBERS),
     case("_split_v2", x, indices=(), sections=3, squeeze_axis=True),

@@ -31,8 +31,8 @@ def bilinear(scale, **params):
     return one.but(dtypes=SINGLE)
 
 
-def pooled(operator, rois=ROIS, pooled_size=(2, 3), **params):
-    return case(operator, images, constant(rois), pooled_size=pooled_size, spatial_scale=0.5, **params)
+def pooled(operator, rois=ROIS, pooled_size=(2, 3), data=images, **params):
+    return case(operator, data, constant(rois), pooled_size=pooled_size, spatial_scale=0.5, **params)
 
 
 def unfolded(data, kernel, pad):
@@ -86,6 +86,7 @@ CASES = [
     pooled("ROIPooling", [*ROIS, [-1, 0, 0, 5, 5]]).but(dtypes=WIDE),
     pooled("ROIPooling", [[2, 0, 0, 5, 5]]).but(error="image index 2 is out of range"),
     pooled("_contrib_ROIAlign").but(dtypes=WIDE),
+    pooled("_contrib_ROIAlign", data=normal(2, 16, 5, 6)).but(dtypes=WIDE),
     pooled("_contrib_ROIAlign", sample_ratio=2, aligned=True).but(dtypes=WIDE),
     pooled("_contrib_ROIAlign", pooled_size=(2, 1), position_sensitive=True).but(dtypes=WIDE),
     pooled("_contrib_ROIAlign", [[-1, 0, 0, 5, 5]]).but(expect=lambda *_: np.zeros((1, 4, 2, 3))),

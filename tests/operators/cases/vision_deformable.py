@@ -64,6 +64,7 @@ CASES = [
         )
     ],
     sensitive("PSROIPooling"),
+    sensitive("PSROIPooling", channels=32, output_dim=8),
     sensitive("PSROIPooling", pooled_size=2, group_size=0),
     sensitive("PSROIPooling", channels=12).but(error=r"12 channels are not output_dim \(4\)"),
     sensitive("PSROIPooling", pooled_size=0).but(error="pooled_size must be positive"),

@@ -9,10 +9,15 @@ use upright::{RoiAlign, RoiPooling, SensitivePooling, Upright};
 
 use crate::images;
 
+/// The channels that share one walk through a region's terms.
+const TOGETHER: usize = 8;
+
 /// A way to make each bin of a region from a weighted sum of pixels.
 pub trait Pooling: Send + Sync + 'static {
     /// The length of a region's row.
     const COLUMNS: usize;
+    /// Whether the terms are the same for all channels, whatever they hold.
+    const IS_LINEAR: bool = true;
     /// What is worked out once for all the channels of a region.
     type Plan: Send + Sync;
 
@@ -62,18 +67,38 @@ impl<P: Pooling> Pooled<P> {
         let (plans, data) = (self.plans::<T>(inputs)?, inputs[0]);
         let (channels, bins) = (output.shape[1], output.shape.size_of(2..));
         let span = data.shape.size_of(1..) / channels;
-        parallel::for_each_row(output.data::<T>(), bins, 16 * bins, |index, output| {
+        let together = if P::IS_LINEAR && channels.is_multiple_of(TOGETHER) { TOGETHER } else { 1 };
+        parallel::for_each_row(output.data::<T>(), together * bins, 16 * together * bins, |index, output| {
             output.fill(T::ZERO);
-            let Some((image, plan)) = &plans[index / channels] else { return };
-            let planes = &data.data::<T>()[(image * channels + index % channels) * span..];
-            // A bin's terms come together, so its sum can stay in a register.
-            let (mut current, mut sum) = (0, T::ZERO);
-            P::terms(plan, planes, data.shape[3], |bin, pixel, weight| {
-                sum = if bin == current { sum } else { T::ZERO } + weight * planes[pixel];
-                (current, output[bin]) = (bin, sum);
-            });
+            let (region, channel) = (index * together / channels, index * together % channels);
+            let Some((image, plan)) = &plans[region] else { return };
+            let pool = if together == 1 { Self::pool::<T, 1> } else { Self::pool::<T, TOGETHER> };
+            pool(plan, &data.data::<T>()[(image * channels + channel) * span..], [span, data.shape[3]], output);
         });
         Ok(())
+    }
+
+    /// Fills `N` channels of a region, whose inputs are `span` apart.
+    fn pool<T: Float, const N: usize>(plan: &P::Plan, planes: &[T], [span, width]: [usize; 2], output: &mut [T]) {
+        let bins = output.len() / N;
+        let each: [&[T]; N] = std::array::from_fn(|channel| &planes[channel * span..][..span]);
+        let mut store =
+            |bin: usize, sums: [T; N]| (0..N).for_each(|channel| output[channel * bins + bin] = sums[channel]);
+        // A bin's terms come together, so its sums can stay in registers.
+        let (mut current, mut sums) = (0, [T::ZERO; N]);
+        P::terms(
+            plan,
+            planes,
+            width,
+            #[inline(always)]
+            |bin, pixel, weight| {
+                if bin != current {
+                    store(std::mem::replace(&mut current, bin), std::mem::replace(&mut sums, [T::ZERO; N]));
+                }
+                sums = std::array::from_fn(|channel| sums[channel] + weight * each[channel][pixel]);
+            },
+        );
+        store(current, sums);
     }
 
     fn data_gradient<T: Float>(&self, inputs: &[Tensor], dy: Tensor, gradient: &mut [T]) -> Result<()> {

@@ -75,6 +75,7 @@ impl Pooling for Rotated {
         Ok((0..rows * columns).map(bin).collect())
     }
 
+    #[inline(always)]
     fn terms<T: Float>(plan: &Self::Plan, _: &[T], _: usize, mut take: impl FnMut(usize, usize, T)) {
         for (bin, terms) in plan.iter().enumerate() {
             terms.iter().for_each(|&(pixel, weight)| take(bin, pixel, T::of_f64(weight)));

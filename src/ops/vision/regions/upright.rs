@@ -13,6 +13,8 @@ const MOST_SAMPLES: f64 = 65536.0;
 
 /// How a box is divided into bins, and how a bin's value is made from pixels.
 pub trait Binning: Send + Sync + 'static {
+    /// See [`Pooling::IS_LINEAR`].
+    const IS_LINEAR: bool = true;
     /// What a bin covers along one axis.
     type Side: Send + Sync;
 
@@ -40,6 +42,7 @@ pub struct Upright<B>(pub B);
 
 impl<B: Binning> Pooling for Upright<B> {
     const COLUMNS: usize = 5;
+    const IS_LINEAR: bool = B::IS_LINEAR;
     /// The rows and the columns of bins, each with its part of the distance to a bin's own channel.
     type Plan = [Vec<(usize, B::Side)>; 2];
 
@@ -65,6 +68,7 @@ impl<B: Binning> Pooling for Upright<B> {
         Ok([along(0, height, groups[1] * height * width)?, along(1, width, height * width)?])
     }
 
+    #[inline(always)]
     fn terms<T: Float>(
         [rows, columns]: &Self::Plan,
         planes: &[T],
@@ -89,6 +93,7 @@ params! {
 }
 
 impl Binning for RoiPooling {
+    const IS_LINEAR: bool = false;
     type Side = Range<usize>;
 
     fn size(&self) -> Result<[usize; 2]> {
@@ -163,6 +168,7 @@ impl Binning for RoiAlign {
         Ok((0..count).map(side).collect())
     }
 
+    #[inline(always)]
     fn terms<T: Float>([rows, columns]: [&Self::Side; 2], _: &[T], width: usize, mut take: impl FnMut(usize, T)) {
         for &(row, down) in rows {
             columns.iter().for_each(|&(column, across)| take(row * width + column, T::of_f64(down * across)));
