@@ -98,11 +98,10 @@ SymbolHandle dense_network(void) {
 
 static char temporary_path[] = "/tmp/conformance-XXXXXX";
 
-static void remove_temporary_file(void) { unlink(temporary_path); }
+void remove_temporary_file(void) { unlink(temporary_path); }
 
 const char *temporary_file(void) {
   OK(close(mkstemp(temporary_path)));
-  OK(atexit(remove_temporary_file));
   return temporary_path;
 }
 

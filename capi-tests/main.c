@@ -27,13 +27,16 @@ void check(bool holds, const char *claim, const char *file, int line) {
   }
 }
 
-static bool passes(void (*run)(void)) {
+static bool passes(void (*run)(void), bool is_original) {
   int status;
   fflush(stdout);
   pid_t child = fork();
   if (child == 0) {
     alarm(SECONDS);
     run();
+    remove_temporary_file();
+    /* The original often aborts if it is shut down soon after its threads start. */
+    if (is_original) _exit(MXNDArrayWaitAll());
     OK(MXNotifyShutdown());
     exit(0);
   }
@@ -47,8 +50,7 @@ int main(int argc, char **argv) {
     bool is_chosen = argc == first_name;
     for (int name = first_name; name < argc; name++) is_chosen |= strcmp(argv[name], cases[i].name) == 0;
     if (!is_chosen || (is_original && cases[i].is_ours_only)) continue;
-    /* The original's threads sometimes abort a process that ends soon after they start. */
-    if (passes(cases[i].run) || (is_original && passes(cases[i].run))) {
+    if (passes(cases[i].run, is_original)) {
       passed++;
     } else {
       failed++;

@@ -62,6 +62,7 @@ bool has_gpu(void);
 NDArrayHandle output_of(ExecutorHandle executor);
 /* The name of a new empty file, which is removed at exit. */
 const char *temporary_file(void);
+void remove_temporary_file(void);
 char *read_file(const char *path, size_t *size);
 
 #endif
