@@ -39,6 +39,19 @@ impl Isa {
     }
 }
 
+#[cfg(target_arch = "x86_64")]
+#[allow(unused_unsafe, reason = "older compilers need it")]
+pub(crate) fn is_intel() -> bool {
+    // SAFETY: every x86-64 processor has CPUID.
+    static MAKER: LazyLock<u32> = LazyLock::new(|| unsafe { std::arch::x86_64::__cpuid(0) }.ebx);
+    MAKER.to_le_bytes() == *b"Genu"
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+pub(crate) fn is_intel() -> bool {
+    false
+}
+
 /// Compiles a loop over `$T` once for each instruction set if `$T` is f32, and runs the best version.
 ///
 /// The body must hold the loop itself: a function that it calls without inlining is compiled once, portably.

@@ -13,6 +13,11 @@ pub const fn group<T, V: Vector<T>>() -> usize {
     V::PER_ROW
 }
 
+/// The most tiles that gain from this. Each group reads the filters again, which Intel's processors hide less well.
+pub fn most<T, V: Vector<T>>() -> usize {
+    group::<T, V>() * if crate::isa::is_intel() { 2 } else { group::<T, V>() }
+}
+
 /// Where the transformed inputs of one group of tiles go: by row of points, vector of channels, point and tile.
 pub fn places<T, V: Vector<T>>(start: *mut T, channels: usize) -> Places<T> {
     let point = group::<T, V>() * V::LANES;

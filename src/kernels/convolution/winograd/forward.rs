@@ -61,7 +61,7 @@ impl<T: Float> VectorKernel<T> for Task<'_, T> {
     fn run<V: Vector<T>>(self) -> Result<()> {
         let (job, width, group) = (self.job, V::LANES * V::PER_ROW, few_tiles::group::<T, V>());
         let (channels, outputs) = (job.tiling.convolution.inputs, job.tiling.convolution.outputs);
-        let are_few = self.tiles.len() <= group * group;
+        let are_few = self.tiles.len() <= few_tiles::most::<T, V>();
         let rows = self.tiles.len().next_multiple_of(if are_few { group } else { 1 });
         let (mut inputs, mut sums) =
             (Planes::new(POINTS, rows, (channels.div_ceil(16) | 1) * 16)?, Planes::new(POINTS, rows, width)?);
