@@ -53,8 +53,8 @@ def test_text_as_people_save_it(tmp_path, text):
 @pytest.mark.parametrize(
     "line, cause",
     [
-        (b"1 4:1", "4 is not one of the columns 0 to 3"),
-        (b"1 -1:1", "-1 is not one of the columns"),
+        (b"1 4:1", "the index 4 is out of range: the columns are 0 to 3"),
+        (b"1 -1:1", "the index -1 is out of range"),
         (b"1 1:0,5", "decimal mark"),
         (b"1 1:2 1:3", "column 1 is given twice"),
         (b"1 2", "2 is not column:value"),

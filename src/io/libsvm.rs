@@ -47,7 +47,8 @@ fn row(line: &str, width: usize) -> Result<Option<Row>> {
     for field in fields.filter(|field| !field.starts_with("qid:")) {
         let (column, value) = field.split_once(':').ok_or_else(|| error!("{field:.40} is not column:value"))?;
         let place = column.parse::<usize>().ok().filter(|&column| column < width);
-        let place = place.ok_or_else(|| error!("{column:.40} is not one of the columns 0 to {}", width - 1))?;
+        let outside = || error!("the index {column:.40} is out of range: the columns are 0 to {}", width - 1);
+        let place = place.ok_or_else(outside)?;
         entries.push((place as i64, number(value)?));
     }
     entries.sort_by_key(|entry| entry.0);

@@ -154,8 +154,8 @@ fn serve(mut link: Link, inbox: &Receiver<Order>) {
     // MPI is left unfinished, so that the launcher ends the job when this process ends.
     let error = LOSS.get_or_init(|| error);
     rounds.ready.into_values().for_each(|job| (job.finish)(Err(error.clone())));
-    while let (false, Ok(Order::Run(_, job))) =
-        (rounds.is_leaving, if rounds.is_leaving { Ok(Order::Leave) } else { inbox.recv() })
+    while !rounds.is_leaving
+        && let Ok(Order::Run(_, job)) = inbox.recv()
     {
         (job.finish)(Err(error.clone()));
     }
