@@ -9,6 +9,9 @@ import traceback
 
 from libraries import ORIGINAL, environment
 
+ATTEMPTS = 4
+CRASHED = "it crashed"
+
 
 class OriginalFailed(Exception):
     pass
@@ -20,19 +23,26 @@ class Oracle:
 
     def __call__(self, function, *arguments):
         """Calls a module-level function there. Arguments and the result must pickle."""
+        # The original's threads have races, so a crash need not happen again.
+        for _ in range(ATTEMPTS):
+            succeeded, result = self.attempt(function, arguments)
+            if succeeded:
+                return result
+            self.close()
+            if result != CRASHED:
+                break
+        raise OriginalFailed(result)
+
+    def attempt(self, function, arguments):
         if self.process is None:
             pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
             self.process = subprocess.Popen([sys.executable, __file__], env=environment(ORIGINAL), **pipes)
         pickle.dump((function.__module__, function.__name__, arguments), self.process.stdin)
         self.process.stdin.flush()
         try:
-            succeeded, result = pickle.load(self.process.stdout)
+            return pickle.load(self.process.stdout)
         except EOFError:
-            succeeded, result = False, "it crashed"
-        if not succeeded:
-            self.close()
-            raise OriginalFailed(result)
-        return result
+            return False, CRASHED
 
     def close(self):
         if self.process is not None:

@@ -209,3 +209,13 @@ def test_gradients_at_zero_and_in_saturation(compute, wanted):
             y = compute(x)
         y.backward()
     assert_same(x.grad, wanted)
+
+
+@pytest.mark.parametrize("axis", [None, 1, 2, (1, 3), (2, 3)])
+def test_large_narrow_arrays_are_reduced_in_parts(axis):
+    data = np.random.RandomState(0).randint(-100, 100, (1, 3, 1001, 1103)).astype("int8")
+    ours = nd.array(data, dtype="int8").as_np_ndarray()
+    np.testing.assert_array_equal(mx.np.sum(ours, axis, "int64").asnumpy(), data.sum(axis, "int64"))
+    np.testing.assert_array_equal(mx.np.max(ours, axis).asnumpy(), data.max(axis))
+    means = nd.array(data, dtype="float16").mean(axis).asnumpy()
+    np.testing.assert_allclose(means.ravel(), data.mean(axis).ravel(), rtol=1e-3, atol=1e-6)

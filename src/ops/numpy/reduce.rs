@@ -2,7 +2,7 @@
 
 use mxide_graph::prelude::*;
 use mxide_ops_tensor::rules::{derive, reduced};
-use mxide_ops_tensor::{Along, ArgExtreme, Kind};
+use mxide_ops_tensor::{Along, ArgExtreme, Axes, Kind};
 
 use crate::building::{named_axes, reduce, without};
 use crate::promotion::{float_or_default, typed_by};
@@ -105,15 +105,18 @@ impl Recipe for Reduce {
         let from = graph.dtype(inputs[0]);
         let to = self.dtype.unwrap_or(self.natural_dtype()(from));
         let working = if from.as_number() == to.as_number() { to.as_number() } else { DType::F64 };
-        let terms = graph.cast(inputs[0], working);
+        // Integers are widened bit by bit as they are reduced.
+        let terms = if working == DType::I64 { inputs[0] } else { graph.cast(inputs[0], working) };
+        let axes = Axes::exactly(&self.over.axes(&graph.shape(terms))?, graph.shape(terms).len());
         if self.kind == Kind::Mean && working == DType::I64 {
             // As in NumPy, the sum wraps around in the result's type before it is divided.
-            let (count, sum) = (self.over.count(&graph.shape(terms))?, self.over.apply(graph, Kind::Sum, terms)?);
+            let (count, sum) =
+                (self.over.count(&graph.shape(terms))?, axes.apply_as(graph, Kind::Sum, terms, working)?);
             ensure!(count > 0, "an empty axis of shape {} has no mean that is an integer", graph.shape(terms));
             let sum = graph.cast(sum, to);
             return Ok(graph.formula([sum], |[sum]| sum / count as f64)?.alone());
         }
-        let result = self.over.apply(graph, self.kind, terms)?;
+        let result = axes.apply_as(graph, self.kind, terms, working)?;
         let Some(initial) = self.initial else { return Ok(result.alone()) };
         let result = graph.formula([result], |[x]| match self.kind {
             Kind::Sum | Kind::Mean => x + initial,

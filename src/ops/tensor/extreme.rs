@@ -21,11 +21,11 @@ impl<const IS_MAX: bool> ArgExtreme<IS_MAX> {
     /// NaN beats every number, and a tie goes to the earlier.
     #[inline(always)]
     #[allow(clippy::eq_op)]
-    fn beats<T: Number>(value: T, best: T) -> bool {
+    fn beats<T: Element>(value: T, best: T) -> bool {
         (if IS_MAX { value > best } else { value < best }) | ((value != value) & (best == best))
     }
 
-    fn in_run<T: Number>(run: &[T]) -> usize {
+    fn in_run<T: Element>(run: &[T]) -> usize {
         const TILE: usize = 64;
         let (mut best, mut best_at) = (run[0], 0);
         vectorized!(T, |_| for (tile, values) in run.chunks(TILE).enumerate() {
@@ -41,7 +41,7 @@ impl<const IS_MAX: bool> ArgExtreme<IS_MAX> {
     }
 
     /// Searches as many neighbouring columns as `found` has, from the start of `data` on.
-    fn in_columns<T: Number>(data: &[T], len: usize, stride: usize, found: &mut [i64]) {
+    fn in_columns<T: Element>(data: &[T], len: usize, stride: usize, found: &mut [i64]) {
         let mut bests = data[..found.len()].to_vec();
         found.fill(0);
         vectorized!(T, |_| for row in 1..len {
@@ -51,7 +51,7 @@ impl<const IS_MAX: bool> ArgExtreme<IS_MAX> {
         });
     }
 
-    fn search<T: Number>(data: &[T], len: usize, inner: usize, found: &mut [i64]) {
+    fn search<T: Element>(data: &[T], len: usize, inner: usize, found: &mut [i64]) {
         const COLUMNS: usize = 1024;
         parallel::for_each_row(found, inner, len * inner, |outer, found| {
             let block = &data[outer * len * inner..][..len * inner];
@@ -85,7 +85,11 @@ impl<const IS_MAX: bool> Operator for ArgExtreme<IS_MAX> {
         let (outer, len, inner) = around(inputs[0].shape, self.0.axis)?;
         ensure!(len > 0, "an empty axis of shape {} cannot be searched", inputs[0].shape);
         let mut found = Scratch::new(outer * inner)?;
-        with_number!(inputs[0].dtype, T => Self::search::<T>(&inputs[0].cast()?, len, inner, &mut found));
+        match inputs[0].dtype {
+            DType::U8 => Self::search::<u8>(inputs[0].data(), len, inner, &mut found),
+            DType::I8 => Self::search::<i8>(inputs[0].data(), len, inner, &mut found),
+            dtype => with_number!(dtype, T => Self::search::<T>(&inputs[0].cast()?, len, inner, &mut found)),
+        }
         store_indices(&found, &mut outputs[0])
     }
 

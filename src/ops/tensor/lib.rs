@@ -10,6 +10,7 @@ mod formulas;
 mod histogram;
 mod join;
 mod lookup;
+mod narrow;
 mod norm;
 mod order;
 mod pad;

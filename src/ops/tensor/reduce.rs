@@ -1,8 +1,9 @@
 //! Sums, products, extremes and moments along axes.
 
 use mxide_graph::prelude::*;
-use mxide_kernels::reduce::{Reduction, reduce};
+use mxide_kernels::reduce::Reduction;
 
+use crate::narrow::reduce_as;
 use crate::rules::{derive, reduced};
 
 params! {
@@ -55,7 +56,12 @@ impl Axes {
 
     /// Adds a reduction that keeps its axes.
     pub fn apply(&self, graph: &mut Graph, kind: Kind, value: Value) -> Result<Value> {
-        let output = Spec::new(self.kept(&graph.shape(value))?, graph.dtype(value));
+        self.apply_as(graph, kind, value, graph.dtype(value))
+    }
+
+    /// As [`apply`](Self::apply), with a result of the value's type or of the one that this is computed in.
+    pub fn apply_as(&self, graph: &mut Graph, kind: Kind, value: Value, dtype: DType) -> Result<Value> {
+        let output = Spec::new(self.kept(&graph.shape(value))?, dtype);
         Ok(graph.add_one("_reduce", Reduce(kind, self.clone()), &[value], output))
     }
 }
@@ -84,7 +90,7 @@ struct Reduce(Kind, Axes);
 
 impl Operator for Reduce {
     fn traits(&self) -> Traits {
-        Traits::on(Operands::Numbers)
+        Traits::on(Operands::Any)
     }
 
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
@@ -99,11 +105,16 @@ impl Operator for Reduce {
         let is_undefined = *kind == Kind::Mean && input.bytes.is_empty() && !input.dtype.is_float();
         ensure!(!is_undefined, "an empty axis of shape {} has no mean that is an integer", input.shape);
         with_number!(input.dtype, T => {
-            let output = outputs[0].data::<T>();
-            reduce(kind.fold(), input.data(), input.shape, &axes.kept(input.shape)?, output)?;
+            let is_narrow = outputs[0].dtype != T::DTYPE;
+            let mut wide = Scratch::<T>::new(if is_narrow { outputs[0].shape.size() } else { 0 })?;
+            let output = if is_narrow { &mut wide[..] } else { outputs[0].data::<T>() };
+            reduce_as(kind.fold(), input, &axes.kept(input.shape)?, output)?;
             if *kind == Kind::Mean {
                 let count = T::of_i64((input.shape.size() / output.len()) as i64);
                 parallel::for_rows(output, 1, 1, |_, sums| sums.iter_mut().for_each(|sum| *sum /= count));
+            }
+            if is_narrow {
+                outputs[0].store(&wide);
             }
         });
         Ok(())
