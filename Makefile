@@ -67,7 +67,7 @@ test: lint build/demo build/conformance $(VENV)/ready
 	$(CARGO) test --release --locked --workspace
 	MXIDE_ISA=avx2 $(CARGO) test --release --locked --workspace -q
 	MXIDE_ISA=portable $(CARGO) test --release --locked --workspace -q
-	$(VENV)/bin/python -m pytest -q
+	$(VENV)/bin/python -m pytest -q -n 2 --dist worksteal
 
 test-slow: test-valgrind haskell-demo test-aarch64 test-s3 test-install test-fuzz
 
@@ -116,7 +116,7 @@ sweep: all $(VENV)/ready
 	$(VENV)/bin/python benches/sweep.py dist/lib/libmxnet.so
 
 build/bin/cbindgen:
-	$(CARGO) install --locked --version $(CBINDGEN_VERSION) --root build cbindgen
+	$(CARGO) install --locked --debug --version $(CBINDGEN_VERSION) --root build cbindgen
 
 $(VENV)/ready: tests/requirements.txt
 	$(call need,c++,the package build-essential)

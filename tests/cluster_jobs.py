@@ -75,6 +75,8 @@ def compression(store):
     for total in totals:
         store.push(0, nd.array(gradient))
         store.pull(0, total)
+        # The original lets a push from another array overtake this pull.
+        total.wait_to_read()
     sent = [np.resize([0, -0.5, 0], 201), np.resize([0.5, -0.5, 0], 201)]
     return np.concatenate([total.asnumpy() - store.num_workers * each for total, each in zip(totals, sent)])
 

@@ -43,9 +43,7 @@ def test_kernels_agree_with_the_cpu_and_compile_for_real_gpus(emulated):
     run = subprocess.run([sys.executable, "-m", "pytest", "-q", "--tb=short", *checks], env=emulated, cwd=ROOT)
     assert run.returncode == 0
     package = Path(importlib.util.find_spec("nvidia.cuda_nvrtc").submodule_search_locations[0])
-    nvrtc = [ctypes.CDLL(str(next(package.glob(f"lib/{stem}.so.12*")))) for stem in ["libnvrtc-builtins", "libnvrtc"]][
-        1
-    ]
+    _, nvrtc = (ctypes.CDLL(str(next(package.glob(f"lib/lib{stem}.so.12*")))) for stem in ["nvrtc-builtins", "nvrtc"])
     jobs = [(path, gpu) for path in Path(emulated["EMULATOR_KERNELS"]).glob("*.cu") for gpu in [b"sm_75", b"sm_90"]]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         failures = [log for log in pool.map(lambda job: compile_log(nvrtc, *job), jobs) if log]
