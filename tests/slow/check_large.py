@@ -1,4 +1,4 @@
-"""Arrays of more than 2³¹ elements. It needs MXIDE_LARGE_TENSORS=1 and 12 GB of memory."""
+"""Arrays of more than 2³¹ elements. It needs MXIDE_LARGE_TENSORS=1 and 15 GB of memory."""
 
 import mxnet as mx
 import numpy as np
