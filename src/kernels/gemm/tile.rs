@@ -5,6 +5,7 @@ use mxide_tensor::Float;
 use crate::vector::{Vector, prefetch};
 
 pub const ROWS: usize = 6;
+const UNROLLED: usize = 4;
 
 pub struct Tile<'a, T> {
     pub left: [*const T; ROWS],
@@ -74,23 +75,30 @@ impl<T: Float> Tile<'_, T> {
         // SAFETY: the caller's.
         unsafe {
             let (mut right, mut upcoming) = (self.right, self.upcoming);
+            let upcoming_end = upcoming.wrapping_add(self.runs.len() * self.run_len * self.upcoming_step);
             for &run in self.runs {
-                let mut at = run;
-                for _ in 0..self.run_len {
-                    let mut factors = [V::splat(T::ZERO); C];
-                    for column in 0..C {
-                        factors[column] = V::load(right.add(column * V::LANES));
-                    }
-                    prefetch(upcoming);
-                    for row in 0..R {
-                        let factor = V::splat(*self.left[row].add(at));
-                        for column in 0..C {
-                            sums[row][column] = factor.mul_add(factors[column], sums[row][column]);
+                let (mut at, mut remaining) = (run, self.run_len);
+                // A step of a narrow tile is too short for a prefetch of its own: asking again and again for one line
+                // nearly halves the speed of AMD's first Zen.
+                if const { V::PER_ROW == 2 } && self.step == 1 {
+                    while remaining >= UNROLLED {
+                        if upcoming < upcoming_end {
+                            prefetch(upcoming);
+                            upcoming = upcoming.wrapping_add(64);
                         }
+                        for step in 0..UNROLLED {
+                            add_products(&mut sums, &self.left, at + step, &mut right);
+                        }
+                        (at, remaining) = (at + UNROLLED, remaining - UNROLLED);
                     }
+                }
+                for _ in 0..remaining {
+                    if const { V::PER_ROW > 2 } {
+                        prefetch(upcoming);
+                        upcoming = upcoming.wrapping_add(self.upcoming_step);
+                    }
+                    add_products(&mut sums, &self.left, at, &mut right);
                     at += self.step;
-                    right = right.add(C * V::LANES);
-                    upcoming = upcoming.wrapping_add(self.upcoming_step);
                 }
             }
             let terms = [
@@ -121,5 +129,30 @@ impl<T: Float> Tile<'_, T> {
                 }
             }
         }
+    }
+}
+
+/// Adds the products of one element of each row with the next row of the right factor, and moves past that.
+#[inline(always)]
+#[allow(clippy::needless_range_loop, reason = "plain indices unroll into registers")]
+unsafe fn add_products<T: Float, V: Vector<T>, const R: usize, const C: usize>(
+    sums: &mut [[V; C]; R],
+    left: &[*const T; ROWS],
+    at: usize,
+    right: &mut *const T,
+) {
+    let mut factors = [V::splat(T::ZERO); C];
+    // SAFETY: the caller's.
+    unsafe {
+        for column in 0..C {
+            factors[column] = V::load(right.add(column * V::LANES));
+        }
+        for row in 0..R {
+            let factor = V::splat(*left[row].add(at));
+            for column in 0..C {
+                sums[row][column] = factor.mul_add(factors[column], sums[row][column]);
+            }
+        }
+        *right = right.add(C * V::LANES);
     }
 }
