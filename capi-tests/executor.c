@@ -107,7 +107,7 @@ CASE(an_executor_is_watched_and_described) {
 CASE(binding_allocates_what_it_infers) {
   NDArrayHandle *arguments, *gradients, *states;
   ExecutorHandle executor;
-  uint32_t count, state_count;
+  uint32_t count, state_count = 0; /* The original does not write a count of 0. */
   OK(SIMPLE_BIND(MXExecutorSimpleBind, uint32_t, 4));
   CHECK(count == 3 && state_count == 0);
   HAS_SHAPE(gradients[1], 2, 3);
