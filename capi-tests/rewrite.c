@@ -111,7 +111,7 @@ BETTER(mistakes_in_rewrites_are_named) {
   FAILS(reduce_precision(2, 2, (int[]){1, -1}, &result), "[1, -1]");
   FAILS(reduce_precision(2, 3, (int[]){0, 1, 1}, &result), "[0, 1, 1]");
   FAILS(MXLoadLib(NULL, 0), "null");
-  FAILS(MXLoadLib(temporary_file(), 0), "cannot load");
+  FAILS(MXLoadLib(temporary_file(), 0), "file too short");
   FAILS(MXLoadLib("libm.so.6", 0), "_opVersion");
 }
 
@@ -120,8 +120,8 @@ CASE(a_library_adds_operators) {
   const char *library = temporary_file();
   char command[1024];
   int folder_length = (int)(strlen(__FILE__) - strlen("rewrite.c"));
-  snprintf(command, sizeof command, "cc -shared -fPIC '%.*sextension/library.c' -o '%s'", folder_length, __FILE__,
-           library);
+  snprintf(command, sizeof command, "${CC:-cc} -shared -fPIC '%.*sextension/library.c' -o '%s'", folder_length,
+           __FILE__, library);
   CHECK(system(command) == 0);
   OK(MXLoadLib(library, 0));
   HOLDS(call("times", HANDLES(DATA), TEXTS("factor", "3")), 3, 6, 9);

@@ -25,4 +25,4 @@ cargo build -q --locked --target $target -p mxide-capi
 library=$CARGO_TARGET_DIR/$target/debug
 aarch64-linux-gnu-gcc -std=c99 -O1 -D_XOPEN_SOURCE=700 capi-tests/*.c -Iinclude -L$library -lmxnet -lm -pthread \
   -o $library/conformance
-qemu-aarch64 -E LD_LIBRARY_PATH=$library $library/conformance
+CC=aarch64-linux-gnu-gcc qemu-aarch64 -E LD_LIBRARY_PATH=$library $library/conformance

@@ -1,6 +1,7 @@
 //! Open MPI or MPICH, loaded at run time. Their handles are pointers and `int`s; both travel as a machine word.
 #![allow(unsafe_code)]
 
+use std::error::Error as _;
 use std::ffi::{c_int, c_void};
 use std::ptr::null_mut;
 
@@ -74,9 +75,14 @@ impl Mpi {
             }
             None => ["libmpi.so.40", "libmpich.so.12", "libmpi.so.12"].map(String::from).into(),
         };
-        // SAFETY: these libraries are made to be loaded; Open MPI's plug-ins need its symbols to be global.
-        let library = names.iter().find_map(|name| unsafe { Library::open(Some(name), RTLD_NOW | RTLD_GLOBAL) }.ok());
-        let library = library.ok_or_else(|| error!("none of {names:?} can be loaded; set MXIDE_MPI_LIBRARY"))?;
+        let mut causes = vec![];
+        let library = names.iter().find_map(|name| {
+            // SAFETY: these libraries are made to be loaded; Open MPI's plug-ins need its symbols to be global.
+            let opened = unsafe { Library::open(Some(name), RTLD_NOW | RTLD_GLOBAL) };
+            opened.map_err(|error| causes.push(error.source().unwrap_or(&error).to_string())).ok()
+        });
+        let library = library
+            .ok_or_else(|| error!("none of {names:?} can be loaded; set MXIDE_MPI_LIBRARY: {}", causes.join("; ")))?;
         let mut mpi = Self {
             library: Box::leak(library.into()),
             is_open_mpi: false,
