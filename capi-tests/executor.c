@@ -120,3 +120,11 @@ CASE(binding_allocates_what_it_infers) {
   OK(RESHAPE(MXExecutorReshapeEx, int, 9));
   HAS_SHAPE(output_of(executor), 9, 2);
 }
+
+BETTER(binding_writes_a_count_of_no_states) {
+  NDArrayHandle *arguments, *gradients, *states;
+  ExecutorHandle executor;
+  uint32_t count, state_count = 7;
+  OK(SIMPLE_BIND(MXExecutorSimpleBind, uint32_t, 4));
+  CHECK(state_count == 0);
+}

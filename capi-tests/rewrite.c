@@ -111,7 +111,8 @@ BETTER(mistakes_in_rewrites_are_named) {
   FAILS(reduce_precision(2, 2, (int[]){1, -1}, &result), "[1, -1]");
   FAILS(reduce_precision(2, 3, (int[]){0, 1, 1}, &result), "[0, 1, 1]");
   FAILS(MXLoadLib(NULL, 0), "null");
-  FAILS(MXLoadLib(temporary_file(), 0), "file too short");
+  FAILS(MXLoadLib(temporary_file(), 0), "cannot load");
+  CHECK(strstr(MXGetLastError(), "file too short") != NULL);
   FAILS(MXLoadLib("libm.so.6", 0), "_opVersion");
 }
 
