@@ -7,6 +7,7 @@ TESTED_ELSEWHERE = {
     **dict.fromkeys(["Custom", "_Native", "_NDArray"], "test_custom.py"),
     **dict.fromkeys(["_foreach", "_while_loop", "_cond", "_CachedOp", "_CachedOpThreadSafe"], "test_control_flow.py"),
     "_CrossDeviceCopy": "capi-tests/graph.c",
+    "_symbol_gradient": "capi-tests/training.c",
     **dict.fromkeys(["_cvimdecode", "_cvimread"], "test_images.py"),
     "_imdecode": "test_imdecode.py",
     **dict.fromkeys(["_CustomFunction", "_NoGradient"], "test_custom.py"),
@@ -27,18 +28,12 @@ ADDED = {
 }
 
 
-def implemented():
-    return {
-        name: entry[:3] for name, entry in registry().items() if entry[3] != b"Not implemented." and name not in ADDED
-    }
-
-
 def test_names_and_type_texts_are_the_originals(original):
-    ours, theirs = implemented(), {name: entry[:3] for name, entry in original(registry).items()}
-    assert ours == {name: entry for name, entry in theirs.items() if name in ours or entry[0] in ours}
+    ours = {name: entry[:3] for name, entry in registry().items() if name not in ADDED}
+    # The original's gradients are operators too, which front ends never call.
+    assert ours == {name: entry[:3] for name, entry in original(registry).items() if "_backward" not in name}
 
 
 def test_every_operator_has_a_case():
-    names = implemented()
     covered = {registry()[case.operator][0] for case in cases().values() if case.error is None} | set(TESTED_ELSEWHERE)
-    assert ({entry[0] for entry in names.values()} | {name for name in ADDED if "contrib" in name}) - covered == set()
+    assert {entry[0] for entry in registry().values()} - covered == set()

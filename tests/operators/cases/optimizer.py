@@ -42,6 +42,11 @@ def sgd(index, weight, grad, *velocity):
     return [weight + velocity[0] if velocity else weight - step, *velocity]
 
 
+def nesterov(index, weight, grad, velocity):
+    new, new_velocity = sgd(index, weight, grad, velocity)
+    return [new + 0.9 * (new_velocity - velocity), new_velocity]
+
+
 def moments(grad, mean, var):
     return 0.8 * mean + 0.2 * 0.7 * grad, 0.9 * var + 0.1 * (0.7 * grad) ** 2
 
@@ -92,16 +97,11 @@ PRECISIONS = [("", False), ("mp_", True)]
 
 CASES = [
     *[
-        # MXNet rounds the parameters of mp_nag_mom_update to float16.
-        update(name, arrays(states, "mp_" in name), **params).but(tolerance=300 if "mp_nag" in name else 1)
+        update(name, arrays(states, "mp_" in name), **params)
         for name, states, extra in [
             ("sgd_update", 0, {}),
             ("mp_sgd_update", 0, {}),
-            *[
-                (f"{prefix}{rule}_mom_update", 1, {"momentum": 0.9})
-                for prefix in ["", "mp_"]
-                for rule in ["sgd", "nag"]
-            ],
+            *[(f"{rule}_mom_update", 1, {"momentum": 0.9}) for rule in ["sgd", "mp_sgd", "nag"]],
             ("signsgd_update", 0, {}),
             ("signum_update", 1, {"momentum": 0.3, "wd_lh": 0.1}),
             ("adam_update", 2, BETAS),
@@ -111,6 +111,10 @@ CASES = [
         ]
         for params in [PLAIN, FULL | extra]
     ],
+    # MXNet rounds these parameters to float16, so this is one that it holds exactly.
+    update("mp_nag_mom_update", arrays(1, True), lr=0.125),
+    # Unlike its nag_mom_update, it also decays the momentum by the new weight.
+    update("mp_nag_mom_update", arrays(1, True), momentum=0.9, **FULL).but(expect=each(nesterov, 1, True, 1)),
     case("sgd_update", *arrays(0), lr=0.5).but(dtypes=HALF, expect=lambda weight, grad: weight - 0.5 * grad),
     case("sgd_update", *arrays(0), lr=0.5).but(dtypes=("int32",), error="must be floating point, not int32"),
     case("sgd_mom_update", *arrays(0), constant(normal(3)), lr=1).but(error="input mom has shape"),
