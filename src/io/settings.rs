@@ -28,6 +28,7 @@ params! {
         /// The most batches to prepare ahead.
         prefetch_buffer: u64 = 4,
         /// Where the batches will be used. They are the same for both.
+        #[ignored = "batches are the same for both"]
         ctx: Consumer = Consumer::Gpu,
         /// The element type of the data; float32 by default.
         dtype: Option<TypeIn<{ types::NUMBERS }>> = None,

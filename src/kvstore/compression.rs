@@ -17,6 +17,7 @@ choice! {
 params! {
     struct Settings {
         /// The method.
+        #[ignored = "it has one choice"]
         r#type: Kind,
         /// The size of the values that are sent.
         threshold: f32 = 0.5,

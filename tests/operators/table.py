@@ -70,8 +70,8 @@ class Case:
     def but(self, **changes):
         return dataclasses.replace(self, **changes)
 
-    def arrays(self, dtype):
-        rng = np.random.RandomState(zlib.crc32(self.operator.encode()))
+    def arrays(self, dtype, rng=None):
+        rng = rng or np.random.RandomState(zlib.crc32(self.operator.encode()))
         scale = 1 if dtype in FLOATS else 4
 
         def draw(source):

@@ -14,18 +14,24 @@ mxide_graph::params! {
         /// Plan memory ahead.
         static_alloc: bool = false,
         /// Expect shapes not to change.
+        #[ignored = "every plan is made for fixed shapes"]
         static_shape: bool = false,
         /// The most operators that the symbol of a recorded computation shows one by one.
         inline_limit: u32 = 2,
         /// Operators to schedule together in a forward pass.
+        #[ignored = "a plan is scheduled as one operation"]
         forward_bulk_size: u32 = 15,
         /// Operators to schedule together in a backward pass.
+        #[ignored = "a plan is scheduled as one operation"]
         backward_bulk_size: u32 = 15,
         /// Which inputs are data.
+        #[ignored = "a plan treats all inputs alike"]
         data_indices: Dims = Dims::default(),
         /// Which inputs are parameters.
+        #[ignored = "a plan treats all inputs alike"]
         param_indices: Dims = Dims::default(),
         /// Whether shapes depend on values.
+        #[ignored = "the operators say so themselves"]
         is_dynamic: bool = false,
     }
 }

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use mxide_tensor::{DType, Result, Shape, error};
+use mxide_tensor::{DType, Error, Result, Shape, error};
 
 use super::{Op, Operator};
 use crate::params::Dims;
@@ -18,6 +18,10 @@ pub trait Fact: Clone + PartialEq + Display {
     /// As it is without NumPy semantics.
     fn to_legacy(self) -> Self {
         self
+    }
+    /// As MXNet's messages spell it.
+    fn in_mxnet_words(&self) -> String {
+        self.to_string()
     }
 }
 
@@ -40,6 +44,10 @@ impl Fact for Shape {
     fn to_legacy(self) -> Self {
         if self.is_empty() { [1].into() } else { self }
     }
+
+    fn in_mxnet_words(&self) -> String {
+        Dims(self.iter().map(|&dim| dim as i64).collect()).to_string()
+    }
 }
 
 impl Fact for DType {
@@ -61,6 +69,8 @@ impl Fact for DType {
 
 pub struct Facts<'a, F> {
     pub(super) op: &'a Op,
+    /// The node's name, which an imperative call lacks.
+    pub(super) node: &'a str,
     pub(super) inputs: &'a mut [Option<F>],
     pub(super) outputs: &'a mut [Option<F>],
     /// Whether shapes follow NumPy. If not, an output of shape `()` becomes `(1,)` by itself.
@@ -121,10 +131,44 @@ impl<F: Fact> Facts<'_, F> {
         // A conflict is left for the setters, which can name the place.
         let fact =
             known.fold(first.clone(), |all, next| if all.is_complete() { all } else { all.merge(next).unwrap_or(all) });
-        inputs.into_iter().try_for_each(|index| self.set_input(index, fact.clone()))?;
-        outputs
-            .into_iter()
-            .try_for_each(|index| learn(&mut self.outputs[index], fact.clone(), || format!("output {index}")))
+        for index in inputs {
+            let learnt = self.set_input(index, fact.clone());
+            learnt.map_err(|error| self.incompatible(error, ("input", index), &fact, &self.inputs[index]))?;
+        }
+        for index in outputs {
+            let learnt = learn(&mut self.outputs[index], fact.clone(), || format!("output {index}"));
+            learnt.map_err(|error| self.incompatible(error, ("output", index), &fact, &self.outputs[index]))?;
+        }
+        Ok(())
+    }
+
+    /// Adds MXNet's own sentence to a conflict, since programs match it to the letter.
+    #[cold]
+    fn incompatible(&self, error: Error, (side, index): (&str, usize), expected: &F, found: &Option<F>) -> Error {
+        let [expected, found] =
+            [Some(expected), found.as_ref()].map(|fact| fact.map(F::in_mxnet_words).unwrap_or_default());
+        error!(
+            "{error} (Incompatible attr in node {} at {index}-th {side}: expected {expected}, got {found})",
+            self.node
+        )
+    }
+
+    /// Adds what is known of the inputs to a rule's error, since the mistake may lie in any of them.
+    #[cold]
+    pub(super) fn with_inputs(&self, error: Error) -> Error {
+        const MOST_SHOWN: usize = 32;
+        if self.inputs.is_empty() {
+            return error;
+        }
+        let describe = |(index, fact): (usize, &Option<F>)| {
+            let fact = fact.as_ref().map_or("unknown".into(), F::to_string);
+            format!("{} {fact}", self.op.input_names().get(index))
+        };
+        let mut shown: Vec<_> = self.inputs.iter().take(MOST_SHOWN).enumerate().map(describe).collect();
+        if self.inputs.len() > MOST_SHOWN {
+            shown.push(format!("and {} more", self.inputs.len() - MOST_SHOWN));
+        }
+        Error::new(error.kind(), format_args!("{error}; the inputs' {}s: {}", F::NOUN, shown.join(", ")))
     }
 
     pub fn all_same(&mut self) -> Result<()> {

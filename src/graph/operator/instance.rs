@@ -6,6 +6,7 @@ use mxide_tensor::{Error, Result, Shape, Spec, ensure, error, lock};
 use smallvec::SmallVec;
 
 use super::{Fact, Facts, Names, OpDef, Operator, Registry, Traits};
+use crate::params::plain_attrs;
 use crate::{Attrs, Symbol};
 
 /// The most inputs, and the most outputs, that one operator may have.
@@ -62,6 +63,7 @@ impl Op {
     }
 
     pub fn with_subgraphs(def: &'static OpDef, attrs: Attrs, subgraphs: Vec<Symbol>) -> Result<Self> {
+        let attrs = plain_attrs(attrs);
         let build = || {
             let nesting = subgraphs.iter().try_fold(0, |most, body| nesting_of(body).map(|own| most.max(own + 1)))?;
             ensure!(nesting <= MOST_NESTING, "subgraphs nested {nesting} deep exceed the limit of {MOST_NESTING}");
@@ -182,7 +184,19 @@ impl Op {
 
     /// Applies the shape rule or the type rule.
     pub fn infer<F: Fact>(&self, inputs: &mut [Option<F>], outputs: &mut [Option<F>], numpy: bool) -> Result<()> {
-        F::apply_rule(&**self, &mut Facts { op: self, inputs, outputs, numpy })
+        self.infer_at("", inputs, outputs, numpy)
+    }
+
+    /// As [`infer`](Self::infer), for a node that has a name.
+    pub fn infer_at<F: Fact>(
+        &self,
+        node: &str,
+        inputs: &mut [Option<F>],
+        outputs: &mut [Option<F>],
+        numpy: bool,
+    ) -> Result<()> {
+        let mut facts = Facts { op: self, node, inputs, outputs, numpy };
+        F::apply_rule(&**self, &mut facts).map_err(|error| facts.with_inputs(error))
     }
 
     /// The outputs for known inputs. `given` says what is already known of an output.

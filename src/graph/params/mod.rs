@@ -2,13 +2,17 @@
 
 mod dtypes;
 mod numbers;
+mod reprs;
 mod tuples;
 
 use std::collections::BTreeMap;
 
 pub use dtypes::{TypeIn, TypeOrNone, types};
+#[doc(hidden)]
+pub use mxide_graph_macros::as_written;
 pub use mxide_tensor::Result;
 use mxide_tensor::{bail, error};
+pub use reprs::{plain_attrs, plain_text};
 pub use tuples::{Bounds, Dims, MaybeDims, Tuple};
 
 /// Parameters and other attributes, as text.
@@ -44,7 +48,11 @@ impl<T: Param> Param for Option<T> {
     }
 
     fn parse(text: &str) -> Result<Self> {
-        if text == "None" { Ok(None) } else { T::parse(text).map(Some) }
+        if text == "None" {
+            return Ok(None);
+        }
+        // Bindings that write booleans in lower case write this so too.
+        T::parse(text).map(Some).or_else(|error| if text.eq_ignore_ascii_case("none") { Ok(None) } else { Err(error) })
     }
 }
 
@@ -111,7 +119,9 @@ impl Params for () {
 pub fn parse_field<T: Param>(attrs: &Attrs, name: &str, default: Option<T>) -> Result<T> {
     let name = name.trim_start_matches("r#");
     match attrs.get(name) {
-        Some(text) => T::parse(text.trim()).map_err(|error| error.within(format_args!("parameter {name}"))),
+        Some(text) => {
+            T::parse(&plain_text(text.trim())).map_err(|error| error.within(format_args!("parameter {name}")))
+        }
         None => default.ok_or_else(|| error!("the required parameter {name} ({}) is missing", T::type_text())),
     }
 }
@@ -140,6 +150,7 @@ pub fn not_a_choice<T: Param>(text: &str) -> Result<T> {
 }
 
 /// Declares a struct of parameters. A field without a default is required, and `=> "text"` overrides its type text.
+/// A field that nothing reads must say why, with `#[ignored = "reason"]`.
 ///
 /// ```text
 /// params! {
@@ -154,14 +165,19 @@ macro_rules! params {
     (
         $(#[doc = $doc:literal])*
         $visibility:vis struct $name:ident {
-            $($(#[doc = $field_doc:literal])+ $field:ident: $type:ty $(= $default:expr)? $(=> $text:expr)?),* $(,)?
+            $(
+                $(#[doc = $field_doc:literal])+
+                $(#[ignored = $reason:literal])?
+                $field:ident: $type:ty $(= $default:expr)? $(=> $text:expr)?
+            ),* $(,)?
         }
     ) => {
-        $(#[doc = $doc])*
-        #[derive(Clone, Debug)]
-        #[allow(dead_code, reason = "some parameters tune other back ends, and are only accepted")]
-        $visibility struct $name {
-            $($(#[doc = $field_doc])+ $visibility $field: $type),*
+        $crate::params::as_written! {
+            $(#[doc = $doc])*
+            #[derive(Clone, Debug)]
+            $visibility struct $name {
+                $($(#[doc = $field_doc])+ $(#[expect(dead_code, reason = $reason)])? $visibility $field: $type),*
+            }
         }
 
         impl $crate::params::Params for $name {

@@ -47,7 +47,8 @@ macro_rules! reals {
                 let number = match text {
                     "True" => "1",
                     "False" => "0",
-                    _ => text,
+                    // C's suffix, which must not take the end of "inf".
+                    _ => text.strip_suffix(['f', 'F']).filter(|rest| !rest.ends_with(['n', 'N'])).unwrap_or(text),
                 };
                 number.parse().map_err(|_| error!("{text:?} is not a number"))
             }

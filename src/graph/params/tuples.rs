@@ -131,6 +131,6 @@ impl<T: Param + Display> Param for Tuple<T> {
     }
 
     fn parse(text: &str) -> Result<Self> {
-        parse_items(text).map(Self)
+        if text == "None" { Ok(Self(Vec::new())) } else { parse_items(text).map(Self) }
     }
 }

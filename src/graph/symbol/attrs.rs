@@ -3,6 +3,7 @@
 use mxide_tensor::{Result, bail, error};
 
 use super::{Symbol, Topology};
+use crate::params::plain_text;
 use crate::{Attrs, Op};
 
 /// Attributes that are stored as `__key__`, but set and read as `key` too.
@@ -48,7 +49,7 @@ impl Symbol {
             let data = node.data();
             (data.attrs.clone(), data.op.clone())
         };
-        attrs.insert(stored_key(key.into())?, value.into());
+        attrs.insert(stored_key(key.into())?, plain_text(value).into());
         let op = match op.as_ref().and_then(|op| Some((op.source()?.0, op.subgraphs()))) {
             Some((def, subgraphs)) => Some(Op::with_subgraphs(def, attrs.clone(), subgraphs.to_vec())?),
             None => op,

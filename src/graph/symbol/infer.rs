@@ -1,11 +1,12 @@
 //! Shape and type inference over a whole symbol, in both directions.
 
 use mxide_tensor::{DType, Result, Shape, Spec};
+use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
 use super::Topology;
 use super::topology::{TopologyNode, Variable};
-use crate::operator::Fact;
+use crate::operator::{Fact, Names};
 use crate::params::{MaybeDims, Param};
 
 /// What is known of each value of a [`Topology`].
@@ -47,6 +48,18 @@ impl Topology {
             (shapes[variable.value], dtypes[variable.value]) = (Some(spec.shape.clone()), Some(spec.dtype));
         }
         Ok(Inferred { shapes: self.infer(shapes, numpy)?, dtypes: self.infer(dtypes, numpy)? })
+    }
+
+    /// What to add to a failure of inference if shapes were given under names that no input has, which alone is harmless.
+    pub fn note_on_stray_names<'a>(&self, given: impl Iterator<Item = &'a str>) -> String {
+        let known: FxHashSet<_> = self.variables.iter().map(|variable| &*variable.name).collect();
+        let mut strays: Vec<_> = given.filter(|name| !known.contains(name)).collect();
+        if strays.is_empty() {
+            return String::new();
+        }
+        strays.sort_unstable();
+        let inputs: Names = self.variables.iter().map(|variable| variable.name.to_string()).collect();
+        format!("; no input is named {}, and the inputs are {inputs}", strays.join(" or "))
     }
 
     fn seed<F: Fact>(
@@ -98,7 +111,7 @@ fn apply_rule<F: Fact>(node: &TopologyNode, facts: &mut [Option<F>], numpy: bool
     let is_complete = |facts: &[Option<F>]| facts.iter().all(|fact| fact.as_ref().is_some_and(F::is_complete));
     let (inputs, outputs) = local.split_at_mut(node.inputs.len());
     let had_inputs = is_complete(inputs);
-    op.infer(inputs, outputs, numpy).map_err(|error| op.blame(error, &node.name))?;
+    op.infer_at(&node.name, inputs, outputs, numpy).map_err(|error| op.blame(error, &node.name))?;
     let (is_settled, mut has_learnt) = (had_inputs && is_complete(outputs), false);
     for (value, fact) in values().zip(local) {
         // A value that feeds the node twice may have learnt two things; the next visit finds any conflict.

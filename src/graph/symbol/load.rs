@@ -7,7 +7,7 @@ use super::attrs::RESERVED;
 use super::compose::set_initializers;
 use super::topology::check_size;
 use super::{Entry, NodeData, Symbol, VERSION};
-use crate::params::{MaybeDims, Param};
+use crate::params::{MaybeDims, Param, plain_attrs, plain_text};
 use crate::{Attrs, Op, Registry};
 
 /// Files from before NNVM carry no version.
@@ -40,7 +40,7 @@ fn respell_unknown_dims(graph: &mut Json) {
     for node in graph.get_mut("nodes").and_then(Json::as_array_mut).into_iter().flatten() {
         for place in ["/attr/__shape__", "/attrs/__shape__"] {
             if let Some(Json::String(text)) = node.pointer_mut(place)
-                && let Ok(MaybeDims(Some(dims))) = MaybeDims::parse(text)
+                && let Ok(MaybeDims(Some(dims))) = MaybeDims::parse(&plain_text(text))
                 && dims.0.contains(&0)
             {
                 *text = format!("{:?}", dims.0.iter().map(|&dim| if dim == 0 { -1 } else { dim }).collect::<Vec<_>>());
@@ -98,7 +98,7 @@ fn read_node(json: &Json, earlier: &[Symbol], version: i64, values: &mut usize) 
     }
     // Old files spell reserved attributes plainly, and may address an input with `weight_lr_mult`.
     let is_reserved = |key: &str| version < VERSION.into() && RESERVED.iter().any(|reserved| key.ends_with(reserved));
-    let (reserved, mut attrs): (Attrs, Attrs) = attrs.into_iter().partition(|(key, _)| is_reserved(key));
+    let (reserved, mut attrs): (Attrs, Attrs) = plain_attrs(attrs).into_iter().partition(|(key, _)| is_reserved(key));
     let mut for_inputs = Attrs::new();
     for (key, value) in reserved {
         if RESERVED.contains(&key.as_str()) {

@@ -21,6 +21,7 @@ use rustc_hash::FxHashSet;
 pub use subgraph::{Subgraph, infer_leading};
 pub use topology::{InputKind, Topology};
 
+use crate::params::plain_attrs;
 use crate::{Attrs, Op, OpDef};
 
 /// The MXNet release whose interface and formats these are.
@@ -94,6 +95,7 @@ impl Symbol {
     pub fn atomic(def: &'static OpDef, attrs: Attrs) -> Result<Self> {
         let attrs =
             attrs.into_iter().map(|(key, value)| Ok((attrs::stored_key(key)?, value))).collect::<Result<Attrs>>()?;
+        let attrs = plain_attrs(attrs);
         let op = Op::parse(def, attrs.clone())?;
         let count = op.visible_output_count();
         Ok(Self::of_node(NodeData { attrs, op: Some(op), ..NodeData::default() }, count))

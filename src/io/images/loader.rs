@@ -30,6 +30,7 @@ params! {
         /// Report what is being read.
         verbose: bool = true,
         /// The GPU that the batches are for. They are in ordinary memory for any.
+        #[ignored = "batches are in ordinary memory for any device"]
         device_id: i32 = 0,
         /// A seed with which every epoch is augmented alike.
         seed_aug: Option<i32> = None,

@@ -7,6 +7,7 @@ use rustfft::{FftDirection, FftPlanner};
 params! {
     struct Settings {
         /// Without effect.
+        #[ignored = "it bounds the working memory of MXNet's GPU kernel"]
         compute_size: i32 = 128,
     }
 }

@@ -8,6 +8,7 @@ operator! {
         /// The length of the result's last axis.
         out_dim: i32,
         /// Without effect.
+        #[ignored = "it bounds the working memory of MXNet's GPU kernel"]
         processing_batch_size: i32 = 32,
     }
 }

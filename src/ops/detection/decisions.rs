@@ -13,6 +13,7 @@ params! {
         /// The least probability of an object.
         threshold: f32 = 0.01,
         /// Without effect: class 0 is the background.
+        #[ignored = "MXNet does not read it either"]
         background_id: i32 = 0,
         /// A box that overlaps a better one by this much gets class -1. Outside (0, 1], nothing is sorted or dropped.
         nms_threshold: f32 = 0.5,

@@ -26,6 +26,7 @@ operator! {
         /// Use one window that covers the whole image.
         global_pool: bool = false,
         /// Without effect.
+        #[ignored = "it chooses among MXNet's GPU kernels, which give one result"]
         cudnn_off: bool = false,
         /// Which windows count: those inside the padded image (valid), also a last partial one (full), or in one
         /// dimension all that start inside it (same).

@@ -40,6 +40,7 @@ params! {
         /// How far above the main diagonal the ones lie.
         k: i64 = 0,
         /// The result's device, such as cpu(0). Only imperative calls use it.
+        #[ignored = "the runtime reads it, to place the result"]
         ctx: String = String::new(),
         /// The result's type.
         dtype: NumberType = TypeIn(DType::F32),
@@ -63,6 +64,7 @@ params! {
         /// The result's type.
         dtype: NumberType = TypeIn(DType::I32),
         /// The result's device, such as cpu(0). Only imperative calls use it.
+        #[ignored = "the runtime reads it, to place the result"]
         ctx: String = String::new(),
     }
 }
@@ -98,6 +100,7 @@ params! {
         /// What is raised to each exponent.
         base: f64 = 10.0,
         /// The result's device, such as cpu(0). Only imperative calls use it.
+        #[ignored = "the runtime reads it, to place the result"]
         ctx: String = String::new(),
         /// The result's type.
         dtype: NumberType = TypeIn(DType::F32),
@@ -118,6 +121,7 @@ params! {
         /// The number of points.
         M: Option<i64> = None => ", optional, default=None",
         /// The result's device, such as cpu(0). Only imperative calls use it.
+        #[ignored = "the runtime reads it, to place the result"]
         ctx: String = String::new(),
         /// The result's type.
         dtype: NumberType = TypeIn(DType::F32),
@@ -146,6 +150,7 @@ params! {
         /// The value of every element.
         fill_value: Scalar,
         /// The result's device, such as cpu(0). Only imperative calls use it.
+        #[ignored = "the runtime reads it, to place the result"]
         ctx: String = String::new(),
         /// The result's type. By default it is the input's.
         dtype: Option<TypeIn<{ types::ALL }>> = None,

@@ -33,6 +33,7 @@ params! {
         /// A letter for each axis of each input, and then optionally of the output: ij,jk->ik.
         subscripts: String = String::new(),
         /// Whether to choose the order of the products, which is always done.
+        #[ignored = "the order of the products is always chosen"]
         optimize: i32 = 0,
     }
 }

@@ -165,6 +165,7 @@ impl Recipe for Around {
 params! {
     struct NanToNum {
         /// Whether the front end makes a copy, which makes no difference here.
+        #[ignored = "the front end chooses the output by it"]
         copy: bool = true,
         /// What NaN becomes.
         nan: f64 = 0.0,

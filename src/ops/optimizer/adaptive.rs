@@ -9,7 +9,7 @@ use crate::settings::{define, settings};
 settings! {
     struct Adam {
         lr: f32, beta1: f32 = 0.9, beta2: f32 = 0.999, epsilon: f32 = 1e-8, wd: f32 = 0.0, rescale_grad: f32 = 1.0,
-        clip_gradient: f32 = -1.0, lazy_update: bool = true,
+        clip_gradient: f32 = -1.0, #[ignored = "the rules for sparse arrays read it"] lazy_update: bool = true,
     }
     struct AdamW {
         lr: f32, beta1: f32 = 0.9, beta2: f32 = 0.999, epsilon: f32 = 1e-8, wd: f32 = 0.0, eta: f32,

@@ -7,13 +7,19 @@ use crate::rule::{InputNames, Rule, clipped, decayed, number, running_mean, upda
 use crate::settings::{define, settings};
 
 settings! {
-    struct Sgd { lr: f32, wd: f32 = 0.0, rescale_grad: f32 = 1.0, clip_gradient: f32 = -1.0, lazy_update: bool = true }
+    struct Sgd {
+        lr: f32, wd: f32 = 0.0, rescale_grad: f32 = 1.0, clip_gradient: f32 = -1.0,
+        #[ignored = "the rules for sparse arrays read it"] lazy_update: bool = true,
+    }
     struct SgdMomentum {
         lr: f32, momentum: f32 = 0.0, wd: f32 = 0.0, rescale_grad: f32 = 1.0, clip_gradient: f32 = -1.0,
-        lazy_update: bool = true,
+        #[ignored = "the rules for sparse arrays read it"] lazy_update: bool = true,
     }
     struct Nesterov { lr: f32, momentum: f32 = 0.0, wd: f32 = 0.0, rescale_grad: f32 = 1.0, clip_gradient: f32 = -1.0 }
-    struct SignSgd { lr: f32, wd: f32 = 0.0, rescale_grad: f32 = 1.0, clip_gradient: f32 = -1.0 }
+    struct SignSgd {
+        lr: f32, wd: f32 = 0.0, rescale_grad: f32 = 1.0,
+        #[ignored = "a limit changes no sign"] clip_gradient: f32 = -1.0,
+    }
     struct Signum {
         lr: f32, momentum: f32 = 0.0, wd: f32 = 0.0, rescale_grad: f32 = 1.0, clip_gradient: f32 = -1.0,
         wd_lh: f32 = 0.0,

@@ -5,9 +5,11 @@ use mxide_graph::prelude::*;
 
 /// Declares structs as `params!` does, for [`define`] to describe.
 macro_rules! settings {
-    ($(struct $name:ident { $($field:ident: $type:ty $(= $default:expr)?),+ $(,)? })+) => {$(
+    ($(struct $name:ident {
+        $($(#[ignored = $reason:literal])? $field:ident: $type:ty $(= $default:expr)?),+ $(,)?
+    })+) => {$(
         mxide_graph::params! {
-            struct $name { $(#[doc = ""] $field: $type $(= $default)?),+ }
+            struct $name { $(#[doc = ""] $(#[ignored = $reason])? $field: $type $(= $default)?),+ }
         }
     )+};
 }

@@ -23,6 +23,7 @@ params! {
 params! {
     struct ToReal {
         /// The type of the output.
+        #[ignored = "it has one choice"]
         out_type: TypeIn<SINGLE> = TypeIn(DType::F32),
     }
 }

@@ -21,6 +21,7 @@ operator! {
         /// The axes along which elements share their fate.
         axes: Dims = Dims::default(),
         /// Has no effect.
+        #[ignored = "it chooses among MXNet's GPU kernels, which give one result"]
         cudnn_off: Option<bool> = Some(false),
     }
 }

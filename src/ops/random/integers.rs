@@ -17,6 +17,7 @@ operator! {
         /// The result's shape.
         shape: MaybeDims = MaybeDims(None),
         /// The result's device, such as cpu(0). Only imperative calls use it.
+        #[ignored = "the runtime reads it, to place the result"]
         ctx: String = String::new(),
         /// The result's type; int32 unless it is given or inferred.
         dtype: TypeOrNone<{ types::of(&[DType::I32, DType::I64]) }> = TypeOrNone(None),

@@ -146,6 +146,7 @@ macro_rules! family {
                 /// The result's shape.
                 shape: MaybeDims = MaybeDims(None),
                 /// The result's device, such as cpu(0). Only imperative calls use it.
+                #[ignored = "the runtime reads it, to place the result"]
                 ctx: String = String::new(),
                 /// The result's type; float32 unless it is given or inferred.
                 dtype: FloatType = TypeOrNone(None),

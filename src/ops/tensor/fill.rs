@@ -18,6 +18,7 @@ params! {
         /// The result's shape.
         shape: MaybeDims = MaybeDims(None),
         /// The result's device, such as cpu(0). Only imperative calls use it.
+        #[ignored = "the runtime reads it, to place the result"]
         ctx: String = String::new(),
         /// The result's type.
         dtype: TypeIn<{ types::ALL }> = TypeIn(DType::F32),
@@ -31,6 +32,7 @@ params! {
         /// The result's shape.
         shape: MaybeDims = MaybeDims(None),
         /// The result's device, such as cpu(0). Only imperative calls use it.
+        #[ignored = "the runtime reads it, to place the result"]
         ctx: String = String::new(),
         /// The result's type as a code, or -1 to infer it.
         dtype: i32 = -1,

@@ -29,6 +29,7 @@ params! {
         /// The gradient's factor.
         scalar: Scalar = Scalar::Integer(1),
         /// Whether scalar is an integer, which makes no difference.
+        #[ignored = "the result has the data's type for any scalar"]
         is_int: bool = true,
     }
 }

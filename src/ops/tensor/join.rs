@@ -88,7 +88,9 @@ impl Operator for Concat {
         let mut common = first.with(axis, UNKNOWN);
         for shape in inputs.iter().chain([&output]).flatten() {
             let merged = (shape.len() == common.len()).then(|| common.merge(&shape.with(axis, UNKNOWN))).flatten();
-            common = merged.ok_or_else(|| error!("shapes {first} and {shape} cannot be joined along axis {axis}"))?;
+            common = merged.ok_or_else(|| {
+                error!("Incompatible input shape: shapes {first} and {shape} cannot be joined along axis {axis}")
+            })?;
         }
         (0..inputs.len()).try_for_each(|index| shapes.set_input(index, &common))?;
         let lens = inputs.iter().map(|input| input.as_ref().map_or(UNKNOWN, |input| input[axis]));

@@ -111,6 +111,7 @@ operator! {
         /// How often each value appears.
         repeat: i32 = 1,
         /// The result's device, such as cpu(0). Only imperative calls use it.
+        #[ignored = "the runtime reads it, to place the result"]
         ctx: String = String::new(),
         /// The axis whose length the result has. By default it has the whole shape.
         axis: Option<i32> = None,
@@ -158,6 +159,7 @@ params! {
         /// Make stop the last value.
         endpoint: bool = true,
         /// The result's device, such as cpu(0). Only imperative calls use it.
+        #[ignored = "the runtime reads it, to place the result"]
         ctx: String = String::new(),
         /// The result's type.
         dtype: TypeIn<{ types::NUMBERS }> = TypeIn(DType::F32),
@@ -198,6 +200,7 @@ operator! {
         /// How far above the main diagonal the ones lie.
         k: i64 = 0,
         /// The result's device, such as cpu(0). Only imperative calls use it.
+        #[ignored = "the runtime reads it, to place the result"]
         ctx: String = String::new(),
         /// The result's type.
         dtype: TypeIn<{ types::NUMBERS & !types::of(&[DType::BF16]) }> = TypeIn(DType::F32),

@@ -101,10 +101,13 @@ operator! {
         /// The height and width of the output.
         target_shape: Dims = Dims(vec![0, 0]),
         /// The kind of map.
+        #[ignored = "it has one choice"]
         transform_type: OnlyAffine,
         /// The kind of interpolation.
+        #[ignored = "it has one choice"]
         sampler_type: OnlyBilinear,
         /// Accepted for compatibility; it has no effect.
+        #[ignored = "it chooses among MXNet's GPU kernels, which give one result"]
         cudnn_off: Option<bool> = None,
     }
 }

@@ -6,6 +6,7 @@ operator! {
     /// Interpolates images at the x and y in a grid, which run from -1 to 1. Outside the images are zeros.
     "BilinearSampler" ("data", "grid") => pub struct BilinearSampler {
         /// Accepted for compatibility; it has no effect.
+        #[ignored = "it chooses among MXNet's GPU kernels, which give one result"]
         cudnn_off: Option<bool> = None,
     }
 }

@@ -25,6 +25,7 @@ operator! {
         /// The number of images, in nearest sampling.
         num_args: i32,
         /// Accepted for compatibility; it has no effect.
+        #[ignored = "it bounds the working memory of MXNet's kernel"]
         workspace: u64 = 512,
     }
 }

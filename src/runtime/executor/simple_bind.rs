@@ -101,8 +101,10 @@ impl SimpleBind<'_> {
         }
         let specs = topology.variables.iter().map(|variable| {
             let shape = shapes[variable.value].clone().filter(Shape::is_known);
-            let shape = shape
-                .ok_or_else(|| error!("the shape of {} cannot be inferred from the shapes given", variable.name))?;
+            let shape = shape.ok_or_else(|| {
+                let strays = topology.note_on_stray_names(self.shapes.keys().map(|name| &**name));
+                error!("the shape of {} cannot be inferred from the shapes given{strays}", variable.name)
+            })?;
             Ok(Spec::new(shape, dtypes[variable.value].unwrap_or(DType::F32)))
         });
         specs.collect()

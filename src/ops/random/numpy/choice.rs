@@ -17,6 +17,7 @@ operator! {
         /// The result's shape.
         size: Option<Dims> => ", required",
         /// The result's device, such as cpu(0). Only imperative calls use it.
+        #[ignored = "the runtime reads it, to place the result"]
         ctx: String = "cpu".into(),
         /// Whether an index may be drawn again.
         replace: bool = true,

@@ -34,6 +34,7 @@ macro_rules! sampler {
                 /// The shape of the samples.
                 size: Option<Dims> = None,
                 /// The result's device, such as cpu(0). Only imperative calls use it.
+                #[ignored = "the runtime reads it, to place the result"]
                 ctx: String = "cpu".into() $(=> $ctx_text)?,
                 /// The result's type.
                 dtype: TypeIn<{ types::FLOATS }> = TypeIn(DType::F32) $(=> $dtype_text)?,
@@ -62,6 +63,7 @@ params! {
         /// The shape of the samples.
         size: Option<Dims> = None,
         /// The result's device, such as cpu(0). Only imperative calls use it.
+        #[ignored = "the runtime reads it, to place the result"]
         ctx: String = "cpu".into(),
         /// The result's type.
         dtype: TypeIn<{ types::FLOATS | types::of(&[DType::Bool, DType::I32, DType::U8]) }> = TypeIn(DType::F32),

@@ -32,10 +32,12 @@ params! {
         /// The number of groups of input channels that have offsets of their own.
         num_deformable_group: i32 = 1,
         /// Without effect.
+        #[ignored = "it bounds the working memory of MXNet's kernel"]
         workspace: u64 = 1024,
         /// Leave out the bias.
         no_bias: bool = false,
         /// Without effect.
+        #[ignored = "it bounds the working memory of MXNet's kernel"]
         im2col_step: u32 = 64 => UNLISTED,
         /// The order of the axes, which must be NCHW.
         layout: Option<Layout> = None,
