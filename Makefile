@@ -2,6 +2,8 @@ CARGO ?= cargo
 PYTHON ?= python3
 FEATURES ?=
 PREFIX ?= /usr/local
+# Which library `make install` installs: v1 for the interface of MXNet 1.9.1, or legacy for that of 2017.
+ABI ?= v1
 FUZZ_SECONDS ?= 20
 CFLAGS ?= -O1
 C_CHECKS := -std=c99 -Wall -Wextra -Werror -pedantic
@@ -10,7 +12,7 @@ TARGET := $(or $(CARGO_TARGET_DIR),target)
 VENV := build/venv
 CBINDGEN_VERSION := 0.29.4
 CBINDGEN := $(if $(findstring $(CBINDGEN_VERSION),$(shell cbindgen --version 2>/dev/null)),cbindgen,build/bin/cbindgen)
-LINK := -Idist/include -Ldist/lib -lmxnet -lm
+INSTALLED := $(if $(filter v1,$(ABI)),dist,$(if $(filter legacy,$(ABI)),dist/legacy))
 
 .PHONY: all install dist wheel demo haskell-demo test test-slow test-valgrind test-aarch64 test-s3 test-install \
   test-fuzz test-large lint headers bench bench-cluster sweep clean
@@ -18,23 +20,29 @@ LINK := -Idist/include -Ldist/lib -lmxnet -lm
 # $(call need,PROGRAM,PACKAGE)
 need = @command -v $(1) >/dev/null || { echo "Install $(2)." >&2; exit 1; }
 
+# $(call link,PREFIX)
+link = -I$(1)/include -L$(1)/lib -lmxnet -lm
+
+# $(call lay_out,PREFIX,LIBRARY,CRATE)
+define lay_out
+mkdir -p $(1)/lib/pkgconfig $(1)/lib/cmake/mxnet
+install -C $(TARGET)/release/$(2) $(1)/lib/libmxnet.so
+cp src/capi/$(3)/mxnet.pc $(1)/lib/pkgconfig/
+cp src/capi/mxnet-config.cmake $(1)/lib/cmake/mxnet/
+cp -R include $(1)/
+endef
+
 all:
 	$(call need,$(CARGO),Rust from https://rustup.rs)
 	$(call need,$(CC),the package build-essential)
 	$(CARGO) build --release --locked -p mxide-capi -p mxide-capi-legacy --features "$(FEATURES)"
-	mkdir -p dist/lib/pkgconfig dist/lib/cmake/mxnet dist/legacy/lib/pkgconfig
-	install -C $(TARGET)/release/libmxnet.so dist/lib/
-	cp src/capi/mxnet.pc dist/lib/pkgconfig/
-	cp src/capi/mxnet-config.cmake dist/lib/cmake/mxnet/
-	cp -R include dist/
-	install -C $(TARGET)/release/libmxnet_legacy.so dist/legacy/lib/libmxnet.so
-	sed 's/^Version: .*/Version: 0.12.1/' src/capi/mxnet.pc >dist/legacy/lib/pkgconfig/mxnet.pc
-	cp -R include dist/legacy/
-	sed -f src/capi/legacy/headers.sed include/mxnet/c_api.h >dist/legacy/include/mxnet/c_api.h
-	sed -f src/capi/legacy/headers.sed include/nnvm/c_api.h >dist/legacy/include/nnvm/c_api.h
+	$(call lay_out,dist,libmxnet.so,v1)
+	$(call lay_out,dist/legacy,libmxnet_legacy.so,legacy)
+	cp -R src/capi/legacy/include dist/legacy/
 
 install: all
-	cd dist && find include lib -type f -exec install -D -m 644 {} "$(abspath $(DESTDIR)$(PREFIX))/{}" \;
+	$(if $(INSTALLED),,$(error ABI must be v1 or legacy))
+	cd $(INSTALLED) && find include lib -type f -exec install -D -m 644 {} "$(abspath $(DESTDIR)$(PREFIX))/{}" \;
 
 dist: all
 	mkdir -p build
@@ -48,7 +56,7 @@ demo: build/demo
 
 build/demo: examples/train_and_predict.c all
 	mkdir -p build
-	$(CC) $(C_CHECKS) $(CFLAGS) $< $(LINK) -o $@
+	$(CC) $(C_CHECKS) $(CFLAGS) $< $(call link,dist) -o $@
 
 haskell-demo: all
 	$(call need,ghc,the package ghc)
@@ -59,11 +67,13 @@ haskell-demo: all
 	  -o build/haskell/demo
 	cd build/haskell && LD_LIBRARY_PATH=../../dist/legacy/lib ./demo
 
-build/conformance: $(wildcard capi-tests/*) all
+build/conformance: BUILT := dist
+build/conformance-legacy: BUILT := dist/legacy
+build/conformance build/conformance-legacy: $(wildcard capi-tests/*) all
 	mkdir -p build
-	$(CC) $(C_CHECKS) $(CFLAGS) -D_XOPEN_SOURCE=700 $(filter %.c,$^) $(LINK) -pthread -o $@
+	$(CC) $(C_CHECKS) $(CFLAGS) -D_XOPEN_SOURCE=700 $(filter %.c,$^) $(call link,$(BUILT)) -pthread -o $@
 
-test: lint build/demo build/conformance $(VENV)/ready
+test: lint build/demo build/conformance build/conformance-legacy $(VENV)/ready
 	$(CARGO) test --release --locked --workspace
 	MXIDE_ISA=avx2 $(CARGO) test --release --locked --workspace -q
 	MXIDE_ISA=portable $(CARGO) test --release --locked --workspace -q
@@ -100,11 +110,12 @@ lint: $(VENV)/ready $(filter build/%,$(CBINDGEN))
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/mypy benches examples fuzz python src
-	CBINDGEN=$(CBINDGEN) ci/headers.sh build/include
-	diff -ru include build/include
+	CBINDGEN=$(CBINDGEN) ci/headers.sh build/headers
+	diff -ru include build/headers/include
+	diff -ru src/capi/legacy/include build/headers/src/capi/legacy/include
 
 headers: $(filter build/%,$(CBINDGEN))
-	CBINDGEN=$(CBINDGEN) ci/headers.sh include
+	CBINDGEN=$(CBINDGEN) ci/headers.sh .
 
 bench: all $(VENV)/ready
 	$(VENV)/bin/python benches/compare.py dist/lib/libmxnet.so

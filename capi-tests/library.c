@@ -7,7 +7,7 @@ CASE(version_and_features) {
   size_t count;
   int number;
   OK(MXGetVersion(&number));
-  CHECK(number == 10901);
+  CHECK(number == VERSION);
   OK(MXLibInfoFeatures(&features, &count));
   CHECK(count == 32);
   SAME_TEXT(features[0].name, "CUDA");

@@ -4,7 +4,7 @@ enum { INTEGER = 0, REAL = 2, NOTHING = 4, OBJECT = 8, TEXT = 11, ARRAY = 14 };
 
 typedef struct {
   int code;
-  union MXNetValue value;
+  MXNetValue value;
 } Tagged;
 
 #define NUMBER(n) ((Tagged){INTEGER, {.v_int64 = n}})
@@ -15,7 +15,7 @@ typedef struct {
 
 static int try_packed(const char *name, int count, const Tagged *arguments, Tagged *result) {
   MXNetFunctionHandle function;
-  union MXNetValue values[3];
+  MXNetValue values[3];
   int codes[3];
   for (int i = 0; i < count; i++) {
     values[i] = arguments[i].value;

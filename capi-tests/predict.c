@@ -5,15 +5,17 @@ struct model {
   size_t size;
 };
 
-static struct model saved_model(void) {
+/* With the weight, or with the bias too. */
+static struct model model_with(uint32_t parameter_count) {
   struct model model;
   const char *path = temporary_file();
-  NDArrayHandle weight = array(SHAPE(2, 3), FLOATS(1, 0, 1, 0, -1, 0)), bias = array(SHAPE(2), FLOATS(0.5, 1));
-  OK(MXNDArraySave(path, HANDLES(weight, bias), TEXTS("arg:fc_weight", "arg:fc_bias")));
+  OK(MXNDArraySave(path, parameter_count, (NDArrayHandle[]){WEIGHT, BIAS}, TEXTS("arg:fc_weight", "arg:fc_bias")));
   model.params = read_file(path, &model.size);
   OK(MXSymbolSaveToJSON(dense_network(), &model.json));
   return model;
 }
+
+static struct model saved_model(void) { return model_with(2); }
 
 #define INPUT(...) 1, TEXTS("data"), (const uint32_t[]){0, 2}, (const uint32_t[]){__VA_ARGS__}
 #define MODEL(model, ...) model.json, model.params, model.size, CPU, 0, INPUT(__VA_ARGS__)
@@ -39,6 +41,20 @@ CASE(a_predictor_runs_and_reshapes) {
   OK(MXPredFree(predictor));
   OK(MXPredGetOutputShape(larger, 0, &shape, &rank));
   CHECK(rank == 2 && shape[0] == 5 && shape[1] == 2);
+}
+
+CASE(a_reshaped_predictor_keeps_what_was_set) {
+  struct model model = model_with(1);
+  PredictorHandle predictor;
+  float output[4];
+  OK(MXPredCreate(MODEL(model, 1, 3), &predictor));
+  CHECK(MXPredReshape(INPUT(1, 4), predictor, &predictor) == -1);
+  OK(MXPredSetInput(predictor, "fc_bias", FLOATS(10, 20), 2));
+  OK(MXPredReshape(INPUT(2, 3), predictor, &predictor));
+  OK(MXPredSetInput(predictor, "data", FLOATS(1, 2, 3, 0, 0, 0), 6));
+  OK(MXPredReshape(INPUT(2, 3), predictor, &predictor));
+  OK(MXPredForward(predictor) || MXPredGetOutput(predictor, 0, output, 4));
+  CHECK(are_close(4, output, FLOATS(14, 18, 10, 20)));
 }
 
 BETTER(a_predictor_runs_on_a_gpu_or_says_that_there_is_none) {
@@ -118,7 +134,7 @@ BETTER(predictors_for_threads_have_inputs_of_their_own) {
 
 BETTER(a_predictors_mistakes_are_named) {
   struct model model = saved_model(), cut = model;
-  PredictorHandle predictor;
+  PredictorHandle predictor = NULL;
   float output[3];
   cut.size -= 20;
   FAILS(MXPredCreate(MODEL(cut, 1, 3), &predictor), "truncated");

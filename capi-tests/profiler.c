@@ -1,10 +1,25 @@
 #include "suite.h"
 
+#ifdef MXNET_LEGACY_ABI
+#define configure(count, keys, values) MXSetProcessProfilerConfig(count, keys, values, NULL)
+#define finish_trace() MXDumpProfile()
+#else
+#define configure MXSetProfilerConfig
+#define finish_trace() MXDumpProfile(1)
+#endif
+
 static const char *start_profiler(void) {
   const char *path = temporary_file();
-  OK(MXSetProfilerConfig(3, TEXTS("filename", "aggregate_stats", "continuous_dump"), TEXTS(path, "1", "0")));
+  OK(configure(3, TEXTS("filename", "aggregate_stats", "continuous_dump"), TEXTS(path, "1", "0")));
   OK(MXSetProfilerState(1));
   return path;
+}
+
+static const char *read_trace(const char *path) {
+  static char trace[1 << 16];
+  FILE *file = fopen(path, "rb");
+  CHECK(file && fread(trace, 1, sizeof trace - 1, file) > 0 && fclose(file) == 0);
+  return trace;
 }
 
 static void time_once(ProfileHandle span) {
@@ -32,14 +47,24 @@ CASE(a_trace_holds_operators_and_a_programs_own_records) {
   OK(MXProfilePause(1));
   OK(MXProfileSetMarker(domain, "unseen", "process"));
   OK(MXSetProfilerState(0));
-  OK(MXDumpProfile(1));
-  static char trace[1 << 16];
-  FILE *file = fopen(path, "rb");
-  CHECK(file && fread(trace, 1, sizeof trace - 1, file) > 0 && fclose(file) == 0);
+  OK(finish_trace());
+  const char *trace = read_trace(path);
   const char **expected = TEXTS("traceEvents", "my_task", "my_frame", "my_event", "my_marker", "\"sqrt\"");
   for (; *expected; expected++) CHECK(strstr(trace, *expected));
   CHECK(strstr(trace, "\"my_counter\": 42") && !strstr(trace, "unseen"));
 }
+
+#ifdef MXNET_LEGACY_ABI
+CASE(the_profiler_takes_a_mode_and_a_file) {
+  const char *path = temporary_file();
+  FAILS(MXSetProfilerConfig(2, path), "is 2");
+  OK(MXSetProfilerConfig(1, path));
+  OK(MXSetProfilerState(1));
+  HOLDS(call("sqrt", HANDLES(array(SHAPE(1), FLOATS(4))), NULL), 2);
+  OK(MXDumpProfile());
+  CHECK(strstr(read_trace(path), "\"sqrt\""));
+}
+#endif
 
 CASE(statistics_are_printed_and_reset) {
   ProfileHandle span;
@@ -57,9 +82,9 @@ CASE(statistics_are_printed_and_reset) {
 }
 
 CASE(the_profiler_refuses_what_makes_no_sense) {
-  FAILS(MXDumpProfile(1), "been run");
-  FAILS(MXSetProfilerConfig(1, TEXTS("colour"), TEXTS("red")), "colour");
-  FAILS(MXSetProfilerConfig(1, TEXTS("dump_period"), TEXTS("0")), "dump_period");
+  FAILS(finish_trace(), "been run");
+  FAILS(configure(1, TEXTS("colour"), TEXTS("red")), "colour");
+  FAILS(configure(1, TEXTS("dump_period"), TEXTS("0")), "dump_period");
 }
 
 BETTER(profiler_mistakes_are_named) {
@@ -68,7 +93,6 @@ BETTER(profiler_mistakes_are_named) {
   OK(MXAggregateProfileStatsPrint(&text, 1));
   SAME_TEXT(text, "");
   FAILS(MXAggregateProfileStatsPrintEx(&text, 0, 0, -1, 0), "sort_by");
-  FAILS(MXSetProfilerState(2), "is 2");
   OK(MXProfileCreateDomain("domain", &domain));
   OK(MXProfileCreateTask(domain, "task", &task));
   FAILS(MXProfileDurationStop(task), "never started");

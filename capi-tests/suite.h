@@ -4,6 +4,7 @@
 
 #include <mxnet/c_api.h>
 #include <mxnet/c_predict_api.h>
+#include <mxnet/runtime/c_runtime_api.h>
 #include <nnvm/c_api.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -35,6 +36,12 @@ void check(bool holds, const char *claim, const char *file, int line);
 #define TEXTS(...) (const char *[]){__VA_ARGS__, NULL}
 #define HOLDS(array, ...) CHECK(holds(array, COUNT(float, __VA_ARGS__), FLOATS(__VA_ARGS__)))
 #define HAS_SHAPE(array, ...) CHECK(has_shape(array, SHAPE(__VA_ARGS__)))
+
+#ifdef MXNET_LEGACY_ABI
+#define VERSION 1201
+#else
+#define VERSION 10901
+#endif
 
 enum { CPU = 1, GPU = 2, WRITE = 1, ADD = 3 };
 

@@ -1,18 +1,32 @@
 #!/bin/sh
-# headers.sh DIRECTORY: generates the C headers there. CBINDGEN names the program.
+# headers.sh ROOT: generates the C headers in ROOT/include, and in ROOT/src/capi/legacy/include those that the 2017
+# library has in their place. CBINDGEN names the program.
 set -eu
-directory=$1
-config=$(mktemp)
-trap 'rm -f "$config"' EXIT
+current=$1/include
+legacy=$1/src/capi/legacy/include
+scratch=$(mktemp -d)
+trap 'rm -r "$scratch"' EXIT
 
+# generate HEADER SETTINGS SOURCE...: SETTINGS names files in ci/headers, and the sources lie in src/capi.
 generate() {
-  cat cbindgen.toml "ci/headers/$1.toml" >"$config"
-  printf '\n[defines]\n"feature = legacy" = "MXNET_LEGACY_ABI"\n' >>"$config"
-  mkdir -p "$(dirname "$directory/$3")"
-  "${CBINDGEN:-cbindgen}" --quiet --config "$config" "src/capi/$2" >"$directory/$3"
+  header=$1
+  cp cbindgen.toml "$scratch/settings.toml"
+  for name in $2; do cat "ci/headers/$name.toml" >>"$scratch/settings.toml"; done
+  shift 2
+  count=0
+  for source; do
+    count=$((count + 1))
+    echo "#[path = \"$PWD/src/capi/$source\"] mod source$count;"
+  done >"$scratch/sources.rs"
+  mkdir -p "$(dirname "$header")"
+  "${CBINDGEN:-cbindgen}" --quiet --config "$scratch/settings.toml" "$scratch/sources.rs" >"$header"
 }
 
-generate mx mx/mod.rs mxnet/c_api.h
-generate predict predict.rs mxnet/c_predict_api.h
-generate nnvm nnvm/mod.rs nnvm/c_api.h
-generate mxide mxide.rs mxide.h
+generate "$current/mxnet/c_api.h" mx core/types.rs v1/last_error.rs v1/mx/mod.rs v1/revised/mx.rs
+generate "$current/mxnet/c_predict_api.h" predict v1/last_error.rs v1/predict.rs
+generate "$current/mxnet/runtime/c_runtime_api.h" packed v1/packed.rs
+generate "$current/nnvm/c_api.h" nnvm v1/nnvm/mod.rs v1/revised/nnvm.rs
+generate "$current/mxide.h" mxide v1/mxide.rs
+
+generate "$legacy/mxnet/c_api.h" "legacy mx" core/types.rs v1/last_error.rs v1/mx/mod.rs legacy/revised/mx.rs
+generate "$legacy/nnvm/c_api.h" nnvm v1/nnvm/mod.rs legacy/revised/nnvm.rs

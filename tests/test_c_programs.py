@@ -8,14 +8,14 @@ from pathlib import Path
 import mxnet as mx
 import numpy as np
 import pytest
-from libraries import ORIGINAL, OURS, ROOT
+from libraries import LEGACY, ORIGINAL, OURS, ROOT
 from networks import save_checkpoint
 from PIL import Image
 
 CHECKS = ["-Wall", "-Wextra", "-Werror"]
 HEADERS = ["mxnet/c_api.h", "mxnet/c_predict_api.h", "nnvm/c_api.h"]
 INCLUDES = "".join(f"#include <{header}>\n" for header in HEADERS)
-ALL_INCLUDES = INCLUDES + "#include <mxide.h>\n"
+ALL_INCLUDES = INCLUDES + "#include <mxide.h>\n#include <mxnet/runtime/c_runtime_api.h>\n"
 
 
 def run(*command, source=None, cwd=None, **variables):
@@ -34,6 +34,10 @@ def run(*command, source=None, cwd=None, **variables):
 )
 def test_conformance(variables):
     assert "0 failed" in run(ROOT / "build/conformance", LD_LIBRARY_PATH=OURS.parent, **variables)
+
+
+def test_the_2017_library_conforms():
+    assert "0 failed" in run(ROOT / "build/conformance-legacy", LD_LIBRARY_PATH=LEGACY.parent)
 
 
 def test_the_original_vouches_for_the_conformance_suite():

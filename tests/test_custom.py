@@ -32,10 +32,24 @@ class ScaledSquare(mx.operator.CustomOp):
         self.saved, self.calls = in_data[0].asnumpy(), self.calls + 1
         self.assign(out_data[0], req[0], self.scale * in_data[0] ** 2)
         aux[0][:] = self.calls
-        mx.nd.waitall()
 
     def backward(self, req, out_grad, in_data, out_data, in_grad, aux):
         self.assign(in_grad[0], req[0], out_grad[0] * mx.nd.array(2 * self.scale * self.saved))
+
+
+@mx.operator.register("waiting")
+class WaitingProp(mx.operator.CustomOpProp):
+    class Waiting(mx.operator.CustomOp):
+        def forward(self, is_train, req, in_data, out_data, aux):
+            self.assign(out_data[0], req[0], in_data[0])
+            mx.nd.waitall()
+
+    def create_operator(self, ctx, shapes, dtypes):
+        return self.Waiting()
+
+
+def test_an_operator_may_wait_for_all_work():
+    np.testing.assert_array_equal(mx.nd.Custom(mx.nd.array(X), op_type="waiting").asnumpy(), X)
 
 
 def test_each_recorded_call_keeps_its_own_state():
@@ -59,6 +73,26 @@ def test_an_executor_keeps_its_operator_from_pass_to_pass():
         executor.backward(mx.nd.ones(X.shape))
     assert executor.aux_dict["square_calls"].asscalar() == 3
     np.testing.assert_allclose(executor.grad_dict["x"].asnumpy(), 6 * (X + 1))
+
+
+def calls_seen(flags):
+    """How many calls the instance behind each of three calls of a hybridized block has seen."""
+    x, calls = mx.sym.var("x"), mx.sym.var("calls")
+    block = mx.nd.CachedOp(mx.sym.Custom(x, calls, op_type="scaled_square", scale=1), flags)
+    counts = [mx.nd.zeros(1) for _ in range(3)]
+    for count in counts:
+        block(mx.nd.array(X), count).wait_to_read()
+    return [count.asscalar() for count in counts]
+
+
+@pytest.mark.parametrize(
+    "flags, expected",
+    [([], [1, 1, 1]), (["static_alloc"], [1, 1, 1]), (["static_alloc", "static_shape"], [1, 2, 3])],
+    ids=str,
+)
+def test_a_block_keeps_its_operator_only_with_static_shapes(flags, expected, original):
+    flags = [(flag, True) for flag in flags]
+    assert calls_seen(flags) == original(calls_seen, flags) == expected
 
 
 def test_failures_are_errors():

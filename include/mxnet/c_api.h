@@ -137,24 +137,6 @@ struct LibFeature {
  */
 typedef int64_t dim_t;
 
-typedef void *MXNetFunctionHandle;
-
-/**
- * An argument or a result of a packed function. Its type code says which member is meant: 0 an integer, 2 a float,
- * 4 nothing, 8 an object's handle, 11 a string and 14 an array's handle.
- */
-union MXNetValue {
-  int64_t v_int64;
-  double v_float64;
-  void *v_handle;
-  const char *v_str;
-};
-
-/**
- * An integer or a list, which packed functions make and take.
- */
-typedef void *MXNetObjectHandle;
-
 typedef void *ProfileHandle;
 
 typedef void *RecordIOHandle;
@@ -236,6 +218,11 @@ typedef int (*CustomFunctionDelFunc)(void *state);
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
+
+/**
+ * The message of this thread's last failed call. Every function that returns `int` gives 0, or -1 for a failure.
+ */
+const char *MXGetLastError(void);
 
 /**
  * Sets whether this thread's calls are recorded, and gets the previous setting.
@@ -320,6 +307,73 @@ int MXNDArraySetGradState(NDArrayHandle handle, int state);
 int MXNDArrayGetGradState(NDArrayHandle handle, int *out);
 
 /**
+ * Applies a back end, such as MKLDNN or MKLDNN_QUANTIZE, without arrays or options.
+ */
+int MXGenBackendSubgraph(SymbolHandle sym_handle, const char *backend, SymbolHandle *ret_sym_handle);
+
+/**
+ * Applies a back end, or a library's pass. The arrays are in the order of the symbol's arguments and auxiliary states,
+ * and may be null; shapes and types can be given for those by name. The caller owns the arrays that a pass makes.
+ */
+int MXOptimizeForBackend(SymbolHandle sym_handle,
+                         const char *backend_name,
+                         int _dev_type,
+                         SymbolHandle *ret_sym_handle,
+                         mx_uint args_len,
+                         NDArrayHandle *in_args_handle,
+                         mx_uint aux_len,
+                         NDArrayHandle *in_aux_handle,
+                         mx_uint num_options,
+                         const char **keys,
+                         const char **vals,
+                         uint32_t num_input_shapes,
+                         const char **input_shape_names,
+                         const int64_t *input_shape_data,
+                         const uint32_t *input_shape_idx,
+                         uint32_t num_input_dtypes,
+                         const char **input_dtype_names,
+                         const int *input_dtypes,
+                         uint32_t _num_input_stypes,
+                         const char **_input_stype_names,
+                         const int *_input_stypes,
+                         bool skip_infer,
+                         int *new_args_cnt,
+                         NDArrayHandle **new_args_handle,
+                         char ***new_arg_names_handle,
+                         int *new_aux_cnt,
+                         NDArrayHandle **new_aux_handle,
+                         char ***new_aux_names_handle);
+
+/**
+ * Has a back end such as `default` group the connected operators of these names.
+ */
+int MXBuildSubgraphByOpNames(SymbolHandle sym_handle,
+                             const char *prop_name,
+                             uint32_t num_ops,
+                             const char **op_names,
+                             SymbolHandle *ret_sym_handle);
+
+/**
+ * Chooses the operators that a back end such as `default` groups from now on.
+ */
+int MXSetSubgraphPropertyOpNames(const char *prop_name, uint32_t num_ops, const char **op_names);
+
+/**
+ * The same as `MXSetSubgraphPropertyOpNames`.
+ */
+int MXSetSubgraphPropertyOpNamesV2(const char *prop_name, uint32_t num_ops, const char **op_names);
+
+/**
+ * Forgets the operators that were chosen for a back end.
+ */
+int MXRemoveSubgraphPropertyOpNames(const char *prop_name);
+
+/**
+ * The same as `MXRemoveSubgraphPropertyOpNames`.
+ */
+int MXRemoveSubgraphPropertyOpNamesV2(const char *prop_name);
+
+/**
  * Makes a callable form of a symbol, whose inputs are all its variables in the order of `NNSymbolListInputNames`.
  */
 int MXCreateCachedOp(SymbolHandle handle, CachedOpHandle *out);
@@ -337,7 +391,7 @@ int MXCreateCachedOpEX(SymbolHandle handle,
                        const char **keys,
                        const char **vals,
                        CachedOpHandle *out,
-                       bool thread_safe);
+                       bool _thread_safe);
 
 /**
  * Frees a CachedOp.
@@ -517,15 +571,15 @@ int MXExecutorBind(SymbolHandle symbol_handle,
                    ExecutorHandle *out);
 
 /**
- * As `MXExecutorBind`, with a device for each `ctx_group`. All CPU devices are the same memory.
+ * As `MXExecutorBind`, with a device for each `ctx_group`. The arrays that are given already say where each group is.
  */
 int MXExecutorBindX(SymbolHandle symbol_handle,
                     int dev_type,
                     int dev_id,
-                    uint32_t num_map_keys,
-                    const char **map_keys,
-                    const int *map_dev_types,
-                    const int *map_dev_ids,
+                    uint32_t _num_map_keys,
+                    const char **_map_keys,
+                    const int *_map_dev_types,
+                    const int *_map_dev_ids,
                     uint32_t len,
                     NDArrayHandle *in_args,
                     NDArrayHandle *arg_grad_store,
@@ -540,17 +594,17 @@ int MXExecutorBindX(SymbolHandle symbol_handle,
 int MXExecutorBindEX(SymbolHandle symbol_handle,
                      int dev_type,
                      int dev_id,
-                     uint32_t num_map_keys,
-                     const char **map_keys,
-                     const int *map_dev_types,
-                     const int *map_dev_ids,
+                     uint32_t _num_map_keys,
+                     const char **_map_keys,
+                     const int *_map_dev_types,
+                     const int *_map_dev_ids,
                      uint32_t len,
                      NDArrayHandle *in_args,
                      NDArrayHandle *arg_grad_store,
                      uint32_t *grad_req_type,
                      uint32_t aux_states_len,
                      NDArrayHandle *aux_states,
-                     ExecutorHandle shared_exec,
+                     ExecutorHandle _shared_exec,
                      ExecutorHandle *out);
 
 /**
@@ -821,6 +875,25 @@ int MXSymbolInferShapeEx64(SymbolHandle sym,
                            int *complete);
 
 /**
+ * The same as `MXSymbolInferShapeEx64`. MXNet 1.6 declares this name too.
+ */
+int MXSymbolInferShape64(SymbolHandle sym,
+                         uint32_t num_args,
+                         const char **keys,
+                         const int64_t *arg_ind_ptr,
+                         const int64_t *arg_shape_data,
+                         size_t *in_shape_size,
+                         const int **in_shape_ndim,
+                         const int64_t ***in_shape_data,
+                         size_t *out_shape_size,
+                         const int **out_shape_ndim,
+                         const int64_t ***out_shape_data,
+                         size_t *aux_shape_size,
+                         const int **aux_shape_ndim,
+                         const int64_t ***aux_shape_data,
+                         int *complete);
+
+/**
  * As `MXSymbolInferShape`, but `*complete` is 1 however much stays unknown.
  */
 int MXSymbolInferShapePartial(SymbolHandle sym,
@@ -878,6 +951,25 @@ int MXSymbolInferShapePartialEx64(SymbolHandle sym,
                                   int *complete);
 
 /**
+ * The same as `MXSymbolInferShapePartialEx64`. MXNet 1.6 declares this name too.
+ */
+int MXSymbolInferShapePartial64(SymbolHandle sym,
+                                uint32_t num_args,
+                                const char **keys,
+                                const int64_t *arg_ind_ptr,
+                                const int64_t *arg_shape_data,
+                                size_t *in_shape_size,
+                                const int **in_shape_ndim,
+                                const int64_t ***in_shape_data,
+                                size_t *out_shape_size,
+                                const int **out_shape_ndim,
+                                const int64_t ***out_shape_data,
+                                size_t *aux_shape_size,
+                                const int **aux_shape_ndim,
+                                const int64_t ***aux_shape_data,
+                                int *complete);
+
+/**
  * Infers types from those of some arguments, which go by position if `keys` is null. An unknown type is -1.
  */
 int MXSymbolInferType(SymbolHandle sym,
@@ -908,12 +1000,14 @@ int MXSymbolInferTypePartial(SymbolHandle sym,
                              int *complete);
 
 /**
- * Lends an array out as a `DLManagedTensor`, whose deleter the receiver calls. Wait for the array first.
+ * Lends an array out as a `DLManagedTensor`, whose deleter the receiver calls. Wait for the array first. A sparse array
+ * lends a copy of its values.
  */
 int MXNDArrayToDLPack(NDArrayHandle handle, DLManagedTensorHandle *out_dlpack);
 
 /**
- * Makes an array of a row-major `DLManagedTensor`'s memory, and calls its deleter when that is no longer used.
+ * Makes an array of a row-major `DLManagedTensor`'s memory, and calls its deleter when that is no longer used. Elements
+ * that are not aligned are copied.
  */
 int MXNDArrayFromDLPack(DLManagedTensorHandle dlpack, NDArrayHandle *out_handle);
 
@@ -954,7 +1048,7 @@ int MXNDArrayCreateFromSharedMemEx(int _shared_pid,
                                    NDArrayHandle *out);
 
 /**
- * Lists the kinds of data iterator.
+ * Lists the kinds of data iterator. The list stays valid for ever.
  */
 int MXListDataIters(uint32_t *out_size, DataIterCreator **out_array);
 
@@ -1004,7 +1098,7 @@ int MXDataIterGetData(DataIterHandle handle, NDArrayHandle *out);
 int MXDataIterGetLabel(DataIterHandle handle, NDArrayHandle *out);
 
 /**
- * Gets the row number or the id of each sample in the batch.
+ * Gets the row number or the id of each sample in the batch. The list stays valid until the next batch.
  */
 int MXDataIterGetIndex(DataIterHandle handle, uint64_t **out_index, uint64_t *out_size);
 
@@ -1024,7 +1118,7 @@ int MXKVStoreCreate(const char *type_, KVStoreHandle *out);
 int MXKVStoreFree(KVStoreHandle handle);
 
 /**
- * Gets the type that a store was made with.
+ * Gets the type that a store was made with, which stays valid as long as the store.
  */
 int MXKVStoreGetType(KVStoreHandle handle, const char **type_);
 
@@ -1056,12 +1150,12 @@ int MXKVStorePushEx(KVStoreHandle handle, uint32_t num, const char **keys, NDArr
 /**
  * Copies each key's value to its array, unless that is sparse.
  */
-int MXKVStorePull(KVStoreHandle handle, uint32_t num, const int *keys, NDArrayHandle *vals, int priority);
+int MXKVStorePull(KVStoreHandle handle, uint32_t num, const int *keys, NDArrayHandle *vals, int _priority);
 
 /**
  * As `MXKVStorePull`, with names.
  */
-int MXKVStorePullEx(KVStoreHandle handle, uint32_t num, const char **keys, NDArrayHandle *vals, int priority);
+int MXKVStorePullEx(KVStoreHandle handle, uint32_t num, const char **keys, NDArrayHandle *vals, int _priority);
 
 /**
  * As `MXKVStorePull`, and to sparse arrays too unless `ignore_sparse` is set.
@@ -1163,11 +1257,6 @@ int MXKVStoreSetUpdaterEx(KVStoreHandle handle,
                           MXKVStoreUpdater updater,
                           MXKVStoreStrUpdater str_updater,
                           void *updater_handle);
-
-/**
- * The message of this thread's last failed call. Every function that returns `int` gives 0, or -1 for a failure.
- */
-const char *MXGetLastError(void);
 
 /**
  * Gets the MXNet version whose interface this is, as `major * 10000 + minor * 100 + patch`.
@@ -1298,8 +1387,8 @@ int MXNDArraySyncCopyFromCPU(NDArrayHandle handle, const void *data, size_t size
 int MXNDArraySyncCopyToCPU(NDArrayHandle handle, void *data, size_t size);
 
 /**
- * Copies one array to another, and waits for that. If one of them is sparse, its index array `i` takes its place, or
- * its values if `i` is -1.
+ * Copies one array to another, and waits for that. A dense target takes the source's shape. If one of them is sparse,
+ * its index array `i` takes its place, or its values if `i` is -1.
  */
 int MXNDArraySyncCopyFromNDArray(NDArrayHandle handle_dst, NDArrayHandle handle_src, int i);
 
@@ -1349,7 +1438,7 @@ int MXNDArrayReshape(NDArrayHandle handle, int ndim, int *dims, NDArrayHandle *o
 int MXNDArrayReshape64(NDArrayHandle handle, int ndim, dim_t *dims, bool reverse, NDArrayHandle *out);
 
 /**
- * Gets an array's shape, which stays valid until this thread asks for another.
+ * Gets an array's shape, which stays as it is until this thread has asked for two more.
  */
 int MXNDArrayGetShape(NDArrayHandle handle, uint32_t *out_dim, const uint32_t **out_pdata);
 
@@ -1362,6 +1451,11 @@ int MXNDArrayGetShapeEx(NDArrayHandle handle, int *out_dim, const int **out_pdat
  * As `MXNDArrayGetShapeEx`, with 64-bit dimensions.
  */
 int MXNDArrayGetShapeEx64(NDArrayHandle handle, int *out_dim, const int64_t **out_pdata);
+
+/**
+ * The same as `MXNDArrayGetShapeEx64`. MXNet 1.6 declares this name too.
+ */
+int MXNDArrayGetShape64(NDArrayHandle handle, int *out_dim, const int64_t **out_pdata);
 
 /**
  * Gets the address of the elements, or null for an empty array. Wait for the array before using it.
@@ -1418,7 +1512,7 @@ int MXNDArraySaveRawBytes(NDArrayHandle handle, size_t *out_size, const char **o
 int MXNDArrayLoadFromRawBytes(const void *buf, size_t size, NDArrayHandle *out);
 
 /**
- * Lists every operator's name and aliases.
+ * Lists every operator's name and aliases. The list stays valid for ever, as does all that describes an operator.
  */
 int MXListAllOpNames(uint32_t *out_size, const char ***out_array);
 
@@ -1446,50 +1540,6 @@ int MXSymbolGetAtomicSymbolInfo(AtomicSymbolCreator creator,
                                 const char **return_type);
 
 /**
- * Lists the names of the packed functions.
- */
-int MXNetFuncListGlobalNames(int *out_size, const char ***out_array);
-
-/**
- * Gets a packed function, which the caller frees, or null if none has that name.
- */
-int MXNetFuncGetGlobal(const char *name, MXNetFunctionHandle *out);
-
-/**
- * Calls a packed function. The caller frees an object or an array that it returns.
- */
-int MXNetFuncCall(MXNetFunctionHandle func,
-                  union MXNetValue *arg_values,
-                  int *type_codes,
-                  int num_args,
-                  union MXNetValue *ret_val,
-                  int *ret_type_code);
-
-/**
- * Frees a packed function's handle.
- */
-int MXNetFuncFree(MXNetFunctionHandle func);
-
-/**
- * Frees an object that a packed function returned. Lists that hold it keep it.
- */
-int MXNetObjectFree(MXNetObjectHandle obj);
-
-#if !defined(MXNET_LEGACY_ABI)
-/**
- * Sets what is recorded and where it goes. A setting that is left out gets its default.
- */
-int MXSetProfilerConfig(int num_params, const char *const *keys, const char *const *vals);
-#endif
-
-#if defined(MXNET_LEGACY_ABI)
-/**
- * Sets the file of the trace, and whether it holds the steps of executors (0) or all operators (1).
- */
-int MXSetProfilerConfig(int mode, const char *filename);
-#endif
-
-/**
  * As `MXSetProfilerConfig`, and for a store's servers with `profile_process=server`.
  */
 int MXSetProcessProfilerConfig(int num_params, const char *const *keys, const char *const *vals, KVStoreHandle kvstore);
@@ -1513,20 +1563,6 @@ int MXProfilePause(int paused);
  * As `MXProfilePause`, for this process (0) or a store's servers (1).
  */
 int MXProcessProfilePause(int paused, int profile_process, KVStoreHandle kvstore);
-
-#if !defined(MXNET_LEGACY_ABI)
-/**
- * Writes the trace so far. If `finished`, nothing is added to it, and the next run begins a new one.
- */
-int MXDumpProfile(int finished);
-#endif
-
-#if defined(MXNET_LEGACY_ABI)
-/**
- * Stops the profiler, and writes the trace.
- */
-int MXDumpProfile(void);
-#endif
 
 /**
  * As `MXDumpProfile`, for this process (0) or a store's servers (1).
@@ -1629,7 +1665,8 @@ int MXRecordIOReaderCreate(const char *uri, RecordIOHandle *out);
 int MXRecordIOReaderFree(RecordIOHandle handle);
 
 /**
- * Reads a record, which stays valid until this reader reads another. At the end of the file, `*buf` is null.
+ * Reads a record, which is followed by a null byte. It stays valid until this thread reads another from this reader,
+ * or the reader is closed. At the end of the file, `*buf` is null.
  */
 int MXRecordIOReaderReadRecord(RecordIOHandle handle, const char **buf, size_t *size);
 
@@ -1707,73 +1744,6 @@ int MXReducePrecisionSymbol(SymbolHandle sym_handle,
                             const char **conditional_param_vals,
                             const char **model_param_names,
                             const char **arg_names);
-
-/**
- * Applies a back end, such as MKLDNN or MKLDNN_QUANTIZE, without arrays or options.
- */
-int MXGenBackendSubgraph(SymbolHandle sym_handle, const char *backend, SymbolHandle *ret_sym_handle);
-
-/**
- * Applies a back end, or a library's pass. The arrays are in the order of the symbol's arguments and auxiliary states,
- * and may be null; shapes and types can be given for those by name. The caller owns the arrays that a pass makes.
- */
-int MXOptimizeForBackend(SymbolHandle sym_handle,
-                         const char *backend_name,
-                         int _dev_type,
-                         SymbolHandle *ret_sym_handle,
-                         mx_uint args_len,
-                         NDArrayHandle *in_args_handle,
-                         mx_uint aux_len,
-                         NDArrayHandle *in_aux_handle,
-                         mx_uint num_options,
-                         const char **keys,
-                         const char **vals,
-                         uint32_t num_input_shapes,
-                         const char **input_shape_names,
-                         const int64_t *input_shape_data,
-                         const uint32_t *input_shape_idx,
-                         uint32_t num_input_dtypes,
-                         const char **input_dtype_names,
-                         const int *input_dtypes,
-                         uint32_t _num_input_stypes,
-                         const char **_input_stype_names,
-                         const int *_input_stypes,
-                         bool skip_infer,
-                         int *new_args_cnt,
-                         NDArrayHandle **new_args_handle,
-                         char ***new_arg_names_handle,
-                         int *new_aux_cnt,
-                         NDArrayHandle **new_aux_handle,
-                         char ***new_aux_names_handle);
-
-/**
- * Has a back end such as `default` group the connected operators of these names.
- */
-int MXBuildSubgraphByOpNames(SymbolHandle sym_handle,
-                             const char *prop_name,
-                             uint32_t num_ops,
-                             const char **op_names,
-                             SymbolHandle *ret_sym_handle);
-
-/**
- * Chooses the operators that a back end such as `default` groups from now on.
- */
-int MXSetSubgraphPropertyOpNames(const char *prop_name, uint32_t num_ops, const char **op_names);
-
-/**
- * The same as `MXSetSubgraphPropertyOpNames`.
- */
-int MXSetSubgraphPropertyOpNamesV2(const char *prop_name, uint32_t num_ops, const char **op_names);
-
-/**
- * Forgets the operators that were chosen for a back end.
- */
-int MXRemoveSubgraphPropertyOpNames(const char *prop_name);
-
-/**
- * The same as `MXRemoveSubgraphPropertyOpNames`.
- */
-int MXRemoveSubgraphPropertyOpNamesV2(const char *prop_name);
 
 /**
  * Infers what is not given, allocates the arrays and binds the symbol to them. The arguments named in
@@ -1899,10 +1869,10 @@ int MXExecutorReshape(int partial_shaping,
                       int allow_up_sizing,
                       int dev_type,
                       int dev_id,
-                      uint32_t num_map_keys,
-                      const char **map_keys,
-                      const int *map_dev_types,
-                      const int *map_dev_ids,
+                      uint32_t _num_map_keys,
+                      const char **_map_keys,
+                      const int *_map_dev_types,
+                      const int *_map_dev_ids,
                       uint32_t num_provided_arg_shapes,
                       const char **provided_arg_shape_names,
                       const uint32_t *provided_arg_shape_data,
@@ -1922,10 +1892,10 @@ int MXExecutorReshapeEx(int partial_shaping,
                         int allow_up_sizing,
                         int dev_type,
                         int dev_id,
-                        uint32_t num_map_keys,
-                        const char **map_keys,
-                        const int *map_dev_types,
-                        const int *map_dev_ids,
+                        uint32_t _num_map_keys,
+                        const char **_map_keys,
+                        const int *_map_dev_types,
+                        const int *_map_dev_ids,
                         uint32_t num_provided_arg_shapes,
                         const char **provided_arg_shape_names,
                         const int *provided_arg_shape_data,
@@ -2150,6 +2120,16 @@ int MXSymbolSaveToJSON(SymbolHandle symbol, const char **out_json);
  * Gets a listing of a symbol's nodes.
  */
 int MXSymbolPrint(SymbolHandle symbol, const char **out_str);
+
+/**
+ * Sets what is recorded and where it goes. A setting that is left out gets its default.
+ */
+int MXSetProfilerConfig(int num_params, const char *const *keys, const char *const *vals);
+
+/**
+ * Writes the trace so far. If `finished`, nothing is added to it, and the next run begins a new one.
+ */
+int MXDumpProfile(int finished);
 
 #ifdef __cplusplus
 }  // extern "C"

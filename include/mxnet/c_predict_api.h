@@ -32,6 +32,11 @@ extern "C" {
 #endif // __cplusplus
 
 /**
+ * The message of this thread's last failed call. Every function that returns `int` gives 0, or -1 for a failure.
+ */
+const char *MXGetLastError(void);
+
+/**
  * Makes a predictor from the text of a symbol file and the bytes of a `.params` file. `dev_type` 1 is the CPU. The
  * shape of input `i` is `input_shape_data[input_shape_indptr[i]..input_shape_indptr[i + 1]]`.
  */
@@ -95,7 +100,8 @@ int MXPredCreateMultiThread(const char *symbol_json_str,
                             PredictorHandle *out);
 
 /**
- * Makes a predictor for other input shapes, which shares the parameters. The old one stays usable, and must be freed.
+ * Makes a predictor for other input shapes, which shares the parameters and keeps what has been set. The old one stays
+ * usable, and must be freed.
  */
 int MXPredReshape(uint32_t num_input_nodes,
                   const char **input_keys,

@@ -56,11 +56,6 @@ int NNGraphGetSymbol(GraphHandle graph, SymbolHandle *symbol);
 int NNGraphSetJSONAttr(GraphHandle handle, const char *key, const char *json_value);
 
 /**
- * Gets an attribute in the form that `NNGraphSetJSONAttr` takes. `success` becomes 0 if there is none.
- */
-int NNGraphGetJSONAttr(GraphHandle handle, const char *key, const char **json_out, int *success);
-
-/**
  * Sets an attribute to a symbol's outputs, as the pass `Gradient` needs.
  */
 int NNGraphSetNodeEntryListAttr_(GraphHandle handle, const char *key, SymbolHandle list);
@@ -191,6 +186,11 @@ int NNSymbolGetOutput(SymbolHandle symbol, nn_uint index, SymbolHandle *out);
  * The same as `MXSymbolCompose`.
  */
 int NNSymbolCompose(SymbolHandle sym, const char *name, nn_uint num_args, const char **keys, SymbolHandle *args);
+
+/**
+ * Gets an attribute in the form that `NNGraphSetJSONAttr` takes. `success` becomes 0 if there is none.
+ */
+int NNGraphGetJSONAttr(GraphHandle handle, const char *key, const char **json_out, int *success);
 
 #ifdef __cplusplus
 }  // extern "C"

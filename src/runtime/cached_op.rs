@@ -45,6 +45,11 @@ impl CachedOp {
         })
     }
 
+    /// Has its procedures keep their state from call to call, as an executor's do.
+    pub fn keep_states(&mut self) -> Result<()> {
+        crate::procedure::keep_states(&mut self.topology)
+    }
+
     pub fn topology(&self) -> &Topology {
         &self.topology
     }
@@ -80,7 +85,12 @@ impl CachedOp {
     /// Takes an array for each of the symbol's inputs; see [`invoke`] for `given`.
     pub fn invoke(&self, mode: Mode, inputs: &[&NDArray], given: &[&NDArray]) -> Result<Outputs> {
         let (input_count, output_count) = (self.topology.variables.len(), self.topology.outputs.len());
-        ensure!(inputs.len() == input_count, "CachedOp takes {input_count} inputs, but was given {}", inputs.len());
+        // Ruby's binding matches the counts in brackets.
+        let count = inputs.len();
+        ensure!(
+            count == input_count,
+            "CachedOp was given another number of inputs than it takes ({count} vs. {input_count})"
+        );
         ensure!([0, output_count].contains(&given.len()), "CachedOp has {output_count} outputs, not {}", given.len());
         let specs = inputs.iter().map(|input| Ok(input.array()?.spec().clone())).collect::<Result<_>>()?;
         let (specialized, monitor) = (self.specialize(specs, mode.numpy)?, lock(&self.monitor).clone());

@@ -40,9 +40,10 @@ pub fn save(path: &Path, arrays: &[Option<Array>], names: &[&str], numpy: bool) 
         [LIST_MAGIC, 0, arrays.len() as u64].iter().try_for_each(|word| file.write_all(&word.to_le_bytes()))?;
         arrays.iter().try_for_each(|array| write_array(file, array.as_ref(), numpy))?;
         file.write_all(&(names.len() as u64).to_le_bytes())?;
-        Ok(names
-            .iter()
-            .try_for_each(|name| file.write_all(&[&(name.len() as u64).to_le_bytes(), name.as_bytes()].concat()))?)
+        for name in names.iter().map(|name| mxide_tensor::names::to_bytes(name)) {
+            file.write_all(&[&(name.len() as u64).to_le_bytes(), &*name].concat())?;
+        }
+        Ok(())
     })
 }
 
@@ -140,7 +141,7 @@ impl Reader<'_> {
         let len = self.number()?;
         let mut bytes = vec![0; self.reserve(len)?];
         self.source.read_exact(&mut bytes)?;
-        Ok(String::from_utf8_lossy(&bytes).into())
+        Ok(mxide_tensor::names::from_bytes(&bytes).into())
     }
 
     /// `None` for an unknown rank.

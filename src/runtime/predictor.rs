@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use mxide_graph::{InputKind, Symbol, Topology};
-use mxide_tensor::{DType, Device, Result, Shape, ensure, error};
+use mxide_tensor::{DType, Device, Result, Shape, Spec, ensure, error};
 use rustc_hash::FxHashMap;
 
 use crate::params_file::{self, Semantics};
@@ -19,6 +19,21 @@ struct Model {
 pub struct Predictor {
     model: Arc<Model>,
     executor: Executor,
+}
+
+/// A variable's array, with the values of `source` if they fit. An input gets a copy, since threads set theirs at once.
+fn inherit(source: Option<&Array>, spec: Spec, is_input: bool, device: Device) -> Result<Array> {
+    let Some(source) = source.filter(|source| source.spec().dtype == spec.dtype) else {
+        return Array::new(spec, device);
+    };
+    let values = match source.shape() {
+        shape if *shape == spec.shape => source.clone(),
+        shape if shape.size() >= spec.shape.size() => source.reshaped(spec.shape)?,
+        _ => return Array::new(spec, device),
+    };
+    // A view of a part would let the two predictors write over each other's values, as of labels.
+    let is_shared = !is_input && values.shape().size() == source.shape().size();
+    if is_shared { Ok(values) } else { values.read(|values| Array::copy_of(values, device)) }
 }
 
 impl Predictor {
@@ -51,10 +66,16 @@ impl Predictor {
             let array = if moves { array.read(|values| Array::copy_of(values, device))? } else { array };
             params.insert(name.strip_prefix("arg:").or(name.strip_prefix("aux:")).unwrap_or(name).to_owned(), array);
         }
-        Self::new(Model { symbol, params, device }.into(), shapes, dtypes)
+        Self::new(Model { symbol, params, device }.into(), shapes, dtypes, &FxHashMap::default())
     }
 
-    fn new(model: Arc<Model>, shapes: FxHashMap<&str, Shape>, dtypes: FxHashMap<&str, DType>) -> Result<Self> {
+    /// `earlier` has the arrays of the predictor that this one is made from.
+    fn new(
+        model: Arc<Model>,
+        shapes: FxHashMap<&str, Shape>,
+        dtypes: FxHashMap<&str, DType>,
+        earlier: &FxHashMap<&str, &Array>,
+    ) -> Result<Self> {
         let topology = Topology::new(&model.symbol)?;
         let mut given = SimpleBind { shapes, dtypes, ..SimpleBind::default() };
         let inputs: Vec<_> = given.shapes.keys().copied().collect();
@@ -70,13 +91,9 @@ impl Predictor {
         }
         let (mut arguments, mut auxiliary) = (Vec::new(), Vec::new());
         for (variable, spec) in topology.variables.iter().zip(given.specs(&topology)?) {
-            let value = match model.params.get(&*variable.name).filter(|param| *param.spec() == spec) {
-                Some(param) if inputs.contains(&&*variable.name) => {
-                    param.read(|param| Array::copy_of(param, model.device))?
-                }
-                Some(param) => param.clone(),
-                None => Array::new(spec, model.device)?,
-            };
+            let name = &*variable.name;
+            let source = earlier.get(name).copied().or(model.params.get(name));
+            let value = inherit(source, spec, inputs.contains(&name), model.device)?;
             match variable.kind {
                 InputKind::Argument => arguments.push(Binding { value, gradient: None }),
                 InputKind::Auxiliary => auxiliary.push(value),
@@ -85,11 +102,13 @@ impl Predictor {
         Ok(Self { executor: Executor::bind(&model.symbol, model.device, arguments, auxiliary)?, model: model.clone() })
     }
 
-    /// Another predictor with the same parameters, and inputs of its own in the given shapes.
+    /// Another predictor with inputs of its own in the given shapes. It shares the other arrays, and so what has been set.
     pub fn with_shapes(&self, shapes: FxHashMap<&str, Shape>) -> Result<Self> {
-        let dtypes =
-            self.executor.bindings(InputKind::Argument).map(|(name, binding)| (name, binding.value.spec().dtype));
-        Self::new(self.model.clone(), shapes, dtypes.collect())
+        let bindings = [InputKind::Argument, InputKind::Auxiliary].map(|kind| self.executor.bindings(kind));
+        let arrays: FxHashMap<_, _> =
+            bindings.into_iter().flatten().map(|(name, bound)| (name, &bound.value)).collect();
+        let dtypes = arrays.iter().map(|(&name, array)| (name, array.spec().dtype)).collect();
+        Self::new(self.model.clone(), shapes, dtypes, &arrays)
     }
 
     pub fn executor(&self) -> &Executor {

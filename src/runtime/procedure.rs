@@ -1,7 +1,7 @@
 //! Operators that are programs over arrays instead of kernels: control flow, and those written in a front end.
 
 use mxide_graph::prelude::*;
-use mxide_graph::{SparseKernel, Stored, Symbol};
+use mxide_graph::{SparseKernel, Stored, Symbol, Topology};
 
 use crate::{Mode, NDArray};
 
@@ -10,6 +10,18 @@ pub trait Procedure: Operator {
     /// Gives the outputs, whose specs are passed if they could be inferred. It records what it does if the mode says
     /// so.
     fn call(&self, mode: Mode, inputs: &[&NDArray], outputs: &[Option<Spec>]) -> Result<Vec<NDArray>>;
+
+    /// Has it keep its state from call to call. Otherwise each call starts afresh.
+    fn keep_state(&self) {}
+}
+
+/// Gives a graph procedures of its own, which keep their state from one of its runs to the next.
+pub(crate) fn keep_states(topology: &mut Topology) -> Result<()> {
+    for op in topology.nodes.iter_mut().flat_map(|node| &mut node.op) {
+        *op = op.fresh()?;
+        Procedural::of(op).inspect(|procedure| procedure.keep_state());
+    }
+    Ok(())
 }
 
 /// A [`Procedure`] in the form that an [`Op`] holds.

@@ -5,6 +5,7 @@ mod device;
 mod dtype;
 mod element;
 mod error;
+pub mod names;
 mod pool;
 mod scalar;
 mod shape;

@@ -2,7 +2,7 @@
 
 use mxide_graph::{OpDef, Registry};
 pub use mxide_ops_control::gradient_symbol;
-pub use mxide_ops_tensor::resolve_reshape;
+pub use mxide_ops_tensor::resolve_view;
 
 pub fn operators() -> Vec<OpDef> {
     let families = [

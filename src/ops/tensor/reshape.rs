@@ -12,6 +12,15 @@ const SPLIT: i64 = -4;
 
 /// The shape that `Reshape`'s codes make of an input's, which may have unknown dimensions.
 pub fn resolve_reshape(input: &Shape, codes: &Dims, reverse: bool) -> Result<Shape> {
+    resolve(input, codes, reverse, false)
+}
+
+/// As [`resolve_reshape`] for a view, in which an inferred dimension may leave the last elements over.
+pub fn resolve_view(input: &Shape, codes: &Dims, reverse: bool) -> Result<Shape> {
+    resolve(input, codes, reverse, true)
+}
+
+fn resolve(input: &Shape, codes: &Dims, reverse: bool, rounds_down: bool) -> Result<Shape> {
     let invalid = |why: &str| error!("cannot reshape {input} to {codes}: {why}");
     let (mut dims, mut remaining) = (input.to_vec(), codes.to_vec());
     if reverse {
@@ -51,7 +60,7 @@ pub fn resolve_reshape(input: &Shape, codes: &Dims, reverse: bool) -> Result<Sha
         output[at] = match (product(input), product(&output)) {
             (UNKNOWN, _) | (_, UNKNOWN) => UNKNOWN,
             (0, 0) => 0,
-            (size, rest) if rest != 0 && size % rest == 0 => size / rest,
+            (size, rest) if rest != 0 && (rounds_down || size % rest == 0) => size / rest,
             (size, rest) => return Err(invalid(&format!("its size {size} is no multiple of {rest}"))),
         };
     }

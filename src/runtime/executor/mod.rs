@@ -85,9 +85,7 @@ impl Executor {
         let keeps_repeats = std::env::var("MXNET_ELIMINATE_COMMON_EXPR").is_ok_and(|setting| setting == "0");
         let symbol = if keeps_repeats { symbol.clone() } else { symbol.without_common_expressions()? };
         let mut topology = Topology::new(&symbol)?;
-        for op in topology.nodes.iter_mut().flat_map(|node| &mut node.op) {
-            *op = op.fresh()?;
-        }
+        crate::procedure::keep_states(&mut topology)?;
         let (device, numpy) = (available(device)?, Mode::current().numpy);
         for (variable, Binding { value, gradient }) in topology.variables.iter().zip(&bindings) {
             if let Some((gradient, _)) = gradient {

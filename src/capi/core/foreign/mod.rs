@@ -1,0 +1,250 @@
+//! Operators that are written in a front end, and reach us as callbacks. Those run on the thread that calls the
+//! operator.
+
+mod callbacks;
+mod custom;
+mod function;
+mod legacy;
+pub mod python;
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+
+pub use custom::register_creator;
+pub use function::record_function;
+use mxide_graph::prelude::*;
+use mxide_graph::{SparseKernel, Stored};
+use mxide_runtime::{Array, Mode, NDArray, Procedural, Procedure, autograd};
+use mxide_tensor::{Device, Format, lock};
+
+pub fn operators() -> Vec<OpDef> {
+    [custom::def(), function::def()].into_iter().chain(legacy::defs()).collect()
+}
+
+/// What an array is to a callback. The numbers are the C API's.
+#[derive(Clone, Copy, PartialEq)]
+enum Tag {
+    Input = 0,
+    Output = 1,
+    InputGradient = 2,
+    OutputGradient = 3,
+    Auxiliary = 4,
+}
+
+type Tagged = [(Tag, Array)];
+
+/// The names of an operator's arguments, outputs and auxiliary states.
+struct Signature {
+    arguments: Vec<String>,
+    outputs: Vec<String>,
+    auxiliary: Vec<String>,
+}
+
+trait Definition: Send + Sync + 'static {
+    /// Completes the shapes of the arguments, the outputs and the auxiliary states, in that order.
+    fn infer_shapes(&self, shapes: &mut [Option<Shape>]) -> Result<()>;
+
+    fn infer_dtypes(&self, dtypes: &mut [Option<DType>]) -> Result<()>;
+
+    /// Completes the formats of the arrays of a forward pass: the arguments, the outputs and the auxiliary states.
+    fn infer_formats(&self, _formats: &mut [Option<Format>]) -> Result<()> {
+        Ok(())
+    }
+
+    fn instantiate(&self, device: Device, inputs: &[Spec]) -> Result<Arc<dyn Instance>>;
+}
+
+trait Differentiable: Send + Sync {
+    fn backward(&self, arrays: &Tagged, is_train: bool) -> Result<()>;
+
+    /// Completes the formats of the arrays of a backward pass.
+    fn infer_formats(&self, _formats: &mut [Option<Format>], _tags: &[Tag]) -> Result<()> {
+        Ok(())
+    }
+}
+
+trait Instance: Differentiable {
+    fn forward(&self, arrays: &Tagged, is_train: bool) -> Result<()>;
+}
+
+type Instantiated = (Vec<Spec>, Arc<dyn Instance>);
+
+struct Foreign {
+    definition: Box<dyn Definition>,
+    signature: Signature,
+    keeps_state: AtomicBool,
+    /// If it keeps its state, the next call takes this instance, unless a backward pass still needs it as it is.
+    last: Mutex<Option<Instantiated>>,
+}
+
+impl Foreign {
+    fn operator(definition: impl Definition, signature: Signature) -> Box<dyn Operator> {
+        let definition = Box::new(definition);
+        Box::new(Procedural::new(Self { definition, signature, keeps_state: false.into(), last: Mutex::default() }))
+    }
+
+    /// Front ends need at least the first argument to infer anything.
+    fn infer<F: mxide_graph::Fact>(
+        &self,
+        facts: &mut mxide_graph::Facts<F>,
+        rule: impl FnOnce(&mut [Option<F>]) -> Result<()>,
+    ) -> Result<()> {
+        let (arguments, outputs) = (self.signature.arguments.len(), facts.output_count());
+        if arguments > 0 && facts.input(0).is_none() {
+            return Ok(());
+        }
+        let mut all: Vec<_> = (0..facts.input_count()).map(|index| facts.partial_input(index)).collect();
+        all.splice(arguments..arguments, vec![None; outputs]);
+        rule(&mut all)?;
+        for (index, fact) in all.drain(arguments..arguments + outputs).enumerate() {
+            fact.map_or(Ok(()), |fact| facts.set_output(index, fact))?;
+        }
+        all.into_iter()
+            .enumerate()
+            .try_for_each(|(index, fact)| fact.map_or(Ok(()), |fact| facts.set_input(index, fact)))
+    }
+
+    fn instance(&self, device: Device, specs: Vec<Spec>) -> Result<Arc<dyn Instance>> {
+        if !self.keeps_state.load(Relaxed) {
+            return self.definition.instantiate(device, &specs);
+        }
+        let idle =
+            lock(&self.last).take().filter(|(known, instance)| *known == specs && Arc::strong_count(instance) == 1);
+        let instance = idle.map_or_else(|| self.definition.instantiate(device, &specs), |idle| Ok(idle.1))?;
+        let _old = lock(&self.last).replace((specs, instance.clone()));
+        Ok(instance)
+    }
+}
+
+impl Operator for Foreign {
+    fn inputs(&self, _: Names) -> Names {
+        self.signature.arguments.iter().chain(&self.signature.auxiliary).cloned().collect()
+    }
+
+    fn outputs(&self) -> Names {
+        self.signature.outputs.iter().cloned().collect()
+    }
+
+    fn mutated_inputs(&self) -> Vec<usize> {
+        (self.signature.arguments.len()..).take(self.signature.auxiliary.len()).collect()
+    }
+
+    fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        let numpy = shapes.numpy;
+        self.infer(shapes, |all| Mode { numpy, ..Mode::current() }.apply(|| self.definition.infer_shapes(all)))
+    }
+
+    fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
+        self.infer(dtypes, |all| self.definition.infer_dtypes(all))
+    }
+
+    fn sparse(&self, inputs: &[Stored]) -> Result<Option<SparseKernel>> {
+        let (arguments, outputs) = (self.signature.arguments.len(), self.signature.outputs.len());
+        let mut all: Vec<_> = inputs.iter().map(|input| Some(input.0)).collect();
+        all.splice(arguments..arguments, vec![None; outputs]);
+        self.definition.infer_formats(&mut all)?;
+        let formats = all[arguments..][..outputs].iter().map(|format| format.unwrap_or_default()).collect();
+        Ok(Some(SparseKernel { formats, run: None }))
+    }
+}
+
+fn arrays(of: &[&NDArray]) -> Result<Vec<Array>> {
+    of.iter().map(|array| array.array()).collect()
+}
+
+fn allocate(specs: &[Option<Spec>], formats: impl Fn(usize) -> Format, device: Device) -> Result<Vec<Array>> {
+    let new = |(index, spec): (usize, &Option<Spec>)| {
+        let spec = spec.clone().ok_or_else(|| error!("the shape or type of an output was not inferred"))?;
+        Array::with_format(formats(index), spec, device)
+    };
+    specs.iter().enumerate().map(new).collect()
+}
+
+fn tagged(groups: &[(Tag, &[Array])]) -> Vec<(Tag, Array)> {
+    groups.iter().flat_map(|&(tag, arrays)| arrays.iter().map(move |array| (tag, array.clone()))).collect()
+}
+
+impl Procedure for Foreign {
+    fn keep_state(&self) {
+        self.keeps_state.store(true, Relaxed);
+    }
+
+    fn call(&self, mode: Mode, inputs: &[&NDArray], outputs: &[Option<Spec>]) -> Result<Vec<NDArray>> {
+        let all = arrays(inputs)?;
+        let (arguments, auxiliary) = all.split_at(self.signature.arguments.len());
+        let device = all.first().map_or(Device::CPU, Array::device);
+        let kernel = self.sparse(&all.iter().map(Array::stored).collect::<Vec<_>>())?;
+        let (instance, results) = (
+            self.instance(device, all.iter().map(|array| array.spec().clone()).collect())?,
+            allocate(outputs, |output| kernel.as_ref().map_or(Format::Dense, |kernel| kernel.format(output)), device)?,
+        );
+        let arrays = tagged(&[(Tag::Input, arguments), (Tag::Output, &results), (Tag::Auxiliary, auxiliary)]);
+        Mode { is_recording: false, ..mode }.apply(|| instance.forward(&arrays, mode.is_training))?;
+        let results: Vec<_> = results.into_iter().map(NDArray::from).collect();
+        if mode.is_recording {
+            Recorded { instance, arguments: arguments.len() }.record(inputs, &results.iter().collect::<Vec<_>>())?;
+        }
+        Ok(results)
+    }
+}
+
+/// A call that has happened, as autograd keeps it.
+#[derive(Clone)]
+struct Recorded {
+    instance: Arc<dyn Differentiable>,
+    arguments: usize,
+}
+
+impl Recorded {
+    fn record(self, inputs: &[&NDArray], outputs: &[&NDArray]) -> Result<()> {
+        autograd::record(&Op::internal("Custom", self), inputs, outputs)
+    }
+}
+
+impl Operator for Recorded {
+    fn gradient(&self, g: &mut Backward) -> Result<()> {
+        let (inputs, outputs) = (g.inputs(), g.output_count());
+        let mut operands: Vec<_> = (0..outputs).map(|output| g.grad(output)).collect();
+        operands.extend((0..outputs).map(|output| g.output(output)).chain(inputs.iter().copied()));
+        let specs = g.specs(&inputs[..self.arguments]);
+        let gradients =
+            g.add(Op::internal("Custom", Procedural::new(Gradient { of: self.clone(), outputs })), &operands, specs);
+        gradients.into_iter().enumerate().try_for_each(|(input, gradient)| g.set(input, |_| Ok(gradient)))
+    }
+}
+
+/// From the outputs' gradients, the outputs and the inputs.
+struct Gradient {
+    of: Recorded,
+    outputs: usize,
+}
+
+impl Operator for Gradient {}
+
+impl Procedure for Gradient {
+    fn call(&self, mode: Mode, inputs: &[&NDArray], outputs: &[Option<Spec>]) -> Result<Vec<NDArray>> {
+        let all = arrays(inputs)?;
+        let (heads, rest) = all.split_at(self.outputs);
+        let (results, rest) = rest.split_at(self.outputs);
+        let (arguments, auxiliary) = rest.split_at(self.of.arguments);
+        let arrays = |gradients| {
+            tagged(&[
+                (Tag::OutputGradient, heads),
+                (Tag::Input, arguments),
+                (Tag::Output, results),
+                (Tag::InputGradient, gradients),
+                (Tag::Auxiliary, auxiliary),
+            ])
+        };
+        let format = |(tag, array): (Tag, Array)| {
+            (tag, Some(if tag == Tag::InputGradient { Format::Dense } else { array.format() }))
+        };
+        let (tags, mut formats): (Vec<_>, Vec<_>) = arrays(arguments).into_iter().map(format).unzip();
+        self.of.instance.infer_formats(&mut formats, &tags)?;
+        let formats = &formats[2 * self.outputs + arguments.len()..];
+        let gradients = allocate(outputs, |input| formats[input].unwrap_or_default(), all[0].device())?;
+        let arrays = arrays(&gradients);
+        Mode { is_recording: false, ..mode }.apply(|| self.of.instance.backward(&arrays, mode.is_training))?;
+        Ok(gradients.into_iter().map(NDArray::from).collect())
+    }
+}

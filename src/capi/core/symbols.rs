@@ -1,0 +1,90 @@
+//! Building, saving and loading symbols, and looking at their structure.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use mxide_graph::Topology;
+pub use mxide_ops::gradient_symbol;
+use mxide_runtime::files;
+use mxide_tensor::{lock, names};
+
+use crate::boundary::prelude::*;
+use crate::registry::def_of;
+
+pub fn atomic(creator: AtomicSymbolCreator, attrs: Attrs) -> Result<SymbolHandle> {
+    Symbol::atomic(def_of(creator)?, attrs).map(register_symbol)
+}
+
+fn symbols(handles: &[SymbolHandle]) -> Result<Vec<Symbol>> {
+    handles.iter().map(|&handle| symbol(handle)).collect()
+}
+
+pub fn group(handles: &[SymbolHandle]) -> Result<SymbolHandle> {
+    Ok(register_symbol(Symbol::group(&symbols(handles)?)))
+}
+
+/// The arguments go by position if there are no keys.
+pub fn compose(handle: SymbolHandle, name: Option<&str>, keys: &[&str], arguments: &[SymbolHandle]) -> Result<()> {
+    let name = name.unwrap_or_default();
+    let arguments = symbols(arguments)?;
+    let mut composed = symbol(handle)?;
+    if keys.is_empty() {
+        composed.compose(name, &arguments, &[])?;
+    } else {
+        composed.compose(name, &[], &keys.iter().copied().zip(arguments).collect::<Vec<_>>())?;
+    }
+    *lock(&*lookup::<SymbolCell>(handle)?) = composed;
+    Ok(())
+}
+
+/// Hands out the symbol that `make` makes of another.
+pub fn derive(handle: SymbolHandle, out: HandleOut, make: impl FnOnce(&Symbol) -> Result<Symbol>) -> Result<()> {
+    out.set(register_symbol(make(&symbol(handle)?)?))
+}
+
+pub fn without_amp_casts(symbol: &Symbol) -> Result<Symbol> {
+    symbol.copy_without(|op| matches!(op.name(), "amp_cast" | "amp_multicast"))
+}
+
+/// Which variables to list, by NNVM's numbers. Any other number lists none.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Listed(pub c_int);
+
+impl Listed {
+    pub const ALL: Self = Self(0);
+    pub const ARGUMENTS: Self = Self(1);
+    pub const AUXILIARY: Self = Self(2);
+
+    fn includes(self, kind: InputKind) -> bool {
+        self == Self::ALL || self == if kind == InputKind::Argument { Self::ARGUMENTS } else { Self::AUXILIARY }
+    }
+}
+
+pub fn input_names(handle: SymbolHandle, listed: Listed) -> Result<Vec<Arc<str>>> {
+    let variables = Topology::new(&symbol(handle)?)?.variables.into_iter();
+    Ok(variables.filter(|variable| listed.includes(variable.kind)).map(|variable| variable.name).collect())
+}
+
+/// The variables, as new handles.
+pub fn input_symbols(handle: SymbolHandle, listed: Listed) -> Result<Vec<SymbolHandle>> {
+    let topology = Topology::new(&symbol(handle)?)?;
+    let variables = topology.variables.iter().filter(|variable| listed.includes(variable.kind));
+    Ok(variables.map(|variable| register_symbol(topology.symbol_of(variable))).collect())
+}
+
+pub fn from_json(json: &str) -> Result<SymbolHandle> {
+    Symbol::from_json(json.as_bytes(), Mode::current().numpy).map(register_symbol)
+}
+
+pub fn to_json(handle: SymbolHandle) -> Result<String> {
+    symbol(handle)?.to_json(Mode::current().numpy)
+}
+
+pub fn load(path: &Path) -> Result<SymbolHandle> {
+    from_json(&names::from_bytes(&files::read(path)?)).map_err(|error| error.within(path.display()))
+}
+
+pub fn save(handle: SymbolHandle, path: &Path) -> Result<()> {
+    let json = to_json(handle)?;
+    files::save(path, |file| Ok(file.write_all(&names::to_bytes(&json))?))
+}
