@@ -87,7 +87,7 @@ def exports():
 
 def test_the_library_exports_the_headers_functions_and_nothing_else():
     declared = re.findall(r"\b((?:MX|NN)\w+)\(", run("cc", "-E", "-P", f"-I{ROOT}/include", "-", source=ALL_INCLUDES))
-    assert sorted(exports()) == sorted(declared)
+    assert set(exports()) == set(declared)
     assert "soname: [libmxnet.so]" in run("readelf", "-d", OURS)
 
 

@@ -83,7 +83,7 @@ pub fn send_command(handle: KVStoreHandle, code: c_int, body: &[u8]) -> Result<(
 }
 
 pub fn set_variables(variables: Attrs) -> Result<()> {
-    mxide_kvstore::set_variables(variables.into_iter());
+    mxide_kvstore::set_variables(variables);
     Ok(())
 }
 
