@@ -150,7 +150,7 @@ def backward_through_draw(x):
         (lambda x: mx.nd.times(x), "parseAttrs failed: it needs a factor$"),
         (lambda x: mx.nd.times(x, factor=1, outputs=-1), "-1 outputs"),
         (lambda x: mx.nd.times(x, x, factor=1), "was given 2"),
-        (lambda x: mx.nd.times(x.astype("int32"), factor=1), "inferType failed: it takes only floats$"),
+        (lambda x: mx.nd.times(x.astype("int32"), factor=1), "inferType failed: it takes only floats;"),
         (lambda x: mx.nd.times(x * np.nan, factor=1).asnumpy(), "forward failed: it met a NaN$"),
         (lambda x: mx.nd.tally(x, x[0]), "shape"),
         (lambda x: mx.nd.tally(x, x + 1, target=2), r"cannot write to \[2\]"),
