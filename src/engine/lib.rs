@@ -2,6 +2,7 @@
 //!
 //! No thread starts before the first piece of work that needs one.
 
+mod failures;
 mod fork;
 pub mod parallel;
 mod pool;

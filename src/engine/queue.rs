@@ -7,15 +7,12 @@ use slotmap::{SecondaryMap, SlotMap, new_key_type};
 use smallvec::SmallVec;
 
 use crate::Var;
+use crate::failures::{Failure, Failures};
 
 new_key_type! {
     pub struct VarKey;
     pub struct TaskKey;
-    struct FailureKey;
 }
-
-/// The most errors that are kept for [`Queue::take_any_failure`] or their arrays; older ones are forgotten.
-const MOST_FAILURES: usize = 4096;
 
 /// The variables that one operation reads and writes.
 #[derive(Clone, Default)]
@@ -49,8 +46,7 @@ struct VarState {
     readers: usize,
     is_written: bool,
     waiting: VecDeque<(TaskKey, bool)>,
-    /// Why the contents are not what was asked for. It is shared with everything computed from them, and reported once.
-    failure: Option<FailureKey>,
+    failure: Option<Failure>,
     can_fail: bool,
 }
 
@@ -84,9 +80,7 @@ pub struct Queue<W> {
     vars: SlotMap<VarKey, VarState>,
     tasks: SlotMap<TaskKey, Task<W>>,
     ready: VecDeque<TaskKey>,
-    /// Each error, and whether its like has been reported.
-    failures: SlotMap<FailureKey, (Error, bool)>,
-    failure_order: VecDeque<FailureKey>,
+    failures: Failures,
     /// Variables that were dropped while an operation still held them.
     orphans: SecondaryMap<VarKey, ()>,
 }
@@ -97,8 +91,7 @@ impl<W> Default for Queue<W> {
             vars: SlotMap::default(),
             tasks: SlotMap::default(),
             ready: VecDeque::new(),
-            failures: SlotMap::default(),
-            failure_order: VecDeque::new(),
+            failures: Failures::default(),
             orphans: SecondaryMap::new(),
         }
     }
@@ -172,14 +165,15 @@ impl<W> Queue<W> {
     pub fn release(&mut self, access: &Access, outcome: Outcome) -> bool {
         let failure = match outcome {
             Outcome::Done => None,
-            Outcome::Failed(error) => Some(self.add_failure(error)),
-            Outcome::Skipped => self.failure(access),
+            Outcome::Failed(error) => Some(self.failures.add(error)),
+            Outcome::Skipped => self.failure(access).cloned(),
         };
         let mut freed_a_thread = false;
         for &(key, is_write) in &access.0 {
             let var = &mut self.vars[key];
             if is_write {
-                (var.is_written, var.failure) = (false, failure.filter(|_| var.can_fail));
+                var.is_written = false;
+                var.failure = failure.clone().filter(|_| var.can_fail);
             } else {
                 var.readers -= 1;
             }
@@ -202,20 +196,9 @@ impl<W> Queue<W> {
         freed_a_thread
     }
 
-    fn add_failure(&mut self, error: Error) -> FailureKey {
-        if self.failure_order.len() >= 2 * MOST_FAILURES {
-            self.failure_order.retain(|&failure| self.failures.contains_key(failure));
-            let excess = self.failure_order.len().saturating_sub(MOST_FAILURES);
-            self.failure_order.drain(..excess).for_each(|old| _ = self.failures.remove(old));
-        }
-        let failure = self.failures.insert((error, false));
-        self.failure_order.push_back(failure);
-        failure
-    }
-
-    fn failure(&self, access: &Access) -> Option<FailureKey> {
-        let mut failures = access.0.iter().filter_map(|&(var, _)| self.vars[var].failure);
-        failures.find(|&failure| self.failures.contains_key(failure))
+    fn failure(&self, access: &Access) -> Option<&Failure> {
+        let mut failures = access.0.iter().filter_map(|&(var, _)| self.vars[var].failure.as_ref());
+        failures.find(|failure| self.failures.is_open(failure))
     }
 
     pub fn has_failure(&self, access: &Access) -> bool {
@@ -224,16 +207,11 @@ impl<W> Queue<W> {
 
     /// Reports the failure of one of the variables, which then no variable has any more.
     pub fn take_failure(&mut self, access: &Access) -> Option<Error> {
-        let (error, _) = self.failures.remove(self.failure(access)?)?;
-        self.failures.values_mut().for_each(|(other, is_reported)| *is_reported |= *other == error);
-        Some(error)
+        let failure = self.failure(access)?.clone();
+        Some(self.failures.report(&failure))
     }
 
-    /// Reports the oldest failure that is news, and forgets the rest.
     pub fn take_any_failure(&mut self) -> Option<Error> {
-        let oldest =
-            self.failure_order.drain(..).find_map(|failure| self.failures.remove(failure).filter(|failure| !failure.1));
-        self.failures.clear();
-        oldest.map(|(error, _)| error)
+        self.failures.report_oldest()
     }
 }

@@ -4,10 +4,11 @@ use std::alloc::{self, Layout};
 use std::collections::VecDeque;
 use std::ptr::NonNull;
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use crate::{Error, Result, lock};
 
-/// Smaller blocks come from the system allocator, which is quick with them.
+/// Smaller blocks go straight back to the system allocator, which is quick with them.
 const POOLED_FROM: usize = 32 << 10;
 const HUGE_PAGE: usize = 2 << 20;
 const PAGE: usize = 4096;
@@ -16,11 +17,17 @@ const IDLE_ALLOWANCE: usize = 16 << 20;
 /// An array this large, such as an embedding table, is often never touched whole.
 const CLEARED_LAZILY_FROM: usize = 256 << 20;
 const MOST_IDLE_BLOCKS: usize = 1024;
+/// A process may have only some 65,000 mappings, so just this many blocks get one, and only if they fill a huge page.
+const MOST_MAPPINGS: usize = 16_384;
+
+static MAPPINGS: AtomicUsize = AtomicUsize::new(0);
 
 /// Initialised memory, aligned to a cache line unless it is tiny.
 pub struct Block {
     start: NonNull<u8>,
     capacity: usize,
+    /// Whether it is a mapping of its own, rather than from the system allocator.
+    is_mapped: bool,
 }
 
 // SAFETY: a block is the only owner of its memory.
@@ -35,43 +42,44 @@ impl Block {
 
     /// Hands a large block's pages back, so that they are zeros when next touched. Returns whether it did.
     pub fn clear_lazily(&mut self) -> bool {
-        // SAFETY: a block this large is a private mapping of its own.
+        // SAFETY: it is called only for a private mapping that the block owns.
         let release = || unsafe { libc::madvise(self.start.as_ptr().cast(), self.capacity, libc::MADV_DONTNEED) };
-        cfg!(target_os = "linux") && self.capacity >= CLEARED_LAZILY_FROM && release() == 0
+        cfg!(target_os = "linux") && self.is_mapped && self.capacity >= CLEARED_LAZILY_FROM && release() == 0
     }
 
-    fn small_layout(capacity: usize) -> Layout {
-        Layout::from_size_align(capacity, if capacity < 1024 { 16 } else { 64 }).expect("the size is small")
+    fn layout(capacity: usize) -> Option<Layout> {
+        Layout::from_size_align(capacity, if capacity < 1024 { 16 } else { 64 }).ok()
     }
 
     fn zeroed(capacity: usize) -> Option<Self> {
-        let start = if capacity < POOLED_FROM {
-            // SAFETY: the capacity is never zero.
-            unsafe { alloc::alloc_zeroed(Self::small_layout(capacity)) }
-        } else {
+        let is_mapped = capacity >= HUGE_PAGE && MAPPINGS.load(Relaxed) < MOST_MAPPINGS;
+        let start = if is_mapped {
             map(capacity)?
+        } else {
+            // SAFETY: the capacity is never zero.
+            unsafe { alloc::alloc_zeroed(Self::layout(capacity)?) }
         };
-        Some(Self { start: NonNull::new(start)?, capacity })
+        let start = NonNull::new(start)?;
+        if is_mapped {
+            MAPPINGS.fetch_add(1, Relaxed);
+        }
+        Some(Self { start, capacity, is_mapped })
     }
 }
 
-/// Maps zeroed pages, on a huge-page boundary if they can fill one.
+/// Maps zeroed pages on a huge-page boundary.
 fn map(bytes: usize) -> Option<*mut u8> {
-    let slack = if bytes >= HUGE_PAGE { HUGE_PAGE } else { 0 };
     let (access, flags) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
     // SAFETY: a new anonymous mapping, of which only whole pages outside the result are given back.
     unsafe {
-        let region = libc::mmap(std::ptr::null_mut(), bytes.checked_add(slack)?, access, flags, -1, 0);
+        let region = libc::mmap(std::ptr::null_mut(), bytes.checked_add(HUGE_PAGE)?, access, flags, -1, 0);
         if region == libc::MAP_FAILED {
             return None;
-        }
-        if slack == 0 {
-            return Some(region.cast());
         }
         let before = region.addr().next_multiple_of(HUGE_PAGE) - region.addr();
         let start = region.byte_add(before);
         libc::munmap(region, before);
-        libc::munmap(start.byte_add(bytes), slack - before);
+        libc::munmap(start.byte_add(bytes), HUGE_PAGE - before);
         #[cfg(target_os = "linux")]
         libc::madvise(start, bytes, libc::MADV_HUGEPAGE);
         Some(start.cast())
@@ -80,13 +88,14 @@ fn map(bytes: usize) -> Option<*mut u8> {
 
 impl Drop for Block {
     fn drop(&mut self) {
-        // SAFETY: the memory came from `zeroed` with this capacity.
-        unsafe {
-            if self.capacity < POOLED_FROM {
-                alloc::dealloc(self.start.as_ptr(), Self::small_layout(self.capacity));
-            } else {
-                libc::munmap(self.start.as_ptr().cast(), self.capacity);
-            }
+        if self.is_mapped {
+            // SAFETY: `map` made this mapping, with this length.
+            unsafe { libc::munmap(self.start.as_ptr().cast(), self.capacity) };
+            MAPPINGS.fetch_sub(1, Relaxed);
+        } else {
+            let layout = Self::layout(self.capacity).expect("the block was allocated with it");
+            // SAFETY: the memory came from the system allocator, with this layout.
+            unsafe { alloc::dealloc(self.start.as_ptr(), layout) };
         }
     }
 }
