@@ -18,7 +18,8 @@ class OriginalFailed(Exception):
 
 
 class Oracle:
-    def __init__(self):
+    def __init__(self, library=ORIGINAL):
+        self.library = library
         self.process = None
 
     def __call__(self, function, *arguments):
@@ -36,7 +37,7 @@ class Oracle:
     def attempt(self, function, arguments):
         if self.process is None:
             pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-            self.process = subprocess.Popen([sys.executable, __file__], env=environment(ORIGINAL), **pipes)
+            self.process = subprocess.Popen([sys.executable, __file__], env=environment(self.library), **pipes)
         pickle.dump((function.__module__, function.__name__, arguments), self.process.stdin)
         self.process.stdin.flush()
         try:
@@ -56,7 +57,7 @@ def serve():
     os.dup2(2, 1)
     import mxnet
 
-    assert mxnet.base._LIB._name == str(ORIGINAL)
+    assert mxnet.base._LIB._name == os.environ["MXNET_LIBRARY_PATH"]
     while sys.stdin.buffer.peek(1):
         module, name, arguments = pickle.load(sys.stdin.buffer)
         try:

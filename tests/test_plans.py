@@ -110,9 +110,11 @@ def infer(name):
     return results
 
 
-def train(name):
+def train(name, is_reworded=False):
     """The outputs, the gradients and the moving statistics."""
     symbol, arrays = build(name)
+    if is_reworded:
+        symbol = REWORDED[name](S.var("data"))
     gradients = [mx.nd.zeros_like(arrays[name]) for name in symbol.list_arguments()]
     executor = symbol.bind(mx.cpu(), arrays, gradients, aux_states=arrays)
     outputs = executor.forward(is_train=True)
@@ -131,13 +133,23 @@ def test_inference(original, name):
     assert_all_close(infer(name), original(infer, name))
 
 
-# The original fails on the first two, and takes the gradient of PReLU's slopes from data that it has overwritten.
-UNTRAINABLE = ["outputs that repeat", "norm of another axis", "prelu"]
+# The original fails on the first two, and takes the gradient of PReLU's slopes from data that it has overwritten. It is
+# right about these, which compute the same.
+def written_out_prelu(x):
+    a = conv(x, "a", num_group=2)
+    return S.relu(a) - S.broadcast_mul(S.relu(-a), S.var("p_gamma", shape=(8,)).reshape((1, 8, 1, 1)))
 
 
-@pytest.mark.parametrize("name", [name for name in GRAPHS if name not in UNTRAINABLE])
+REWORDED = {
+    "outputs that repeat": lambda x: S.Group([x * 1, x.reshape(-1) * 1, S.exp(x), S.exp(x * 1 + 0)]),
+    "norm of another axis": lambda x: norm(conv(x, "a").swapaxes(1, 2), "n").swapaxes(1, 2),
+    "prelu": written_out_prelu,
+}
+
+
+@pytest.mark.parametrize("name", GRAPHS)
 def test_training(original, name):
-    assert_all_close(train(name), original(train, name))
+    assert_all_close(train(name), original(train, name, name in REWORDED))
 
 
 def test_intermediate_values_share_memory():

@@ -16,7 +16,9 @@ pub use operator::{
 };
 pub use operator::{Formats, Operand, Outcome, SparseCall, SparseKernel, Stored, install_sparse_rules};
 pub use params::Attrs;
-pub use symbol::{Inferred, InputKind, NnvmGraph, StoragePlan, Subgraph, Symbol, Topology, VERSION, infer_leading};
+pub use symbol::{
+    GRADIENT_OPERATOR, Inferred, InputKind, NnvmGraph, StoragePlan, Subgraph, Symbol, Topology, VERSION, infer_leading,
+};
 pub use typed::{Backward, Graph, Node, Saved, Value, Values, builtin};
 
 /// Everything that a file of operators usually needs.

@@ -1,47 +1,102 @@
-//! Each device's random generator.
+//! Whose random numbers an operator draws. As in MXNet, each thread has generators of its own, which start from seed 0.
 
-use std::sync::{Arc, LazyLock, Mutex};
-use std::time::UNIX_EPOCH;
+use std::cell::RefCell;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 
-use mxide_engine::{Access, Size, Var};
+use mxide_engine::Var;
 use mxide_kernels::random::Generator;
-use mxide_tensor::{Device, Result, lock};
+use mxide_tensor::{Device, lock};
 use rustc_hash::FxHashMap;
 
-struct Generators {
+/// One generator, from one seeding to the next. Operations that were scheduled before the next keep drawing from it.
+pub struct Source {
+    /// Operations that draw write this, so that they draw in the order of the calls.
+    pub var: Var,
+    generator: Mutex<Generator>,
+}
+
+impl Source {
+    fn new(generator: Generator) -> Arc<Self> {
+        Arc::new(Self { var: Var::for_ordering(), generator: generator.into() })
+    }
+
+    pub(crate) fn draw<R>(&self, draw: impl FnOnce(&mut Generator) -> R) -> R {
+        draw(&mut lock(&self.generator))
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Owner {
+    Cpu(u32),
+    Gpu(u32),
+}
+
+static CPUS_ARE_SEPARATE: AtomicBool = AtomicBool::new(false);
+
+/// Gives each CPU device a generator of its own, from now on. Devices that wait for each other cannot take turns at one.
+pub fn separate_cpu_devices() {
+    CPUS_ARE_SEPARATE.store(true, Relaxed);
+}
+
+impl Owner {
+    fn of(device: Device) -> Self {
+        let id = device.id() as u32;
+        if device.is_gpu() { Self::Gpu(id) } else { Self::Cpu(if CPUS_ARE_SEPARATE.load(Relaxed) { id } else { 0 }) }
+    }
+}
+
+#[derive(Default)]
+struct Sources {
+    /// For the devices that have not drawn yet.
     seed: u32,
-    by_device: FxHashMap<(bool, i32), Arc<Mutex<Generator>>>,
+    by_owner: FxHashMap<Owner, Arc<Source>>,
 }
 
-static GENERATORS: LazyLock<Mutex<Generators>> = LazyLock::new(|| {
-    let seed = UNIX_EPOCH.elapsed().map_or(0, |now| now.as_nanos() as u32);
-    Mutex::new(Generators { seed, by_device: FxHashMap::default() })
-});
+/// One thread's generators. An executor keeps those of the thread that bound it.
+#[derive(Clone, Default)]
+pub struct Generators(Arc<Mutex<Sources>>);
 
-static VARS: LazyLock<[Var; 64]> = LazyLock::new(|| std::array::from_fn(|_| Var::for_ordering()));
-
-/// Operations that draw numbers write this, so that those of one device draw in the order of the calls.
-pub fn var(device: Device) -> &'static Var {
-    &VARS[device.id() as usize % VARS.len()]
+thread_local! {
+    static CURRENT: RefCell<Generators> = RefCell::default();
 }
 
-/// Restarts one device's generator, or those of all.
-pub fn seed(seed: u32, device: Option<Device>) -> Result<()> {
-    mxide_engine::push(
-        Access::new([], device.map_or(&VARS[..], |device| std::slice::from_ref(var(device)))),
-        Size::Small,
-        move || {
-            match device {
-                Some(device) => *lock(&generator(device)) = Generator::new(seed, device.id() as u32),
-                None => *lock(&GENERATORS) = Generators { seed, by_device: FxHashMap::default() },
+impl Generators {
+    pub fn current() -> Self {
+        // A handler that runs at exit comes after the thread's own have gone.
+        CURRENT.try_with(|current| current.borrow().clone()).unwrap_or_default()
+    }
+
+    /// Runs `work` with these as the thread's.
+    pub fn apply<R>(&self, work: impl FnOnce() -> R) -> R {
+        let outer = CURRENT.try_with(|current| current.replace(self.clone()));
+        let result = work();
+        if let Ok(outer) = outer {
+            CURRENT.set(outer);
+        }
+        result
+    }
+
+    pub fn source(&self, device: Device) -> Arc<Source> {
+        let Sources { seed, by_owner } = &mut *lock(&self.0);
+        let owner = Owner::of(device);
+        let (Owner::Cpu(id) | Owner::Gpu(id)) = owner;
+        by_owner.entry(owner).or_insert_with(|| Source::new(Generator::new(*seed, id))).clone()
+    }
+}
+
+/// Restarts this thread's generators: all of them, each with numbers of its own, or one device's, with numbers that do
+/// not depend on the device. As in MXNet, the CPU's restarts along with a GPU's.
+pub fn seed(seed: u32, device: Option<Device>) -> mxide_tensor::Result<()> {
+    let generators = Generators::current();
+    let mut sources = lock(&generators.0);
+    match device {
+        None => *sources = Sources { seed, by_owner: FxHashMap::default() },
+        Some(device) => {
+            for owner in [Owner::Cpu(0), Owner::of(device)] {
+                sources.by_owner.insert(owner, Source::new(Generator::for_any_device(seed)));
             }
-            Ok(())
-        },
-    )
-}
-
-pub(crate) fn generator(device: Device) -> Arc<Mutex<Generator>> {
-    let Generators { seed, by_device } = &mut *lock(&GENERATORS);
-    let fresh = || Arc::new(Generator::new(*seed, device.id() as u32).into());
-    by_device.entry((device.is_gpu(), device.id())).or_insert_with(fresh).clone()
+        }
+    }
+    Ok(())
 }

@@ -126,6 +126,17 @@ impl Maths {
         self.fold_pairs((values, values), T::ZERO, |value, _| term(value), |a, b| a + b)
     }
 
+    /// The sum of `term(a[i], b[i])`. Only short runs are summed in `A`, so its error does not grow with the length.
+    #[inline(always)]
+    pub fn long_sum<T: Copy, A: Float>(self, (a, b): (&[T], &[T]), term: impl Fn(T, T) -> A + Copy) -> f64 {
+        const RUN: usize = 64 * LANES;
+        let mut total = 0.0;
+        for pair in a.chunks(RUN).zip(b.chunks(RUN)) {
+            total += self.fold_pairs(pair, A::ZERO, term, |a, b| a + b).as_f64();
+        }
+        total
+    }
+
     #[inline(always)]
     pub fn dot<T: Float>(self, a: &[T], b: &[T]) -> T {
         self.fold_pairs((a, b), T::ZERO, |a, b| a * b, |a, b| a + b)

@@ -7,8 +7,9 @@ pub const STREAMS: usize = 1024;
 
 /// One device's random state. An operator gives each stream a fixed part of its output, whatever the thread count.
 pub struct Generator {
-    seed: u32,
-    device_id: u32,
+    /// That of the first stream. Each of the others has the next number.
+    first_seed: u32,
+    serial_seed: u32,
     /// Seeded on first use, since few programs draw from all of them.
     streams: Vec<Mt>,
     foreign: Vec<u64>,
@@ -17,22 +18,23 @@ pub struct Generator {
 
 impl Generator {
     pub fn new(seed: u32, device_id: u32) -> Self {
-        Self { seed, device_id, streams: Vec::new(), foreign: Vec::new(), serial: None }
+        let first_seed = seed.wrapping_mul(127).wrapping_add(device_id);
+        Self { first_seed, serial_seed: first_seed, streams: Vec::new(), foreign: Vec::new(), serial: None }
     }
 
-    fn first_seed(&self) -> u32 {
-        self.seed.wrapping_mul(127).wrapping_add(self.device_id)
+    /// What a device gets when it is seeded by itself.
+    pub fn for_any_device(seed: u32) -> Self {
+        Self { serial_seed: seed, ..Self::new(seed, 0) }
     }
 
     /// The separate stream from which MXNet's NumPy samplers draw whole arrays.
     pub fn serial_stream(&mut self) -> &mut Mt {
-        let seed = self.first_seed();
-        self.serial.get_or_insert_with(|| Mt::new(seed))
+        self.serial.get_or_insert_with(|| Mt::new(self.serial_seed))
     }
 
     /// The first `count` streams, at most [`STREAMS`], seeded as MXNet's CPU build seeds its own.
     pub fn streams(&mut self, count: usize) -> &mut [Mt] {
-        let (first, count) = (self.first_seed(), count.min(STREAMS));
+        let (first, count) = (self.first_seed, count.min(STREAMS));
         let missing = self.streams.len()..count;
         self.streams.extend(missing.map(|index| Mt::new(first.wrapping_add(index as u32))));
         &mut self.streams[..count]
@@ -41,7 +43,7 @@ impl Generator {
     /// Streams with the same seeds for C++ code, as an array of libstdc++'s `std::mt19937`.
     pub fn foreign_streams(&mut self) -> &mut [u64] {
         if self.foreign.is_empty() {
-            let seeds = (0..STREAMS as u32).map(|index| self.first_seed().wrapping_add(index));
+            let seeds = (0..STREAMS as u32).map(|index| self.first_seed.wrapping_add(index));
             self.foreign = seeds.flat_map(|seed| Mt::new(seed).words().collect::<Vec<_>>()).collect();
         }
         &mut self.foreign

@@ -1,4 +1,6 @@
 //! Softmax along the middle axis of an `(outer, len, inner)` array.
+//!
+//! The peak is subtracted before the scale is applied, since a scaled score might overflow, or round away a difference.
 
 use mxide_tensor::Float;
 
@@ -34,14 +36,16 @@ impl<T: Float> Softmax<T> {
 
     #[inline(always)]
     fn row(&self, maths: Maths, input: &[T], output: &mut [T]) {
-        let peak = maths.fold_pairs((input, input), T::LOWEST, |x, _| x * self.scale, |a, b| if a > b { a } else { b });
+        let sign = self.scale.signum();
+        let peak =
+            sign * maths.fold_pairs((input, input), T::LOWEST, |x, _| x * sign, |a, b| if a > b { a } else { b });
         for (output, &x) in output.iter_mut().zip(input) {
-            *output = maths.exp(x * self.scale - peak);
+            *output = maths.exp((x - peak) * self.scale);
         }
-        let total = maths.sum(output, |term| term);
+        let total = T::of_f64(maths.long_sum((output, output), |term, _| term));
         if self.is_log {
             let log_total = maths.ln(total);
-            output.iter_mut().zip(input).for_each(|(output, &x)| *output = x * self.scale - peak - log_total);
+            output.iter_mut().zip(input).for_each(|(output, &x)| *output = (x - peak) * self.scale - log_total);
         } else {
             output.iter_mut().for_each(|output| *output /= total);
         }
@@ -49,18 +53,20 @@ impl<T: Float> Softmax<T> {
 
     #[inline(always)]
     fn columns(&self, maths: Maths, input: &[T], output: &mut [T]) {
+        let sign = self.scale.signum();
         for first in (0..self.inner).step_by(COLUMNS) {
             let columns = first..self.inner.min(first + COLUMNS);
             let (mut peaks, mut totals) = ([T::LOWEST; COLUMNS], [T::ZERO; COLUMNS]);
             let rows = || input.chunks(self.inner).map(|row| &row[columns.clone()]);
             for row in rows() {
-                peaks.iter_mut().zip(row).for_each(|(peak, &x)| *peak = maths.max(*peak, x * self.scale));
+                peaks.iter_mut().zip(row).for_each(|(peak, &x)| *peak = maths.max(*peak, x * sign));
             }
             for (row, output) in rows().zip(output.chunks_mut(self.inner)) {
                 for ((output, &x), (total, &peak)) in
                     output[first..].iter_mut().zip(row).zip(totals.iter_mut().zip(&peaks))
                 {
-                    let (shifted, term) = (x * self.scale - peak, maths.exp(x * self.scale - peak));
+                    let shifted = (x - peak * sign) * self.scale;
+                    let term = maths.exp(shifted);
                     *output = if self.is_log { shifted } else { term };
                     *total += term;
                 }

@@ -122,12 +122,13 @@ impl Array {
         self.0.offset..self.0.offset + self.0.spec.bytes()
     }
 
+    /// Whether writing to one rules out reading the other at the same time.
     pub(crate) fn shares_storage(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0.storage, &other.0.storage)
+        self.0.storage.overlaps(&other.0.storage)
     }
 
     pub(crate) fn is_same_as(&self, other: &Self) -> bool {
-        self.shares_storage(other) && self.0.offset == other.0.offset && self.0.spec == other.0.spec
+        Arc::ptr_eq(&self.0.storage, &other.0.storage) && self.0.offset == other.0.offset && self.0.spec == other.0.spec
     }
 
     /// This array's part of its locked storage.

@@ -25,19 +25,30 @@ pub struct CachedOp {
     topology: Topology,
     provenance: Provenance,
     makes_sparse: bool,
+    /// Whether autograd sees each node, so that a backward pass from one output leaves the others' inputs alone.
+    is_recorded_by_node: bool,
     /// The most recently used comes first.
     specialized: Mutex<Vec<Arc<Specialized>>>,
     monitor: Mutex<Option<Monitor>>,
 }
 
 impl CachedOp {
-    /// With more operators than `inline_limit`, it is one node in the symbol of a recorded computation.
+    /// With more operators than `inline_limit`, it is one node of a recorded computation.
     pub fn new(symbol: &Symbol, inline_limit: usize) -> Result<Self> {
+        let mut cached = Self::for_body(symbol)?;
+        let is_inlined = cached.topology.nodes.len() - cached.topology.variables.len() <= inline_limit;
+        cached.provenance = Some((symbol.clone(), is_inlined));
+        cached.is_recorded_by_node = is_inlined && cached.topology.outputs.len() > 1;
+        Ok(cached)
+    }
+
+    /// For the body of a loop or a branch. It is differentiated as a whole, but a recorded symbol shows its nodes.
+    pub fn for_body(symbol: &Symbol) -> Result<Self> {
         let topology = Topology::new(symbol)?;
         topology.check_composed()?;
-        let provenance = Some((symbol.clone(), topology.nodes.len() - topology.variables.len() <= inline_limit));
         Ok(Self {
-            provenance,
+            provenance: Some((symbol.clone(), true)),
+            is_recorded_by_node: false,
             makes_sparse: sparse::makes_sparse(&topology),
             topology,
             specialized: Mutex::default(),
@@ -97,7 +108,8 @@ impl CachedOp {
         let is_sparse = |input: &&NDArray| {
             input.format().is_sparse() || (mode.is_recording && autograd::gradient_format(input).is_sparse())
         };
-        let is_planned = monitor.is_none() && !self.makes_sparse && !inputs.iter().any(is_sparse);
+        let shows_nodes = monitor.is_some() || (mode.is_recording && self.is_recorded_by_node);
+        let is_planned = !shows_nodes && !self.makes_sparse && !inputs.iter().any(is_sparse);
         if let Some(compiled) = specialized.compiled.as_ref().filter(|_| is_planned) {
             let wanted =
                 || inputs.iter().map(|input| mode.is_recording && autograd::needs_gradient(input)).collect::<Vec<_>>();

@@ -3,7 +3,8 @@
 use std::sync::{LazyLock, RwLockReadGuard};
 
 use mxide_engine::{Access, Size};
-use mxide_graph::{Context, Op, random, run};
+use mxide_graph::random::Generators;
+use mxide_graph::{Context, Op, run};
 use mxide_kernels::formula::Program;
 use mxide_kernels::strided::copy;
 use mxide_tensor::{Buffer, OwnedTensor, Result, Tensor, TensorMut, bail};
@@ -64,10 +65,13 @@ struct Call {
 /// Runs an operator once its arrays are ready. The outputs must have the specs that its rules give.
 pub fn dispatch(
     op: &Op,
-    context: Context,
+    mut context: Context,
     inputs: impl IntoIterator<Item = Array>,
     outputs: impl IntoIterator<Item = (Array, Request)>,
 ) -> Result<()> {
+    if op.traits().is_random {
+        context.random = Some(Generators::current().source(context.device));
+    }
     let (inputs, mut outputs) = (list(inputs), list(outputs));
     let mut arrays = inputs.iter().chain(outputs.iter().map(|(array, _)| array));
     if !op.traits().makes_sparse && !arrays.any(|array| array.format().is_sparse()) {
@@ -91,7 +95,7 @@ pub(crate) fn dispatch_dense(
     let written = || targets.iter().map(|(array, _)| array);
     let access = Access::new(
         inputs.iter().map(Array::var),
-        written().map(Array::var).chain(op.traits().is_random.then(|| random::var(context.device))),
+        written().map(Array::var).chain(context.random.iter().map(|source| &source.var)),
     );
     let elements = inputs.iter().chain(written()).fold(0, |sum: usize, array| sum.saturating_add(array.shape().size()));
     let has_gpu = inputs.iter().chain(written()).any(|array| array.device().is_gpu());

@@ -18,6 +18,7 @@ mod plan;
 mod predictor;
 mod procedure;
 pub mod profiler;
+mod snapshot;
 mod sparse;
 mod storage;
 

@@ -44,7 +44,7 @@ impl Mode {
     }
 
     pub fn context(self, device: Device) -> Context {
-        Context { device, is_train: self.is_training, numpy: self.numpy }
+        Context { device, is_train: self.is_training, numpy: self.numpy, random: None }
     }
 }
 

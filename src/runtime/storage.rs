@@ -1,5 +1,6 @@
 //! The memory that an array and its views share.
 
+use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{OnceLock, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
@@ -9,15 +10,23 @@ use mxide_engine::Var;
 use mxide_tensor::{Buffer, DType, Device, Format, Result, SparseTensor, Spec, ensure, error};
 
 use crate::profiler::Allocation;
+use crate::snapshot::Snapshots;
 
 static LAST_VERSION: AtomicU64 = AtomicU64::new(0);
+
+struct HostMemory {
+    /// The engine keeps the lock uncontended.
+    buffer: RwLock<Buffer>,
+    address: u64,
+    _tracked: Option<Allocation>,
+}
 
 pub struct Storage {
     pub var: Var,
     pub device: Device,
     pub len: usize,
-    /// Allocated on first use, so that queued operations hold no memory. The engine keeps the lock uncontended.
-    memory: OnceLock<(RwLock<Buffer>, Option<Allocation>)>,
+    /// Allocated on first use, so that queued operations hold no memory.
+    memory: OnceLock<HostMemory>,
     /// What an array on a GPU has instead.
     gpu_memory: OnceLock<Box<(GpuBuffer, Option<Allocation>)>>,
     pub format: Format,
@@ -27,6 +36,7 @@ pub struct Storage {
     version: AtomicU64,
     /// Whether the memory's address is known outside, so that it can change unseen.
     is_exposed: AtomicBool,
+    pub snapshots: Snapshots,
 }
 
 impl Storage {
@@ -42,6 +52,7 @@ impl Storage {
             sparse: None,
             version,
             is_exposed: device.is_shared().into(),
+            snapshots: Snapshots::default(),
         }
     }
 
@@ -52,7 +63,7 @@ impl Storage {
     }
 
     pub fn holding_on_gpu(buffer: GpuBuffer, len: usize, device: Device) -> Self {
-        Self { gpu_memory: Box::new((buffer, None)).into(), ..Self::new(len, device) }
+        Self { gpu_memory: Box::new((buffer, None)).into(), is_exposed: true.into(), ..Self::new(len, device) }
     }
 
     /// As with [`write`](Self::write), fresh memory is cleared unless all of it is about to be `overwritten`.
@@ -82,7 +93,7 @@ impl Storage {
 
     /// Makes a buffer the memory, or hands it back if there is memory already or it has to be shared.
     pub fn start_with(&self, buffer: Buffer) -> Result<(), Buffer> {
-        if self.memory.get().is_some() || self.device.is_shared() {
+        if self.memory.get().is_some() || self.device.is_shared() || self.snapshots.are_possible() {
             return Err(buffer);
         }
         self.adopt(buffer);
@@ -90,12 +101,17 @@ impl Storage {
     }
 
     fn adopt(&self, buffer: Buffer) -> &RwLock<Buffer> {
-        &self.memory.get_or_init(|| (buffer.into(), Allocation::track(self.device, || self.len))).0
+        let memory = self.memory.get_or_init(|| HostMemory {
+            address: buffer.address().addr() as u64,
+            buffer: buffer.into(),
+            _tracked: Allocation::track(self.device, || self.len),
+        });
+        &memory.buffer
     }
 
     fn memory(&self, allocate: fn(usize) -> Result<Buffer>) -> Result<&RwLock<Buffer>> {
-        if let Some((memory, _)) = self.memory.get() {
-            return Ok(memory);
+        if let Some(memory) = self.memory.get() {
+            return Ok(&memory.buffer);
         }
         ensure!(!self.device.is_gpu(), "the array is on {}, but this needs it on the CPU", self.device);
         let buffer = match self.device {
@@ -116,16 +132,43 @@ impl Storage {
 
     /// `overwritten` is how many bytes the caller is about to set; unless that is all, fresh memory is cleared.
     pub fn write(&self, overwritten: usize) -> Result<RwLockWriteGuard<'_, Buffer>> {
+        self.snapshots.preserve(self);
         let memory = self.memory(if overwritten == self.len { Buffer::new } else { Buffer::zeroed })?;
         self.version.store(LAST_VERSION.fetch_add(1, Relaxed) + 1, Relaxed);
         Ok(memory.write().unwrap_or_else(PoisonError::into_inner))
     }
 
     pub fn version(&self) -> Option<u64> {
-        (!self.is_exposed.load(Relaxed)).then(|| self.version.load(Relaxed))
+        (!self.is_exposed()).then(|| self.version.load(Relaxed))
     }
 
     pub fn expose(&self) {
         self.is_exposed.store(true, Relaxed);
+        self.snapshots.preserve(self);
+    }
+
+    pub fn is_exposed(&self) -> bool {
+        self.is_exposed.load(Relaxed)
+    }
+
+    /// Whether the two have memory in common. Memory that has gone out may come back, as another storage.
+    pub fn overlaps(&self, other: &Self) -> bool {
+        if std::ptr::eq(self, other) {
+            return true;
+        }
+        match (self.exposed_addresses(), other.exposed_addresses()) {
+            (Some(ours), Some(theirs)) => ours.start < theirs.end && theirs.start < ours.end,
+            _ => false,
+        }
+    }
+
+    /// CUDA gives the host and its GPUs one address space.
+    fn exposed_addresses(&self) -> Option<Range<u64>> {
+        if !self.is_exposed() {
+            return None;
+        }
+        let on_gpu = || self.gpu_memory.get().map(|memory| memory.0.address);
+        let start = self.memory.get().map(|memory| memory.address).or_else(on_gpu)?;
+        Some(start..start + self.len as u64)
     }
 }

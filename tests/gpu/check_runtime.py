@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from mxnet import gluon, nd
 from scipy import stats
+from test_accuracy import DATA, STATISTICS, check_softmax, check_statistic
 
 GPU = mx.gpu()
 needs_two = pytest.mark.skipif(mx.context.num_gpus() < 2, reason="it takes two GPUs")
@@ -25,6 +26,16 @@ def through_the_cpu(work):
     mx.profiler.set_state("stop")
     names = json.loads(mx.profiler.dumps(reset=True, format="json"))["Time"]["operator"]
     return {name.split()[0] for name in names if name.endswith("(through the CPU)")}
+
+
+@pytest.mark.parametrize("kind", DATA)
+@pytest.mark.parametrize("name", STATISTICS)
+def test_statistics_of_awkward_data(name, kind):
+    check_statistic(name, kind, GPU)
+
+
+def test_softmax_of_large_scores_at_a_temperature():
+    check_softmax("softmax", 0.3, 1, GPU)
 
 
 def convolutional():

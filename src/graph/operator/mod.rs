@@ -8,6 +8,7 @@ mod registry;
 mod sparse;
 
 use std::any::Any;
+use std::sync::Arc;
 
 pub use driver::run;
 pub use facts::{DTypes, Fact, Facts, Shapes};
@@ -15,26 +16,29 @@ pub use instance::Op;
 use mxide_cuda::{Session, View, unsupported};
 use mxide_kernels::formula::Program;
 use mxide_kernels::random::Generator;
-use mxide_tensor::{DType, Device, Result, Shape, Spec, Tensor, TensorMut, bail, lock};
+use mxide_tensor::{DType, Device, Result, Shape, Spec, Tensor, TensorMut, bail};
 pub use names::Names;
 pub use registry::{OpDef, Pass, Registry};
 pub use sparse::{Formats, Operand, Outcome, SparseCall, SparseKernel, Stored, install_sparse_rules};
 
+use crate::random::Source;
 use crate::{Backward, Graph, Saved, Symbol, Value, Values};
 
 /// The circumstances that a kernel runs in.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone)]
 pub struct Context {
     pub device: Device,
     pub is_train: bool,
     /// Whether shapes follow NumPy, with scalars and empty dimensions.
     pub numpy: bool,
+    /// The caller's generator, which an operator with [`Traits::is_random`] gets when it is scheduled.
+    pub random: Option<Arc<Source>>,
 }
 
 impl Context {
-    /// Lends out the device's generator, to an operator with [`Traits::is_random`].
+    /// Lends out the generator, to an operator with [`Traits::is_random`].
     pub fn with_random<R>(&self, draw: impl FnOnce(&mut Generator) -> R) -> R {
-        draw(&mut lock(&crate::random::generator(self.device)))
+        self.random.as_ref().expect("an operator that draws says so in its traits").draw(draw)
     }
 
     /// What a GPU's draws for one array start from.
@@ -71,6 +75,8 @@ pub struct Traits {
     pub is_random: bool,
     /// It starts a gradient of its own, even where its outputs receive none.
     pub is_loss: bool,
+    /// Its gradient changes some state, so it is computed even where the outputs receive none, as behind `BlockGrad`.
+    pub has_stateful_gradient: bool,
     /// Its output shapes come from [`Operator::dynamic_shapes`].
     pub is_dynamic: bool,
     /// It is a program over arrays, which the runtime runs outside any plan.

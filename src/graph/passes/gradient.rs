@@ -32,7 +32,8 @@ pub fn differentiate_from(
     for node in (first..end).rev().filter(|node| reads_wanted[node - first]) {
         let Some(op) = graph.nodes[node].op.clone() else { continue };
         let output_gradients: Vec<_> = graph.values_of(node).map(|value| gradients.get(&value).copied()).collect();
-        if output_gradients.iter().all(Option::is_none) && !op.traits().is_loss {
+        let needs_no_gradient = op.traits().is_loss || op.traits().has_stateful_gradient;
+        if output_gradients.iter().all(Option::is_none) && !needs_no_gradient {
             continue;
         }
         let (inputs, name) = (graph.nodes[node].inputs.clone(), graph.nodes[node].name.clone());

@@ -4,6 +4,7 @@ mod attrs;
 mod compose;
 mod cut;
 mod edit;
+mod gradient;
 mod infer;
 mod load;
 mod nnvm;
@@ -14,6 +15,7 @@ mod topology;
 
 use std::sync::{Arc, Mutex, MutexGuard};
 
+pub use gradient::GRADIENT_OPERATOR;
 pub use infer::Inferred;
 use mxide_tensor::{Result, ensure, error, lock};
 pub use nnvm::{NnvmGraph, StoragePlan};

@@ -189,7 +189,9 @@ impl Convolution {
         let (axes, (inputs, outputs), len) = (&self.sliding.axes, self.group_size(), self.filter_len());
         let (mut transposed, filters) =
             (Scratch::new(len * outputs)?, Window::whole(&[len, outputs].into()).permute(&[1, 0]));
-        if let Some(tiling) = Tiling::of::<T>(self) {
+        if let Some(tiling) = Tiling::of::<T>(self)
+            && tiling.suits_weight_gradient(input, output_gradient)?
+        {
             tiling.backward_weights(input, output_gradient, &mut transposed)?;
             gather(&transposed, &filters, weight_gradient);
             return Ok(());

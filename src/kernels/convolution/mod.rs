@@ -87,15 +87,59 @@ impl Convolution {
         if let Some(tiling) = Tiling::of::<T>(self).filter(|_| !epilogue.accumulate) {
             return tiling.forward(input, packed, output, epilogue);
         }
-        let (axes, (inputs, outputs)) = (&self.sliding.axes, self.group_size());
-        let frame = Frame::for_taps(input, &self.sliding, self.inputs)?;
-        // A row of adjacent taps is one run through memory.
+        self.forward_directly(input, packed, output, epilogue)
+    }
+
+    /// Where each run of a window starts, and how long it is. A row of adjacent taps is one run through memory.
+    fn runs<T: Float>(&self, frame: &Frame<T>) -> (Vec<usize>, usize) {
+        let axes = &self.sliding.axes;
         let width_taps = if self.groups == 1 && axes[2].dilate == 1 { axes[2].kernel } else { 1 };
         let tap_counts = [axes[0].kernel, axes[1].kernel, axes[2].kernel / width_taps];
-        let runs = frame.grid(1, [0, 1, 2].map(|axis| (0, tap_counts[axis], axes[axis].dilate)));
+        let starts = frame.grid(1, [0, 1, 2].map(|axis| (0, tap_counts[axis], axes[axis].dilate)));
+        (starts, width_taps * self.group_size().0)
+    }
+
+    /// Where each output pixel's window starts.
+    fn windows<T: Float>(&self, frame: &Frame<T>) -> Vec<usize> {
+        frame.grid(self.sliding.batch, self.sliding.axes.map(|axis| (0, axis.output, axis.stride)))
+    }
+
+    /// Computes just some output pixels, of a convolution with one group.
+    fn forward_pixels<T: Float>(
+        &self,
+        pixels: &[usize],
+        input: &[T],
+        packed: &[T],
+        output: &mut [T],
+        epilogue: &Epilogue<T>,
+    ) -> Result<()> {
+        if pixels.is_empty() {
+            return Ok(());
+        }
+        let frame = Frame::for_taps(input, &self.sliding, self.inputs)?;
+        let (runs, run_len) = self.runs(&frame);
+        let windows = self.windows(&frame);
+        let sources: Vec<_> = pixels.iter().map(|&pixel| windows[pixel]).collect();
+        let targets: Vec<_> = pixels.iter().map(|&pixel| pixel * self.outputs).collect();
+        let rows = Offsets::Listed(&sources);
+        let patches = Patches { data: frame.data(), count: pixels.len(), rows, runs: &runs, run_len, step: 1 };
+        let filters = Packed::new(packed, self.filter_len(), self.outputs);
+        multiply(&patches, filters, output, Offsets::Listed(&targets), epilogue);
+        Ok(())
+    }
+
+    fn forward_directly<T: Float>(
+        &self,
+        input: &[T],
+        packed: &[T],
+        output: &mut [T],
+        epilogue: &Epilogue<T>,
+    ) -> Result<()> {
+        let (axes, (inputs, outputs)) = (&self.sliding.axes, self.group_size());
+        let frame = Frame::for_taps(input, &self.sliding, self.inputs)?;
+        let (runs, run_len) = self.runs(&frame);
         let is_dense = axes.iter().all(|axis| axis.kernel == 1 && axis.stride == 1 && axis.input == axis.output);
-        let listed =
-            (!is_dense).then(|| frame.grid(self.sliding.batch, axes.map(|axis| (0, axis.output, axis.stride))));
+        let listed = (!is_dense).then(|| self.windows(&frame));
         let multiply_groups = |first: usize, output: &mut [T]| {
             let (start, rows) = match &listed {
                 Some(listed) => (0, Offsets::Listed(&listed[first..])),
@@ -104,7 +148,7 @@ impl Convolution {
             let residual = epilogue.residual.map(|residual| &residual[first * self.outputs..]);
             for group in 0..self.groups {
                 let (data, count) = (&frame.data()[start + group * inputs..], output.len() / self.outputs);
-                let patches = Patches { data, count, rows, runs: &runs, run_len: width_taps * inputs, step: 1 };
+                let patches = Patches { data, count, rows, runs: &runs, run_len, step: 1 };
                 let filters = Packed::new(&packed[group * self.packed_group_len::<T>()..], self.filter_len(), outputs);
                 let epilogue = Epilogue { residual, ..*epilogue }.skip_columns(group * outputs);
                 multiply(&patches, filters, &mut output[group * outputs..], Offsets::Every(self.outputs), &epilogue);

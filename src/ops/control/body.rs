@@ -34,7 +34,7 @@ pub fn composed<T>(bodies: &Option<T>) -> Result<&T> {
 
 impl Body {
     pub fn new(symbol: &Symbol, sources: Vec<usize>, outputs: usize) -> Result<Self> {
-        let function = CachedOp::new(symbol, usize::MAX)?;
+        let function = CachedOp::for_body(symbol)?;
         let found = (function.topology().variables.len(), symbol.output_count());
         ensure!(
             found == (sources.len(), outputs),

@@ -2,11 +2,9 @@
 
 use mxide_graph::passes::differentiate;
 use mxide_graph::prelude::*;
-use mxide_graph::{Fact, Facts, Registry, Symbol, Topology};
+use mxide_graph::{Fact, Facts, GRADIENT_OPERATOR, Symbol};
 
 use crate::body::{Body, composed, infer_with, list_subgraphs, positions};
-
-const NAME: &str = "_symbol_gradient";
 
 params! {
     struct GradientParams {
@@ -22,20 +20,8 @@ struct Gradient {
     body: Option<Body>,
 }
 
-/// A symbol with the same inputs, whose outputs are the gradients of the sum of all of `symbol`'s by the named inputs.
 pub fn gradient_symbol(symbol: &Symbol, names: &[&str]) -> Result<Symbol> {
-    let topology = Topology::new(symbol)?;
-    let position = |name: &&str| {
-        let found = topology.variables.iter().position(|variable| &*variable.name == *name);
-        found.ok_or_else(|| error!("the symbol has no argument {name:?}"))
-    };
-    let wrt: Vec<_> = names.iter().map(position).collect::<Result<_>>()?;
-    let variables = topology.variables.iter().map(|variable| topology.symbol_of(variable));
-    let arguments: Vec<_> = [symbol.deep_copy()?].into_iter().chain(variables).collect();
-    let attrs = [("num_args".into(), arguments.len().to_string()), ("wrt".into(), format!("{wrt:?}"))];
-    let mut gradient = Symbol::atomic(Registry::global().find(NAME)?, attrs.into())?;
-    gradient.compose("gradient", &arguments, &[])?;
-    Ok(gradient)
+    symbol.gradient("gradient", names, &[])
 }
 
 impl Gradient {
@@ -111,6 +97,6 @@ impl Operator for Gradient {
 
 pub fn def() -> OpDef {
     let description = "The gradients of the sum of a subgraph's outputs.";
-    OpDef::new(NAME, description, &["data[]"], |params| Gradient { params, body: None })
+    OpDef::new(GRADIENT_OPERATOR, description, &["data[]"], |params| Gradient { params, body: None })
         .listed_as(|arguments| list_subgraphs(arguments, &["fn"]))
 }

@@ -3,6 +3,8 @@ use mxide_graph::prelude::*;
 use mxide_kernels::normalize::layer_norm;
 use mxide_kernels::reduce::Reduction;
 
+use crate::batch_norm::mean_on_gpu;
+
 operator! {
     /// Normalises along one axis by its mean and standard deviation, then scales by gamma and shifts by beta.
     "LayerNorm" | "_npx_layer_norm" ("data", "gamma", "beta") => struct LayerNorm {
@@ -63,7 +65,8 @@ impl Operator for Rows {
 
     fn gpu(&self, gpu: &Session, _: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
         let (x, kept, len, eps) = (&inputs[0], &outputs[1].shape, inputs[1].shape[0] as f64, f64::from(self.0));
-        let mean = gpu.reduced(Reduction::Sum, kept, [x], |[x]| x / len)?;
+        let mean = gpu.temporary(kept, x.dtype.as_float())?;
+        mean_on_gpu(gpu, x, &mean)?;
         let variance = gpu.reduced(Reduction::Sum, kept, [x, &mean], |[x, mean]| (x - mean) * (x - mean) / len)?;
         gpu.copy(&mean, &outputs[1])?;
         gpu.set(&outputs[2], [&variance], |[variance]| (variance + eps).sqrt())?;

@@ -8,7 +8,6 @@ mod fully_connected;
 mod fusion;
 mod layer_norm;
 mod pooling;
-mod rectified_norm;
 mod separable;
 mod softmax;
 mod sync_norm;
@@ -28,7 +27,6 @@ pub fn operators() -> Vec<OpDef> {
         fully_connected::operators,
         layer_norm::operators,
         pooling::operators,
-        rectified_norm::operators,
         softmax::operators,
         sync_norm::operators,
     ];

@@ -108,10 +108,12 @@ impl Operator for Softmax {
                 gpu.compute(&x.shape, x.dtype, [&x, &mask], |[x, counts]| select(counts, x, -f64::INFINITY * scale))?;
         }
         let peak = gpu.temporary(kept, if output.dtype == DType::F64 { DType::F64 } else { x.dtype.as_float() })?;
-        gpu.reduce(Reduction::Max, &peak, [&scores], |[x]| x * scale)?;
-        let total = gpu.reduced(Reduction::Sum, kept, [&peak, &scores], |[peak, x]| (x * scale - peak).exp())?;
+        let sign = scale.signum();
+        gpu.reduce(Reduction::Max, &peak, [&scores], |[x]| x * sign)?;
+        let shifted = |x: Expr, peak: Expr| (x * sign - peak) * scale.abs();
+        let total = gpu.reduced(Reduction::Sum, kept, [&peak, &scores], |[peak, x]| shifted(x, peak).exp())?;
         gpu.set(&output, [&scores, &peak, &total, &mask], |[x, peak, total, counts]| {
-            let shifted = x * scale - peak;
+            let shifted = shifted(x, peak);
             select(counts, if self.is_log { shifted - total.ln() } else { shifted.exp() / total }, 0.0)
         })
     }

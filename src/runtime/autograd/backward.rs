@@ -9,9 +9,10 @@ use mxide_graph::prelude::*;
 use mxide_tensor::Format;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::symbol::{RecordedGradient, Start};
 use super::{Origin, Record, gradient_format, history, live_origin, record};
 use crate::plan::dispatch_backward;
-use crate::{Array, Mode, NDArray, Procedural, Request, dispatch};
+use crate::{Array, Mode, NDArray, Plan, Procedural, Request, dispatch};
 
 /// The gradient that a backward pass starts from at `head`: the given one made to fit, or ones.
 pub fn head_gradient(given: Option<&NDArray>, head: &Array) -> Result<NDArray> {
@@ -79,12 +80,20 @@ impl Replay {
             arrays.values().find_map(NDArray::try_array).map_or(mxide_tensor::Device::CPU, |array| array.device());
         arrays.retain(|value, _| uses.contains_key(value));
         for (index, node) in steps() {
-            let Some(op) = &node.op else { continue };
+            let Some(mut op) = node.op.clone() else { continue };
+            let mut values: Vec<_> = graph.values_of(index).collect();
+            // A gradient that nothing asks for is not computed, and so changes no state on its way.
+            let is_used: Vec<_> = values.iter().map(|value| uses.contains_key(value)).collect();
+            if let Some(plan) = op.downcast::<Plan>().filter(|_| is_used.contains(&false)) {
+                op = plan.only(&is_used)?;
+                values.retain(|value| uses.contains_key(value));
+            }
+            let op = &op;
             let inputs: Vec<_> = node.inputs.iter().map(|input| &arrays[input]).collect();
             let sources: Vec<_> = inputs.iter().map(|input| input.array()).collect::<Result<_>>()?;
             let device = sources.first().map_or(any_device, Array::device);
             let first_output = Value { node: index, index: 0 };
-            let formats = op.formats(sources.iter().map(Array::stored), node.outputs.len())?;
+            let formats = op.formats(sources.iter().map(Array::stored), values.len())?;
             let is_view =
                 op.traits().is_view && (!sources[0].format().is_sparse() || *sources[0].spec() == node.outputs[0]);
             let outputs: Vec<NDArray> = if is_view && !targets.contains_key(&first_output) {
@@ -93,13 +102,13 @@ impl Replay {
                 let specs: Vec<_> = node.outputs.iter().cloned().map(Some).collect();
                 procedure.call(mode, &inputs, &specs).map_err(|error| op.blame(error, ""))?
             } else {
-                let fresh = |value: Value| {
-                    let (format, spec) = (formats[value.index], graph.spec(value).clone());
+                let fresh = |value: Value, format: Format| {
+                    let spec = graph.spec(value).clone();
                     let format = if format.check(&spec).is_ok() { format } else { Format::Dense };
                     Array::with_format(format, spec, device).map(|array| (array, Request::Write))
                 };
-                let outputs =
-                    graph.values_of(index).map(|value| targets.remove(&value).map_or_else(|| fresh(value), Ok));
+                let output = |(output, value)| targets.remove(value).map_or_else(|| fresh(*value, formats[output]), Ok);
+                let outputs = values.iter().enumerate().map(output);
                 let outputs: Vec<_> = outputs.collect::<Result<_>>()?;
                 dispatch_backward(op, mode.context(device), sources, &outputs)?;
                 outputs.into_iter().map(|(array, _)| array.into()).collect()
@@ -107,7 +116,7 @@ impl Replay {
             if mode.is_recording {
                 record(op, &inputs, &outputs.iter().collect::<Vec<_>>())?;
             }
-            arrays.extend(graph.values_of(index).zip(outputs).filter(|(value, _)| uses.contains_key(value)));
+            arrays.extend(values.into_iter().zip(outputs).filter(|(value, _)| uses.contains_key(value)));
             for input in &node.inputs {
                 if *uses.entry(*input).and_modify(|count| *count -= 1).or_default() == 0 {
                     arrays.remove(input);
@@ -127,13 +136,18 @@ impl Replay {
         self.graph.outputs = gradients;
         let uses = self.graph.use_counts();
         // A gradient array that the pass also reads must be written last.
-        let read: FxHashSet<_> =
-            self.arrays.values().filter_map(|array| Some(Arc::as_ptr(array.try_array()?.storage()))).collect();
+        let arrays: Vec<_> = self.arrays.values().filter_map(NDArray::try_array).collect();
+        let read: FxHashSet<_> = arrays.iter().map(|array| Arc::as_ptr(array.storage())).collect();
+        let exposed: Vec<_> = arrays.iter().filter(|array| array.storage().is_exposed()).collect();
+        let is_read = |target: &Array| {
+            let is_aliased = || exposed.iter().any(|array| array.shares_storage(target));
+            read.contains(&Arc::as_ptr(target.storage())) || (target.storage().is_exposed() && is_aliased())
+        };
         for (index, (target, _)) in targets.iter().enumerate() {
             let value = self.graph.outputs[index];
             let is_computed = value.node >= first
                 && self.graph.nodes[value.node].op.as_ref().is_some_and(|op| !op.traits().is_procedure);
-            if !is_computed || uses[value.node][value.index] > 1 || read.contains(&Arc::as_ptr(target.storage())) {
+            if !is_computed || uses[value.node][value.index] > 1 || is_read(target) {
                 self.graph.outputs[index] =
                     self.graph.add_one("_formula", Formula(Program::new(|[x]| x)), &[value], target.spec().clone());
             }
@@ -178,11 +192,13 @@ pub fn backward(
             replay.remember(value, array.clone(), Origin { record: record.clone(), index: value.index });
         }
     }
-    let mut seeds = Vec::new();
+    let (mut seeds, mut starts) = (Vec::new(), Vec::new());
     for ((head, gradient), origin) in heads.iter().zip(&origins) {
         let head = head.array()?;
         let seed = replay.graph.add_input(head.spec().clone());
-        replay.arrays.insert(seed, head_gradient(*gradient, &head)?);
+        let gradient = head_gradient(*gradient, &head)?;
+        starts.push(Start { head: origin.clone(), gradient: live_origin(&gradient) });
+        replay.arrays.insert(seed, gradient);
         seeds.push((replay.value(&head, origin), seed));
     }
 
@@ -221,10 +237,10 @@ pub fn backward(
     let gradients = gradients
         .map(|(gradient, (target, _))| gradient.unwrap_or_else(|| replay.graph.constant(0.0, target.spec().clone())));
     let mut gradients: Vec<_> = gradients.collect();
+    let starts: Arc<[Start]> = starts.into();
     for (gradient, &variable) in gradients.iter_mut().zip(&wanted).filter(|_| mode.is_recording) {
-        // A gradient that is constant must still lead back to its variable, whose next derivative is then zero.
         let spec = replay.graph.spec(variable).clone();
-        *gradient = replay.graph.add_one("_formula", Formula(Program::new(|[x, _]| x)), &[*gradient, variable], spec);
+        *gradient = replay.graph.add_one("_formula", RecordedGradient::new(&starts), &[*gradient, variable], spec);
     }
     let routes = replay.route(first, gradients, &targets);
     if !retain_graph {

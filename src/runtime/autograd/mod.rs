@@ -153,6 +153,14 @@ pub fn record(op: &Op, inputs: &[&NDArray], outputs: &[&NDArray]) -> Result<()> 
 
 /// The records that some origins depend on, inputs first, each with its operation if it has one.
 fn history<'a>(origins: impl DoubleEndedIterator<Item = &'a Origin>) -> Vec<(Arc<Record>, Option<Operation>)> {
+    history_through(origins, |operation| operation.inputs.iter().map(|input| &input.1).collect())
+}
+
+/// As [`history`], where `sources` says what an operation depends on.
+fn history_through<'a>(
+    origins: impl DoubleEndedIterator<Item = &'a Origin>,
+    sources: impl Fn(&Operation) -> Vec<&Origin>,
+) -> Vec<(Arc<Record>, Option<Operation>)> {
     let (mut ordered, mut seen) = (Vec::new(), FxHashSet::default());
     let mut stack: Vec<_> = origins.rev().map(|origin| (origin.record.clone(), None)).collect();
     while let Some((record, visited)) = stack.pop() {
@@ -160,11 +168,8 @@ fn history<'a>(origins: impl DoubleEndedIterator<Item = &'a Origin>) -> Vec<(Arc
             ordered.push((record, operation));
         } else if seen.insert(Arc::as_ptr(&record)) {
             let operation = record.operation();
-            let inputs: Vec<_> = operation
-                .iter()
-                .flat_map(|operation| &operation.inputs)
-                .map(|input| (input.1.record.clone(), None))
-                .collect();
+            let inputs: Vec<_> =
+                operation.iter().flat_map(&sources).map(|source| (source.record.clone(), None)).collect();
             stack.push((record, Some(operation)));
             stack.extend(inputs.into_iter().rev());
         }

@@ -1,51 +1,121 @@
-use std::sync::Arc;
+//! A recorded computation as a symbol.
 
-use mxide_graph::{Attrs, Op, Registry, Symbol};
-use mxide_tensor::{Result, ensure, error};
+use std::sync::{Arc, LazyLock};
+
+use mxide_graph::prelude::*;
+use mxide_graph::{Attrs, Registry, Symbol};
 use rustc_hash::FxHashMap;
 
-use super::{Origin, history, live_origin};
+use super::{Operation, Origin, Record, history_through, live_origin};
 use crate::NDArray;
 use crate::compiled::Training;
+
+/// Where a backward pass began.
+pub(super) struct Start {
+    pub head: Origin,
+    /// `None` unless the head's gradient was itself recorded.
+    pub gradient: Option<Origin>,
+}
+
+/// The last step of a recorded gradient, which passes its first input on. The second is the variable: a gradient that
+/// is constant must still lead back to it, since its next derivative is then zero.
+pub(super) struct RecordedGradient(Arc<[Start]>);
+
+impl RecordedGradient {
+    pub fn new(starts: &Arc<[Start]>) -> Self {
+        Self(starts.clone())
+    }
+}
+
+impl Operator for RecordedGradient {
+    fn formula(&self) -> Option<&Program> {
+        static FIRST: LazyLock<Program> = LazyLock::new(|| Program::new(|[gradient, _]| gradient));
+        Some(&FIRST)
+    }
+}
+
+/// What a node of the symbol reads. The steps of a backward pass have no names, so a gradient reads what it is of.
+fn sources(operation: &Operation) -> Vec<&Origin> {
+    let inputs = operation.inputs.iter().map(|input| &input.1);
+    match operation.op.downcast::<RecordedGradient>() {
+        Some(RecordedGradient(starts)) => {
+            let starts = starts.iter().flat_map(|start| [Some(&start.head), start.gradient.as_ref()]).flatten();
+            inputs.skip(1).chain(starts).collect()
+        }
+        None => inputs.collect(),
+    }
+}
+
+/// The symbol of each record so far. Variables are named as in MXNet, where programs tell them apart by their prefix.
+#[derive(Default)]
+struct Symbols {
+    by_record: FxHashMap<*const Record, Symbol>,
+    variable_count: usize,
+}
+
+impl Symbols {
+    fn of(&self, origin: &Origin) -> Result<Symbol> {
+        let symbol = &self.by_record[&Arc::as_ptr(&origin.record)];
+        symbol.output(origin.index.min(symbol.output_count() - 1))
+    }
+
+    fn variable(&mut self, prefix: &str) -> Symbol {
+        self.variable_count += 1;
+        Symbol::variable(&format!("{prefix}{}", self.variable_count - 1))
+    }
+
+    fn node(&mut self, operation: &Operation, name: &str) -> Result<Symbol> {
+        if let Some(RecordedGradient(starts)) = operation.op.downcast() {
+            return self.gradient(starts, &operation.inputs[1].1, name);
+        }
+        let inputs: Vec<_> = operation.inputs.iter().map(|input| self.of(&input.1)).collect::<Result<_>>()?;
+        match operation.op.downcast::<Training>().and_then(|plan| plan.provenance.as_ref()) {
+            Some((symbol, true)) => {
+                let mut nodes = symbol.deep_copy()?;
+                nodes.compose("", &inputs, &[]).map(|()| nodes)
+            }
+            Some((symbol, false)) => {
+                let def = Registry::global().find("_CachedOp")?;
+                Ok(Symbol::applying(&Op::with_subgraphs(def, Attrs::new(), vec![symbol.clone()])?, name, &inputs))
+            }
+            None => {
+                ensure!(
+                    operation.op.source().is_some(),
+                    "the computation has a custom operator, which no symbol holds"
+                );
+                Ok(Symbol::applying(&operation.op, name, &inputs))
+            }
+        }
+    }
+
+    /// The gradient of the sum of the heads, each weighted by its own gradient.
+    fn gradient(&mut self, starts: &[Start], variable: &Origin, name: &str) -> Result<Symbol> {
+        let is_leaf = matches!(*variable.record, Record::Variable { .. });
+        ensure!(is_leaf, "the computation has a gradient by an intermediate result, which no symbol holds");
+        let (mut heads, mut weights) = (Vec::new(), Vec::new());
+        for start in starts {
+            heads.push(self.of(&start.head)?);
+            weights.push(match &start.gradient {
+                Some(gradient) => self.of(gradient)?,
+                None => self.variable("_head_grad_"),
+            });
+        }
+        let wrt = self.of(variable)?.output_names();
+        Symbol::group(&heads).gradient(name, &[&wrt[0]], &weights)
+    }
+}
 
 /// The recorded computation of an array, as a symbol with a variable for each array that went in.
 pub fn symbol_of(array: &NDArray) -> Result<Symbol> {
     let origin = live_origin(array).ok_or_else(|| error!("the array is not part of a recorded computation"))?;
-    let (mut symbols, mut variables) = (FxHashMap::<_, Symbol>::default(), 0..);
-    let output = |symbols: &FxHashMap<_, Symbol>, origin: &Origin| {
-        let symbol = &symbols[&Arc::as_ptr(&origin.record)];
-        symbol.output(origin.index.min(symbol.output_count() - 1))
-    };
-    for (index, (record, operation)) in history([&origin].into_iter()).into_iter().enumerate() {
-        let symbol = match operation {
-            Some(operation) => {
-                let inputs: Vec<_> =
-                    operation.inputs.iter().map(|input| output(&symbols, &input.1)).collect::<Result<_>>()?;
-                node(&operation.op, &format!("node_{index}"), &inputs)?
-            }
-            None => Symbol::variable(&format!("var{}", variables.next().unwrap_or_default())),
+    let mut symbols = Symbols::default();
+    for (index, (record, operation)) in history_through([&origin].into_iter(), sources).into_iter().enumerate() {
+        let symbol = match (operation, &*record) {
+            (Some(operation), _) => symbols.node(&operation, &format!("node_{index}"))?,
+            (None, Record::Variable { .. }) => symbols.variable("var"),
+            (None, _) => symbols.variable("null"),
         };
-        symbols.insert(Arc::as_ptr(&record), symbol);
+        symbols.by_record.insert(Arc::as_ptr(&record), symbol);
     }
-    output(&symbols, &origin)
-}
-
-fn node(op: &Op, name: &str, inputs: &[Symbol]) -> Result<Symbol> {
-    match op.downcast::<Training>().and_then(|plan| plan.provenance.as_ref()) {
-        Some((symbol, true)) => {
-            let mut nodes = symbol.deep_copy()?;
-            nodes.compose("", inputs, &[]).map(|()| nodes)
-        }
-        Some((symbol, false)) => {
-            let call = Op::with_subgraphs(Registry::global().find("_CachedOp")?, Attrs::new(), vec![symbol.clone()])?;
-            Ok(Symbol::applying(&call, name, inputs))
-        }
-        None => {
-            ensure!(
-                op.source().is_some(),
-                "the computation has a custom operator or a gradient, which no symbol can hold"
-            );
-            Ok(Symbol::applying(op, name, inputs))
-        }
-    }
+    symbols.of(&origin)
 }

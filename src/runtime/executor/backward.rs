@@ -2,8 +2,9 @@
 
 use mxide_graph::builtin::Formula;
 use mxide_graph::prelude::*;
+use mxide_tensor::lock;
 
-use super::{Executor, Trace, wanted};
+use super::{Executor, Trace, has_gradients, wanted};
 use crate::compiled::{Source, Training};
 use crate::interpret::Visit;
 use crate::{Array, Mode, Monitor, NDArray, Request, autograd, dispatch};
@@ -16,17 +17,22 @@ pub(super) fn backward_of(plan: &Op) -> Result<&(Op, Vec<Source>)> {
 impl Executor {
     /// Computes the arguments' gradients. An output without a head gradient gets ones.
     pub fn backward(&self, head_gradients: &[Option<NDArray>], is_train: bool) -> Result<()> {
-        if !wanted(&self.bindings).contains(&true) {
+        if !has_gradients(&self.bindings) {
             return Ok(());
         }
-        let trace = mxide_tensor::lock(&self.trace).clone();
-        // An inference pass keeps nothing, so it is run again.
-        let trace = if matches!(trace, Trace::Nothing) { self.run_forward(false, true)? } else { trace };
-        let (mode, head) =
-            (self.mode(is_train, false), |index: usize| head_gradients.get(index).and_then(Option::as_ref));
+        if matches!(*lock(&self.trace), Trace::Nothing) {
+            self.forward(false)?;
+        }
+        let trace = lock(&self.trace).clone();
+        let mode = self.mode(is_train, false);
+        let head = |index: usize| head_gradients.get(index).and_then(Option::as_ref);
         match (trace, &self.compiled) {
             (Trace::Saved(saved), Some(compiled)) => {
                 self.run_backward_plan(&compiled.training(&wanted(&self.bindings))?, mode, &saved, head)
+            }
+            (Trace::Inputs(inputs), Some(compiled)) => {
+                let plan = compiled.training(&wanted(&self.bindings))?;
+                self.run_backward_plan(&plan, mode, &self.repeat_inference(&plan, &inputs)?, head)
             }
             (Trace::Recorded(recording), _) => {
                 let heads = recording.outputs.iter().enumerate().filter(|(_, output)| autograd::needs_gradient(output));

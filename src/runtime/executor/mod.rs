@@ -1,19 +1,22 @@
 //! A symbol bound to arrays.
 
 mod backward;
+mod forward;
 mod simple_bind;
 
 use std::sync::{Arc, Mutex};
 
 use backward::{Recording, backward_of};
-use mxide_graph::{Graph, Inferred, InputKind, Op, Symbol, Topology};
+use mxide_graph::random::Generators;
+use mxide_graph::{Graph, Inferred, InputKind, Symbol, Topology};
 use mxide_tensor::{DType, Device, Format, Result, Spec, ensure, error, lock};
 pub use simple_bind::SimpleBind;
 
 use crate::available;
 use crate::compiled::Training;
 use crate::interpret::{Interpreter, LayerTimes};
-use crate::{Array, Compiled, Mode, Monitor, NDArray, Plan, Request, autograd, dispatch, invoke_by_name, sparse};
+use crate::snapshot::Snapshot;
+use crate::{Array, Compiled, Mode, Monitor, NDArray, Plan, Request, sparse};
 
 /// The arrays of one variable.
 #[derive(Clone)]
@@ -38,6 +41,8 @@ enum Trace {
     /// All outputs of the training plan.
     Saved(Vec<Array>),
     Recorded(Arc<Recording>),
+    /// What an inference plan read. That plan keeps nothing, so a backward pass first computes again what it needs.
+    Inputs(Snapshot),
 }
 
 pub struct Executor {
@@ -48,6 +53,7 @@ pub struct Executor {
     compiled: Option<Compiled>,
     device: Device,
     numpy: bool,
+    generators: Generators,
     /// One for each variable.
     bindings: Vec<Binding>,
     outputs: Vec<NDArray>,
@@ -60,6 +66,10 @@ pub struct Executor {
 
 fn wanted(bindings: &[Binding]) -> Vec<bool> {
     bindings.iter().map(|binding| binding.gradient.is_some()).collect()
+}
+
+fn has_gradients(bindings: &[Binding]) -> bool {
+    bindings.iter().any(|binding| binding.gradient.is_some())
 }
 
 impl Executor {
@@ -104,8 +114,7 @@ impl Executor {
         let is_dense = !formats.iter().copied().chain(gradients).any(Format::is_sparse);
         let graph = if is_dense { Graph::from_topology(&topology, &inferred, numpy)? } else { None };
         let compiled = graph.map(|graph| Compiled::new(graph, None));
-        if let Some(compiled) = compiled.as_ref().filter(|_| bindings.iter().any(|binding| binding.gradient.is_some()))
-        {
+        if let Some(compiled) = compiled.as_ref().filter(|_| has_gradients(&bindings)) {
             backward_of(&compiled.training(&wanted(&bindings))?)?;
         }
         // An output whose shape depends on values is empty until the first forward pass.
@@ -122,6 +131,7 @@ impl Executor {
             compiled,
             device,
             numpy,
+            generators: Generators::current(),
             bindings,
             trace: Mutex::default(),
             monitor: Mutex::default(),
@@ -170,96 +180,13 @@ impl Executor {
         self.bindings.iter().map(|binding| binding.value.clone())
     }
 
-    pub fn forward(&self, is_train: bool) -> Result<()> {
-        self.run_forward(is_train, is_train)?;
-        self.finish(self.outputs.iter().filter_map(NDArray::try_array))
-    }
-
-    fn run_forward(&self, is_train: bool, keeps_trace: bool) -> Result<Trace> {
-        *lock(&self.trace) = Trace::Nothing;
-        let (monitor, options) = (lock(&self.monitor).clone(), *lock(&self.options));
-        let is_planned = monitor.is_none() && !options.is_unfused && !options.times_layers;
-        let trace = match self.compiled.as_ref().filter(|_| is_planned) {
-            Some(compiled) if keeps_trace => {
-                Trace::Saved(self.run_plan(&compiled.training(&wanted(&self.bindings))?, is_train)?)
-            }
-            Some(compiled) => self.run_plan(&compiled.inference(self.device)?, false).map(|_| Trace::Nothing)?,
-            None => {
-                let inputs = self.inputs();
-                let (mut interpreter, mode) =
-                    (Interpreter::new(&self.topology, inputs.clone()), self.mode(is_train, keeps_trace));
-                interpreter.times = options.times_layers.then(Vec::new);
-                interpreter.run_to(usize::MAX, &self.topology, &self.inferred, mode, monitor.as_ref())?;
-                *lock(&self.layer_times) = interpreter.times.take();
-                let outputs = self.publish(&interpreter)?;
-                let variables = inputs.into_iter().filter(autograd::needs_gradient).collect();
-                let recording = Recording { outputs, variables, monitor, visits: interpreter.into_visits() };
-                if keeps_trace { Trace::Recorded(recording.into()) } else { Trace::Nothing }
-            }
-        };
-        *lock(&self.trace) = trace.clone();
-        Ok(trace)
-    }
-
-    /// Returns all of the plan's outputs, of which the first are the executor's.
-    fn run_plan(&self, plan: &Op, is_train: bool) -> Result<Vec<Array>> {
-        let mut outputs: Vec<_> = self.outputs.iter().map(NDArray::array).collect::<Result<_>>()?;
-        if let Some(graph) = plan.downcast::<Training>().map(|training| training.forward().graph()) {
-            for &hidden in &graph.outputs[self.outputs.len()..] {
-                outputs.push(Array::new(graph.spec(hidden).clone(), self.device)?);
-            }
-        }
-        let targets = outputs.iter().map(|output| (output.clone(), Request::Write));
-        dispatch(plan, self.mode(is_train, false).context(self.device), self.values(), targets)?;
-        Ok(outputs)
-    }
-
-    /// The bound arrays, with their gradients attached.
-    fn inputs(&self) -> Vec<NDArray> {
-        let inputs = self.bindings.iter().map(|Binding { value, gradient }| {
-            let input = NDArray::from(value.clone());
-            if let Some((gradient, request)) = gradient {
-                autograd::attach_gradient(&input, gradient.clone().into(), Some(*request));
-            }
-            input
-        });
-        inputs.collect()
-    }
-
-    /// Puts a finished interpreter's results in the output arrays, and returns them.
-    fn publish(&self, interpreter: &Interpreter) -> Result<Vec<NDArray>> {
-        let results = interpreter.outputs(&self.topology);
-        for ((result, output), &value) in results.iter().zip(&self.outputs).zip(&self.topology.outputs) {
-            match self.inferred.spec(value) {
-                Some(_) => drop(invoke_by_name("_copy", &[], &[result], &[output])?),
-                None => output.set_array(result.array()?),
-            }
-        }
-        Ok(results)
-    }
-
-    /// Runs an inference pass up to and including a node, and returns how many nodes are left.
-    pub fn partial_forward(&self, node: usize) -> Result<usize> {
-        let resumed = lock(&self.partial_run).take().filter(|run| run.next_node() <= node);
-        let (mut run, monitor) =
-            (resumed.unwrap_or_else(|| Interpreter::new(&self.topology, self.inputs())), lock(&self.monitor).clone());
-        run.run_to(node.saturating_add(1), &self.topology, &self.inferred, self.mode(false, false), monitor.as_ref())?;
-        let left = self.topology.nodes.len() - run.next_node();
-        if left == 0 {
-            self.publish(&run)?;
-        } else {
-            *lock(&self.partial_run) = Some(run);
-        }
-        Ok(left)
-    }
-
     /// The symbol and the memory that it takes. Front ends parse the last lines.
     pub fn describe(&self) -> Result<String> {
         let bytes_of = |plan: &Plan| {
             plan.workspace_bytes() + plan.graph().specs(&plan.graph().outputs).iter().map(Spec::bytes).sum::<usize>()
         };
         let bytes = match &self.compiled {
-            Some(compiled) if wanted(&self.bindings).contains(&true) => compiled
+            Some(compiled) if has_gradients(&self.bindings) => compiled
                 .training(&wanted(&self.bindings))?
                 .downcast::<Training>()
                 .map(|training| bytes_of(training.forward())),

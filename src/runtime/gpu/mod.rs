@@ -80,7 +80,7 @@ pub fn execute(op: &Op, context: &Context, inputs: &[Array], targets: &[(Array, 
     let local = |(target, request): &(Array, Request)| Ok((localise(target, *request == Request::Add)?, *request));
     let locals: Vec<_> = targets.iter().map(local).collect::<Result<_>>()?;
     Gpu::get(device)?
-        .session(|session| execute_here(session, op, &Context { device, ..*context }, &inputs, &locals))?;
+        .session(|session| execute_here(session, op, &Context { device, ..context.clone() }, &inputs, &locals))?;
     let mut moved = locals.iter().zip(targets).filter(|(_, target)| target.0.device() != device);
     moved.try_for_each(|(local, target)| transfer(&local.0, &target.0))
 }

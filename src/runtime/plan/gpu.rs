@@ -11,7 +11,7 @@ const MOST_REPLAYED_BYTES: usize = 256 << 20;
 
 impl Plan {
     pub(super) fn run_on_gpu(&self, gpu: &Session, context: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
-        let (context, steps) = (&Context { numpy: self.graph.numpy, ..*context }, Steps::begin(context.device));
+        let (context, steps) = (&Context { numpy: self.graph.numpy, ..context.clone() }, Steps::begin(context.device));
         let _workspace = Allocation::track(context.device, || self.workspace_bytes());
         let work = || self.queue_steps(gpu, context, inputs, outputs, &steps);
         if steps.are_timed() || self.workspace_bytes() > MOST_REPLAYED_BYTES || self.layout.steps.len() < 2 {

@@ -6,7 +6,7 @@ mod memory;
 mod stages;
 mod storage_ids;
 
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use cache::Cached;
 use memory::{Layout, Place};
@@ -14,12 +14,15 @@ use mxide_graph::passes::fuse_formulas;
 use mxide_graph::prelude::*;
 use mxide_graph::run;
 use mxide_kernels::strided::copy;
-use mxide_tensor::Buffer;
+use mxide_tensor::{Buffer, lock};
 use smallvec::SmallVec;
 pub use stages::{dispatch_backward, send_gradients_early};
 pub use storage_ids::plan_storage;
 
 use crate::profiler::{Allocation, Steps};
+
+/// A program asks for few different sets of one plan's outputs.
+const MOST_PARTS: usize = 4;
 
 pub struct Plan {
     graph: Graph,
@@ -27,6 +30,8 @@ pub struct Plan {
     cached: Vec<Cached>,
     replays: mxide_cuda::Replays,
     stages: OnceLock<Result<Vec<stages::Stage>>>,
+    /// The latest results of [`only`](Self::only), and the outputs that each has.
+    parts: Mutex<Vec<(Vec<bool>, Op)>>,
 }
 
 impl Plan {
@@ -34,11 +39,32 @@ impl Plan {
         fuse_formulas(&mut graph);
         let layout = Layout::new(&graph)?;
         let cached = layout.cached_nodes.iter().map(|_| Cached::default()).collect();
-        Ok(Self { graph, layout, cached, replays: Default::default(), stages: OnceLock::new() })
+        Ok(Self {
+            graph,
+            layout,
+            cached,
+            replays: Default::default(),
+            stages: OnceLock::new(),
+            parts: Mutex::default(),
+        })
     }
 
     pub fn graph(&self) -> &Graph {
         &self.graph
+    }
+
+    /// A plan with the same inputs and just some of the outputs. What only the others need does not run.
+    pub fn only(&self, is_kept: &[bool]) -> Result<Op> {
+        if let Some((_, part)) = lock(&self.parts).iter().find(|part| part.0 == is_kept) {
+            return Ok(part.clone());
+        }
+        let mut graph = self.graph.clone();
+        graph.outputs = self.graph.outputs.iter().zip(is_kept).filter(|pair| *pair.1).map(|pair| *pair.0).collect();
+        let part = Op::internal("", Self::new(graph)?);
+        let mut parts = lock(&self.parts);
+        parts.insert(0, (is_kept.to_vec(), part.clone()));
+        parts.truncate(MOST_PARTS);
+        Ok(part)
     }
 
     /// The memory that one run takes for intermediate values.
@@ -110,6 +136,7 @@ impl Operator for Plan {
         Traits {
             is_random: any(|traits| traits.is_random),
             is_loss: any(|traits| traits.is_loss),
+            has_stateful_gradient: any(|traits| traits.has_stateful_gradient),
             ..Traits::on(Operands::Any)
         }
     }
@@ -145,7 +172,7 @@ impl Operator for Plan {
 
     fn cpu(&self, context: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
         let (graph, layout) = (&self.graph, &self.layout);
-        let context = &Context { numpy: graph.numpy, ..*context };
+        let context = &Context { numpy: graph.numpy, ..context.clone() };
         let steps = Steps::begin(context.device);
         let mut slots: Vec<_> = layout.slot_sizes.iter().map(|&size| Buffer::new(size)).collect::<Result<_>>()?;
         let _workspace = Allocation::track(context.device, || self.workspace_bytes());

@@ -79,7 +79,7 @@ pub fn dispatch_backward(op: &Op, context: Context, inputs: Vec<Array>, targets:
         }
         let handed_on = stage.handed_on.iter().map(|value| (arrays[value].clone(), Request::Write));
         let outputs = stage.finished.iter().map(|&at| targets[at].clone()).chain(handed_on);
-        dispatch(&stage.plan, context, stage.inputs.iter().map(|value| arrays[value].clone()), outputs)?;
+        dispatch(&stage.plan, context.clone(), stage.inputs.iter().map(|value| arrays[value].clone()), outputs)?;
     }
     Ok(())
 }

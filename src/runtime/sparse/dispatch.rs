@@ -1,7 +1,7 @@
 //! Schedules an operator of which some input or output is sparse.
 
 use mxide_engine::{Access, Size};
-use mxide_graph::{Context, Op, Outcome, SparseCall, random};
+use mxide_graph::{Context, Op, Outcome, SparseCall};
 use mxide_tensor::{Result, Spec};
 
 use super::store::Loaded;
@@ -12,8 +12,7 @@ use crate::{Array, Request};
 pub fn dispatch(op: &Op, context: Context, inputs: Vec<Array>, targets: Vec<(Array, Request)>) -> Result<()> {
     let kernel = op.sparse_kernel(&inputs.iter().map(Array::stored).collect::<Vec<_>>())?;
     let Some(run) = kernel.run else { return through_dense(op, context, inputs, targets) };
-    let written =
-        targets.iter().map(|target| target.0.var()).chain(op.traits().is_random.then(|| random::var(context.device)));
+    let written = targets.iter().map(|target| target.0.var()).chain(context.random.iter().map(|source| &source.var));
     let (access, watch, op) = (Access::new(inputs.iter().map(Array::var), written), Watch::of(op), op.clone());
     // The work follows the stored values, and how many those are is not known yet.
     mxide_engine::push(access, Size::Small, move || {

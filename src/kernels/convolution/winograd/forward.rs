@@ -25,7 +25,25 @@ struct Job<'a, T> {
 }
 
 impl Tiling {
+    /// Sets every output, directly where the data or the filters call for that.
     pub fn forward<T: Float>(self, input: &[T], packed: &[T], output: &mut [T], epilogue: &Epilogue<T>) -> Result<()> {
+        if self.has_selective_filter(packed) {
+            return self.convolution.forward_directly(input, packed, output, epilogue);
+        }
+        let division = self.divide(input)?;
+        self.forward_tiles(&division.even_tiles, input, packed, output, epilogue)?;
+        self.convolution.forward_pixels(&division.direct_pixels, input, packed, output, epilogue)
+    }
+
+    /// `tiles` are in ascending order.
+    fn forward_tiles<T: Float>(
+        self,
+        tiles: &[usize],
+        input: &[T],
+        packed: &[T],
+        output: &mut [T],
+        epilogue: &Epilogue<T>,
+    ) -> Result<()> {
         let (sliding, inputs, outputs) = (self.convolution.sliding, self.convolution.inputs, self.convolution.outputs);
         // The tasks trust these checks.
         assert!(output.len() == sliding.batch * sliding.product(|axis| axis.output) * outputs && !epilogue.accumulate);
@@ -37,12 +55,12 @@ impl Tiling {
 
         // Few tiles are shared among the threads by their filters, so that each weight is still transformed once.
         let (threads, panels) = (thread_count(), outputs.div_ceil(Panels::of::<T>().width));
-        let blocks = self.count().div_ceil(TILES);
+        let blocks = tiles.len().div_ceil(TILES);
         let groups = if blocks.is_multiple_of(threads) || blocks >= 4 * threads { 1 } else { panels.min(threads) };
-        let blocks = blocks.next_multiple_of(threads.div_ceil(groups)).min(self.count());
+        let blocks = blocks.next_multiple_of(threads.div_ceil(groups)).min(tiles.len());
         parallel::try_for_each(0..blocks * groups, |task| {
-            let (tiles, panels) =
-                (share(&(0..self.count()), task / groups, blocks), share(&(0..panels), task % groups, groups));
+            let tiles = &tiles[share(&(0..tiles.len()), task / groups, blocks)];
+            let panels = share(&(0..panels), task % groups, groups);
             dispatch_f32!(Task<'_> -> Result<()>, Task { job: &job, tiles, panels })
         })
     }
@@ -50,7 +68,7 @@ impl Tiling {
 
 struct Task<'a, T> {
     job: &'a Job<'a, T>,
-    tiles: Range<usize>,
+    tiles: &'a [usize],
     panels: Range<usize>,
 }
 
@@ -71,16 +89,11 @@ impl<T: Float> VectorKernel<T> for Task<'_, T> {
         }
         let (step, memory, row_len) = (if are_few { group } else { rows }, inputs.at(0), POINTS * inputs.width);
         let group_at = |row: usize| few_tiles::places::<T, V>(memory.wrapping_add(row * row_len), channels);
-        // SAFETY: `forward` checked the lengths, and no other task has these tiles of these panels.
+        // SAFETY: `forward_tiles` checked the lengths, and no other task has these tiles of these panels.
         unsafe {
-            for (row, first) in (0..rows).zip(self.tiles.clone()).step_by(step) {
+            for (row, tiles) in (0..rows).step_by(step).zip(self.tiles.chunks(step)) {
                 let places = if are_few { group_at(row) } else { inputs.places::<V>() };
-                job.tiling.transform_inputs::<T, V>(
-                    &job.input,
-                    first..self.tiles.end.min(first + step),
-                    0..channels,
-                    &places,
-                );
+                job.tiling.transform_inputs::<T, V>(&job.input, tiles.iter().copied(), 0..channels, &places);
             }
             for first in self.panels.clone().map(|panel| panel * width) {
                 let columns = first..outputs.min(first + width);
@@ -166,7 +179,7 @@ impl<T: Float> Task<'_, T> {
         let Job { tiling, output, epilogue, .. } = self.job;
         let (low, high) =
             if let Activation::Clamp(low, high) = epilogue.activation { (low, high) } else { (T::LOWEST, T::HIGHEST) };
-        for (index, tile) in self.tiles.clone().enumerate() {
+        for (index, &tile) in self.tiles.iter().enumerate() {
             let offsets =
                 tiling.pixels::<4>(tile).map(|row| row.map(|pixel| Some(pixel? * tiling.convolution.outputs)));
             // SAFETY: the caller's.

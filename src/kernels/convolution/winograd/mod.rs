@@ -5,6 +5,7 @@
 
 #![allow(clippy::needless_range_loop, reason = "plain indices unroll into registers")]
 
+mod balance;
 mod few_tiles;
 mod forward;
 mod points;
@@ -78,7 +79,7 @@ impl Tiling {
     unsafe fn transform_inputs<T: Float, V: Vector<T>>(
         &self,
         input: &Padded<T>,
-        tiles: Range<usize>,
+        tiles: impl Iterator<Item = usize>,
         channels: Range<usize>,
         target: &Places<T>,
     ) {

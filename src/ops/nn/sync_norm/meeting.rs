@@ -46,6 +46,7 @@ pub struct Meeting {
 impl Meeting {
     /// The sum of the f64 array `own` and those that the other devices bring.
     pub fn sum(&self, mode: Mode, own: &NDArray) -> Result<NDArray> {
+        mxide_graph::random::separate_cpu_devices();
         let (source, total) = (own.array()?, Total::default());
         let (spec, device) = (source.spec().clone(), source.device());
         let (gate, sum) = (Array::new(Spec::new([1], DType::F64), device)?, Array::new(spec, device)?);

@@ -1,13 +1,14 @@
 //! Batch normalisation by the statistics of a batch that is split over several devices.
 
+mod averages;
 mod meeting;
 
+use averages::Averages;
 use meeting::Meeting;
 use mxide_graph::Attrs;
-use mxide_graph::builtin::Formula;
 use mxide_graph::params::Params;
 use mxide_graph::prelude::*;
-use mxide_runtime::{Mode, NDArray, Procedural, Procedure, Request, dispatch, invoke, invoke_by_name};
+use mxide_runtime::{Mode, NDArray, Procedural, Procedure, invoke, invoke_by_name};
 
 use crate::batch_norm::{BatchNorm, INPUTS};
 
@@ -122,18 +123,16 @@ struct Shared {
     alone: Op,
     summarise: Op,
     normalise: Op,
-    average: Op,
+    averages: Averages,
 }
 
 impl Shared {
     fn new(norm: BatchNorm, meeting: Meeting) -> Self {
-        let kept = f64::from(norm.momentum);
-        let average = Formula(Program::new(|[moving, latest]| moving * kept + latest * (1.0 - kept)));
         Self {
             alone: Op::internal(NAME, BatchNorm { output_mean_var: false, ..norm.clone() }),
             summarise: Op::internal(NAME, Summarise),
             normalise: Op::internal(NAME, Normalise(norm.clone())),
-            average: Op::internal(NAME, average),
+            averages: Averages::new(norm.momentum),
             norm,
             meeting,
         }
@@ -173,14 +172,8 @@ impl Procedure for Shared {
         }
         let totals = self.meeting.sum(mode, &invoke(&self.summarise, mode, &inputs[..1], &[])?[0])?;
         let mut results = invoke(&self.normalise, mode, &[&inputs[..3], &[&totals]].concat(), &[])?.into_vec();
-        for (moving, latest) in inputs[3..].iter().zip(&results[1..]) {
-            let (moving, latest) = (moving.array()?, latest.array()?);
-            dispatch(
-                &self.average,
-                mode.context(moving.device()),
-                [moving.clone(), latest],
-                [(moving, Request::Write)],
-            )?;
+        if mode.is_recording {
+            results[0] = self.averages.record(&results[0], [&results[1], &results[2]], [inputs[3], inputs[4]])?;
         }
         results.truncate(outputs.len());
         Ok(results)

@@ -1,8 +1,12 @@
 //! Batch normalisation. As on MXNet's CPU, it is the backward pass that updates the moving statistics.
 
-use mxide_graph::params::Field;
+mod first_version;
+mod gradient;
+mod rectified;
+
+use gradient::Gradient;
 use mxide_graph::prelude::*;
-use mxide_kernels::normalize::Channels;
+use mxide_kernels::normalize::{Channels, Moments};
 use mxide_kernels::reduce::Reduction;
 
 pub const INPUTS: &[&str] = &["data", "gamma", "beta", "moving_mean", "moving_var"];
@@ -54,31 +58,42 @@ impl BatchNorm {
         inverse_deviations.zip(gamma).map(|(scale, &gamma)| scale * gamma).collect()
     }
 
-    fn forward<T: Float>(&self, context: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
-        let [output, means, inverse_deviations, moving_means, moving_variances] = outputs else { unreachable!() };
-        let (x, channels) = (inputs[0].data::<T>(), self.channels(inputs[0].shape)?);
+    /// Writes the output, the means and the reciprocal deviations, and returns the statistics that it went by.
+    fn forward<T: Float>(
+        &self,
+        context: &Context,
+        inputs: &[Tensor],
+        outputs: &mut [TensorMut],
+    ) -> Result<Vec<Moments>> {
+        let [output, means, .., inverse_deviations, moving_means, moving_variances] = outputs else { unreachable!() };
+        let x = inputs[0].data::<T>();
+        let channels = self.channels(inputs[0].shape)?;
+        let moments = if self.uses_batch(context) && !x.is_empty() {
+            channels.moments(x)
+        } else {
+            let moving = moving_means.data::<T>().iter().zip(moving_variances.data::<T>());
+            moving.map(|(mean, variance)| Moments { mean: mean.as_f64(), variance: variance.as_f64() }).collect()
+        };
         let (means, inverse_deviations) = (means.data::<T>(), inverse_deviations.data::<T>());
-        means.copy_from_slice(moving_means.data());
-        inverse_deviations.copy_from_slice(moving_variances.data());
-        if self.uses_batch(context) && !x.is_empty() {
-            // Measuring from each channel's first element keeps one pass accurate, whatever the mean.
-            means.iter_mut().zip(x.iter().step_by(channels.inner)).for_each(|(mean, &first)| *mean = first);
-            let size = (x.len() / channels.count) as f64;
-            for (channel, [sum, squares]) in channels.sums(x, means, None).into_iter().enumerate() {
-                let variance = squares / size - (sum / size).powi(2);
-                means[channel] += T::of_f64(sum / size);
-                inverse_deviations[channel] = T::of_f64(if variance < 0.0 { 0.0 } else { variance });
-            }
+        for (channel, moments) in moments.iter().enumerate() {
+            means[channel] = T::of_f64(moments.mean);
+            inverse_deviations[channel] = T::of_f64(self.inverse_deviation(moments.variance));
         }
-        inverse_deviations.iter_mut().for_each(|variance| *variance = self.inverse_deviation(*variance));
         let scales = self.scales(inputs[1].data(), inverse_deviations.iter().copied());
-        channels.affine(x, [means, &scales, inputs[2].data()], None, output.data());
-        Ok(())
+        // The shift makes up for rounding the mean, which shows in data that lies far from 0.
+        let mut shifts = inputs[2].data::<T>().to_vec();
+        for (channel, shift) in shifts.iter_mut().enumerate().filter(|&(channel, _)| scales[channel].is_finite()) {
+            let rounding = means[channel].as_f64() - moments[channel].mean;
+            *shift += T::of_f64(if rounding.is_finite() { rounding } else { 0.0 }) * scales[channel];
+        }
+        channels.affine(x, [means, &scales, &shifts], None, output.data());
+        Ok(moments)
     }
 
-    /// Sets the inputs' gradients from that of the normalised data.
+    /// Sets the inputs' gradients from that of the normalised data. The last output has the reciprocal deviations.
     pub fn gradient_from(&self, g: &mut Backward, dy: Value) -> Result<()> {
-        let operands = [dy, g.input(0), g.input(1), g.output(1), g.output(2), g.input(3), g.input(4)];
+        let inverse_deviations = g.output(g.output_count() - 1);
+        let operands = [dy, g.input(0), g.input(1), g.output(1), inverse_deviations, g.input(3), g.input(4)];
         let specs = [0, 1, 2].map(|input| g.input_spec(input));
         let resets_gamma = self.fix_gamma && g.nodes[g.input(1).node].op.is_none();
         let gradients =
@@ -114,7 +129,19 @@ impl BatchNorm {
     }
 }
 
+/// Averages over the axes that `mean` lacks. It sums in f64, since data far from 0 needs every digit of its mean.
+pub fn mean_on_gpu(gpu: &Session, x: &View, mean: &View) -> Result<()> {
+    let size = (x.shape.size() / mean.shape.size()) as f64;
+    let sum = gpu.temporary(&mean.shape, DType::F64)?;
+    gpu.reduce(Reduction::Sum, &sum, [x], |[x]| x)?;
+    gpu.set(mean, [&sum], |[sum]| sum / size)
+}
+
 impl Operator for BatchNorm {
+    fn traits(&self) -> Traits {
+        Traits { has_stateful_gradient: !self.use_global_stats, ..Traits::default() }
+    }
+
     fn inputs(&self, _: Names) -> Names {
         Names::of(INPUTS)
     }
@@ -151,7 +178,7 @@ impl Operator for BatchNorm {
     }
 
     fn cpu(&self, context: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
-        with_float!(inputs[0].dtype, T => self.forward::<T>(context, inputs, outputs))
+        with_float!(inputs[0].dtype, T => self.forward::<T>(context, inputs, outputs).map(drop))
     }
 
     fn gpu(&self, gpu: &Session, context: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
@@ -159,7 +186,7 @@ impl Operator for BatchNorm {
         let [x, gamma, beta, y, mean, inverse, moving_mean, moving_variance] = &lined[..] else { unreachable!() };
         if self.uses_batch(context) {
             let size = (x.shape[0] * x.shape[2]) as f64;
-            gpu.reduce(Reduction::Sum, mean, [x], |[x]| x / size)?;
+            mean_on_gpu(gpu, x, mean)?;
             gpu.reduce(Reduction::Sum, inverse, [x, mean], |[x, mean]| (x - mean) * (x - mean) / size)?;
         } else {
             gpu.copy(moving_mean, mean).and(gpu.copy(moving_variance, inverse))?;
@@ -228,85 +255,6 @@ impl Operator for Frozen {
     }
 }
 
-/// From the output's gradient, the data, gamma, the two hidden outputs and the moving statistics.
-struct Gradient {
-    norm: BatchNorm,
-    /// Whether it sets a fixed gamma to 1, as training does in MXNet, so that a saved model holds what was used.
-    resets_gamma: bool,
-}
-
-impl Gradient {
-    fn run<T: Float>(&self, context: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
-        let [dy, x, gamma, means, inverse_deviations] = [0, 1, 2, 3, 4].map(|input| inputs[input].data::<T>());
-        let [dx, dgamma, dbeta, moving_means, moving_variances, fixed_gamma @ ..] = outputs else { unreachable!() };
-        fixed_gamma.iter_mut().for_each(|gamma| gamma.data().fill(T::ONE));
-        let (norm, channels) = (&self.norm, self.norm.channels(inputs[1].shape)?);
-        let (size, momentum) = ((x.len() / channels.count) as f64, f64::from(norm.momentum));
-        let scales = norm.scales(gamma, inverse_deviations.iter().copied());
-        let (mut slopes, mut shifts) = (vec![T::ZERO; channels.count], vec![T::ZERO; channels.count]);
-        for (channel, [sum, moment]) in channels.sums(x, means, Some(dy)).into_iter().enumerate() {
-            let (inverse, scale) = (inverse_deviations[channel].as_f64(), scales[channel].as_f64());
-            dgamma.data()[channel] = T::of_f64(if norm.fix_gamma { 0.0 } else { moment * inverse });
-            dbeta.data()[channel] = T::of_f64(sum);
-            if norm.uses_batch(context) && !x.is_empty() {
-                slopes[channel] = T::of_f64(-scale * moment * inverse * inverse / size);
-                shifts[channel] = T::of_f64(-scale * sum / size);
-                let variance = if inverse == 0.0 { 0.0 } else { inverse.powi(-2) - norm.eps };
-                for (moving, latest) in
-                    [(&mut *moving_means, means[channel].as_f64()), (&mut *moving_variances, variance)]
-                {
-                    let moving = &mut moving.data::<T>()[channel];
-                    *moving = T::of_f64(moving.as_f64() * momentum + latest * (1.0 - momentum));
-                }
-            }
-        }
-        channels.affine(x, [means, &slopes, &shifts], Some((dy, &scales)), dx.data());
-        Ok(())
-    }
-}
-
-impl Operator for Gradient {
-    fn mutated_inputs(&self) -> Vec<usize> {
-        if self.resets_gamma { vec![5, 6, 2] } else { vec![5, 6] }
-    }
-
-    fn cpu(&self, context: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
-        with_float!(inputs[0].dtype, T => self.run::<T>(context, inputs, outputs))
-    }
-
-    fn gpu(&self, gpu: &Session, context: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
-        let (norm, lined) = (&self.norm, self.norm.lined_up(&inputs[1].shape, &[&inputs[..5], outputs].concat())?);
-        let [dy, x, gamma, mean, inverse, dx, dgamma, dbeta, moving_mean, moving_variance, fixed_gamma @ ..] =
-            &lined[..]
-        else {
-            unreachable!()
-        };
-        let (size, momentum) = ((x.shape[0] * x.shape[2]) as f64, f64::from(norm.momentum));
-        gpu.reduce(Reduction::Sum, dbeta, [dy], |[dy]| dy)?;
-        gpu.reduce(Reduction::Sum, dgamma, [dy, x, mean, inverse], |[dy, x, mean, inverse]| dy * (x - mean) * inverse)?;
-        gpu.set(dx, [dy, x, mean, inverse, gamma, dgamma, dbeta], |[dy, x, mean, inverse, gamma, dgamma, dbeta]| {
-            let centred =
-                if norm.uses_batch(context) { dy - (dbeta + (x - mean) * inverse * dgamma) / size } else { dy };
-            centred * norm.scale_of(gamma, inverse)
-        })?;
-        if norm.uses_batch(context) {
-            gpu.set(moving_mean, [moving_mean, mean], |[old, new]| old * momentum + new * (1.0 - momentum))?;
-            gpu.set(moving_variance, [moving_variance, inverse], |[old, inverse]| {
-                old * momentum + select(inverse, 1.0 / (inverse * inverse) - norm.eps, 0.0) * (1.0 - momentum)
-            })?;
-        }
-        fixed_gamma.iter().try_for_each(|gamma| gpu.copy(&View::number(1.0), gamma))?;
-        if norm.fix_gamma { gpu.clear(dgamma) } else { Ok(()) }
-    }
-}
-
-fn as_first_version(arguments: &mut Vec<Field>) {
-    arguments.retain(|argument| !argument.name.starts_with("moving"));
-    arguments.truncate(8);
-    arguments[3].type_text = Field::new("eps", "", Some(1e-3f32), None).type_text;
-}
-
 pub fn operators() -> Vec<OpDef> {
-    let first_version = OpDef::new("BatchNorm_v1", "The same as BatchNorm.", INPUTS, |same: BatchNorm| same);
-    vec![BatchNorm::def(), first_version.listed_as(as_first_version)]
+    vec![BatchNorm::def(), first_version::def(), rectified::def()]
 }

@@ -3,7 +3,7 @@
 use mxide_graph::prelude::*;
 use mxide_kernels::gemm::Activation;
 
-use crate::batch_norm::{BatchNorm, Frozen, INPUTS};
+use super::{BatchNorm, Frozen, INPUTS};
 
 /// Wraps [`BatchNorm`] or [`Frozen`].
 struct Rectified<N>(N);
@@ -15,6 +15,10 @@ impl<N: Operator> Rectified<N> {
 }
 
 impl<N: Operator> Operator for Rectified<N> {
+    fn traits(&self) -> Traits {
+        self.0.traits()
+    }
+
     fn inputs(&self, declared: Names) -> Names {
         self.0.inputs(declared)
     }
@@ -70,6 +74,6 @@ impl<N: Operator> Operator for Rectified<N> {
     }
 }
 
-pub fn operators() -> Vec<OpDef> {
-    vec![OpDef::new("_contrib_BatchNormWithReLU", "BatchNorm, and then ReLU.", INPUTS, Rectified::<BatchNorm>)]
+pub fn def() -> OpDef {
+    OpDef::new("_contrib_BatchNormWithReLU", "BatchNorm, and then ReLU.", INPUTS, Rectified::<BatchNorm>)
 }
