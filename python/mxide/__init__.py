@@ -9,19 +9,19 @@ import sys
 LIBRARY = os.path.join(os.path.dirname(os.path.abspath(__file__)), "libmxnet.so")
 
 
-class _Watcher:
-    """Finds no module, but sees each search."""
-
+class _Finder:
     @staticmethod
-    def find_spec(name: str, path: object = None, target: object = None) -> None:
-        if name == "mxnet.libinfo":
-            if not os.environ.get("MXNET_LIBRARY_PATH"):
-                os.environ["MXNET_LIBRARY_PATH"] = LIBRARY
-            from . import old_names
+    def find_spec(name: str, path: object = None, target: object = None) -> object:
+        if name.partition(".")[0] != "mxnet":
+            return None
+        from . import importing
 
-            old_names.restore()
+        return importing.find_spec(name, path, [finder for finder in sys.meta_path if finder is not _FINDER])
+
+
+_FINDER: object = _Finder()
 
 
 def activate() -> None:
-    if _Watcher not in sys.meta_path:
-        sys.meta_path.insert(0, _Watcher)
+    if _FINDER not in sys.meta_path:
+        sys.meta_path.insert(0, _FINDER)  # type: ignore[arg-type]

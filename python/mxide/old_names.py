@@ -1,7 +1,8 @@
-"""The names that MXNet's front end uses, and that Python or NumPy has dropped since."""
+"""The names that MXNet's front end, GluonCV and GluonTS use, and that Python or NumPy has dropped since."""
 
 from __future__ import annotations
 
+import functools
 import importlib.machinery
 import importlib.util
 import math
@@ -11,6 +12,13 @@ import types
 from typing import Any, Callable, NoReturn
 
 import numpy
+
+
+def version_numbers(text: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", text)))
+
+
+NUMPY_VERSION = version_numbers(numpy.__version__)
 
 
 def without_replacement(name: str) -> Callable[..., NoReturn]:
@@ -35,27 +43,55 @@ def msort(array: Any) -> Any:
 
 
 def numpy_names() -> dict[str, object]:
-    names: dict[str, object] = {kind.__name__: kind for kind in (bool, int, float, object)}
-    names |= {"PZERO": 0.0, "NZERO": -0.0, "PINF": math.inf, "Inf": math.inf, "NINF": -math.inf}
-    names |= {"NAN": math.nan, "NaN": math.nan, "alltrue": numpy.all, "in1d": in1d, "msort": msort}
-    names |= {"trapz": getattr(numpy, "trapezoid", None), "compat": types.SimpleNamespace(long=int, unicode=str)}
-    renamed: dict[str, Any] = {"sometrue": numpy.any, "round_": numpy.round, "product": numpy.prod}
-    names |= {name: copy_of(function) for name, function in renamed.items()}
-    return names | {name: without_replacement(name) for name in ("mirr", "npv", "pmt", "ppmt", "pv", "rate")}
+    renamed: dict[str, Any] = {"sometrue": numpy.any, "round_": numpy.round, "product": numpy.prod, "fix": numpy.trunc}
+    return {
+        **{kind.__name__: kind for kind in (bool, int, float, object)},
+        **{"PZERO": 0.0, "NZERO": -0.0, "PINF": math.inf, "Inf": math.inf, "NINF": -math.inf},
+        **{"NAN": math.nan, "NaN": math.nan, "alltrue": numpy.all, "in1d": in1d, "msort": msort},
+        "trapz": vars(numpy).get("trapezoid"),
+        "compat": types.SimpleNamespace(long=int, unicode=str, basestring=str),
+        **{name: copy_of(function) for name, function in renamed.items()},
+        **{name: without_replacement(name) for name in ("mirr", "npv", "pmt", "ppmt", "pv", "rate")},
+    }
 
 
-def version_numbers(text: str) -> tuple[int, ...]:
-    """All that the front end does with `distutils`' versions is to compare them."""
-    return tuple(map(int, re.findall(r"\d+", text)))
+@functools.total_ordering
+class Version:
+    """All that these packages do with `distutils`' versions is to compare them."""
+
+    def __init__(self, text: str) -> None:
+        self.vstring = text
+        self.version = list(version_numbers(text))
+
+    def __str__(self) -> str:
+        return self.vstring
+
+    def __eq__(self, other: object) -> bool:
+        return self.version == Version(str(other)).version
+
+    def __lt__(self, other: object) -> bool:
+        return self.version < Version(str(other)).version
+
+
+def strtobool(text: str) -> int:
+    for truth, words in enumerate(["n no f false off 0", "y yes t true on 1"]):
+        if text.lower() in words.split():
+            return truth
+    raise ValueError(f"{text!r} is neither true nor false")
+
+
+def add_module(name: str, **members: object) -> types.ModuleType:
+    module = importlib.util.module_from_spec(importlib.machinery.ModuleSpec(name, None, is_package="." not in name))
+    vars(module).update(members)
+    sys.modules[name] = module
+    return module
 
 
 def restore() -> None:
-    for name, value in numpy_names().items():
-        # NumPy 1.23 still has them all, behind warnings.
-        if name not in vars(numpy) and version_numbers(numpy.__version__) >= (1, 24):
-            setattr(numpy, name, value)
+    # NumPy 1.23 still has them all, behind warnings.
+    if NUMPY_VERSION >= (1, 24):
+        for name, value in numpy_names().items():
+            vars(numpy).setdefault(name, value)
     if "distutils" not in sys.modules and importlib.util.find_spec("distutils") is None:
-        package, version = types.ModuleType("distutils"), types.ModuleType("distutils.version")
-        vars(version).update(LooseVersion=version_numbers, StrictVersion=version_numbers)
-        vars(package).update(version=version, __path__=[], __spec__=importlib.machinery.ModuleSpec("distutils", None))
-        sys.modules.update({"distutils": package, "distutils.version": version})
+        version = add_module("distutils.version", LooseVersion=Version, StrictVersion=Version)
+        add_module("distutils", version=version, util=add_module("distutils.util", strtobool=strtobool))

@@ -1,0 +1,137 @@
+"""What the front end's modules need on current Python, NumPy and ONNX, beyond the names in `old_names`."""
+
+from __future__ import annotations
+
+import functools
+import multiprocessing
+import sys
+import types
+from typing import Any, Callable
+
+import numpy
+
+from . import onnx_export
+from .old_names import NUMPY_VERSION
+
+# DLPack's numbers for the host's memory and for a GPU's.
+DLPACK_CPU, DLPACK_CUDA = 1, 2
+
+
+def renames(module: str) -> dict[str, str]:
+    """The attributes that a module's code is to ask for by other names."""
+    if module == "mxnet.recordio":
+        return {"tostring": "tobytes"}
+    if module == "mxnet.ndarray.ndarray" and NUMPY_VERSION >= (2,):
+        return {"core": "_core"}
+    if module.startswith("mxnet.onnx.mx2onnx._op_translations."):
+        return onnx_export.renames()
+    return {}
+
+
+def finish(module: types.ModuleType) -> None:
+    """Mends a module that has just run, before anything has imported names from it."""
+    if module.__name__ in FINISHERS:
+        FINISHERS[module.__name__](module)
+
+
+def convert_results(owner: Any, name: str, convert: Callable[[Any], Any]) -> None:
+    function = getattr(owner, name)
+
+    @functools.wraps(function)
+    def converting(*arguments: Any, **options: Any) -> Any:
+        return convert(function(*arguments, **options))
+
+    setattr(owner, name, converting)
+
+
+def as_scalar(value: Any) -> Any:
+    """NumPy 2 stopped taking an array of one element for a number."""
+    return value.reshape(())[()] if isinstance(value, numpy.ndarray) and value.size == 1 else value
+
+
+def mend_arrays(module: Any) -> None:
+    def export(
+        self: Any, *, stream: Any = None, max_version: Any = None, dl_device: Any = None, copy: bool | None = None
+    ) -> Any:
+        """A DLPack capsule of the array's memory, once all work on it has ended."""
+        if dl_device is not None and tuple(dl_device) != device(self):
+            raise BufferError(f"the array is on {self.context}, not on the DLPack device {dl_device}")
+        return module.to_dlpack_for_write(self.copy() if copy else self)
+
+    def device(self: Any) -> tuple[int, int]:
+        """The kind and the number of the array's device, in DLPack's terms."""
+        return (DLPACK_CUDA, self.context.device_id) if self.context.device_type == "gpu" else (DLPACK_CPU, 0)
+
+    from_capsule = module.from_dlpack
+
+    @functools.wraps(from_capsule)
+    def from_dlpack(dlpack: Any) -> Any:
+        return from_capsule(dlpack.__dlpack__() if hasattr(dlpack, "__dlpack__") else dlpack)
+
+    module.NDArray.__dlpack__ = export
+    module.NDArray.__dlpack_device__ = device
+    module.from_dlpack = from_dlpack
+    if NUMPY_VERSION >= (2,):
+        convert_results(module.NDArray, "asscalar", as_scalar)
+
+
+def mend_metrics(module: Any) -> None:
+    """In NumPy 2, a float plus a float32 is a float32, which loses digits and is no JSON. A float64 stays one."""
+    if NUMPY_VERSION < (2,):
+        return
+
+    def widen_after(reset: Callable[[Any], None], totals: list[str]) -> Callable[[Any], None]:
+        @functools.wraps(reset)
+        def widening(self: Any) -> None:
+            reset(self)
+            for total in totals:
+                if type(getattr(self, total, None)) is float:
+                    setattr(self, total, numpy.float64(getattr(self, total)))
+
+        return widening
+
+    def as_floats(result: tuple[Any, Any]) -> tuple[Any, Any]:
+        name, value = result
+        return name, float(value) if isinstance(value, numpy.floating) else value
+
+    metrics = [kind for kind in vars(module).values() if isinstance(kind, type) and issubclass(kind, module.EvalMetric)]
+    for metric in metrics:
+        for reset in vars(metric).keys() & {"reset", "reset_local"}:
+            setattr(metric, reset, widen_after(vars(metric)[reset], ["sum_metric", "global_sum_metric"]))
+        for get in vars(metric).keys() & {"get", "get_global"}:
+            convert_results(metric, get, as_floats)
+
+
+def mend_calibration(module: Any) -> None:
+    convert_results(module, "_get_optimal_threshold", lambda results: tuple(map(as_scalar, results)))
+    # It insists on SciPy's statistics, though the library does that work.
+    module.stats = module.stats or types.SimpleNamespace()
+
+
+def mend_ufuncs(module: Any) -> None:
+    """NumPy's `true_divide` has called itself `divide` since 1.23."""
+    ufuncs = module._NUMPY_ARRAY_UFUNC_DICT
+    ufuncs.setdefault("divide", ufuncs["true_divide"])
+
+
+def mend_data_loader(module: Any) -> None:
+    """Python 3.14 stopped forking workers, and data sets with lambdas cannot reach them in any other way."""
+    if sys.version_info < (3, 14) or sys.platform != "linux":
+        return
+
+    def start(kind: str, *arguments: Any, **options: Any) -> Any:
+        method = multiprocessing.get_start_method(allow_none=True) or "fork"
+        return getattr(multiprocessing.get_context(method), kind)(*arguments, **options)
+
+    forking = {kind: functools.partial(start, kind) for kind in ("Pool", "Process")}
+    module.multiprocessing = types.SimpleNamespace(**{**vars(multiprocessing), **forking})
+
+
+FINISHERS: dict[str, Callable[[Any], None]] = {
+    "mxnet.ndarray.ndarray": mend_arrays,
+    "mxnet.metric": mend_metrics,
+    "mxnet.contrib.quantization": mend_calibration,
+    "mxnet.numpy_dispatch_protocol": mend_ufuncs,
+    "mxnet.gluon.data.dataloader": mend_data_loader,
+    "mxnet.onnx.mx2onnx._export_model": onnx_export.mend_export,
+}
