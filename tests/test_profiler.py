@@ -13,7 +13,8 @@ from mxnet import profiler
 
 
 def start(path, **settings):
-    profiler.set_config(**{"filename": str(path), "aggregate_stats": True, "continuous_dump": False, **settings})
+    usual = {"filename": str(path), "aggregate_stats": True, "continuous_dump": False, "profile_api": False}
+    profiler.set_config(**{**usual, **settings})
     profiler.dumps(reset=True)
     profiler.set_state("run")
 
@@ -87,9 +88,28 @@ def test_a_plans_steps_are_named_after_their_layers(trace):
     start(trace, profile_imperative=False)
     executor.forward()
     mx.nd.sqrt(executor.outputs[0])
-    operators = summary()["Time"]["operator"]
-    assert "sqrt" not in operators and operators["wave (_formula)"]["Count"] == 1
+    times = summary()["Time"]
+    assert set(times["operator"]) == {"sin", "FullyConnected", "softmax"}
+    assert times["layer"]["wave (sin)"]["Count"] == 1 and "wave (_formula)" in names(trace)
     assert {event["args"]["layer"] for event in events(trace, "B")} == {"dense", "wave", "soft"}
+
+
+@pytest.mark.parametrize("is_hybridized", [False, True])
+def test_totals_by_operator_keep_forward_and_backward_apart(trace, is_hybridized):
+    net = mx.gluon.nn.HybridSequential()
+    net.add(*[mx.gluon.nn.Dense(3, "tanh", in_units=3, prefix=f"{'long_' * 10}{index}_") for index in range(2)])
+    net.initialize()
+    net.hybridize(is_hybridized)
+    x = mx.nd.ones((2, 3))
+    start(trace)
+    with mx.autograd.record():
+        y = net(x)
+    y.backward(x)
+    operators = summary()["Time"]["operator"]
+    assert {"FullyConnected", "_backward_FullyConnected", "Activation", "_backward_Activation"} <= set(operators)
+    assert operators["FullyConnected"]["Count"] == operators["_backward_Activation"]["Count"] == 2
+    for table in profiler.dumps().split("=================\n")[1:]:
+        assert len({len(line) for line in table.split("\n\n")[0].splitlines()}) == 1
 
 
 def test_only_what_is_asked_for_is_recorded(trace):

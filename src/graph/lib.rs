@@ -19,7 +19,7 @@ pub use params::Attrs;
 pub use symbol::{
     GRADIENT_OPERATOR, Inferred, InputKind, NnvmGraph, StoragePlan, Subgraph, Symbol, Topology, VERSION, infer_leading,
 };
-pub use typed::{Backward, Graph, Node, Saved, Value, Values, builtin};
+pub use typed::{Backward, Graph, Layer, Node, Saved, Value, Values, builtin};
 
 /// Everything that a file of operators usually needs.
 pub mod prelude {

@@ -106,7 +106,7 @@ pub(crate) fn dispatch_dense(
     mxide_engine::push(access, size, move || {
         let on_gpu = || gpu::execute(&call.op, &call.context, &call.inputs, &call.targets);
         let execute = || mxide_tensor::Error::catch(|| if has_gpu { on_gpu() } else { call.execute() });
-        watch.run(&call.op, call.context.device, &execute).map_err(|error| call.op.blame(error, ""))
+        watch.run(call.context.device, &execute).map_err(|error| call.op.blame(error, ""))
     })
 }
 

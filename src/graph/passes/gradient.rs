@@ -38,7 +38,7 @@ pub fn differentiate_from(
         }
         let (inputs, name) = (graph.nodes[node].inputs.clone(), graph.nodes[node].name.clone());
         let is_wanted = inputs.iter().map(|input| leads_to_wanted(input, &reads_wanted)).collect();
-        graph.layer = name.clone();
+        graph.layer = name.backward();
         let input_gradients = vec![None; inputs.len()];
         let mut backward = Backward { graph, op: op.clone(), node, output_gradients, is_wanted, input_gradients };
         op.gradient(&mut backward).map_err(|error| op.blame(error, &name))?;

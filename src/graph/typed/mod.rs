@@ -4,11 +4,11 @@ mod backward;
 mod build;
 pub mod builtin;
 mod kernel_gradient;
-
-use std::sync::Arc;
+mod layer;
 
 pub use backward::Backward;
 pub use kernel_gradient::Saved;
+pub use layer::Layer;
 use mxide_tensor::{DType, Result, Shape, Spec, ensure, error};
 use smallvec::SmallVec;
 
@@ -34,8 +34,7 @@ impl Value {
 pub struct Node {
     /// `None` for an input of the graph.
     pub op: Option<Op>,
-    /// The user's layer that it comes from, or empty.
-    pub name: Arc<str>,
+    pub name: Layer,
     pub inputs: Values,
     pub outputs: SmallVec<[Spec; 1]>,
 }
@@ -47,8 +46,8 @@ pub struct Graph {
     pub inputs: Vec<Value>,
     pub outputs: Vec<Value>,
     pub numpy: bool,
-    /// The name that new nodes get.
-    pub layer: Arc<str>,
+    /// The one that new nodes get.
+    pub layer: Layer,
 }
 
 impl Graph {
@@ -65,7 +64,7 @@ impl Graph {
                 return Ok(None);
             };
             specs.iter().try_for_each(Spec::check).map_err(|error| error.within(&node.name))?;
-            graph.layer = node.name.clone();
+            graph.layer = Layer::new(node.name.clone(), node.op.as_ref().map_or("", Op::name));
             let inputs: Values = node.inputs.iter().map(|&input| values[input]).collect();
             match &node.op {
                 None => values.push(graph.add_input(specs[0].clone())),

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use mxide_graph::Layer;
 use mxide_graph::builtin::Formula;
 use mxide_graph::passes::differentiate;
 use mxide_graph::prelude::*;
@@ -12,7 +13,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::symbol::{RecordedGradient, Start};
 use super::{Origin, Record, gradient_format, history, live_origin, record};
 use crate::plan::dispatch_backward;
-use crate::{Array, Mode, NDArray, Plan, Procedural, Request, dispatch};
+use crate::{Array, Mode, NDArray, Plan, Procedural, Request, dispatch, profiler};
 
 /// The gradient that a backward pass starts from at `head`: the given one made to fit, or ones.
 pub fn head_gradient(given: Option<&NDArray>, head: &Array) -> Result<NDArray> {
@@ -110,7 +111,8 @@ impl Replay {
                 let output = |(output, value)| targets.remove(value).map_or_else(|| fresh(*value, formats[output]), Ok);
                 let outputs = values.iter().enumerate().map(output);
                 let outputs: Vec<_> = outputs.collect::<Result<_>>()?;
-                dispatch_backward(op, mode.context(device), sources, &outputs)?;
+                let dispatch = || dispatch_backward(op, mode.context(device), sources, &outputs);
+                profiler::gradient_of(node.name.operator, dispatch)?;
                 outputs.into_iter().map(|(array, _)| array.into()).collect()
             };
             if mode.is_recording {
@@ -183,6 +185,7 @@ pub fn backward(
         );
         let Some(operation) = operation else { continue };
         let inputs: Values = operation.inputs.iter().map(|(array, origin)| replay.value(array, origin)).collect();
+        replay.graph.layer = Layer::new(Arc::default(), operation.op.name());
         let values = replay.graph.add(
             operation.op.clone(),
             &inputs,

@@ -51,7 +51,7 @@ impl Layout {
             last_reader.extend(node.inputs.iter().map(|&input| (root(input), index)));
             for mutated in node.op.iter().flat_map(|op| op.mutated()).map(|&input| root(node.inputs[input])) {
                 let uses = node.inputs.iter().filter(|&&input| root(input) == mutated).count();
-                ensure!(uses == 1, "node {:?} updates an array that is also another of its inputs", node.name);
+                ensure!(uses == 1, "node {:?} updates an array that is also another of its inputs", &*node.name);
                 if let Some(&Place::Input(input)) = fixed.get(&mutated) {
                     fixed.insert(mutated, Place::Output(graph.outputs.len() + layout.mutated_inputs.len()));
                     layout.mutated_inputs.push(input);

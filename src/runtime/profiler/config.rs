@@ -6,11 +6,11 @@ use std::time::Duration;
 use mxide_graph::{choice, params};
 use mxide_tensor::{Result, error};
 
-use super::{IMPERATIVE, MEMORY, SYMBOLIC};
+use super::{API, IMPERATIVE, MEMORY, SYMBOLIC};
 use crate::files::local_path;
 
 pub(super) const DEFAULT_FILE: &str = "profile.json";
-const EVERYTHING: u8 = SYMBOLIC | IMPERATIVE | MEMORY;
+const EVERYTHING: u8 = SYMBOLIC | IMPERATIVE | API | MEMORY;
 /// A shorter period would keep the profiler locked.
 const SHORTEST_PERIOD: Duration = Duration::from_millis(1);
 
@@ -28,7 +28,7 @@ params! {
         profile_imperative: bool = true,
         /// Record how much memory is in use.
         profile_memory: bool = true,
-        /// Accepted, but calls of the C API are not recorded.
+        /// Record the calls of the C API.
         profile_api: bool = true,
         /// Where the trace goes.
         filename: String = DEFAULT_FILE.into(),
@@ -49,8 +49,12 @@ impl Config {
     }
 
     pub(super) fn kinds(&self) -> u8 {
-        let switches =
-            [(self.profile_symbolic, SYMBOLIC), (self.profile_imperative, IMPERATIVE), (self.profile_memory, MEMORY)];
+        let switches = [
+            (self.profile_symbolic, SYMBOLIC),
+            (self.profile_imperative, IMPERATIVE),
+            (self.profile_api, API),
+            (self.profile_memory, MEMORY),
+        ];
         switches.into_iter().filter(|&(is_on, _)| is_on || self.profile_all).map(|(_, kind)| kind).sum()
     }
 

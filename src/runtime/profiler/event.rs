@@ -23,7 +23,7 @@ pub enum Kind<'a> {
     Operator {
         length: Duration,
         device: Device,
-        layer: &'a str,
+        step: Option<Step<'a>>,
     },
     /// A span that lies wholly inside or outside each other one of its thread.
     Nested(Duration),
@@ -31,6 +31,13 @@ pub enum Kind<'a> {
     Task(Duration),
     Counter(i128),
     Marker(MarkerScope),
+}
+
+/// The user's layer that a step of a plan serves, and that layer's operator.
+#[derive(Clone, Copy)]
+pub struct Step<'a> {
+    pub layer: &'a str,
+    pub operator: &'a str,
 }
 
 /// When and on which thread something happens.

@@ -6,31 +6,39 @@ use std::sync::Arc;
 use mxide_graph::{Node, Op};
 use mxide_tensor::{Device, lock};
 
-use super::event::{Event, Kind, Moment, STORAGE, device_name};
-use super::{IMPERATIVE, MEMORY, PROFILER, SYMBOLIC, active, record};
+use super::event::{Event, Kind, Moment, STORAGE, Step, device_name};
+use super::{API, IMPERATIVE, MEMORY, PROFILER, SYMBOLIC, active, record};
 
 const OPERATOR: &str = "operator";
 const CUSTOM_OPERATOR: &str = "Custom Operator";
+const C_API: &str = "MXNET_C_API";
 
 thread_local! {
     /// Whether the plan that this thread is about to run is to report its steps.
     static REPORTS_STEPS: Cell<bool> = const { Cell::new(false) };
     /// The front end's operator whose callback this thread is in.
     static CUSTOM: Cell<Option<Arc<str>>> = const { Cell::new(None) };
+    /// The operator whose gradient this thread is scheduling.
+    static DIFFERENTIATED: Cell<&'static str> = const { Cell::new("") };
 }
 
-fn time_operator<T>(category: &str, name: &str, layer: &str, device: Device, work: impl FnOnce() -> T) -> T {
+fn time_operator<T>(category: &str, name: &str, step: Option<Step>, device: Device, work: impl FnOnce() -> T) -> T {
     let start = Moment::now();
     let result = work();
-    record(&Event { category, name, start, kind: Kind::Operator { length: start.elapsed(), device, layer } });
+    record(&Event { category, name, start, kind: Kind::Operator { length: start.elapsed(), device, step } });
     result
+}
+
+/// As MXNet names an operator's gradient.
+fn backward_name(operator: &str) -> String {
+    format!("_backward_{}", operator.trim_start_matches('_'))
 }
 
 /// What to record of an operation. It is settled when the operation is scheduled, however much later that runs.
 pub enum Watch {
     Nothing,
     Steps,
-    Operator { caller: Option<Arc<str>> },
+    Operator { category: &'static str, name: Box<str> },
 }
 
 impl Watch {
@@ -47,11 +55,20 @@ impl Watch {
         if op.name().is_empty() {
             return if kinds & SYMBOLIC == 0 { Self::Nothing } else { Self::Steps };
         }
-        let caller = CUSTOM.try_with(|custom| custom.take().inspect(|name| custom.set(Some(name.clone()))));
-        if kinds & IMPERATIVE == 0 { Self::Nothing } else { Self::Operator { caller: caller.ok().flatten() } }
+        if kinds & IMPERATIVE == 0 {
+            return Self::Nothing;
+        }
+        let name = match DIFFERENTIATED.get() {
+            "" => op.name().into(),
+            operator => backward_name(operator),
+        };
+        match CUSTOM.try_with(|custom| custom.take().inspect(|name| custom.set(Some(name.clone())))) {
+            Ok(Some(caller)) => Self::Operator { category: CUSTOM_OPERATOR, name: format!("{caller}::{name}").into() },
+            _ => Self::Operator { category: OPERATOR, name: name.into() },
+        }
     }
 
-    pub fn run<T>(self, op: &Op, device: Device, work: &dyn Fn() -> T) -> T {
+    pub fn run<T>(self, device: Device, work: &dyn Fn() -> T) -> T {
         match self {
             Self::Nothing => work(),
             Self::Steps => {
@@ -60,10 +77,7 @@ impl Watch {
                 REPORTS_STEPS.set(false);
                 result
             }
-            Self::Operator { caller: None } => time_operator(OPERATOR, op.name(), "", device, work),
-            Self::Operator { caller: Some(caller) } => {
-                time_operator(CUSTOM_OPERATOR, &format!("{caller}::{}", op.name()), "", device, work)
-            }
+            Self::Operator { category, name } => time_operator(category, &name, None, device, work),
         }
     }
 }
@@ -83,11 +97,39 @@ impl Steps {
 
     pub fn run<T>(&self, node: &Node, work: impl FnOnce() -> T) -> T {
         let (Some(device), Some(op)) = (self.0, &node.op) else { return work() };
+        let layer = &node.name;
+        let chosen = if layer.operator.is_empty() { op.name() } else { layer.operator };
+        let operator = &if layer.is_backward { backward_name(chosen) } else { chosen.into() };
+        if layer.is_empty() {
+            return time_operator(OPERATOR, operator, None, device, work);
+        }
+        let layer = &if layer.is_backward { format!("{layer}_backward") } else { layer.to_string() };
         // What a pass made means nothing to the user without the layer that it came from.
-        let is_made = op.source().is_none() && !node.name.is_empty();
-        let name = if is_made { format!("{} ({})", node.name, op.name()) } else { op.name().into() };
-        time_operator(OPERATOR, &name, &node.name, device, work)
+        let is_made = op.source().is_none() || node.name.is_backward;
+        let name = if is_made { format!("{layer} ({})", op.name()) } else { op.name().into() };
+        time_operator(OPERATOR, &name, Some(Step { layer, operator }), device, work)
     }
+}
+
+/// What `schedule` schedules is listed as the gradient of an operator.
+pub fn gradient_of<T>(operator: &'static str, schedule: impl FnOnce() -> T) -> T {
+    let outer = DIFFERENTIATED.replace(operator);
+    let result = schedule();
+    DIFFERENTIATED.set(outer);
+    result
+}
+
+/// Runs a function of the C API. Its name is worked out only if it is recorded, and `None` leaves it out.
+#[inline]
+pub fn api_call<T>(name: impl FnOnce() -> Option<&'static str>, call: impl FnOnce() -> T) -> T {
+    let start = (active() & API != 0).then(Moment::now);
+    let result = call();
+    if let Some(start) = start
+        && let Some(name) = name()
+    {
+        record(&Event { category: C_API, name, start, kind: Kind::Nested(start.elapsed()) });
+    }
+    result
 }
 
 pub fn is_timing() -> bool {
@@ -96,7 +138,7 @@ pub fn is_timing() -> bool {
 
 /// Runs an operator that a GPU has no kernel for.
 pub fn through_cpu<T>(name: &str, device: Device, work: impl FnOnce() -> T) -> T {
-    if is_timing() { time_operator(OPERATOR, &format!("{name} (through the CPU)"), "", device, work) } else { work() }
+    if is_timing() { time_operator(OPERATOR, &format!("{name} (through the CPU)"), None, device, work) } else { work() }
 }
 
 /// Runs a callback of a front end's operator. Its time, and the operators that it calls, are listed under `name`.

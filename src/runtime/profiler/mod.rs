@@ -14,9 +14,9 @@ use std::time::Duration;
 
 pub use config::Config;
 use event::Event;
-pub use hooks::custom_operator;
 pub(crate) use hooks::{Allocation, Steps, Watch};
-pub(crate) use hooks::{is_timing, through_cpu};
+pub use hooks::{api_call, custom_operator};
+pub(crate) use hooks::{gradient_of, is_timing, through_cpu};
 use mxide_tensor::{Device, Result, ensure, lock};
 pub use objects::{Counter, Domain, MarkerScope, Span};
 use rustc_hash::FxHashMap;
@@ -24,9 +24,10 @@ use summary::Summary;
 pub use summary::{Format, Order, SortKey};
 use trace::Trace;
 
-// The first three have the values that MXNET_PROFILER_MODE gives them.
+// The first four have the values that MXNET_PROFILER_MODE gives them.
 const SYMBOLIC: u8 = 1;
 const IMPERATIVE: u8 = 2;
+const API: u8 = 4;
 const MEMORY: u8 = 8;
 const RECORDING: u8 = 16;
 /// The environment is read on first use, so that nothing starts when the library is loaded.

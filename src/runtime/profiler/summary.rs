@@ -7,6 +7,9 @@ use super::event::{Event, Kind, STORAGE, quoted};
 /// Further names are counted together, which bounds the profiler's memory.
 const MOST_ROWS: usize = 1 << 16;
 const OTHERS: &str = "(others)";
+const LAYERS: &str = "layer";
+/// As in MXNet's table.
+const LEAST_NAME_WIDTH: usize = 25;
 
 #[derive(Clone, Copy)]
 pub enum Format {
@@ -85,14 +88,24 @@ impl Summary {
             Kind::Counter(value) => value as f64 / 1e3,
             Kind::Marker(_) => return,
         };
-        let is_known = || self.categories.get(event.category).is_some_and(|rows| rows.contains_key(event.name));
+        let is_level = matches!(event.kind, Kind::Counter(_));
+        if let Kind::Operator { step: Some(step), .. } = event.kind {
+            self.add_to_row(event.category, step.operator, value, is_level);
+            self.add_to_row(LAYERS, &format!("{} ({})", step.layer, step.operator), value, is_level);
+        } else {
+            self.add_to_row(event.category, event.name, value, is_level);
+        }
+    }
+
+    fn add_to_row(&mut self, category: &str, name: &str, value: f64, is_level: bool) {
+        let is_known = || self.categories.get(category).is_some_and(|rows| rows.contains_key(name));
         let has_room = self.row_count < MOST_ROWS || is_known();
-        let (category, name) = if has_room { (event.category, event.name) } else { (OTHERS, OTHERS) };
+        let (category, name) = if has_room { (category, name) } else { (OTHERS, OTHERS) };
         let row = self.categories.entry(category.into()).or_default().entry(name.into()).or_insert(Row::EMPTY);
         self.row_count += usize::from(row.count == 0);
         row.count += 1;
         row.sum += value;
-        row.total = if matches!(event.kind, Kind::Counter(_)) { value } else { row.sum };
+        row.total = if is_level { value } else { row.sum };
         (row.least, row.most) = (row.least.min(value), row.most.max(value));
     }
 
@@ -124,9 +137,10 @@ fn sorted(rows: &Rows, order: Order) -> Vec<(&str, &Row)> {
 }
 
 fn table(category: &str, rows: &Rows, order: Order) -> String {
+    let width = rows.keys().map(|name| name.chars().count()).fold(LEAST_NAME_WIDTH, usize::max);
     let line = |name: &str, count: &str, cell: &dyn Fn(&Column) -> String| {
         let cells: String = columns(category).iter().map(|column| format!(" {:>16}", cell(column))).collect();
-        format!("{name:<25} {count:>15}{cells}\n")
+        format!("{name:<width$} {count:>15}{cells}\n")
     };
     let mut text = format!("{category}\n=================\n");
     text += &line("Name", "Total Count", &|column| column.2.into());

@@ -105,9 +105,9 @@ impl Trace {
         let common = format!(r#""name": {name}, "cat": {category}, "pid": {track}, "tid": {thread}"#);
         let now = Duration::ZERO;
         let phases: &[(char, Duration, &str)] = match event.kind {
-            Kind::Operator { length, layer: "", .. } | Kind::Nested(length) => &[('B', now, ""), ('E', length, "")],
-            Kind::Operator { length, layer, .. } => {
-                &[('B', now, &format!(r#", "args": {{"layer": {}}}"#, quoted(layer))), ('E', length, "")]
+            Kind::Operator { length, step: None, .. } | Kind::Nested(length) => &[('B', now, ""), ('E', length, "")],
+            Kind::Operator { length, step: Some(step), .. } => {
+                &[('B', now, &format!(r#", "args": {{"layer": {}}}"#, quoted(step.layer))), ('E', length, "")]
             }
             Kind::Task(length) => {
                 self.task_count += 1;

@@ -25,7 +25,7 @@ pub fn dispatch(op: &Op, context: Context, inputs: Vec<Array>, targets: Vec<(Arr
             let mut pairs = outcomes.into_iter().zip(&targets);
             pairs.try_for_each(|(outcome, (array, request))| array.store(outcome, *request, &inputs))
         };
-        watch.run(&op, context.device, &execute).map_err(|error| op.blame(error, ""))
+        watch.run(context.device, &execute).map_err(|error| op.blame(error, ""))
     })
 }
 
