@@ -26,8 +26,8 @@ fn last_error() -> Error {
 impl Buffer {
     /// Zeros that can be shared.
     pub fn shared(len: usize) -> Result<Self> {
-        // SAFETY: the name is a valid string.
-        let descriptor = unsafe { libc::memfd_create(c"mxide".as_ptr(), libc::MFD_CLOEXEC) };
+        // SAFETY: the name is a valid string. It is a raw call since glibc has a function for it only from 2.27.
+        let descriptor = unsafe { libc::syscall(libc::SYS_memfd_create, c"mxide".as_ptr(), libc::MFD_CLOEXEC) } as i32;
         ensure!(descriptor >= 0, "{}", last_error());
         // SAFETY: the descriptor is new.
         let file = unsafe { File::from_raw_fd(descriptor) };

@@ -18,7 +18,7 @@ import numpy
 
 from .. import LIBRARY
 from . import original
-from .models import Shapes, by_variable, read_weights, require_shapes
+from .models import Shapes, by_variable, input_type, read_weights, require_shapes
 
 SECONDS = 1
 LAYERS_SHOWN = 5
@@ -41,9 +41,11 @@ class Job:
 
         symbol = mxnet.sym.load(str(self.symbol))
         weights = by_variable(read_weights(self.params))
-        require_shapes(symbol, weights, self.shapes)
+        inputs = require_shapes(symbol, weights, self.shapes)
         known = {name: weights[name] for name in symbol.list_arguments() if name in weights}
         types = {name: array.dtype for name, array in known.items()}
+        # The libraries differ in what they infer, and must get the same inputs.
+        types.update(dict.fromkeys(inputs, input_type(symbol, weights)))
         shapes = {**{name: array.shape for name, array in known.items()}, **self.shapes}
         is_trained = {name: trains and name in known and types[name].kind == "f" for name in symbol.list_arguments()}
         requests = {name: "write" if is_it else "null" for name, is_it in is_trained.items()}

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy
 
-from .models import Shapes, Weights, by_variable, files_of, read_weights, require_shapes, type_name, widened
+from .models import Shapes, Weights, by_variable, files_of, input_type, read_weights, require_shapes, type_name, widened
 
 MXNET_TYPES = ["float32", "float64", "float16", "bfloat16", "uint8", "int8", "int32", "int64", "bool"]
 
@@ -70,9 +70,7 @@ def write_onnx(symbol_path: Path, weights: Weights, shapes: Shapes, path: Path) 
 
     symbol = mxnet.sym.load(str(symbol_path))
     inputs = require_shapes(symbol, weights, shapes)
-    arguments = symbol.list_arguments()
-    inferred = symbol.infer_type_partial(**{name: weights[name].dtype for name in arguments if name in weights})[0]
-    types = [inferred[arguments.index(name)] or numpy.float32 for name in inputs]
+    types = [input_type(symbol, weights)] * len(inputs)
     arrays = {name: mxnet.nd.array(array, dtype=array.dtype) for name, array in weights.items()}
     try:
         mxnet.onnx.export_model(symbol, arrays, [shapes[name] for name in inputs], types, str(path))

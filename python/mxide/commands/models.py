@@ -93,6 +93,13 @@ def widened(array: Any) -> Any:
     return (array["bfloat16"].astype("uint32") << 16).view("float32") if array.dtype == BFLOAT16 else array
 
 
+def input_type(symbol: Any, weights: Weights) -> Any:
+    """That of the first weights, unless the model converts its inputs itself."""
+    first = next((weights[name].dtype for name in symbol.list_arguments() if name in weights), None)
+    casts = any(name in symbol.tojson() for name in ('"op": "amp_cast"', '"op": "Cast"'))
+    return first if first is not None and first.kind == "f" and not casts else numpy.dtype("float32")
+
+
 def require_shapes(symbol: Any, weights: Weights, shapes: Shapes) -> list[str]:
     """The inputs that need a shape from the user. A label's follows from the others."""
     names = symbol.list_inputs()

@@ -1,0 +1,45 @@
+"""Installs the wheel in environments outside the checkout."""
+
+import os
+import re
+import subprocess
+import sys
+
+from libraries import ORIGINAL, OURS, ROOT
+
+PLAIN = {name: value for name, value in os.environ.items() if not name.startswith(("MXNET_", "PYTHON", "LD_"))}
+WHICH = "import mxnet; print(mxnet.base._LIB._name)"
+
+
+def run(folder, *command, **variables):
+    done = subprocess.run(command, cwd=folder, env={**PLAIN, **variables}, text=True, capture_output=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def build_wheel(folder):
+    run(folder, sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", ROOT, MXIDE_LIBRARY=str(OURS))
+    return next(folder.glob("*.whl"))
+
+
+class Environment:
+    def __init__(self, folder, python=sys.executable):
+        self.folder, self.program = folder, folder / "environment/bin/python"
+        run(folder, python, "-m", "venv", "environment")
+
+    def python(self, *arguments, **variables):
+        return run(self.folder, self.program, *arguments, **variables)
+
+    def install(self, *requirements, **variables):
+        self.python("-m", "pip", "install", "-q", "--no-compile", *requirements, **variables)
+
+    def trains_on_ours(self):
+        return re.match(r"accuracy (9\d|100)\.\d% on .*/mxide/libmxnet.so", self.python(ROOT / "examples/train.py"))
+
+    def check_front_end(self, wheel, *requirements):
+        self.install(wheel, *requirements, "onnx", "onnxruntime", "pytest")
+        self.python("-m", "pip", "uninstall", "-qy", "setuptools")
+        self.python("-m", "pip", "check")
+        checks = ROOT / "tests/package/check_front_end.py"
+        options = ["-q", "--noconftest", "-c", os.devnull, "-p", "no:cacheprovider"]
+        self.python("-m", "pytest", *options, checks, ORIGINAL=str(ORIGINAL))
