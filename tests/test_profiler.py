@@ -125,6 +125,14 @@ def test_only_what_is_asked_for_is_recorded(trace):
     assert summary()["Memory"] == {} and names(trace) == ["sin"]
 
 
+def test_calls_of_the_c_api_are_recorded(trace):
+    start(trace, profile_api=True)
+    mx.nd.ones(1).asnumpy()
+    calls = summary()["Time"]["MXNET_C_API"]
+    assert calls["MXImperativeInvokeEx"]["Count"] == calls["MXNDArraySyncCopyToCPU"]["Count"] == 1
+    assert not any("Profile" in name for name in calls)
+
+
 def test_memory_rises_and_falls(trace):
     start(trace)
     mx.nd.ones(1000, mx.cpu(7)).wait_to_read()
@@ -180,7 +188,7 @@ def test_a_forked_child_leaves_the_trace_alone(trace):
 def test_autostart_writes_a_trace_at_exit(tmp_path):
     variables = environment(OURS, MXNET_PROFILER_AUTOSTART="1", MXNET_PROFILER_MODE="1")
     subprocess.run([sys.executable, "-c", "import mxnet; mxnet.nd.ones(1)"], env=variables, cwd=tmp_path, check=True)
-    assert names(tmp_path / "profile.json") == ["_ones"]
+    assert [name for name in names(tmp_path / "profile.json") if not name.startswith(("MX", "NN"))] == ["_ones"]
 
 
 def test_a_file_that_cannot_be_written_fails_the_dump(trace):

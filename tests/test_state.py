@@ -115,6 +115,22 @@ def backward_after_the_inputs_changed(change):
     return [array.asnumpy() for array in executor.outputs + executor.grad_arrays]
 
 
+def gradient_of_a_blocked_function():
+    class Penalised(autograd.Function):
+        def forward(self, x):
+            return x * 1
+
+        def backward(self, dy):
+            return dy + 3
+
+    x = nd.array(X)
+    x.attach_grad()
+    with autograd.record():
+        y = nd.BlockGrad(Penalised()(x)) + x
+    y.backward()
+    return [x.grad.asnumpy()]
+
+
 def recorded_gradient(order):
     x, w = nd.array([1, 2]), nd.array([3, 4])
     x.attach_grad()
@@ -134,6 +150,7 @@ def recorded_gradient(order):
         (statistics_after_a_gradient_by_the_last_layer,),
         (gradients_in_mixed_modes, True, False),
         (gradients_in_mixed_modes, False, False),
+        (gradient_of_a_blocked_function,),
         (first_version, True),
         (first_version, False),
         *[

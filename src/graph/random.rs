@@ -87,7 +87,7 @@ impl Generators {
 
 /// Restarts this thread's generators: all of them, each with numbers of its own, or one device's, with numbers that do
 /// not depend on the device. As in MXNet, the CPU's restarts along with a GPU's.
-pub fn seed(seed: u32, device: Option<Device>) -> mxide_tensor::Result<()> {
+pub fn seed(seed: u32, device: Option<Device>) {
     let generators = Generators::current();
     let mut sources = lock(&generators.0);
     match device {
@@ -98,5 +98,4 @@ pub fn seed(seed: u32, device: Option<Device>) -> mxide_tensor::Result<()> {
             }
         }
     }
-    Ok(())
 }

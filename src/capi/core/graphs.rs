@@ -16,7 +16,7 @@ impl Handle for GraphCell {
 type Pass = fn(NnvmGraph) -> Result<NnvmGraph>;
 
 const PASSES: &[(&str, Pass)] = &[
-    ("Gradient", |graph| graph.gradient(mxide_ops::gradient_symbol)),
+    ("Gradient", NnvmGraph::gradient),
     ("InferShape", NnvmGraph::infer_shape),
     ("InferType", NnvmGraph::infer_type),
     ("LoadJSON", NnvmGraph::load_json),

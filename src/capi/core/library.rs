@@ -74,7 +74,8 @@ pub fn describe() -> String {
 
 /// Seeds one device's generator, or those of all.
 pub fn seed(seed: c_int, device: Option<Device>) -> Result<()> {
-    mxide_graph::random::seed(seed as u32, device.map(available).transpose()?)
+    mxide_graph::random::seed(seed as u32, device.map(available).transpose()?);
+    Ok(())
 }
 
 /// As in OpenMP, a count that is not positive means one.

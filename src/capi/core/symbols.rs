@@ -4,7 +4,6 @@ use std::path::Path;
 use std::sync::Arc;
 
 use mxide_graph::Topology;
-pub use mxide_ops::gradient_symbol;
 use mxide_runtime::files;
 use mxide_tensor::{lock, names};
 

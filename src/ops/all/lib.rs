@@ -1,7 +1,6 @@
 //! Puts the families of operators together.
 
 use mxide_graph::{OpDef, Registry};
-pub use mxide_ops_control::gradient_symbol;
 pub use mxide_ops_tensor::resolve_view;
 
 pub fn operators() -> Vec<OpDef> {

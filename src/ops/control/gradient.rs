@@ -20,10 +20,6 @@ struct Gradient {
     body: Option<Body>,
 }
 
-pub fn gradient_symbol(symbol: &Symbol, names: &[&str]) -> Result<Symbol> {
-    symbol.gradient("gradient", names, &[])
-}
-
 impl Gradient {
     fn infer<F: Fact>(&self, facts: &mut Facts<F>) -> Result<()> {
         infer_with(facts, |inputs, _, numpy| composed(&self.body)?.infer(inputs, &mut [], numpy))?;

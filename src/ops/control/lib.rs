@@ -7,7 +7,6 @@ mod foreach;
 mod gradient;
 mod while_loop;
 
-pub use gradient::gradient_symbol;
 use mxide_graph::builtin::Formula;
 use mxide_graph::prelude::*;
 

@@ -92,16 +92,24 @@ impl Symbols {
     fn gradient(&mut self, starts: &[Start], variable: &Origin, name: &str) -> Result<Symbol> {
         let is_leaf = matches!(*variable.record, Record::Variable { .. });
         ensure!(is_leaf, "the computation has a gradient by an intermediate result, which no symbol holds");
-        let (mut heads, mut weights) = (Vec::new(), Vec::new());
-        for start in starts {
-            heads.push(self.of(&start.head)?);
-            weights.push(match &start.gradient {
+        // The gradient must not pass through a weight, so a variable stands in for it until the gradient is taken.
+        let stand_ins: Vec<_> = (0..starts.len()).map(|index| format!("{name}_weight{index}")).collect();
+        let product = Op::named("elemwise_mul", &[])?;
+        let mut terms = Vec::new();
+        let mut weights = Vec::new();
+        for (start, stand_in) in starts.iter().zip(&stand_ins) {
+            let factors = [self.of(&start.head)?, Symbol::variable(stand_in)];
+            terms.push(Symbol::applying(&product, &format!("{stand_in}_product"), &factors));
+            let weight = match &start.gradient {
                 Some(gradient) => self.of(gradient)?,
                 None => self.variable("_head_grad_"),
-            });
+            };
+            weights.push((stand_in.as_str(), weight));
         }
         let wrt = self.of(variable)?.output_names();
-        Symbol::group(&heads).gradient(name, &[&wrt[0]], &weights)
+        let mut gradient = Symbol::group(&terms).gradient(name, &[&wrt[0]])?;
+        gradient.compose("", &[], &weights)?;
+        Ok(gradient)
     }
 }
 

@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::ffi::{c_char, c_int};
 
+use mxide_runtime::profiler;
 use mxide_tensor::{Error, Result};
 
 use super::{Site, copies};
@@ -15,15 +16,22 @@ thread_local! {
 /// Runs an exported function's body, and returns 0 or -1.
 #[inline]
 pub fn run_call(abi: &'static Abi, body: impl FnOnce() -> Result<()>) -> c_int {
+    let path = std::any::type_name_of_val(&body);
     // The machinery is compiled once, and not for each of some three hundred bodies.
     let mut body = Some(body);
-    run_erased(abi, &mut || body.take().map_or(Ok(()), |body| body()))
+    run_erased(abi, path, &mut || body.take().map_or(Ok(()), |body| body()))
 }
 
-fn run_erased(abi: &'static Abi, body: &mut dyn FnMut() -> Result<()>) -> c_int {
+/// The function that a body is written in, from the path of its type. The profiler's own functions go unrecorded.
+fn profiled_name(path: &'static str) -> Option<&'static str> {
+    let name = path.split("::").find(|part| part.starts_with("MX") || part.starts_with("NN"))?;
+    (!name.contains("Profile")).then_some(name)
+}
+
+fn run_erased(abi: &'static Abi, path: &'static str, body: &mut dyn FnMut() -> Result<()>) -> c_int {
     let call = || {
         abi.install(report_failed_allocations);
-        body()
+        profiler::api_call(|| profiled_name(path), body)
     };
     let outcome = copies::during_call(|| mxide_engine::between_forks(|| Error::catch(call)));
     outcome.map_or_else(fail, |()| 0)

@@ -202,6 +202,11 @@ impl Recorded {
 }
 
 impl Operator for Recorded {
+    /// A callback may keep state, or start a gradient of its own.
+    fn traits(&self) -> Traits {
+        Traits { has_stateful_gradient: true, ..Traits::default() }
+    }
+
     fn gradient(&self, g: &mut Backward) -> Result<()> {
         let (inputs, outputs) = (g.inputs(), g.output_count());
         let mut operands: Vec<_> = (0..outputs).map(|output| g.grad(output)).collect();

@@ -169,5 +169,5 @@ pub unsafe extern "C" fn MXSymbolGrad(
     wrt: *mut *const c_char,
     out: *mut SymbolHandle,
 ) -> c_int {
-    guard(|| derive(sym, HandleOut::new(out), |symbol| symbols::gradient_symbol(symbol, &texts(wrt, num_wrt)?)))
+    guard(|| derive(sym, HandleOut::new(out), |symbol| symbol.gradient("gradient", &texts(wrt, num_wrt)?)))
 }

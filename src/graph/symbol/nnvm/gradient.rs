@@ -22,9 +22,7 @@ impl StandIns {
 
 impl NnvmGraph {
     /// Gives the gradients by `grad_xs` of `grad_ys`, whose own gradients are `grad_ys_out_grad`.
-    ///
-    /// `differentiate` gives the gradients of the sum of a symbol's outputs by its named variables.
-    pub fn gradient(self, differentiate: impl FnOnce(&Symbol, &[&str]) -> Result<Symbol>) -> Result<Self> {
+    pub fn gradient(self) -> Result<Self> {
         let (ys, xs): (Symbol, Symbol) = (self.required("grad_ys")?, self.required("grad_xs")?);
         let heads: Symbol = self.required("grad_ys_out_grad")?;
         check_length("grad_ys_out_grad", heads.output_count(), ys.output_count())?;
@@ -63,7 +61,7 @@ impl NnvmGraph {
         // This keeps a value that no output depends on in the graph, with a gradient of zero.
         let kept = xs.iter().map(|x| Symbol::apply_to(&stop, "kept", [x.clone()]));
         let names: Vec<_> = wanted.iter().map(|value| names[value].as_str()).collect();
-        let mut gradient = differentiate(&Symbol { outputs: weighted.chain(kept).collect() }, &names)?;
+        let mut gradient = Symbol { outputs: weighted.chain(kept).collect() }.gradient("gradient", &names)?;
         let variables = Topology::new(&gradient)?.variables;
         let outside = variables.iter().map(|variable| Symbol { outputs: vec![stand_ins.0[&*variable.name].clone()] });
         gradient.compose("", &outside.collect::<Vec<_>>(), &[])?;
