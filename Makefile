@@ -4,17 +4,21 @@ FEATURES ?=
 PREFIX ?= /usr/local
 # Which library `make install` installs: v1 for the interface of MXNet 1.9.1, or legacy for that of 2017.
 ABI ?= v1
+# What `make wheel` and `make dist` build for: x86_64 or aarch64.
+ARCH ?= $(shell uname -m)
 FUZZ_SECONDS ?= 20
 CFLAGS ?= -O1
 C_CHECKS := -std=c99 -Wall -Wextra -Werror -pedantic
 
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 VENV := build/venv
+TOOLS := build/tools
+PORTABLE := build/portable/$(ARCH)
 CBINDGEN_VERSION := 0.29.4
 CBINDGEN := $(if $(findstring $(CBINDGEN_VERSION),$(shell cbindgen --version 2>/dev/null)),cbindgen,build/bin/cbindgen)
 INSTALLED := $(if $(filter v1,$(ABI)),dist,$(if $(filter legacy,$(ABI)),dist/legacy))
 
-.PHONY: all install dist wheel demo haskell-demo test test-slow test-valgrind test-aarch64 test-s3 test-install \
+.PHONY: all install portable dist wheel demo haskell-demo test test-slow test-valgrind test-aarch64 test-s3 test-install \
   test-fuzz test-large lint headers bench bench-cluster sweep clean
 
 # $(call need,PROGRAM,PACKAGE)
@@ -23,33 +27,45 @@ need = @command -v $(1) >/dev/null || { echo "Install $(2)." >&2; exit 1; }
 # $(call link,PREFIX)
 link = -I$(1)/include -L$(1)/lib -lmxnet -lm
 
-# $(call lay_out,PREFIX,LIBRARY,CRATE)
-define lay_out
+# $(call lay_out_one,PREFIX,LIBRARY,CRATE)
+define lay_out_one
 mkdir -p $(1)/lib/pkgconfig $(1)/lib/cmake/mxnet
-install -C $(TARGET)/release/$(2) $(1)/lib/libmxnet.so
+install -C $(2) $(1)/lib/libmxnet.so
 cp src/capi/$(3)/mxnet.pc $(1)/lib/pkgconfig/
 cp src/capi/mxnet-config.cmake $(1)/lib/cmake/mxnet/
 cp -R include $(1)/
+endef
+
+# $(call lay_out,PREFIX,FOLDER OF THE LIBRARIES)
+define lay_out
+$(call lay_out_one,$(1),$(2)/libmxnet.so,v1)
+$(call lay_out_one,$(1)/legacy,$(2)/libmxnet_legacy.so,legacy)
+cp -R src/capi/legacy/include $(1)/legacy/
 endef
 
 all:
 	$(call need,$(CARGO),Rust from https://rustup.rs)
 	$(call need,$(CC),the package build-essential)
 	$(CARGO) build --release --locked -p mxide-capi -p mxide-capi-legacy --features "$(FEATURES)"
-	$(call lay_out,dist,libmxnet.so,v1)
-	$(call lay_out,dist/legacy,libmxnet_legacy.so,legacy)
-	cp -R src/capi/legacy/include dist/legacy/
+	$(call lay_out,dist,$(TARGET)/release)
 
 install: all
 	$(if $(INSTALLED),,$(error ABI must be v1 or legacy))
 	cd $(INSTALLED) && find include lib -type f -exec install -D -m 644 {} "$(abspath $(DESTDIR)$(PREFIX))/{}" \;
 
-dist: all
-	mkdir -p build
-	tar czf build/mxide-$(shell uname -m).tar.gz --transform 's,^dist,mxide,;s,^LICENSE,mxide/&,' dist LICENSE
+portable: $(TOOLS)/ready
+	$(call need,$(CARGO),Rust from https://rustup.rs)
+	PATH="$(abspath $(TOOLS))/bin:$$PATH" FEATURES="$(FEATURES)" ci/portable.sh $(ARCH) $(PORTABLE)
 
-wheel: all
-	MXIDE_LIBRARY=$(abspath dist/lib/libmxnet.so) $(PYTHON) -m pip wheel --quiet --no-deps --wheel-dir build .
+dist: portable
+	rm -rf $(PORTABLE)/mxide
+	$(call lay_out,$(PORTABLE)/mxide,$(PORTABLE))
+	cp LICENSE $(PORTABLE)/mxide/
+	tar czf build/mxide-$(ARCH).tar.gz -C $(PORTABLE) mxide
+
+wheel: portable
+	MXIDE_LIBRARY=$(abspath $(PORTABLE))/libmxnet.so MXIDE_PLATFORM=manylinux2014_$(ARCH) \
+	  $(TOOLS)/bin/pip wheel --quiet --disable-pip-version-check --no-deps --wheel-dir build .
 
 demo: build/demo
 	cd build && LD_LIBRARY_PATH=../dist/lib ./demo
@@ -85,6 +101,8 @@ test-valgrind: build/conformance
 	MXIDE_ISA=avx2 LD_LIBRARY_PATH=dist/lib valgrind -q --error-exitcode=1 build/conformance
 
 test-install: all $(VENV)/ready
+	$(MAKE) wheel dist ARCH=x86_64
+	$(MAKE) wheel dist ARCH=aarch64
 	$(VENV)/bin/python -m pytest -q tests/slow/check_install.py
 
 test-fuzz: all $(VENV)/ready
@@ -128,6 +146,11 @@ sweep: all $(VENV)/ready
 
 build/bin/cbindgen:
 	$(CARGO) install --locked --debug --version $(CBINDGEN_VERSION) --root build cbindgen
+
+$(TOOLS)/ready: ci/requirements.txt
+	$(PYTHON) -m venv $(TOOLS)
+	$(TOOLS)/bin/pip install --quiet --disable-pip-version-check -r $<
+	touch $@
 
 $(VENV)/ready: tests/requirements.txt
 	$(call need,c++,the package build-essential)

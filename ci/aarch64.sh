@@ -8,14 +8,7 @@ if ! command -v qemu-aarch64 >/dev/null || ! command -v aarch64-linux-gnu-gcc >/
   echo "Install the packages qemu-user, gcc-aarch64-linux-gnu and libc6-dev-arm64-cross." >&2
   exit 1
 fi
-if [ ! -d "$(rustc --print target-libdir --target $target)" ]; then
-  if [ ! -d build/rust-aarch64 ]; then
-    command -v micromamba >/dev/null || { echo "Run 'rustup target add $target', or install micromamba." >&2; exit 1; }
-    micromamba create -qy -p "$PWD/build/rust-aarch64" -c conda-forge --no-deps rust=1.94.0 rust-std-$target=1.94.0 \
-      "rust-std-$(uname -m)-unknown-linux-gnu=1.94.0" libzlib libgcc libstdcxx
-  fi
-  export RUSTC="$PWD/build/rust-aarch64/bin/rustc"
-fi
+. ci/rust-for.sh
 
 export CARGO_TARGET_DIR=build/aarch64 QEMU_LD_PREFIX=/usr/aarch64-linux-gnu
 export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc

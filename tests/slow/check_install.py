@@ -1,83 +1,138 @@
-"""The wheel, a git URL and `make install`, each used from outside the checkout."""
+"""The wheels and the tarballs that make builds, and the other ways to install, each used from outside the checkout."""
 
-import os
+import hashlib
 import re
 import shutil
-import subprocess
-import sys
+import tarfile
 
 import pytest
+from installs import WHICH, Environment, run
 from libraries import OURS, ROOT
 
-PLAIN = {name: value for name, value in os.environ.items() if not name.startswith(("MXNET_", "PYTHON", "LD_"))}
-WHICH = "import mxnet; print(mxnet.base._LIB._name)"
+BUILD = ROOT / "build"
+MOST_WHEEL_BYTES = 25_000_000
 
 
-@pytest.fixture
-def run(tmp_path):
-    def run(*command, **variables):
-        done = subprocess.run(command, cwd=tmp_path, env={**PLAIN, **variables}, text=True, capture_output=True)
-        assert done.returncode == 0, done.stdout + done.stderr
-        return done.stdout
-
-    return run
+def wheel(architecture="x86_64"):
+    (found,) = BUILD.glob(f"mxide-*manylinux2014_{architecture}.whl")
+    return found
 
 
-@pytest.fixture(scope="module")
-def wheel(tmp_path_factory):
-    directory = tmp_path_factory.mktemp("wheel")
-    command = [sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "-w", directory, ROOT]
-    subprocess.run(command, env={**PLAIN, "MXIDE_LIBRARY": str(OURS)}, check=True)
-    return next(directory.glob("*.whl"))
+def from_conda(folder, *packages):
+    assert shutil.which("micromamba"), "install micromamba, which brings other Pythons and an old glibc"
+    run(folder, "micromamba", "create", "-qy", "-p", folder / "conda", "-c", "conda-forge", *packages)
+    return folder / "conda"
 
 
-def trains_on_ours(run, python):
-    return re.match(r"accuracy (9\d|100)\.\d% on .*/mxide/libmxnet.so", run(python, ROOT / "examples/train.py"))
+def environment_of(folder, version):
+    return Environment(folder, from_conda(folder, f"python={version}") / "bin/python")
 
 
-def test_the_wheel_swaps_the_library_until_it_is_uninstalled(run, wheel, tmp_path):
-    run(sys.executable, "-m", "venv", "environment")
-    python = tmp_path / "environment/bin/python"
-    run(python, "-m", "pip", "install", "-q", wheel)
-    assert trains_on_ours(run, python) and "instruction set" in run(python, "-m", "mxide")
-    model = ["spirals-symbol.json", "spirals-0000.params"]
-    assert "They agree." in run(python, "-m", "mxide", "check", *model, "--shape", "data=8,2")
-    assert run(python, "-c", WHICH, MXNET_LIBRARY_PATH=str(OURS)).strip() == str(OURS)
-    run(python, "-c", "import os, numpy; assert 'MXNET_LIBRARY_PATH' not in os.environ and 'int' not in vars(numpy)")
-    run(python, "-m", "pip", "uninstall", "-qy", "mxide")
-    assert run(python, "-c", "import numpy; numpy.bool = bool; " + WHICH).strip().endswith("/mxnet/libmxnet.so")
+@pytest.mark.parametrize("architecture", ["x86_64", "aarch64"])
+def test_auditwheel_accepts_the_wheel(architecture):
+    verdict = " ".join(run(ROOT, BUILD / "tools/bin/auditwheel", "show", wheel(architecture)).split())
+    assert f'consistent with the following platform tag: "manylinux_2_17_{architecture}"' in verdict
+    assert wheel(architecture).stat().st_size < MOST_WHEEL_BYTES
 
 
-def test_a_git_url(run, tmp_path):
-    run(sys.executable, "-m", "venv", "environment")
-    python = tmp_path / "environment/bin/python"
-    run(python, "-m", "pip", "install", "-q", f"git+file://{ROOT}", MXIDE_LIBRARY=str(OURS))
-    assert trains_on_ours(run, python)
+def conformance_suite(folder, architecture, compiler, *options):
+    """Builds it against the tarball, and gives the tarball's folder of libraries."""
+    with tarfile.open(BUILD / f"mxide-{architecture}.tar.gz") as tarball:
+        tarball.extractall(folder)
+    sources = sorted((ROOT / "capi-tests").glob("*.c"))
+    flags = ["-std=c99", "-O1", "-D_XOPEN_SOURCE=700", "-Imxide/include", "-Lmxide/lib", "-lmxnet", "-lm", "-pthread"]
+    run(folder, *compiler, *sources, *flags, *options, "-o", "conformance")
+    return folder / "mxide/lib"
 
 
-@pytest.mark.parametrize(("version", "numpy"), [("3.9", "numpy==1.23.5"), ("3.12", "numpy==2.0.2"), ("3.13", "numpy")])
-def test_old_and_new_python_and_numpy(run, wheel, tmp_path, version, numpy):
-    assert shutil.which("micromamba"), "install micromamba, which brings the other Pythons"
-    run("micromamba", "create", "-qy", "-p", tmp_path / "environment", "-c", "conda-forge", f"python={version}", "pip")
-    python = tmp_path / "environment/bin/python"
-    run(python, "-m", "pip", "uninstall", "-qy", "setuptools")
-    run(python, "-m", "pip", "install", "-q", "--no-deps", wheel, "mxnet==1.9.1")
-    run(python, "-m", "pip", "install", "-q", numpy, "requests")
-    assert trains_on_ours(run, python)
-    run(python, "-c", "from mxnet import np; assert (np.array([1, 2]) * np.ones(2)).sum() == 3")
+def test_the_tarball_conforms_on_glibc_2_17(tmp_path):
+    conda = from_conda(tmp_path, "sysroot_linux-64=2.17", "gcc_impl_linux-64")
+    old, compiler = conda / "x86_64-conda-linux-gnu/sysroot/lib64", str(conda / "bin/x86_64-conda-linux-gnu-gcc")
+    # An old-style search path also serves the library's own needs.
+    paths = f"-Wl,--disable-new-dtags,-rpath,{old}:{conda}/lib:{tmp_path}/mxide/lib"
+    conformance_suite(tmp_path, "x86_64", [compiler], paths, f"-Wl,--dynamic-linker,{old}/ld-linux-x86-64.so.2")
+    assert f"{old}/libc.so.6" in run(tmp_path, "./conformance", LD_TRACE_LOADED_OBJECTS="1")
+    assert " 0 failed" in run(ROOT, tmp_path / "conformance", CC=compiler)
 
 
-def test_an_install_serves_pkg_config_and_cmake(run, tmp_path):
+def test_the_arm_tarball_conforms_under_qemu(tmp_path):
+    libraries = conformance_suite(tmp_path, "aarch64", ["aarch64-linux-gnu-gcc"])
+    emulate = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", "-E", f"LD_LIBRARY_PATH={libraries}"]
+    assert " 0 failed" in run(ROOT, *emulate, tmp_path / "conformance", CC="aarch64-linux-gnu-gcc")
+
+
+@pytest.mark.parametrize("version", ["3.13", "3.14"])
+def test_new_pythons(tmp_path, version):
+    environment = environment_of(tmp_path, version)
+    environment.check_front_end(wheel(), "numpy>=2")
+    assert environment.trains_on_ours()
+
+
+def test_the_oldest_python_and_numpy(tmp_path):
+    environment = environment_of(tmp_path, "3.8")
+    environment.install(wheel(), "numpy==1.19.*")
+    assert environment.trains_on_ours() and "instruction set" in environment.python("-m", "mxide")
+    assert "lacks: none" in environment.python("-m", "mxide", "inspect", "spirals-symbol.json")
+    model = ["spirals-symbol.json", "spirals-0000.params", "--shape", "data=8,2"]
+    for is_first in [True, False]:
+        shown = environment.python("-m", "mxide", "check", *model, XDG_CACHE_HOME=str(tmp_path / "cache"))
+        assert "They agree." in shown and ("Fetching" in shown) == is_first
+
+
+def fingerprints(folder):
+    files = (path for path in folder.rglob("*") if path.is_file() and "__pycache__" not in path.parts)
+    return {path: hashlib.sha256(path.read_bytes()).digest() for path in files}
+
+
+def test_an_installed_front_end_is_used_and_left_alone(tmp_path):
+    environment = Environment(tmp_path)
+    environment.install("mxnet==1.8.0.post0", "numpy==1.23.5")
+    (package,) = tmp_path.glob("environment/lib/*/site-packages/mxnet")
+    before = fingerprints(package)
+    environment.install(wheel())
+    assert environment.trains_on_ours() and f"1.8.0 in {package}" in environment.python("-m", "mxide")
+    assert environment.python("-c", WHICH, MXNET_LIBRARY_PATH=str(OURS)).strip() == str(OURS)
+    environment.python("-m", "pip", "uninstall", "-qy", "mxide")
+    assert fingerprints(package) == before
+    assert environment.python("-c", WHICH).strip() == str(package / "libmxnet.so")
+
+
+@pytest.mark.parametrize("version", ["1.6.0", "2.0.0b1"])
+def test_another_front_end_keeps_its_library(tmp_path, version):
+    environment = Environment(tmp_path)
+    environment.install(f"mxnet=={version}", "numpy==1.23.5", wheel())
+    said, *_, library = environment.python("-c", f"import sys; sys.stderr = sys.stdout; {WHICH}").splitlines()
+    assert "keeps its own library" in said and library.endswith("/site-packages/mxnet/libmxnet.so")
+
+
+@pytest.mark.parametrize("way", ["git", "sdist and uv"])
+def test_from_source(tmp_path, way):
+    environment = Environment(tmp_path)
+    if way == "git":
+        environment.install(f"git+file://{ROOT}", MXIDE_LIBRARY=str(OURS))
+    else:
+        environment.install("uv")
+        environment.python("-m", "uv", "build", "-q", "--sdist", "-o", tmp_path, ROOT)
+        (sdist,) = tmp_path.glob("*.tar.gz")
+        with tarfile.open(sdist) as archive:
+            assert any(name.endswith("/Cargo.lock") for name in archive.getnames())
+        environment.python("-m", "uv", "pip", "install", "-q", sdist, MXIDE_LIBRARY=str(OURS))
+    assert environment.trains_on_ours()
+    environment.python("-c", "import sys, numpy; assert 'mxnet' not in sys.modules and 'int' not in vars(numpy)")
+
+
+def test_an_install_serves_pkg_config_and_cmake(tmp_path):
     assert shutil.which("cmake"), "install the package cmake"
-    run("make", "-C", ROOT, "-o", "all", "install", f"DESTDIR={tmp_path}", "PREFIX=/opt/mxide")
+    run(tmp_path, "make", "-C", ROOT, "-o", "all", "install", f"DESTDIR={tmp_path}", "PREFIX=/opt/mxide")
     prefix, source = tmp_path / "opt/mxide", ROOT / "examples/train_and_predict.c"
-    flags = run("pkg-config", "--cflags", "--libs", "mxnet", PKG_CONFIG_PATH=f"{prefix}/lib/pkgconfig").split()
-    run("cc", source, *flags, "-o", "linked")
+    flags = run(tmp_path, "pkg-config", "--cflags", "--libs", "mxnet", PKG_CONFIG_PATH=f"{prefix}/lib/pkgconfig")
+    run(tmp_path, "cc", source, *flags.split(), "-o", "linked")
     lines = ["cmake_minimum_required(VERSION 3.10)", "project(demo C)", "find_package(mxnet REQUIRED)"]
     lines += [f"add_executable(demo {source})", "target_link_libraries(demo mxnet::mxnet)"]
     (tmp_path / "CMakeLists.txt").write_text("\n".join(lines))
-    run("cmake", "-B", "built", f"-DCMAKE_PREFIX_PATH={prefix}")
-    run("cmake", "--build", "built")
-    assert "accuracy" in run("built/demo") and "accuracy" in run("./linked", LD_LIBRARY_PATH=f"{prefix}/lib")
-    needed = re.findall(r"NEEDED.*\[(lib\w+|ld)", run("readelf", "-d", prefix / "lib/libmxnet.so"))
+    run(tmp_path, "cmake", "-B", "built", f"-DCMAKE_PREFIX_PATH={prefix}")
+    run(tmp_path, "cmake", "--build", "built")
+    assert "accuracy" in run(tmp_path, "built/demo")
+    assert "accuracy" in run(tmp_path, "./linked", LD_LIBRARY_PATH=f"{prefix}/lib")
+    needed = re.findall(r"NEEDED.*\[(lib\w+|ld)", run(tmp_path, "readelf", "-d", prefix / "lib/libmxnet.so"))
     assert set(needed) <= {"libc", "libm", "libgcc_s", "ld"}
