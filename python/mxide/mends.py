@@ -49,6 +49,29 @@ def as_scalar(value: Any) -> Any:
     return value.reshape(())[()] if isinstance(value, numpy.ndarray) and value.size == 1 else value
 
 
+def as_numpy(array: Any, dtype: Any = None, copy: bool | None = None) -> Any:
+    if copy is False:
+        raise ValueError("NumPy gets MXNet's arrays as copies; numpy.from_dlpack shares their memory")
+    return numpy.asarray(array.asnumpy(), dtype)
+
+
+def wrap_integers_around(module: Any) -> None:
+    """NumPy 2 refuses Python's integers that do not fit a type, as in `array([-1], dtype="uint8")`."""
+    create = module.array
+
+    @functools.wraps(create)
+    def array(*arguments: Any, **options: Any) -> Any:
+        try:
+            return create(*arguments, **options)
+        except TypeError as error:
+            if not isinstance(error.__context__, OverflowError) or not arguments:
+                raise
+        return create(numpy.array(arguments[0], "int64"), *arguments[1:], **options)
+
+    if NUMPY_VERSION >= (2,):
+        module.array = array
+
+
 def mend_arrays(module: Any) -> None:
     def export(
         self: Any, *, stream: Any = None, max_version: Any = None, dl_device: Any = None, copy: bool | None = None
@@ -71,8 +94,18 @@ def mend_arrays(module: Any) -> None:
     module.NDArray.__dlpack__ = export
     module.NDArray.__dlpack_device__ = device
     module.from_dlpack = from_dlpack
+    wrap_integers_around(module)
+    # Later ones refuse to take it for a sequence, since its items are arrays again without end.
+    if NUMPY_VERSION >= (1, 24):
+        module.NDArray.__array__ = as_numpy
     if NUMPY_VERSION >= (2,):
         convert_results(module.NDArray, "asscalar", as_scalar)
+
+
+def mend_scipy(module: Any) -> None:
+    """SciPy warns of `sparse.csr.csr_matrix` and its like, which it has marked for removal."""
+    if module.spsp is not None:
+        module.spsp = types.SimpleNamespace(**{**vars(module.spsp), "csr": module.spsp, "coo": module.spsp})
 
 
 def mend_metrics(module: Any) -> None:
@@ -85,8 +118,8 @@ def mend_metrics(module: Any) -> None:
         def widening(self: Any) -> None:
             reset(self)
             for total in totals:
-                if type(getattr(self, total, None)) is float:
-                    setattr(self, total, numpy.float64(getattr(self, total)))
+                if type(vars(self).get(total)) is float:
+                    vars(self)[total] = numpy.float64(vars(self)[total])
 
         return widening
 
@@ -129,6 +162,9 @@ def mend_data_loader(module: Any) -> None:
 
 FINISHERS: dict[str, Callable[[Any], None]] = {
     "mxnet.ndarray.ndarray": mend_arrays,
+    "mxnet.numpy.multiarray": wrap_integers_around,
+    "mxnet.ndarray.sparse": mend_scipy,
+    "mxnet.ndarray.utils": mend_scipy,
     "mxnet.metric": mend_metrics,
     "mxnet.contrib.quantization": mend_calibration,
     "mxnet.numpy_dispatch_protocol": mend_ufuncs,

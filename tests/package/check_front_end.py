@@ -41,9 +41,9 @@ def test_numpys_numbers_as_parameters():
     assert float(nd.ones((1, 1)).asscalar()) == 1
 
 
-@pytest.mark.parametrize("name", ["mae", "mse", "rmse", "acc", "ce", "pearsonr", "loss"])
+@pytest.mark.parametrize("name", ["mae", "mse", "rmse", "acc", "ce", "pearsonr", "pcc", "loss"])
 def test_a_metric_is_json(name):
-    metric, is_by_class = mx.metric.create(name), name in ("acc", "ce")
+    metric, is_by_class = mx.metric.create(name), name in ("acc", "ce", "pcc")
     metric.update([nd.array([0, 1])], [nd.array([[0.75, 0.25], [0.25, 0.75]] if is_by_class else [0.5, 1.5])])
     expected = {"mae": 0.5, "mse": 0.25, "rmse": 0.5, "ce": -np.log(0.75)}.get(name, 1)
     assert json.loads(json.dumps(metric.get()))[1] == pytest.approx(expected)
@@ -69,6 +69,15 @@ def test_mx_np_beside_numpy():
     y.backward()
     np.testing.assert_allclose(x.grad.asnumpy(), [[-1 / 4, -1 / 16]])
     assert mx.np.pad(x, ((1, 1), (0, 0)), "constant").asnumpy().tolist() == [[0, 0], [2, 4], [0, 0]]
+
+
+def test_numpy_takes_arrays():
+    assert np.all(nd.ones(2) == 1) and np.mean([nd.ones(1), nd.zeros(1)]) == 0.5
+    assert isinstance(np.ones(2, "float32").sum() * nd.ones(2), nd.NDArray)
+
+
+def test_integers_wrap_around():
+    assert [create([-1, 257], dtype="uint8").asnumpy().tolist() for create in (nd.array, mx.np.array)] == [[255, 1]] * 2
 
 
 def test_workers_load_data_through_a_lambda():
