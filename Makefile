@@ -155,6 +155,7 @@ $(TOOLS)/ready: ci/requirements.txt
 $(VENV)/ready: tests/requirements.txt
 	$(call need,c++,the package build-essential)
 	$(call need,pkg-config,the package pkg-config)
+	$(call need,go,the package golang-go)
 	$(call need,mpirun.openmpi,the package openmpi-bin)
 	$(call need,mpirun.mpich,the package mpich)
 	@$(PYTHON) -c 'import ensurepip' || { echo "Install the package python3-venv." >&2; exit 1; }

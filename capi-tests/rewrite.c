@@ -95,11 +95,17 @@ BETTER(both_versions_choose_the_operators_to_group) {
   FAILS(MXGenBackendSubgraph(dense_network(), "default", &grouped), "what to group");
 }
 
+CASE(a_back_end_that_is_not_there_leaves_the_symbol_as_it_is) {
+  SymbolHandle result;
+  OK(optimize(dense_network(), "absent", 0, NULL, &result));
+  HOLDS(result_of(result, HANDLES(DATA, WEIGHT, BIAS)), 4.5, 0);
+}
+
 BETTER(mistakes_in_rewrites_are_named) {
   SymbolHandle result = &result;
   const char **names;
   uint32_t count;
-  FAILS(optimize(dense_network(), "MKL", 0, NULL, &result), "no back end or pass \"MKL\"");
+  FAILS(MXGenBackendSubgraph(dense_network(), "MKL", &result), "no back end or pass \"MKL\"");
   CHECK(result == NULL);
   FAILS(optimize(dense_network(), "MKLDNN", HANDLES(DATA), &result), "1 arrays were given for 3");
   FAILS(MXGenBackendSubgraph(NULL, "MKLDNN", &result), "null");

@@ -1,8 +1,6 @@
-"""C and C++ programs against the library and its headers. `make test` builds the suite and the demo first."""
+"""C programs against the library. `make test` builds the suite and the demo first."""
 
-import os
 import re
-import subprocess
 from pathlib import Path
 
 import mxnet as mx
@@ -11,20 +9,7 @@ import pytest
 from libraries import LEGACY, ORIGINAL, OURS, ROOT
 from networks import save_checkpoint
 from PIL import Image
-
-CHECKS = ["-Wall", "-Wextra", "-Werror"]
-HEADERS = ["mxnet/c_api.h", "mxnet/c_predict_api.h", "nnvm/c_api.h"]
-INCLUDES = "".join(f"#include <{header}>\n" for header in HEADERS)
-ALL_INCLUDES = INCLUDES + "#include <mxide.h>\n#include <mxnet/runtime/c_runtime_api.h>\n"
-
-
-def run(*command, source=None, cwd=None, **variables):
-    variables = {name: str(value) for name, value in variables.items()}
-    done = subprocess.run(
-        command, input=source, cwd=cwd, env={**os.environ, **variables}, text=True, capture_output=True
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
+from programs import CHECKS, exports, run
 
 
 @pytest.mark.parametrize(
@@ -81,49 +66,9 @@ def test_the_example_classifies_an_image_as_python_does(tmp_path):
     np.testing.assert_allclose(found[:, 1], np.sort(scores)[::-1][:5], rtol=1e-4)
 
 
-def exports():
-    return [line.split()[-1] for line in run("nm", "-D", "--defined-only", OURS).splitlines()]
-
-
-def test_the_library_exports_the_headers_functions_and_nothing_else():
-    declared = re.findall(r"\b((?:MX|NN)\w+)\(", run("cc", "-E", "-P", f"-I{ROOT}/include", "-", source=ALL_INCLUDES))
-    assert set(exports()) == set(declared)
-    assert "soname: [libmxnet.so]" in run("readelf", "-d", OURS)
-
-
-def test_the_conformance_suite_calls_every_export():
-    called = {line.split()[-1] for line in run("nm", "-D", "--undefined-only", ROOT / "build/conformance").splitlines()}
-    assert set(exports()) - called == set()
-
-
-@pytest.mark.parametrize("language", [["cc", "-xc", "-std=c99"], ["c++", "-xc++", "-std=c++11"]], ids=str)
-def test_the_headers_compile_alone_and_together(language):
-    flags = run("pkg-config", "--cflags", "mxnet", PKG_CONFIG_PATH=ROOT / "dist/lib/pkgconfig").split()
-    for source in [ALL_INCLUDES * 2, *ALL_INCLUDES.splitlines(keepends=True)]:
-        run(*language, *CHECKS, "-pedantic", "-fsyntax-only", *flags, "-", source=source)
-
-
-def test_types_and_default_arguments_are_the_originals(tmp_path):
-    theirs = run("c++", "-xc++", "-E", "-P", f"-I{ORIGINAL.parent}/include", "-", source=INCLUDES)
-    theirs = theirs[theirs.index("typedef uint32_t mx_uint") :]
-    functions = [name for name in exports() if re.search(rf"\b{name}\(", theirs)]
-    typedefs = ["".join(groups) for groups in re.findall(r"typedef [\w *]+?(?:\(\*?(\w+)\)|(\w+);)", theirs)]
-    members = [
-        f"{struct}::{''.join(member)}"
-        for struct, body in re.findall(r"struct (\w+) \{(.*?)\};", theirs, re.S)
-        for member in re.findall(r"(?:\(\*+(\w+)\)[^;]*|(\w+));", body)
-    ]
-    pointers = [f"&{member}" for member in members]
-    lines = [f'printf("{name} %s\\n", typeid({name}).name());' for name in functions + typedefs + pointers]
-    lines += [f'printf("%zu\\n", offsetof({member.replace("::", ", ")}));' for member in members]
-    lines += [f'printf("%d\\n", {constant});' for constant in re.findall(r"\bkCustom\w+", theirs)]
-    for name, parameters in re.findall(r"\b(MX\w+)\(([^;()]*=[^;()]*)\);", theirs):
-        required = ", ".join("0" for parameter in parameters.split(",") if "=" not in parameter)
-        lines += [f"(void)sizeof({name}({required}));"] if name in functions else []
-    source = f"#include <cstdio>\n#include <typeinfo>\n{INCLUDES}int main() {{ {' '.join(lines)} }}"
-
-    def facts(include):
-        run("c++", "-xc++", f"-I{include}", "-", "-o", tmp_path / "facts", source=source)
-        return run(tmp_path / "facts").splitlines()
-
-    assert facts(ROOT / "include") == facts(ORIGINAL.parent / "include")
+@pytest.mark.parametrize(
+    ("suite", "library"), [("conformance", OURS), ("conformance-legacy", LEGACY)], ids=["v1", "legacy"]
+)
+def test_the_conformance_suite_calls_every_c_function(suite, library):
+    called = {line.split()[-1] for line in run("nm", "-D", "--undefined-only", ROOT / "build" / suite).splitlines()}
+    assert {name for name in exports(library) if name.startswith(("MX", "NN"))} - called == set()

@@ -133,8 +133,10 @@ def test_the_older_forms(base):
     np.testing.assert_allclose(executor.forward(is_train=True, x=X)[0].asnumpy(), X**3)
     executor.backward(mx.nd.ones(X.shape))
     np.testing.assert_allclose(executor.grad_dict["x"].asnumpy(), 3 * X**2)
+    copy = mx.sym.load_json(net.tojson())
+    np.testing.assert_allclose(copy.eval(x=mx.nd.array(X))[0].asnumpy(), X**3)
     with pytest.raises(mx.MXNetError, match="holds an address"):
-        mx.sym.load_json(net.tojson())
+        mx.sym.load_json(net.tojson().replace(net.attr("info"), "1000"))
 
 
 def test_the_operators_that_only_stand_for_something():

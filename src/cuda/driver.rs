@@ -1,10 +1,11 @@
 //! The driver, and each GPU's context and stream.
 
 use std::mem::MaybeUninit;
-use std::sync::{Mutex, OnceLock};
+use std::sync::OnceLock;
 
 use cudarc::driver::sys::{self, CUcontext, CUdevice_attribute, CUresult, CUstream};
 use mxide_tensor::{Device, Result, ensure, error};
+use parking_lot::Mutex;
 
 use crate::memory::Pool;
 use crate::session::Resources;

@@ -1,9 +1,8 @@
 //! CUDA graphs: work that comes again with the same addresses is launched in one call.
 
-use std::sync::Mutex;
-
 use cudarc::driver::sys::{self, CUgraphExec, CUstreamCaptureMode};
-use mxide_tensor::{Error, Result, lock};
+use mxide_tensor::{Error, Result};
+use parking_lot::Mutex;
 
 use crate::driver::{call, fetch};
 use crate::{Gpu, GpuBuffer, Session};
@@ -40,7 +39,7 @@ pub struct Replays(Mutex<Known>);
 impl Session<'_> {
     /// Queues `work`, or its graph. Equal keys must mean equal work.
     pub fn replay(&self, replays: &Replays, key: Vec<u64>, work: impl Fn() -> Result<()>) -> Result<()> {
-        let mut known = lock(&replays.0);
+        let mut known = replays.0.lock();
         if known.is_hopeless || self.is_capturing() {
             return self.scope(work);
         }

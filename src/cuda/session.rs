@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::sync::LazyLock;
 
 use cudarc::driver::sys;
-use mxide_tensor::{DType, OwnedTensor, Result, Shape, Spec, Tensor, lock};
+use mxide_tensor::{DType, OwnedTensor, Result, Shape, Spec, Tensor};
 use rustc_hash::FxHashMap;
 
 use crate::blas::Blas;
@@ -43,7 +43,7 @@ impl Gpu {
     /// Sessions do not nest.
     pub fn session<R>(&'static self, work: impl FnOnce(&Session) -> Result<R>) -> Result<R> {
         let _entered = self.enter()?;
-        let mut resources = lock(&self.resources);
+        let mut resources = self.resources.lock();
         let (temporaries, captured) = Default::default();
         work(&Session {
             gpu: self,

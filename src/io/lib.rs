@@ -10,6 +10,8 @@ mod mnist;
 mod prefetch;
 pub mod recordio;
 mod settings;
+pub mod split;
+pub mod stream;
 
 pub use batches::Batch;
 pub use kinds::{KINDS, Kind};

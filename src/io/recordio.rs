@@ -20,7 +20,7 @@ const FIRST: u32 = 1;
 const MIDDLE: u32 = 2;
 const LAST: u32 = 3;
 
-fn unwritable(path: &Path) -> impl Fn(Error) -> Error {
+pub(crate) fn unwritable(path: &Path) -> impl Fn(Error) -> Error {
     move |error| error.within(format_args!("cannot write {}", path.display()))
 }
 
@@ -47,16 +47,22 @@ impl Writer {
 
     /// A failure leaves the file with the earlier records, whole.
     pub fn write(&mut self, record: &[u8]) -> Result<()> {
-        let (path, len) = (self.path.display(), record.len());
-        ensure!(len >> LENGTH_BITS == 0, "{path}: a record must be under 512 MiB, but this has {len} bytes");
-        let bytes = encode(record);
+        let bytes = encode(record).map_err(|error| error.within(self.path.display()))?;
         self.file.append(self.position, &bytes).map_err(|error| unwritable(&self.path)(error.into()))?;
         self.position += bytes.len() as u64;
         Ok(())
     }
 }
 
-fn encode(record: &[u8]) -> Vec<u8> {
+/// The words of a record at which it is split, since they are the magic word.
+pub fn split_points(record: &[u8]) -> impl Iterator<Item = usize> {
+    let words = record.as_chunks::<WORD>().0.iter().enumerate();
+    words.filter(|&(_, &word)| word == MAGIC).map(|(index, _)| index)
+}
+
+/// A record as a file holds it.
+pub fn encode(record: &[u8]) -> Result<Vec<u8>> {
+    ensure!(record.len() >> LENGTH_BITS == 0, "a record must be under 512 MiB, but this has {} bytes", record.len());
     let mut bytes = Vec::with_capacity(record.len() + 3 * WORD);
     let mut add = |kind: u32, part: &[u8]| {
         bytes.extend([MAGIC, (kind << LENGTH_BITS | part.len() as u32).to_le_bytes()].as_flattened());
@@ -64,12 +70,12 @@ fn encode(record: &[u8]) -> Vec<u8> {
         bytes.resize(bytes.len().next_multiple_of(WORD), 0);
     };
     let mut start = 0;
-    for (index, _) in record.as_chunks::<WORD>().0.iter().enumerate().filter(|&(_, &word)| word == MAGIC) {
+    for index in split_points(record) {
         add(if start == 0 { FIRST } else { MIDDLE }, &record[start..index * WORD]);
         start = (index + 1) * WORD;
     }
     add(if start == 0 { WHOLE } else { LAST }, &record[start..]);
-    bytes
+    Ok(bytes)
 }
 
 pub struct Reader {

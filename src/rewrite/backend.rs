@@ -91,7 +91,7 @@ pub fn register(name: &str, steps: Steps) {
     lock(&ADDED).insert(name.into(), steps);
 }
 
-fn check_exists(name: &str) -> Result<()> {
+pub fn check_exists(name: &str) -> Result<()> {
     let added = lock(&ADDED);
     if !BUILT_IN.contains(&name) && !added.contains_key(name) {
         let known: Vec<_> = BUILT_IN.into_iter().chain(added.keys().map(String::as_str)).collect();

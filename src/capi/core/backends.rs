@@ -1,5 +1,7 @@
 //! Rewrites that are asked for by name.
 
+use std::io::Write;
+
 use mxide_graph::Topology;
 use mxide_rewrite::backend::{self, Hints, Parameters, Request};
 use mxide_tensor::Shape;
@@ -87,6 +89,11 @@ impl Optimization<'_> {
     }
 
     pub fn apply(self, symbol: &Symbol, new_arguments: MadeOut, new_auxiliary: MadeOut) -> Result<Symbol> {
+        // As in MXNet, a program that asks for a back end which this build lacks goes on without it.
+        if let Err(error) = backend::check_exists(self.backend) {
+            let _ = writeln!(std::io::stderr(), "mxide: the symbol is left as it is: {error}");
+            return symbol.deep_copy();
+        }
         let topology = Topology::new(symbol)?;
         let given = Parameters {
             arguments: self.named(&topology, InputKind::Argument)?,

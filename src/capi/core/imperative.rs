@@ -21,7 +21,7 @@ pub struct Parameters(SmallVec<[u8; 256]>);
 
 impl Parameters {
     /// # Safety
-    /// As for [`attrs`].
+    /// As for [`attrs`], and the `info` of a `_Native` or an `_NDArray` operator is the address of its callbacks.
     pub unsafe fn read(keys: *const *const c_char, values: *const *const c_char, count: c_int) -> Result<Self> {
         let mut parameters = Self::default();
         // SAFETY: the caller's.
@@ -56,6 +56,8 @@ pub(crate) fn parse(creator: AtomicSymbolCreator, input_count: usize, parameters
     }
     let def = def_of(creator)?;
     let mut attrs = parameters.to_attrs();
+    // SAFETY: only a caller's parameters hold an `info`, and `Parameters::read` was promised that it is an address.
+    unsafe { crate::foreign::read_callbacks(def, &attrs) }?;
     if !def.count_key().is_empty() {
         attrs.entry(def.count_key().into()).or_insert_with(|| input_count.to_string());
     }

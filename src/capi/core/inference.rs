@@ -109,8 +109,10 @@ impl Found<DType> {
 pub fn shapes(handle: SymbolHandle, names: &[&str], given: Vec<Option<Shape>>, extent: Extent) -> Result<Found<Shape>> {
     let topology = Topology::new(&symbol(handle)?)?;
     let given = by_value(&topology, names, given)?;
-    let shapes = topology.infer_shapes(|variable| given.get(&variable.value).cloned(), Mode::current().numpy)?;
+    let numpy = Mode::current().numpy;
+    let shapes = topology.infer_shapes(|variable| given.get(&variable.value).cloned(), numpy)?;
     let are_all_known = shapes.iter().all(|shape| shape.as_ref().is_some_and(Shape::is_known));
+    let shapes = if are_all_known { shapes } else { topology.refine_shapes(shapes, numpy) };
     Ok(Found::new(&topology, &shapes, are_all_known || extent == Extent::Partial))
 }
 

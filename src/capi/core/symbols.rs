@@ -10,8 +10,13 @@ use mxide_tensor::{lock, names};
 use crate::boundary::prelude::*;
 use crate::registry::def_of;
 
-pub fn atomic(creator: AtomicSymbolCreator, attrs: Attrs) -> Result<SymbolHandle> {
-    Symbol::atomic(def_of(creator)?, attrs).map(register_symbol)
+/// # Safety
+/// The `info` of a `_Native` or an `_NDArray` operator is the address of its callbacks.
+pub unsafe fn atomic(creator: AtomicSymbolCreator, attrs: Attrs) -> Result<SymbolHandle> {
+    let def = def_of(creator)?;
+    // SAFETY: the caller's.
+    unsafe { crate::foreign::read_callbacks(def, &attrs) }?;
+    Symbol::atomic(def, attrs).map(register_symbol)
 }
 
 fn symbols(handles: &[SymbolHandle]) -> Result<Vec<Symbol>> {

@@ -8,6 +8,8 @@
 #![allow(non_snake_case, non_camel_case_types)]
 #![allow(unsafe_op_in_unsafe_fn, clippy::missing_safety_doc, reason = "the contract is stated once, above")]
 
+#[cfg(unix)]
+mod dmlc;
 mod last_error;
 mod mx;
 mod mxide;

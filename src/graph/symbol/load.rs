@@ -115,7 +115,6 @@ fn read_node(json: &Json, earlier: &[Symbol], version: i64, values: &mut usize) 
     if version < HAS_NEGATIVE_AXES && matches!(op_name, "argmax" | "argmin") {
         attrs.retain(|key, value| (key.as_str(), value.as_str()) != ("axis", "-1"));
     }
-    ensure!(!matches!(op_name, "_Native" | "_NDArray"), "operator {op_name} holds an address, so it cannot be loaded");
     let subgraphs = json["subgraphs"].as_array().into_iter().flatten().map(|json| read_counted(json, version, values));
     let op = Op::with_subgraphs(Registry::global().find(op_name)?, attrs.clone(), subgraphs.collect::<Result<_>>()?)?;
     let inputs = read_entries(array(json, "inputs")?, earlier)?;

@@ -8,6 +8,7 @@ mod gradient;
 mod infer;
 mod load;
 mod nnvm;
+mod partial;
 mod save;
 mod simplify;
 mod subgraph;

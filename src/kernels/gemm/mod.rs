@@ -5,6 +5,7 @@
 
 mod blocked;
 mod epilogue;
+mod fallback;
 mod pack;
 mod small;
 mod tile;
@@ -17,7 +18,7 @@ pub(crate) use pack::{Panels, pack_transposed};
 pub(crate) use small::SmallProduct;
 
 use crate::strided::{Axis, Window, gather};
-use crate::{parallel, vectorized};
+use crate::{Isa, parallel, vectorized};
 
 /// A matrix with any distance between its rows and between its columns.
 #[derive(Clone, Copy)]
@@ -55,6 +56,10 @@ pub fn matmul<T: Float>(a: Matrix<T>, b: Matrix<T>, output: &mut [T], epilogue: 
     assert_eq!((a.columns, a.rows * b.columns), (b.rows, output.len()));
     if a.rows <= 3 && a.column_stride == 1 && b.row_stride == 1 && a.columns > 0 && !output.is_empty() {
         dot_products(a, b, output, epilogue);
+        return Ok(());
+    }
+    if Isa::current() == Isa::Portable && a.columns > 0 && !output.is_empty() {
+        fallback::matmul(a, b, output, epilogue);
         return Ok(());
     }
     let mut packed = Scratch::new(packed_len::<T>(b.rows, b.columns))?;
@@ -114,7 +119,13 @@ mod tests {
             let activation = Activation::Clamp(T::ZERO, T::HIGHEST);
             epilogue = Epilogue { accumulate, bias: Some(&bias), residual: Some(&residual), activation };
         }
-        matmul(matrix(&a, m, k, flip_a), matrix(&b, k, n, flip_b), &mut got, &epilogue).unwrap();
+        let (a, b) = (matrix(&a, m, k, flip_a), matrix(&b, k, n, flip_b));
+        // On portable code, only a packed factor reaches our own tile.
+        let mut got_packed = got.clone();
+        let mut packed = vec![T::ZERO; packed_len::<T>(k, n)];
+        pack(b, &mut packed);
+        matmul_packed(a, Packed::new(&packed, k, n), &mut got_packed, &epilogue).unwrap();
+        matmul(a, b, &mut got, &epilogue).unwrap();
 
         let (a, b, mut expected) = (noise::<f64>(m * k, 1), noise::<f64>(k * n, 2), noise::<f64>(m * n, 5));
         let (a, b) = (matrix(&a, m, k, flip_a), matrix(&b, k, n, flip_b));
@@ -126,6 +137,7 @@ mod tests {
             *value = (*value + bias[index % n].as_f64() + residual[index].as_f64()).max(0.0);
         }
         assert_close(&got, &expected, 1e-4);
+        assert_close(&got_packed, &expected, 1e-4);
     }
 
     proptest! {

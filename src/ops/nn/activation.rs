@@ -60,10 +60,12 @@ impl Operator for LeakyRelu {
 
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         shapes.same([0], 0..shapes.output_count())?;
+        if self.act_type != Leak::Prelu {
+            return Ok(());
+        }
+        let may_be_vector = shapes.partial_input(1).is_none_or(|gamma| gamma.len() == 1 && !gamma.is_known());
         match shapes.partial_input(0) {
-            Some(data) if self.act_type == Leak::Prelu && shapes.input(1).is_none() && !data.is_empty() => {
-                shapes.set_input(1, [data[1.min(data.len() - 1)]])
-            }
+            Some(data) if may_be_vector && !data.is_empty() => shapes.set_input(1, [data[1.min(data.len() - 1)]]),
             _ => Ok(()),
         }
     }

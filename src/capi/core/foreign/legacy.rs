@@ -1,14 +1,18 @@
 //! `_Native` and `_NDArray`: the custom operators from before `Custom`. Their `info` is the address of their callbacks.
 
-use std::sync::Arc;
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
 
 use mxide_graph::params::Field;
-use mxide_graph::{Attrs, OpDef};
-use mxide_tensor::{Shape, Spec};
+use mxide_graph::{Attrs, OpDef, Operator};
+use mxide_tensor::{Shape, Spec, lock};
 
 use super::callbacks::{ShapeTable, handles, names};
 use super::{Definition, Differentiable, Foreign, Instance, Signature, Tagged};
 use crate::boundary::prelude::*;
+
+const NATIVE: &str = "_Native";
+const ARRAYS: &str = "_NDArray";
 
 #[derive(Clone, Copy)]
 enum Info {
@@ -25,43 +29,57 @@ fn info_field() -> Field {
     Field::new::<String>("info", "The address of the callbacks, in hexadecimal.", None, Some("ptr, required"))
 }
 
-/// # Safety
-/// The `info` attribute, if it is a number, is the address of a `T`.
-unsafe fn read<T: Copy>(attrs: &Attrs) -> Result<T> {
+/// The callbacks that calls have named, by operator and address. A symbol's JSON may name these and no others, so that
+/// a file cannot make the library read or call an address.
+static KNOWN: Mutex<BTreeMap<(&str, usize), Info>> = Mutex::new(BTreeMap::new());
+
+fn address_in(attrs: &Attrs) -> Result<usize> {
     let address = attrs.get("info").and_then(|text| usize::from_str_radix(text.trim_start_matches("0x"), 16).ok());
-    let address = address.filter(|&address| address != 0 && address % align_of::<T>() == 0);
+    address.ok_or_else(|| error!("info must be an address"))
+}
+
+/// Reads the callbacks that a call's parameters name, if the operator is one of these two.
+///
+/// # Safety
+/// For those, `info` is 0 or the address of their struct.
+pub unsafe fn read_callbacks(def: &OpDef, attrs: &Attrs) -> Result<()> {
+    if !matches!(def.name(), NATIVE | ARRAYS) {
+        return Ok(());
+    }
+    let address = address_in(attrs)?;
+    let pointer = std::ptr::with_exposed_provenance::<c_void>(address);
     // SAFETY: the caller's.
-    address
-        .map(|address| unsafe { *std::ptr::with_exposed_provenance(address) })
-        .ok_or_else(|| error!("info must be an address"))
+    let info = unsafe {
+        if def.name() == NATIVE { Info::Native(item(pointer.cast())?) } else { Info::Arrays(item(pointer.cast())?) }
+    };
+    lock(&KNOWN).insert((def.name(), address), info);
+    Ok(())
+}
+
+fn build(name: &'static str, attrs: &Attrs) -> Result<Box<dyn Operator>> {
+    let info = lock(&KNOWN).get(&(name, address_in(attrs)?)).copied();
+    let info =
+        info.ok_or_else(|| error!("it holds an address that this process has not given, so it cannot be loaded"))?;
+    Ok(Foreign::operator(info, info.signature()?))
 }
 
 pub fn defs() -> [OpDef; 2] {
     let native_fields = || vec![info_field(), Field::new("need_top_grad", "Without effect.", Some(true), None)];
-    let build = |info: Info| Ok(Foreign::operator(info, info.signature()?));
-    [
-        OpDef::from_attrs(
-            "_Native",
-            "An operator whose callbacks take float32 pointers.",
-            &["data[]"],
-            native_fields,
-            move |attrs| {
-                // SAFETY: the caller of the C API vouches for the address; symbol files may not hold one.
-                build(Info::Native(unsafe { read(attrs) }?))
-            },
-        ),
-        OpDef::from_attrs(
-            "_NDArray",
-            "An operator whose callbacks take arrays.",
-            &["data[]"],
-            || vec![info_field()],
-            move |attrs| {
-                // SAFETY: as above.
-                build(Info::Arrays(unsafe { read(attrs) }?))
-            },
-        ),
-    ]
-    .map(|def| def.counted_by(""))
+    let native = OpDef::from_attrs(
+        NATIVE,
+        "An operator whose callbacks take float32 pointers.",
+        &["data[]"],
+        native_fields,
+        |attrs| build(NATIVE, attrs),
+    );
+    let arrays = OpDef::from_attrs(
+        ARRAYS,
+        "An operator whose callbacks take arrays.",
+        &["data[]"],
+        || vec![info_field()],
+        |attrs| build(ARRAYS, attrs),
+    );
+    [native, arrays].map(|def| def.counted_by(""))
 }
 
 fn succeeded(status: Option<bool>, what: &str) -> Result<()> {

@@ -12,6 +12,7 @@ use std::sync::{Arc, Mutex};
 
 pub use custom::register_creator;
 pub use function::record_function;
+pub(crate) use legacy::read_callbacks;
 use mxide_graph::prelude::*;
 use mxide_graph::{SparseKernel, Stored};
 use mxide_runtime::{Array, Mode, NDArray, Procedural, Procedure, autograd};

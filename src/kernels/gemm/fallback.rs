@@ -1,0 +1,63 @@
+//! Products on a processor that has no tile of ours. matrixmultiply has kernels for some of those, such as AVX alone.
+
+use mxide_tensor::{DType, Float};
+
+use super::{Epilogue, Matrix};
+use crate::parallel;
+
+impl<T> Matrix<'_, T> {
+    /// The distances between rows and between columns, once the last element is known to lie within the data.
+    fn checked_strides(&self) -> (isize, isize) {
+        let last = (self.rows - 1) * self.row_stride + (self.columns - 1) * self.column_stride;
+        assert!(last < self.data.len());
+        (self.row_stride as isize, self.column_stride as isize)
+    }
+}
+
+/// As [`matmul`](super::matmul), for factors that are not empty.
+pub fn matmul<T: Float>(a: Matrix<T>, b: Matrix<T>, output: &mut [T], epilogue: &Epilogue<T>) {
+    let (depth, columns) = (b.rows, b.columns);
+    let (a_row, a_column) = a.checked_strides();
+    let (b_row, b_column) = b.checked_strides();
+    // Each task packs `b` anew, so a thread gets only one.
+    let rows_per_task =
+        parallel::units_per_task(a.rows, depth * columns).max(a.rows.div_ceil(mxide_engine::thread_count()));
+    parallel::for_each(output.chunks_mut(rows_per_task * columns).enumerate(), |(task, output)| {
+        let first = task * rows_per_task;
+        let rows = output.len() / columns;
+        let left = a.data[first * a.row_stride..].as_ptr();
+        macro_rules! multiply {
+            ($gemm:path) => {{
+                let (left, right, product) = (left.cast(), b.data.as_ptr().cast(), output.as_mut_ptr().cast());
+                let kept = epilogue.accumulate.into();
+                // SAFETY: the strides stay within the factors, the output is dense, and `T` is this function's type.
+                unsafe {
+                    $gemm(
+                        rows,
+                        depth,
+                        columns,
+                        1.0,
+                        left,
+                        a_row,
+                        a_column,
+                        right,
+                        b_row,
+                        b_column,
+                        kept,
+                        product,
+                        columns as isize,
+                        1,
+                    )
+                }
+            }};
+        }
+        match T::DTYPE {
+            DType::F32 => multiply!(matrixmultiply::sgemm),
+            DType::F64 => multiply!(matrixmultiply::dgemm),
+            other => unreachable!("{other} is not computed in"),
+        }
+        for (row, values) in (first..).zip(output.chunks_mut(columns)) {
+            epilogue.finish(values, 0, row * columns);
+        }
+    });
+}
