@@ -133,7 +133,9 @@ impl Array {
 
     /// This array's part of its locked storage.
     pub(crate) fn tensor<'a>(&'a self, memory: &'a Buffer) -> Tensor<'a> {
-        let stamp = self.0.storage.version().map(|version| Stamp { version, offset: self.0.offset });
+        let View { storage, offset, .. } = &*self.0;
+        let stamp =
+            storage.version().map(|version| Stamp { version, offset: *offset, dependents: &storage.dependents });
         Tensor { stamp, ..Tensor::new(&self.0.spec, &memory[self.byte_range()]) }
     }
 

@@ -10,6 +10,7 @@ use mxide_kernels::strided::copy;
 use mxide_tensor::{Buffer, OwnedTensor, Result, Tensor, TensorMut, bail};
 use smallvec::SmallVec;
 
+use crate::overlap::Targets;
 use crate::profiler::Watch;
 use crate::{Array, gpu, sparse};
 
@@ -119,24 +120,24 @@ enum Source<'a> {
 }
 
 impl Call {
-    /// A target is staged in a temporary if it is added to, or if an earlier one locks its storage.
-    fn is_staged(&self, target: usize) -> bool {
-        let (array, request) = &self.targets[target];
-        *request == Request::Add || self.targets[..target].iter().any(|(earlier, _)| earlier.shares_storage(array))
-    }
-
     /// Lists are filled by plain loops here: collecting them through `Result` takes longer than a small kernel.
     fn execute(&self) -> Result<()> {
         let Self { op, context, inputs, targets } = self;
+        let overlaps = Targets::new(targets);
         let mut staged = Vec::new();
-        for target in (0..targets.len()).filter(|&target| self.is_staged(target)) {
+        for target in (0..targets.len()).filter(|&target| overlaps.is_staged(target)) {
             staged.push((target, OwnedTensor::new(targets[target].0.spec().clone())?));
         }
         {
-            let is_direct = |target: usize| staged.iter().all(|staged| staged.0 != target);
+            let is_direct = |target: usize| staged.binary_search_by_key(&target, |staged| staged.0).is_err();
             let (mut sources, mut locks) = (List::new(), List::new());
-            for index in 0..inputs.len() {
-                sources.push(self.source(index, is_direct)?);
+            // For each input, how many outputs start as a copy of it.
+            let mut starts = SmallVec::<[u32; 8]>::from_elem(0, inputs.len());
+            (0..targets.len())
+                .filter_map(|target| op.start_of(target, targets.len()))
+                .for_each(|input| starts[input] += 1);
+            for (index, input) in inputs.iter().enumerate() {
+                sources.push(self.source(index, overlaps.first_sharing(input, is_direct), starts[index])?);
             }
             for (_, (array, _)) in targets.iter().enumerate().filter(|&(target, _)| is_direct(target)) {
                 locks.push(array.storage().write(array.spec().bytes())?);
@@ -161,13 +162,12 @@ impl Call {
         staged.iter().try_for_each(|(target, result)| commit(result.view(), &targets[*target].0, targets[*target].1))
     }
 
-    fn source(&self, index: usize, is_direct: impl Fn(usize) -> bool) -> Result<Source<'_>> {
+    /// `overwriter` is the target that the kernel writes to the input's memory, if there is one.
+    fn source(&self, index: usize, overwriter: Option<usize>, starts: u32) -> Result<Source<'_>> {
         let (op, input, targets) = (&self.op, &self.inputs[index], &self.targets);
         let memory = input.storage().read()?;
-        let overlaps = |&target: &usize| targets[target].0.shares_storage(input) && is_direct(target);
-        let Some(target) = (0..targets.len()).find(overlaps) else { return Ok(Source::Locked(memory)) };
-        let starts = |output| op.start_of(output, targets.len()) == Some(index);
-        let only_seeds_it = || starts(target) && (0..targets.len()).filter(|&output| starts(output)).count() == 1;
+        let Some(target) = overwriter else { return Ok(Source::Locked(memory)) };
+        let only_seeds_it = || starts == 1 && op.start_of(target, targets.len()) == Some(index);
         if targets[target].0.is_same_as(input) && (op.formula().is_some() || op.traits().is_view || only_seeds_it()) {
             return Ok(Source::InPlace(target));
         }

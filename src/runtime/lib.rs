@@ -13,6 +13,7 @@ mod imperative;
 mod interpret;
 mod mode;
 mod ndarray;
+mod overlap;
 pub mod params_file;
 mod plan;
 mod predictor;

@@ -7,7 +7,7 @@ use std::sync::{OnceLock, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard
 
 use mxide_cuda::{GpuBuffer, Session, View};
 use mxide_engine::Var;
-use mxide_tensor::{Buffer, DType, Device, Format, Result, SparseTensor, Spec, ensure, error};
+use mxide_tensor::{Buffer, DType, Dependents, Device, Format, Result, SparseTensor, Spec, ensure, error};
 
 use crate::profiler::Allocation;
 use crate::snapshot::Snapshots;
@@ -37,6 +37,8 @@ pub struct Storage {
     /// Whether the memory's address is known outside, so that it can change unseen.
     is_exposed: AtomicBool,
     pub snapshots: Snapshots,
+    /// What was derived from this version.
+    pub dependents: Dependents,
 }
 
 impl Storage {
@@ -53,6 +55,7 @@ impl Storage {
             version,
             is_exposed: device.is_shared().into(),
             snapshots: Snapshots::default(),
+            dependents: Dependents::default(),
         }
     }
 
@@ -132,7 +135,7 @@ impl Storage {
 
     /// `overwritten` is how many bytes the caller is about to set; unless that is all, fresh memory is cleared.
     pub fn write(&self, overwritten: usize) -> Result<RwLockWriteGuard<'_, Buffer>> {
-        self.snapshots.preserve(self);
+        self.before_change();
         let memory = self.memory(if overwritten == self.len { Buffer::new } else { Buffer::zeroed })?;
         self.version.store(LAST_VERSION.fetch_add(1, Relaxed) + 1, Relaxed);
         Ok(memory.write().unwrap_or_else(PoisonError::into_inner))
@@ -144,7 +147,12 @@ impl Storage {
 
     pub fn expose(&self) {
         self.is_exposed.store(true, Relaxed);
+        self.before_change();
+    }
+
+    fn before_change(&self) {
         self.snapshots.preserve(self);
+        self.dependents.forget_all();
     }
 
     pub fn is_exposed(&self) -> bool {

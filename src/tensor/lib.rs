@@ -11,6 +11,7 @@ mod scalar;
 mod shape;
 mod shared;
 pub mod sparse;
+mod stamp;
 mod view;
 
 pub use buffer::{Buffer, Scratch};
@@ -23,7 +24,8 @@ pub use pool::{empty_pool, lock_pool};
 pub use scalar::Scalar;
 pub use shape::{MAX_RANK, Shape, Spec, UNKNOWN, resolve_axis};
 pub use sparse::{Format, SparseTensor};
-pub use view::{OwnedTensor, Stamp, Tensor, TensorMut};
+pub use stamp::{Dependents, Derived, Stamp};
+pub use view::{OwnedTensor, Tensor, TensorMut};
 
 /// Locks a mutex whose data stays valid when a holder panics: one failed call must not fail all later ones.
 pub fn lock<T: ?Sized>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

@@ -2,14 +2,7 @@
 
 use std::borrow::Cow;
 
-use crate::{Buffer, DType, Element, Result, Shape, Spec, convert, error};
-
-/// Names a tensor's contents: equal stamps mean equal bytes, so what was derived from them can be kept.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Stamp {
-    pub version: u64,
-    pub offset: usize,
-}
+use crate::{Buffer, DType, Element, Result, Shape, Spec, Stamp, convert, error};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Tensor<'a> {
@@ -18,7 +11,7 @@ pub struct Tensor<'a> {
     pub bytes: &'a [u8],
     /// The output that holds this input's elements when a kernel works in place. `bytes` is empty then.
     pub held_by: Option<usize>,
-    pub stamp: Option<Stamp>,
+    pub stamp: Option<Stamp<'a>>,
 }
 
 impl<'a> Tensor<'a> {

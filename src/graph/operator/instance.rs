@@ -7,6 +7,7 @@ use smallvec::SmallVec;
 
 use super::{Fact, Facts, Names, OpDef, Operator, Registry, Traits};
 use crate::params::plain_attrs;
+use crate::passes::{Call, read_by_gradient};
 use crate::{Attrs, Symbol};
 
 /// The most inputs, and the most outputs, that one operator may have.
@@ -33,6 +34,7 @@ struct Instance {
     inference: Option<Op>,
     compiled: Mutex<Vec<(Vec<Spec>, Op)>>,
     inferred: Mutex<Vec<Inference>>,
+    reads: Mutex<Vec<(Call, Arc<[bool]>)>>,
 }
 
 /// What the rules said when they were last asked this.
@@ -101,6 +103,7 @@ impl Op {
             operator,
             compiled: Mutex::default(),
             inferred: Mutex::default(),
+            reads: Mutex::default(),
         }))
     }
 
@@ -180,6 +183,19 @@ impl Op {
         compiled.insert(0, (specs, op.clone()));
         compiled.truncate(MOST_COMPILED);
         Ok(op)
+    }
+
+    /// For each input of a call, and then for each output, whether the gradient reads it. All count if there is none.
+    pub fn read_by_gradient(&self, call: Call) -> Arc<[bool]> {
+        if let Some((_, reads)) = lock(&self.0.reads).iter().find(|known| known.0 == call) {
+            return reads.clone();
+        }
+        let all = || vec![true; call.inputs.len() + call.outputs.len()];
+        let reads: Arc<[bool]> = read_by_gradient(self, &call).unwrap_or_else(|_| all()).into();
+        let mut known = lock(&self.0.reads);
+        known.insert(0, (call, reads.clone()));
+        known.truncate(MOST_INFERRED);
+        reads
     }
 
     /// Applies the shape rule or the type rule.

@@ -207,6 +207,12 @@ pub trait Operator: Any + Send + Sync {
         None
     }
 
+    /// A cheaper way to add its one output to an array, for an output that is mostly zeros. That operator has the array
+    /// as one more input, which it mutates, and an empty output.
+    fn for_adding(&self) -> Option<Op> {
+        None
+    }
+
     /// Asks plans to keep its one output while its inputs do not change. Equal keys must mean equal parameters.
     fn cache_key(&self) -> Option<String> {
         None

@@ -3,12 +3,15 @@
 mod fuse;
 mod gradient;
 mod layout;
+mod reads;
 
 pub use fuse::fuse_formulas;
 pub use gradient::differentiate;
 pub(crate) use gradient::differentiate_from;
 pub use layout::move_channels_last;
 use mxide_tensor::{Device, Result};
+pub use reads::Call;
+pub(crate) use reads::read_by_gradient;
 
 use crate::{Graph, Registry};
 

@@ -4,6 +4,7 @@ use std::ops::{Deref, DerefMut};
 
 use mxide_kernels::formula::{Binary, Program, Step};
 use mxide_tensor::{Result, Spec, bail};
+use rustc_hash::FxHashMap;
 
 use super::builtin::Reshape;
 use super::{Graph, Value, Values};
@@ -118,8 +119,9 @@ impl Backward<'_> {
             self.input_gradients[input] = gradient;
         }
         // What the node already gave need not be computed again, and must not be if it was random.
+        let given: FxHashMap<_, _> = outputs.iter().enumerate().rev().map(|(index, &output)| (output, index)).collect();
         for input in self.graph.nodes[first..].iter_mut().flat_map(|node| &mut node.inputs) {
-            if let Some(index) = outputs.iter().position(|output| output == input) {
+            if let Some(&index) = given.get(input) {
                 *input = Value { node: self.node, index };
             }
         }

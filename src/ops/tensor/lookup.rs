@@ -209,4 +209,27 @@ impl Operator for Accumulate {
     fn gradient(&self, g: &mut Backward) -> Result<()> {
         self.indexing.set_part_gradient(g, 0, g.input(1))
     }
+
+    fn for_adding(&self) -> Option<Op> {
+        (!self.is_sparse).then(|| Op::internal("_accumulate", AddToRows(self.indexing)))
+    }
+}
+
+/// Adds its first input to its third, at the indices in its second.
+struct AddToRows(Indexing);
+
+impl Operator for AddToRows {
+    fn traits(&self) -> Traits {
+        Traits::on(Operands::Numbers)
+    }
+
+    fn mutated_inputs(&self) -> Vec<usize> {
+        vec![2]
+    }
+
+    fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
+        let rows = self.0.rows(outputs[1].shape, inputs[1])?;
+        with_number!(inputs[0].dtype, T => rows.add::<T>(inputs[0].data(), outputs[1].data()));
+        Ok(())
+    }
 }

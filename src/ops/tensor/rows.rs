@@ -100,11 +100,13 @@ impl Rows {
 
     /// Sets `whole` to zeros, with `part` added to these rows.
     pub fn accumulate<T: Number>(&self, part: &[T], whole: &mut [T]) {
-        let add = |row: &mut [T], values: &[T]| {
-            row.iter_mut().zip(values).for_each(|(sum, &value)| *sum = wrapping_add(*sum, value));
-        };
         let cost = self.width * (1 + part.len() / whole.len().max(1));
-        self.update(part, whole, cost, |rows| rows.fill(T::ZERO), add);
+        self.update(part, whole, cost, |rows| rows.fill(T::ZERO), add_row);
+    }
+
+    /// Adds `part` to these rows, and touches no other.
+    pub fn add<T: Number>(&self, part: &[T], whole: &mut [T]) {
+        self.update(part, whole, self.width * part.len() / whole.len().max(1), |_| {}, add_row);
     }
 
     /// Each task owns a range of rows and looks through all positions, so the order of updates is fixed.
@@ -162,4 +164,8 @@ pub fn store_indices(indices: &[i64], output: &mut TensorMut) -> Result<()> {
         Some((index, _)) => bail!("the index {index} cannot be held exactly in the output's type {}", output.dtype),
         None => Ok(()),
     }
+}
+
+fn add_row<T: Number>(row: &mut [T], values: &[T]) {
+    row.iter_mut().zip(values).for_each(|(sum, &value)| *sum = wrapping_add(*sum, value));
 }

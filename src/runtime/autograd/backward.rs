@@ -10,6 +10,7 @@ use mxide_graph::prelude::*;
 use mxide_tensor::Format;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::kept::Kept;
 use super::symbol::{RecordedGradient, Start};
 use super::{Origin, Record, gradient_format, history, live_origin, record};
 use crate::plan::dispatch_backward;
@@ -51,20 +52,23 @@ struct Replay {
 }
 
 impl Replay {
-    fn remember(&mut self, value: Value, array: Array, origin: Origin) {
+    /// The elements of a value may come from the record that made it, or from any that read it.
+    fn remember(&mut self, value: Value, kept: &Kept, origin: &Origin) {
         self.values.insert((Arc::as_ptr(&origin.record), origin.index), value);
-        let array = NDArray::from(array);
-        array.set_origin(origin);
-        self.arrays.insert(value, array);
+        let Some(array) = kept.array() else { return };
+        self.arrays.entry(value).or_insert_with(|| {
+            let array = NDArray::from(array.clone());
+            array.set_origin(origin.clone());
+            array
+        });
     }
 
     /// The value of an array, which becomes an input of the graph unless a recorded operation gave it.
-    fn value(&mut self, array: &Array, origin: &Origin) -> Value {
-        self.values.get(&(Arc::as_ptr(&origin.record), origin.index)).copied().unwrap_or_else(|| {
-            let value = self.graph.add_input(array.spec().clone());
-            self.remember(value, array.clone(), origin.clone());
-            value
-        })
+    fn value(&mut self, kept: &Kept, origin: &Origin) -> Value {
+        let known = self.values.get(&(Arc::as_ptr(&origin.record), origin.index)).copied();
+        let value = known.unwrap_or_else(|| self.graph.add_input(kept.spec().clone()));
+        self.remember(value, kept, origin);
+        value
     }
 
     /// Runs the nodes from `first` on. Those that give the graph's outputs write them straight to `targets`.
@@ -192,7 +196,7 @@ pub fn backward(
             operation.outputs.iter().map(|output| output.spec().clone()),
         );
         for (value, array) in values.into_iter().zip(&operation.outputs) {
-            replay.remember(value, array.clone(), Origin { record: record.clone(), index: value.index });
+            replay.remember(value, array, &Origin { record: record.clone(), index: value.index });
         }
     }
     let (mut seeds, mut starts) = (Vec::new(), Vec::new());
@@ -202,19 +206,19 @@ pub fn backward(
         let gradient = head_gradient(*gradient, &head)?;
         starts.push(Start { head: origin.clone(), gradient: live_origin(&gradient) });
         replay.arrays.insert(seed, gradient);
-        seeds.push((replay.value(&head, origin), seed));
+        seeds.push((replay.value(&Kept::Whole(head), origin), seed));
     }
 
     let (mut wanted, mut targets, mut results) = (Vec::new(), Vec::new(), Vec::new());
     for (index, variable) in variables.iter().enumerate() {
         let origin = live_origin(variable)
             .filter(|origin| matches!(*origin.record, Record::Variable { .. }) || origin.record.needs_gradient());
-        let value = origin.and_then(|origin| replay.values.get(&(Arc::as_ptr(&origin.record), origin.index)));
-        wanted
-            .push(*value.ok_or_else(|| {
-                error!("variable {index} has no gradient attached, or the heads do not depend on it")
-            })?);
+        let origin = origin.filter(|origin| replay.values.contains_key(&(Arc::as_ptr(&origin.record), origin.index)));
+        let Some(origin) = origin else {
+            bail!("variable {index} has no gradient attached, or the heads do not depend on it")
+        };
         let array = variable.array()?;
+        wanted.push(replay.value(&Kept::Whole(array.clone()), &origin));
         targets.push((
             Array::with_format(gradient_format(variable), array.spec().clone(), array.device())?,
             Request::Write,

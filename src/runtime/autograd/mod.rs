@@ -1,18 +1,20 @@
 //! Records imperative calls, and differentiates them with the pass that executors use.
 
 mod backward;
+mod kept;
 mod symbol;
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 pub use backward::{backward, gradients_or_zeros, head_gradient};
+use kept::Kept;
 use mxide_graph::Op;
 use mxide_tensor::{Format, Result, ensure, lock};
 use rustc_hash::FxHashSet;
 pub use symbol::symbol_of;
 
-use crate::{Array, NDArray, Request};
+use crate::{NDArray, Request};
 
 /// Which output of which record an array is.
 #[derive(Clone)]
@@ -24,8 +26,8 @@ pub(crate) struct Origin {
 #[derive(Clone)]
 struct Operation {
     op: Op,
-    inputs: Vec<(Array, Origin)>,
-    outputs: Vec<Array>,
+    inputs: Vec<(Kept, Origin)>,
+    outputs: Vec<Kept>,
 }
 
 enum Record {
@@ -137,15 +139,16 @@ pub fn record(op: &Op, inputs: &[&NDArray], outputs: &[&NDArray]) -> Result<()> 
             input.set_origin(origin.clone());
             origin
         });
-        Ok((input.array()?, origin))
+        Ok((Kept::Whole(input.array()?), origin))
     };
     let inputs: Vec<_> = inputs.iter().map(input).collect::<Result<_>>()?;
     let needs_gradient = inputs.iter().any(|(_, origin)| origin.record.needs_gradient());
-    let operation = Operation {
+    let mut operation = Operation {
         op: op.clone(),
         inputs,
-        outputs: outputs.iter().map(|output| output.array()).collect::<Result<_>>()?,
+        outputs: outputs.iter().map(|output| output.array().map(Kept::Whole)).collect::<Result<_>>()?,
     };
+    operation.drop_unread_arrays();
     let record = Arc::new(Record::Operation { operation: Some(operation).into(), needs_gradient });
     outputs.iter().enumerate().for_each(|(index, output)| output.set_origin(Origin { record: record.clone(), index }));
     Ok(())

@@ -38,8 +38,14 @@ impl Executor {
                 let heads = recording.outputs.iter().enumerate().filter(|(_, output)| autograd::needs_gradient(output));
                 self.replay(mode, &heads.map(|(index, output)| (output, head(index))).collect::<Vec<_>>(), &recording)
             }
+            (Trace::Displaced, _) => {
+                bail!(
+                    "an executor that shares this one's memory has run since its last backward pass; run forward again"
+                )
+            }
             _ => bail!("there was no forward pass"),
         }?;
+        self.family.note_differentiated(&self.trace);
         self.finish(self.gradients().map(|(_, (gradient, _))| gradient.clone()))
     }
 

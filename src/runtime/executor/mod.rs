@@ -4,7 +4,7 @@ mod backward;
 mod forward;
 mod simple_bind;
 
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 
 use backward::{Recording, backward_of};
 use mxide_graph::random::Generators;
@@ -43,6 +43,29 @@ enum Trace {
     Recorded(Arc<Recording>),
     /// What an inference plan read. That plan keeps nothing, so a backward pass first computes again what it needs.
     Inputs(Snapshot),
+    /// It had been differentiated, and gave way to a relative's forward pass.
+    Displaced,
+}
+
+/// Executors that were bound to share memory, as a module's buckets are. A pass that has been differentiated stays only
+/// for a second backward pass, so the next forward pass of any of them takes its memory.
+#[derive(Default)]
+struct Family {
+    differentiated: Mutex<Vec<Weak<Mutex<Trace>>>>,
+}
+
+impl Family {
+    fn note_differentiated(&self, trace: &Arc<Mutex<Trace>>) {
+        let mut traces = lock(&self.differentiated);
+        if !traces.iter().any(|known| known.as_ptr() == Arc::as_ptr(trace)) {
+            traces.push(Arc::downgrade(trace));
+        }
+    }
+
+    fn make_room(&self) {
+        let traces = std::mem::take(&mut *lock(&self.differentiated));
+        traces.iter().filter_map(Weak::upgrade).for_each(|trace| *lock(&trace) = Trace::Displaced);
+    }
 }
 
 pub struct Executor {
@@ -57,7 +80,8 @@ pub struct Executor {
     /// One for each variable.
     bindings: Vec<Binding>,
     outputs: Vec<NDArray>,
-    trace: Mutex<Trace>,
+    trace: Arc<Mutex<Trace>>,
+    family: Arc<Family>,
     monitor: Mutex<Option<Monitor>>,
     partial_run: Mutex<Option<Interpreter>>,
     options: Mutex<Options>,
@@ -133,12 +157,18 @@ impl Executor {
             numpy,
             generators: Generators::current(),
             bindings,
-            trace: Mutex::default(),
+            trace: Arc::default(),
+            family: Arc::default(),
             monitor: Mutex::default(),
             partial_run: Mutex::default(),
             options: Mutex::default(),
             layer_times: Mutex::default(),
         })
+    }
+
+    /// Lets the two use the same memory for what a backward pass reads.
+    pub fn share_memory_with(&mut self, other: &Self) {
+        self.family = other.family.clone();
     }
 
     pub fn symbol(&self) -> &Symbol {

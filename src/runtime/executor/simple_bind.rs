@@ -31,14 +31,17 @@ impl SimpleBind<'_> {
         let topology = Topology::new(symbol)?;
         let specs = self.specs(&topology)?;
         let formats = self.formats(&topology, &specs)?;
+        let lender = self.lender.iter().flat_map(|lender| lender.topology.variables.iter().zip(&lender.bindings));
+        // Of variables with one name, the first lends.
+        let lender: Vec<_> = lender.collect();
+        let offered: FxHashMap<_, _> = lender.into_iter().rev().map(|offer| (&*offer.0.name, offer)).collect();
         let mut bindings = Vec::new();
         for ((variable, spec), (format, gradient_format)) in topology.variables.iter().zip(specs).zip(formats) {
             let name = &*variable.name;
             let group = topology.nodes[variable.node].attr("__ctx_group__");
             let device = group.and_then(|group| self.groups.get(&*group).copied()).unwrap_or(device);
             let is_parameter = variable.kind == InputKind::Auxiliary || self.parameters.contains(name);
-            let lender = self.lender.filter(|_| is_parameter);
-            let lent = lender.and_then(|lender| lender.bindings(variable.kind).find(|lent| lent.0 == name));
+            let lent = offered.get(name).filter(|(theirs, _)| is_parameter && theirs.kind == variable.kind);
             let lent = lent.map(|lent| lent.1.clone());
             let mut array = |key: String, lent: Option<Array>, format: Format| match lent {
                 Some(lent) if *lent.spec() == spec => Ok(lent),
@@ -56,7 +59,11 @@ impl SimpleBind<'_> {
             });
             bindings.push(Binding { value, gradient: gradient.transpose()? });
         }
-        Executor::new(symbol, device, bindings)
+        let mut executor = Executor::new(symbol, device, bindings)?;
+        if let Some(lender) = self.lender {
+            executor.share_memory_with(lender);
+        }
+        Ok(executor)
     }
 
     /// The format of each variable, and of its gradient.
@@ -154,7 +161,8 @@ impl Executor {
             let gradient = old.gradient.as_ref().map(|(array, request)| resized(array).map(|array| (array, *request)));
             bindings.push(Binding { value: resized(&old.value)?, gradient: gradient.transpose()? });
         }
-        let reshaped = Self::new(&self.symbol, device, bindings)?;
+        let mut reshaped = Self::new(&self.symbol, device, bindings)?;
+        reshaped.share_memory_with(self);
         for (new, old) in reshaped.outputs.iter().zip(&self.outputs) {
             if let Ok(shared) = old.array()?.reshaped(new.array()?.shape().clone()) {
                 new.set_array(shared);

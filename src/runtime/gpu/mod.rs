@@ -7,6 +7,7 @@ use mxide_cuda::{Gpu, Session, View};
 use mxide_graph::{Context, Op};
 use mxide_tensor::{Device, OwnedTensor, Result};
 
+use crate::overlap::Targets;
 use crate::{Array, Request};
 
 /// Fails if arrays cannot live on the device.
@@ -93,16 +94,22 @@ fn execute_here(
     targets: &[(Array, Request)],
 ) -> Result<()> {
     let sources: Vec<_> = inputs.iter().map(|input| input.on_gpu(gpu, false)).collect::<Result<_>>()?;
-    let (mut outputs, mut staged) = (Vec::new(), Vec::new());
-    for (index, (target, request)) in targets.iter().enumerate() {
-        let is_elementwise = op.formula().is_some() || op.traits().is_view;
-        let is_safe = |(input, array): (usize, &Array)| {
-            let is_in_place =
-                array.is_same_as(target) && (is_elementwise || op.start_of(index, targets.len()) == Some(input));
-            is_in_place || !array.shares_storage(target)
+    let overlaps = Targets::new(targets);
+    let is_elementwise = op.formula().is_some() || op.traits().is_view;
+    // A target is staged, too, where the kernel would overwrite an input that it has yet to read.
+    let mut is_direct: Vec<_> = (0..targets.len()).map(|target| !overlaps.is_staged(target)).collect();
+    for (index, input) in inputs.iter().enumerate() {
+        let is_in_place = |target: usize| {
+            input.is_same_as(&targets[target].0)
+                && (is_elementwise || op.start_of(target, targets.len()) == Some(index))
         };
-        let is_alone = !targets[..index].iter().any(|earlier| earlier.0.shares_storage(target));
-        if *request == Request::Write && is_alone && inputs.iter().enumerate().all(is_safe) {
+        while let Some(target) = overlaps.first_sharing(input, |target| is_direct[target] && !is_in_place(target)) {
+            is_direct[target] = false;
+        }
+    }
+    let (mut outputs, mut staged) = (Vec::new(), Vec::new());
+    for (index, (target, _)) in targets.iter().enumerate() {
+        if is_direct[index] {
             outputs.push(target.on_gpu(gpu, true)?);
         } else {
             outputs.push(gpu.temporary(target.shape(), target.spec().dtype)?);

@@ -1,5 +1,6 @@
 //! A whole graph as one operator: its steps in order, each with a fixed place for every value.
 
+mod adding;
 mod cache;
 mod gpu;
 mod memory;
@@ -21,8 +22,15 @@ pub use storage_ids::plan_storage;
 
 use crate::profiler::{Allocation, Steps};
 
-/// A program asks for few different sets of one plan's outputs.
-const MOST_PARTS: usize = 4;
+/// A program asks for few variants of one plan.
+const MOST_VARIANTS: usize = 4;
+
+/// How a plan differs from the one that it was made of, by a flag for each of that one's outputs.
+#[derive(PartialEq)]
+enum Variant {
+    Keeping(Vec<bool>),
+    Adding(Vec<bool>),
+}
 
 pub struct Plan {
     graph: Graph,
@@ -30,8 +38,9 @@ pub struct Plan {
     cached: Vec<Cached>,
     replays: mxide_cuda::Replays,
     stages: OnceLock<Result<Vec<stages::Stage>>>,
-    /// The latest results of [`only`](Self::only), and the outputs that each has.
-    parts: Mutex<Vec<(Vec<bool>, Op)>>,
+    addable_outputs: OnceLock<Vec<bool>>,
+    /// The latest come first.
+    variants: Mutex<Vec<(Variant, Op)>>,
 }
 
 impl Plan {
@@ -45,7 +54,8 @@ impl Plan {
             cached,
             replays: Default::default(),
             stages: OnceLock::new(),
-            parts: Mutex::default(),
+            addable_outputs: OnceLock::new(),
+            variants: Mutex::default(),
         })
     }
 
@@ -55,16 +65,23 @@ impl Plan {
 
     /// A plan with the same inputs and just some of the outputs. What only the others need does not run.
     pub fn only(&self, is_kept: &[bool]) -> Result<Op> {
-        if let Some((_, part)) = lock(&self.parts).iter().find(|part| part.0 == is_kept) {
-            return Ok(part.clone());
+        self.variant(Variant::Keeping(is_kept.to_vec()), |graph| {
+            let kept = self.graph.outputs.iter().zip(is_kept).filter(|pair| *pair.1);
+            graph.outputs = kept.map(|pair| *pair.0).collect();
+        })
+    }
+
+    fn variant(&self, variant: Variant, edit: impl FnOnce(&mut Graph)) -> Result<Op> {
+        if let Some((_, plan)) = lock(&self.variants).iter().find(|known| known.0 == variant) {
+            return Ok(plan.clone());
         }
         let mut graph = self.graph.clone();
-        graph.outputs = self.graph.outputs.iter().zip(is_kept).filter(|pair| *pair.1).map(|pair| *pair.0).collect();
-        let part = Op::internal("", Self::new(graph)?);
-        let mut parts = lock(&self.parts);
-        parts.insert(0, (is_kept.to_vec(), part.clone()));
-        parts.truncate(MOST_PARTS);
-        Ok(part)
+        edit(&mut graph);
+        let plan = Op::internal("", Self::new(graph)?);
+        let mut variants = lock(&self.variants);
+        variants.insert(0, (variant, plan.clone()));
+        variants.truncate(MOST_VARIANTS);
+        Ok(plan)
     }
 
     /// The memory that one run takes for intermediate values.

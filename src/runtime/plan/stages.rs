@@ -5,7 +5,8 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use mxide_graph::prelude::*;
 use rustc_hash::FxHashMap;
 
-use super::Plan;
+use super::{Plan, adding};
+use crate::overlap::Targets;
 use crate::{Array, Request, dispatch};
 
 const STAGES: usize = 4;
@@ -65,9 +66,15 @@ fn split(graph: &Graph) -> Result<Vec<Stage>> {
 
 /// As [`dispatch`], for a step of a backward pass.
 pub fn dispatch_backward(op: &Op, context: Context, inputs: Vec<Array>, targets: &[(Array, Request)]) -> Result<()> {
+    if let Some(call) = adding::in_place(op, &context, &inputs, targets)? {
+        return dispatch(&call.op, context, call.inputs, call.targets);
+    }
     let is_divisible = |_: &&Plan| {
-        let is_read = |target: &(Array, Request)| inputs.iter().any(|input| input.shares_storage(&target.0));
-        HAS_CLUSTER.load(Relaxed) && targets.len() > STAGES && op.mutated().is_empty() && !targets.iter().any(is_read)
+        let reads_a_target = || {
+            let overlaps = Targets::new(targets);
+            inputs.iter().any(|input| overlaps.first_sharing(input, |_| true).is_some())
+        };
+        HAS_CLUSTER.load(Relaxed) && targets.len() > STAGES && op.mutated().is_empty() && !reads_a_target()
     };
     let Some(plan) = op.downcast::<Plan>().filter(is_divisible) else {
         return dispatch(op, context, inputs, targets.iter().cloned());
