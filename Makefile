@@ -19,7 +19,7 @@ CBINDGEN := $(if $(findstring $(CBINDGEN_VERSION),$(shell cbindgen --version 2>/
 INSTALLED := $(if $(filter v1,$(ABI)),dist,$(if $(filter legacy,$(ABI)),dist/legacy))
 
 .PHONY: all install portable dist wheel demo haskell-demo test test-slow test-valgrind test-aarch64 test-s3 test-install \
-  test-fuzz test-large lint headers bench bench-cluster sweep clean
+  test-network test-fuzz test-large lint headers bench bench-cluster sweep clean
 
 # $(call need,PROGRAM,PACKAGE)
 need = @command -v $(1) >/dev/null || { echo "Install $(2)." >&2; exit 1; }
@@ -95,7 +95,7 @@ test: lint build/demo build/conformance build/conformance-legacy $(VENV)/ready
 	MXIDE_ISA=portable $(CARGO) test --release --locked --workspace -q
 	$(VENV)/bin/python -m pytest -q -n 2 --dist worksteal
 
-test-slow: test-valgrind haskell-demo test-aarch64 test-s3 test-install test-fuzz
+test-slow: test-valgrind haskell-demo test-aarch64 test-s3 test-install test-network test-fuzz
 
 test-valgrind: build/conformance
 	MXIDE_ISA=avx2 LD_LIBRARY_PATH=dist/lib valgrind -q --error-exitcode=1 build/conformance
@@ -104,6 +104,10 @@ test-install: all $(VENV)/ready
 	$(MAKE) wheel dist ARCH=x86_64
 	$(MAKE) wheel dist ARCH=aarch64
 	$(VENV)/bin/python -m pytest -q tests/slow/check_install.py
+
+test-network: all $(VENV)/ready
+	$(call need,ip,the package iproute2)
+	$(VENV)/bin/python -m pytest -q tests/slow/check_network.py
 
 test-fuzz: all $(VENV)/ready
 	$(CARGO) clippy --locked --manifest-path fuzz/Cargo.toml --target-dir build/fuzz -- -D warnings

@@ -1,10 +1,13 @@
 """cluster_jobs.py JOB DIRECTORY [STORE]: what each process of a test's cluster runs."""
 
+import atexit
+import ctypes
 import os
 import signal
 import sys
 import time
 from functools import partial
+from pathlib import Path
 
 import mxnet as mx
 import numpy as np
@@ -94,6 +97,66 @@ def unsynchronised(store):
     return total.asnumpy() + store.num_workers * (store.num_workers + 1) / 2
 
 
+def different_optimizers(store):
+    """Dense and row-sparse values and gradients, with a rate that depends on the worker."""
+    formats = [("default", "default"), ("default", "row_sparse"), ("row_sparse", "row_sparse")]
+    store.set_optimizer(mx.optimizer.SGD(learning_rate=1, rescale_grad=1 / (1 + store.rank)))
+    weights = [nd.zeros((3, 2)) for _ in formats]
+    for key, (stored, pushed) in enumerate(formats):
+        store.init(key, nd.ones((3, 2)).tostype(stored))
+        for _ in range(2):
+            store.push(key, nd.array([[1, 1], [0, 0], [1, 1]]).tostype(pushed))
+        store.pull(key, weights[key])
+    return nd.stack(*weights).asnumpy()
+
+
+def own_mpi(store):
+    """Uses MPICH from this thread, as mpi4py does, and gives the library's path."""
+    thread_multiple, world = 3, 0x44000000
+    process, level = ctypes.CDLL(None), ctypes.c_int()
+    assert process.MPI_Query_thread(ctypes.byref(level)) == 0 and level.value == thread_multiple
+    assert process.MPI_Barrier(world) == 0
+    store._barrier()
+    return np.array(next(word for word in Path("/proc/self/maps").read_text().split() if "libmpich" in word))
+
+
+def tolerated(store):
+    """Servers hold a value flat, and compression may come after a small one's initialisation."""
+    total = nd.zeros(6)
+    store.init(0, nd.zeros((2, 3)))
+    store.set_gradient_compression({"type": "2bit", "threshold": 0.5})
+    store.push(0, nd.ones((3, 2)))
+    store.pull(0, total)
+    return total.asnumpy() - 0.5
+
+
+def announce_running(store):
+    Path(sys.argv[2], f"{store.rank}.running").touch()
+
+
+def held(store):
+    """Waits for the test before it works."""
+    announce_running(store)
+    while not Path(sys.argv[2], "go").exists():
+        time.sleep(0.05)
+    return values(store)
+
+
+def endless(store):
+    """Pushes and pulls until that fails, and gives the error."""
+    value = nd.zeros(2_000_000)
+    store.init(0, value)
+    try:
+        while True:
+            store.pushpull(0, value)
+            value.wait_to_read()
+            announce_running(store)
+    except mx.MXNetError as error:
+        # A launcher would end the other workers along with this one, before they have had their error.
+        atexit.register(time.sleep, 10)
+        return np.array(str(error))
+
+
 def failing(mishap):
     """Worker 1 meets the mishap between two pushes of a step. The others give the error that they get."""
 
@@ -124,6 +187,11 @@ JOBS = {
     "values": values,
     "compression": compression,
     "unsynchronised": unsynchronised,
+    "different_optimizers": different_optimizers,
+    "own_mpi": own_mpi,
+    "tolerated": tolerated,
+    "held": held,
+    "endless": endless,
     "killed": failing(killed),
     "frozen": failing(lambda store: os.kill(os.getpid(), signal.SIGSTOP)),
     "raising": failing(lambda store: 1 / 0),

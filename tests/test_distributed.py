@@ -1,87 +1,23 @@
 """Clusters on loopback: parameter servers, mixed with the original's, and both MPI libraries."""
 
-import contextlib
-import os
 import shutil
-import signal
 import socket
+import struct
 import subprocess
 import sys
 import time
+from pathlib import Path
 
-import cluster_jobs
-import mxnet as mx
 import numpy as np
 import pytest
+from clusters import LAUNCHERS, SECONDS, Cluster, check
 from libraries import ORIGINAL, OURS, environment
-
-SECONDS = 60
-LAUNCHERS = {
-    "openmpi": ["mpirun.openmpi", "--oversubscribe", "--mca", "btl", "self,vader", "--mca", "oob_tcp_if_include", "lo"],
-    "mpich": ["mpirun.mpich", "-hosts", "127.0.0.1"],
-}
-AS_ROOT = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"} if os.geteuid() == 0 else {}
-
-
-class Cluster:
-    def __init__(self, directory):
-        self.directory, self.processes = directory, []
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.port = probe.getsockname()[1]
-
-    def start(self, library, job, kind, launcher=(), **variables):
-        command = [*launcher, sys.executable, cluster_jobs.__file__, job, self.directory, kind]
-        variables = environment(library, OMP_NUM_THREADS="1", MXNET_KVSTORE_BIGARRAY_BOUND="100", **variables)
-        self.processes.append(subprocess.Popen(command, env=variables, start_new_session=True))
-
-    def start_node(self, role, library, job, workers, kind="dist_sync"):
-        address = {"DMLC_PS_ROOT_URI": "127.0.0.1", "DMLC_PS_ROOT_PORT": str(self.port), "DMLC_NODE_HOST": "127.0.0.1"}
-        self.start(library, job, kind, DMLC_ROLE=role, DMLC_NUM_WORKER=str(workers), DMLC_NUM_SERVER="2", **address)
-
-    def on_servers(self, job, workers, hosts=OURS, kind="dist_sync"):
-        """`workers` has each one's library."""
-        for role, library in [("scheduler", hosts), ("server", hosts), ("server", hosts)][len(self.processes) :]:
-            self.start_node(role, library, job, len(workers), kind)
-        for library in workers:
-            self.start_node("worker", library, job, len(workers), kind)
-
-    def on_mpi(self, job, workers, flavour, **variables):
-        launcher = LAUNCHERS[flavour]
-        assert shutil.which(launcher[0]), "install the packages openmpi-bin and mpich"
-        self.start(OURS, job, "dist_sync", [*launcher, "-n", str(workers)], **AS_ROOT, **variables)
-
-    def results(self):
-        assert [process.wait(SECONDS) for process in self.processes] == [0] * len(self.processes)
-        return [np.load(path) for path in sorted(self.directory.glob("*.npy"))]
-
-    def error_of(self, rank):
-        deadline = time.monotonic() + SECONDS
-        while time.monotonic() < deadline:
-            with contextlib.suppress(OSError, ValueError, EOFError):
-                return str(np.load(self.directory / f"{rank}.npy"))
-            time.sleep(0.1)
-        raise AssertionError(f"worker {rank} hangs")
 
 
 @pytest.fixture
 def cluster(tmp_path):
-    cluster = Cluster(tmp_path)
-    yield cluster
-    for process in cluster.processes:
-        # A launcher takes its workers along only if it is asked to end.
-        process.terminate()
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            process.wait(5)
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
-
-
-def check(results, job, workers):
-    expected = cluster_jobs.JOBS[job](mx.kv.create("local")) if job.startswith("train") else 0
-    assert len(results) == workers
-    for result in results:
-        np.testing.assert_allclose(result, expected, atol=1e-5)
+    with Cluster(tmp_path) as cluster:
+        yield cluster
 
 
 MIXES = {
@@ -139,16 +75,100 @@ def test_the_others_on_mpi_say_what_went_wrong(cluster, job, flavour, cause):
     assert cause in cluster.error_of(0) and cause in cluster.error_of(2)
 
 
+@pytest.mark.parametrize("flavour", LAUNCHERS)
+def test_workers_on_mpi_whose_optimizers_differ_hold_the_weights_of_the_first(cluster, flavour):
+    cluster.on_mpi("different_optimizers", 2, flavour)
+    first, second = cluster.results()
+    np.testing.assert_array_equal(first, second)
+    np.testing.assert_array_equal(first, [[[-3, -3], [1, 1], [-3, -3]]] * 3)
+
+
+def test_the_launchers_own_library_is_loaded_and_open_to_the_program(cluster, tmp_path):
+    """Another installation is made of copies of the system's launcher and library."""
+    listing = subprocess.run(["/sbin/ldconfig", "-p"], capture_output=True, text=True, check=True).stdout
+    library = next(line.split()[-1] for line in listing.splitlines() if "libmpich.so.12" in line)
+    for folder, source in [
+        ("bin", shutil.which("mpirun.mpich")),
+        ("bin", shutil.which("hydra_pmi_proxy")),
+        ("lib", library),
+    ]:
+        (tmp_path / folder).mkdir(exist_ok=True)
+        shutil.copy(source, tmp_path / folder)
+    cluster.start(OURS, "own_mpi", "dist_sync", [tmp_path / "bin/mpirun.mpich", "-hosts", "127.0.0.1", "-n", "2"])
+    assert [Path(str(result)).parent for result in cluster.results()] == [tmp_path / "lib"] * 2
+
+
+@pytest.mark.parametrize("task", ["0", "1"])
+def test_a_task_of_srun_does_not_train_alone(task):
+    variables = environment(OURS, SLURM_PROCID=task, SLURM_STEP_NUM_TASKS="2", MXIDE_MPI_LIBRARY="libmpich.so.12")
+    script = "import mxnet; mxnet.kv.create('dist_sync')"
+    outcome = subprocess.run([sys.executable, "-c", script], env=variables, capture_output=True, text=True)
+    assert "SLURM_STEP_NUM_TASKS is 2, but the MPI library makes this process rank 0 of 1" in outcome.stderr
+
+
+@pytest.mark.parametrize(
+    "variables",
+    [
+        {"DMLC_PS_ROOT_URI": "127.0.0.2", "DMLC_NODE_HOST": "", "DMLC_INTERFACE": "l"},
+        {"DMLC_NODE_HOST": "127.0.0.3", "DMLC_PS_VAN_TYPE": "p3", "PS_RESEND": "1"},
+        {"DMLC_PS_ROOT_URI": "127.0.0.2", "DMLC_LOCAL": "1"},
+    ],
+    ids=["interface", "hosts", "local"],
+)
+def test_other_settings_of_ps_lite(cluster, variables):
+    cluster.variables |= variables
+    cluster.on_servers("tolerated", [OURS])
+    check(cluster.results(), "tolerated", 1)
+
+
+def greeting(identity=b""):
+    ready = b"\x05READY\x08Identity" + struct.pack(">I", len(identity)) + identity
+    return b"\xff" + bytes(8) + b"\x7f\x03\0NULL".ljust(55, b"\0") + bytes([4, len(ready)]) + ready
+
+
+def is_dropped(cluster, sent, source="127.0.0.1", patience=SECONDS):
+    """Whether the cluster's own scheduler closes a connection after these bytes."""
+    while True:
+        with socket.socket() as connection:
+            connection.bind((source, 0))
+            if connection.connect_ex(("127.0.0.1", cluster.port)) == 0:
+                connection.settimeout(patience)
+                connection.sendall(sent)
+                try:
+                    return b"ROUTER" in connection.makefile("rb").read()
+                except TimeoutError:
+                    return False
+        assert cluster.processes[0].poll() is None
+        time.sleep(0.1)
+
+
+# A worker's request to join, which says that it listens at 127.0.0.1:80.
+JOIN = greeting() + b"\0\x19\x08\x00\x1a\x15\x08\x02\x12\x11\x08\x01\x10\x09\x1a\x09127.0.0.1\x20\x50"
+
+
 def test_a_scheduler_drops_a_connection_that_is_not_the_protocol_and_goes_on(cluster):
     cluster.start_node("scheduler", OURS, "values", 1)
-    greeting = b"\xff" + bytes(8) + b"\x7f\x03\0NULL".ljust(55, b"\0") + b"\x04\x06\x05READY"
-    for sent in [b"GET / HTTP/1.1\r\n".ljust(64), greeting + b"\x02" + b"\x7f" * 8, greeting + b"\0\x02\xff\xff"]:
-        while (connection := socket.socket()).connect_ex(("127.0.0.1", cluster.port)):
-            assert cluster.processes[0].poll() is None
-            time.sleep(0.1)
-        with connection:
-            connection.settimeout(SECONDS)
-            connection.sendall(sent)
-            assert b"ROUTER" in connection.makefile("rb").read()
+    for sent in [b"GET / HTTP/1.1\r\n".ljust(64), greeting() + b"\x02" + b"\x7f" * 8, greeting() + b"\0\x02\xff\xff"]:
+        assert is_dropped(cluster, sent)
     cluster.on_servers("values", [OURS])
     check(cluster.results(), "values", 1)
+
+
+def test_a_member_is_believed_once_and_only_from_its_address(cluster, capfd):
+    cluster.start_node("scheduler", OURS, "held", 1)
+    assert is_dropped(cluster, JOIN, "127.0.0.9")
+    assert "comes from 127.0.0.9" in capfd.readouterr().err
+    cluster.on_servers("held", [OURS])
+    cluster.wait_until_running(1)
+    for source, cause in [("127.0.0.9", "MXIDE_ALLOW_NAT"), ("127.0.0.1", "has connected before")]:
+        assert is_dropped(cluster, greeting(b"ps9"), source)
+        assert cause in capfd.readouterr().err
+    (cluster.directory / "go").touch()
+    check(cluster.results(), "held", 1)
+
+
+def test_a_setting_allows_for_nat(cluster):
+    cluster.variables["MXIDE_ALLOW_NAT"] = "1"
+    cluster.start_node("scheduler", OURS, "values", 2)
+    assert not is_dropped(cluster, JOIN, "127.0.0.9", patience=1)
+    assert is_dropped(cluster, JOIN, "127.0.0.9")

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use mxide_tensor::{Result, bail, ensure, lock};
 
 use crate::Store;
-use crate::mpi::Group;
+use crate::mpi::{Group, Launcher};
 use crate::ps::{self, Command, Node, Worker};
 use crate::settings::{self, Role};
 
@@ -27,9 +27,11 @@ impl Cluster {
         mxide_runtime::send_gradients_early();
         Ok(match Role::current() {
             _ if settings::text("DMLC_ROLE").is_none() => {
-                ensure!(Group::is_launched(), "a {kind} store needs a cluster: set DMLC_ROLE, or start under mpirun");
+                let Some(launcher) = Launcher::current() else {
+                    bail!("a {kind} store needs a cluster: set DMLC_ROLE, or start under mpirun")
+                };
                 ensure!(is_synchronous, "a {kind} store needs parameter servers, and MPI has none: set DMLC_ROLE");
-                Self::Mpi(Group::get()?)
+                Self::Mpi(Group::get(launcher)?)
             }
             Ok(Role::Worker) => Self::Worker(Worker::join(is_synchronous)?),
             role => Self::Host(role?, OnceLock::new()),
@@ -82,12 +84,12 @@ impl Store {
         matches!(self.cluster, Cluster::Mpi(_)) && command == Command::OPTIMIZER
     }
 
+    /// Sends a command to all servers, which may be none.
     pub fn command(&self, code: i32, body: &[u8]) -> Result<()> {
         match &self.cluster {
             Cluster::Worker(worker) => worker.command(code, body),
-            // An optimizer that runs on the worker keeps its own float32 weights.
-            Cluster::Mpi(_) if code == Command::MULTI_PRECISION => Ok(()),
-            _ => bail!("the command {code} needs a cluster with servers, and this {} store has none", self.kind),
+            Cluster::Alone | Cluster::Mpi(_) => Ok(()),
+            Cluster::Host(..) => bail!("only a worker can send the command {code}"),
         }
     }
 
@@ -98,8 +100,11 @@ impl Store {
 
     /// Is a server or the scheduler until the workers have finished. `controller` gets the front end's commands.
     pub fn run(&self, controller: &dyn Fn(i32, &[u8]) -> Result<()>) -> Result<()> {
-        let Cluster::Host(role, place) = &self.cluster else {
-            bail!("only a cluster's server or scheduler can be run")
+        let (role, place) = match &self.cluster {
+            Cluster::Host(role, place) => (role, place),
+            // A store by itself has no one to serve.
+            Cluster::Alone => return Ok(()),
+            _ => bail!("only a cluster's server or scheduler can be run"),
         };
         ensure!(place.get().is_none(), "this store has been run before");
         let (node, inbox) = Node::join(*role, false)?;

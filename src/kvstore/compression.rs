@@ -34,7 +34,10 @@ pub struct Compression {
 
 impl Compression {
     pub fn new(params: &Attrs) -> Result<Self> {
-        let threshold = f64::from(Settings::parse(params)?.threshold);
+        // As in MXNet, other keys are ignored.
+        let mut known = params.clone();
+        known.retain(|key, _| Settings::fields().iter().any(|field| field.name == key));
+        let threshold = f64::from(Settings::parse(&known)?.threshold);
         ensure!(threshold > 0.0, "the threshold must be positive, but is {threshold}");
         let program = Program::trace(2, |inputs| {
             let total = inputs[0] + inputs[1];

@@ -14,7 +14,7 @@ use cluster::Cluster;
 use compression::Compression;
 use mxide_graph::Attrs;
 use mxide_runtime::{Array, NDArray, invoke_by_name};
-use mxide_tensor::{DType, Device, Format, Result, bail, ensure, error, lock};
+use mxide_tensor::{Device, Format, Result, bail, ensure, error, lock};
 pub use ps::read_stream;
 use ps::{Command, Remote};
 use rustc_hash::FxHashMap;
@@ -175,9 +175,9 @@ impl Store {
             let (place, stored) = self.stored(key)?;
             within(key, || match (&self.cluster, stored, self.sum(key, terms)?) {
                 (Cluster::Worker(worker), Value::Remote(remote), sum) => {
-                    let is_compressed = lock(&self.compression).is_some();
-                    ensure!(remote.is_compressed == is_compressed, "compression was set after it was initialised");
-                    ensure!(!is_compressed || remote.spec.dtype == DType::F32, "only float32 can be compressed");
+                    if lock(&self.compression).is_some() {
+                        remote.start_compressing()?;
+                    }
                     let (sum, targets) = (sum.array()?, targets.remove(key).unwrap_or_default());
                     if targets.is_empty() {
                         return worker.push(&remote, &sum, None);
@@ -190,17 +190,36 @@ impl Store {
         targets.iter().try_for_each(|(key, targets)| self.pull_key(key, targets))
     }
 
-    fn update(&self, key: &Key, place: usize, mut sum: NDArray, stored: NDArray) -> Result<()> {
-        let (updater, number) = (lock(&self.updater).clone(), Key::Number(key.number(place)));
-        let mut key = key;
-        if let Cluster::Mpi(group) = self.cluster {
-            // Optimizers that are made for servers know a key by its number.
-            (sum, key) = (group.sum(&sum.array()?, (&number, updater.is_some()))?.into(), &number);
+    /// Makes the sum the key's value, with its own format, shape and type.
+    fn replace(&self, key: &Key, place: usize, sum: &NDArray, old: &NDArray) -> Result<()> {
+        if old.array()?.stored() == sum.array()?.stored() {
+            return copy(sum, old);
         }
-        match updater {
-            Some(update) => update(key, place, moved(sum, stored.array()?.device())?, stored),
+        let new = copy_to(sum, old.array()?.device())?;
+        lock(&self.values).insert(key.clone(), (place, Value::Local(new)));
+        Ok(())
+    }
+
+    fn update(&self, key: &Key, place: usize, sum: NDArray, stored: NDArray) -> Result<()> {
+        let updater = lock(&self.updater).clone();
+        let device = stored.array()?.device();
+        let apply = |key: &Key, sum: NDArray| match &updater {
+            Some(update) => update(key, place, moved(sum, device)?, stored.clone()),
+            None if matches!(self.cluster, Cluster::Alone) => self.replace(key, place, &sum, &stored),
             None => copy(&sum, &stored),
+        };
+        let Cluster::Mpi(group) = self.cluster else { return apply(key, sum) };
+
+        // Optimizers that are made for servers know a key by its number.
+        let number = Key::Number(key.number(place));
+        let total = group.sum(&sum.array()?, (&number, updater.is_some()))?;
+        apply(&number, total.clone().into())?;
+        if updater.is_none() || group.size == 1 {
+            return Ok(());
         }
+        let on_cpu = moved(stored.clone(), Device::CPU)?;
+        group.align(&on_cpu.array()?, &total, &number)?;
+        if device.is_gpu() { copy(&on_cpu, &stored) } else { Ok(()) }
     }
 
     /// Copies each key's stored value to its array, unless that is sparse and is to be ignored.
@@ -257,5 +276,12 @@ fn receive(remote: &Remote, targets: &[NDArray], fetch: impl FnOnce(&Array) -> R
     let direct = targets.first().and_then(NDArray::try_array).filter(fits);
     let received = direct.clone().map_or_else(|| Array::new(remote.spec.clone(), Device::CPU), Ok)?;
     fetch(&received)?;
-    targets[usize::from(direct.is_some())..].iter().try_for_each(|target| copy(&received.clone().into(), target))
+    for target in &targets[usize::from(direct.is_some())..] {
+        // Servers hold a value flat, so any shape of its size will do.
+        let shape =
+            target.try_array().map(|array| array.shape().clone()).filter(|it| it.size() == remote.spec.shape.size());
+        let shaped = shape.map_or(Ok(received.clone()), |shape| received.reshaped(shape))?;
+        copy(&shaped.into(), target)?;
+    }
+    Ok(())
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::str::FromStr;
 use std::sync::Mutex;
+use std::time::Duration;
 
 use mxide_tensor::{Result, bail, error, lock};
 
@@ -20,6 +21,15 @@ pub fn text(name: &str) -> Option<String> {
 pub fn optional<T: FromStr>(name: &str) -> Result<Option<T>> {
     let parse = |value: String| value.trim().parse().map_err(|_| error!("the variable {name} cannot be {value:?}"));
     text(name).map(parse).transpose()
+}
+
+pub fn is_on(name: &str) -> Result<bool> {
+    Ok(optional::<i32>(name)?.is_some_and(|flag| flag > 0))
+}
+
+/// How long a peer may be silent before it counts as lost.
+pub fn peer_timeout(default: Duration) -> Result<Duration> {
+    Ok(optional::<u64>("MXIDE_PEER_TIMEOUT")?.map_or(default, |seconds| Duration::from_secs(seconds.max(1))))
 }
 
 pub fn required<T: FromStr>(name: &str) -> Result<T> {

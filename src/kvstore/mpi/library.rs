@@ -3,14 +3,15 @@
 
 use std::error::Error as _;
 use std::ffi::{c_int, c_void};
+use std::path::{Path, PathBuf};
 use std::ptr::null_mut;
 
 use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_NOW};
-use mxide_tensor::{DType, Number, Result, ensure, error};
+use mxide_tensor::{DType, Number, Result, bail, ensure, error};
 
+use super::launcher::Launcher;
 use crate::settings;
 
-const THREAD_FUNNELED: c_int = 1;
 const THREAD_MULTIPLE: c_int = 3;
 const PULSE_TAG: usize = 1;
 
@@ -66,23 +67,33 @@ macro_rules! call {
     (@word $argument:expr) => { usize };
 }
 
-impl Mpi {
-    pub fn start() -> Result<Self> {
-        let names = match settings::text("MXIDE_MPI_LIBRARY") {
-            Some(name) => vec![name],
-            None if settings::text("PMI_RANK").is_some() => {
-                ["libmpich.so.12", "libmpi.so.12", "libmpi.so.40"].map(String::from).into()
+/// Two MPI libraries cannot share a process, so one that the program has loaded comes before the launcher's.
+fn load(launcher: &Launcher) -> Result<Library> {
+    // SAFETY: these libraries are made to be loaded; Open MPI's plug-ins need its symbols to be global.
+    let open = |path: &Path, flags| unsafe { Library::open(Some(path), RTLD_NOW | RTLD_GLOBAL | flags) };
+    let paths = match settings::text("MXIDE_MPI_LIBRARY") {
+        Some(path) => vec![PathBuf::from(path)],
+        None => {
+            let mut names = launcher.library_names().into_iter();
+            if let Some(present) = names.find_map(|name| open(Path::new(name), libc::RTLD_NOLOAD).ok()) {
+                return Ok(present);
             }
-            None => ["libmpi.so.40", "libmpich.so.12", "libmpi.so.12"].map(String::from).into(),
-        };
-        let mut causes = vec![];
-        let library = names.iter().find_map(|name| {
-            // SAFETY: these libraries are made to be loaded; Open MPI's plug-ins need its symbols to be global.
-            let opened = unsafe { Library::open(Some(name), RTLD_NOW | RTLD_GLOBAL) };
-            opened.map_err(|error| causes.push(error.source().unwrap_or(&error).to_string())).ok()
-        });
-        let library = library
-            .ok_or_else(|| error!("none of {names:?} can be loaded; set MXIDE_MPI_LIBRARY: {}", causes.join("; ")))?;
+            launcher.libraries()
+        }
+    };
+    let mut causes = Vec::new();
+    for path in &paths {
+        match open(path, 0) {
+            Ok(library) => return Ok(library),
+            Err(error) => causes.push(error.source().unwrap_or(&error).to_string()),
+        }
+    }
+    bail!("none of {paths:?} can be loaded; set MXIDE_MPI_LIBRARY: {}", causes.join("; "))
+}
+
+impl Mpi {
+    pub fn start(launcher: &Launcher) -> Result<Self> {
+        let library = load(launcher)?;
         let mut mpi = Self {
             library: Box::leak(library.into()),
             is_open_mpi: false,
@@ -99,7 +110,8 @@ impl Mpi {
         call!(mpi, "MPI_Initialized", &raw mut was_started);
         mpi.is_ours = was_started == 0;
         if mpi.is_ours {
-            call!(mpi, "MPI_Init_thread", null_mut::<c_void>(), null_mut::<c_void>(), THREAD_FUNNELED, &raw mut level);
+            // One thread is enough here, but the program may use MPI later, as by importing mpi4py.
+            call!(mpi, "MPI_Init_thread", null_mut::<c_void>(), null_mut::<c_void>(), THREAD_MULTIPLE, &raw mut level);
         } else {
             call!(mpi, "MPI_Query_thread", &raw mut level);
             ensure!(level == THREAD_MULTIPLE, "the program started MPI without MPI_THREAD_MULTIPLE");
@@ -196,6 +208,10 @@ impl Mpi {
             while !self.has_ended(&mut request)? {}
         }
         if self.is_ours {
+            // Over TCP, MPICH 4.0 hangs here if one rank starts to end while another still polls.
+            if !self.is_open_mpi && self.size > 1 {
+                std::thread::sleep(super::link::PULSE);
+            }
             call!(self, "MPI_Finalize");
         }
         Ok(())

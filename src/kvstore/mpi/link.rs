@@ -4,12 +4,14 @@
 
 use std::time::{Duration, Instant};
 
-use mxide_tensor::{Number, Result, bail, ensure};
+use mxide_tensor::{Number, Result, bail};
 
+use super::launcher::Launcher;
 use super::library::{Fold, Mpi};
 use crate::settings;
 
 pub const PULSE: Duration = Duration::from_millis(250);
+const SILENCE: Duration = Duration::from_secs(60);
 
 pub struct Link {
     pub mpi: Mpi,
@@ -22,17 +24,10 @@ pub struct Link {
 }
 
 impl Link {
-    pub fn start() -> Result<Self> {
-        let timeout = Duration::from_secs(settings::optional("MXIDE_PEER_TIMEOUT")?.unwrap_or(60).max(1));
-        let mpi = Mpi::start()?;
-        for name in ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE"] {
-            let launched = settings::optional(name)?.unwrap_or(mpi.size);
-            ensure!(
-                launched == mpi.size,
-                "{name} is {launched}, but the MPI library sees {}; set MXIDE_MPI_LIBRARY to the launcher's",
-                mpi.size
-            );
-        }
+    pub fn start(launcher: &Launcher) -> Result<Self> {
+        let timeout = settings::peer_timeout(SILENCE)?;
+        let mpi = Mpi::start(launcher)?;
+        launcher.check(mpi.rank, mpi.size)?;
         Ok(Self { heard: vec![Instant::now(); mpi.size], last_pulse: Instant::now(), timeout, mpi, is_quiet: false })
     }
 

@@ -3,8 +3,10 @@
 //! Workers number their calls alike, but their arrays become ready in any order. So each round starts with a vote on
 //! which calls are ready everywhere, which also shows if the workers made different calls.
 
+mod launcher;
 mod library;
 mod link;
+mod replicas;
 mod sums;
 
 use std::collections::BTreeMap;
@@ -14,14 +16,14 @@ use std::sync::mpsc::{Receiver, Sender, channel};
 use std::sync::{Mutex, OnceLock};
 use std::thread::JoinHandle;
 
+pub use launcher::Launcher;
 use library::Fold;
 use link::{Link, PULSE};
 use mxide_engine::{Access, Size, push_async};
 use mxide_runtime::Array;
-use mxide_tensor::{DType, Device, Error, Format, Result, ensure, error, lock};
+use mxide_tensor::{Device, Error, Format, Result, ensure, error, lock};
+use replicas::Replica;
 use sums::Sum;
-
-use crate::settings;
 
 /// How many calls, from the oldest unfinished one on, a vote covers.
 const WINDOW: u64 = 512;
@@ -30,10 +32,15 @@ const NOT_READY: i64 = -1;
 const LEAVING: i64 = 0;
 const FAILED: i64 = 1;
 
+enum Work {
+    Meet,
+    Sum(Sum),
+    Align(Replica),
+}
+
 struct Job {
     fingerprint: i64,
-    /// None for a barrier.
-    sum: Option<Sum>,
+    work: Work,
     finish: Box<dyn FnOnce(Result<()>) + Send>,
 }
 
@@ -65,7 +72,7 @@ impl Ticket {
 
 impl Drop for Ticket {
     fn drop(&mut self) {
-        self.submit(Job { fingerprint: FAILED, sum: None, finish: Box::new(drop) });
+        self.submit(Job { fingerprint: FAILED, work: Work::Meet, finish: Box::new(drop) });
     }
 }
 
@@ -76,21 +83,15 @@ fn fingerprint(call: impl Hash) -> i64 {
 }
 
 impl Group {
-    pub fn is_launched() -> bool {
-        ["OMPI_COMM_WORLD_SIZE", "PMI_RANK", "PMIX_RANK", "SLURM_PROCID"]
-            .iter()
-            .any(|name| settings::text(name).is_some())
-    }
-
     /// MPI can start only once in a process, so all stores share it, and it ends when the process does.
-    pub fn get() -> Result<&'static Self> {
-        GROUP.get_or_init(Self::start).as_ref().map_err(Clone::clone)
+    pub fn get(launcher: &'static Launcher) -> Result<&'static Self> {
+        GROUP.get_or_init(|| Self::start(launcher)).as_ref().map_err(Clone::clone)
     }
 
-    fn start() -> Result<Self> {
+    fn start(launcher: &'static Launcher) -> Result<Self> {
         let ((orders, inbox), (started, outcome)) = (channel(), channel());
         let thread = std::thread::Builder::new().name("mxide-mpi".into()).spawn(move || {
-            let link = Link::start();
+            let link = Link::start(launcher);
             let _ = started.send(link.as_ref().map(|link| (link.mpi.rank, link.mpi.size)).map_err(Clone::clone));
             link.into_iter().for_each(|link| serve(link, &inbox));
         })?;
@@ -112,18 +113,31 @@ impl Group {
     pub fn sum(&self, term: &Array, purpose: impl Hash) -> Result<Array> {
         let term = if term.format() == Format::Csr { term.to_dense()? } else { term.clone() };
         let total = Array::with_format(term.format(), term.spec().clone(), Device::CPU)?;
-        let (mut ticket, fingerprint) = (self.ticket()?, fingerprint((purpose, term.stored())));
-        let (access, sum) = (Access::new([term.var()], [total.var()]), Sum { term, total: total.clone() });
-        push_async(access, Size::Handover, move |completion| {
-            ticket.submit(Job { fingerprint, sum: Some(sum), finish: Box::new(|outcome| completion.finish(outcome)) });
-        })?;
+        let access = Access::new([term.var()], [total.var()]);
+        let fingerprint = fingerprint((purpose, term.stored()));
+        self.submit(access, fingerprint, Work::Sum(Sum { term, total: total.clone() }))?;
         Ok(total)
+    }
+
+    /// Makes a value that each worker has just updated with `gradient` the same on all.
+    pub fn align(&self, value: &Array, gradient: &Array, purpose: impl Hash) -> Result<()> {
+        let gradient = Some(gradient.clone()).filter(|gradient| gradient.format().is_sparse());
+        let access = Access::new(gradient.iter().map(Array::var), [value.var()]);
+        let fingerprint = fingerprint(("align", purpose, value.stored()));
+        self.submit(access, fingerprint, Work::Align(Replica { value: value.clone(), gradient }))
+    }
+
+    fn submit(&self, access: Access, fingerprint: i64, work: Work) -> Result<()> {
+        let mut ticket = self.ticket()?;
+        push_async(access, Size::Handover, move |completion| {
+            ticket.submit(Job { fingerprint, work, finish: Box::new(|outcome| completion.finish(outcome)) });
+        })
     }
 
     pub fn barrier(&self) -> Result<()> {
         let (done, outcome) = channel();
         let finish = Box::new(move |outcome| _ = done.send(outcome));
-        self.ticket()?.submit(Job { fingerprint: fingerprint("barrier"), sum: None, finish });
+        self.ticket()?.submit(Job { fingerprint: fingerprint("barrier"), work: Work::Meet, finish });
         outcome.recv().map_err(|_| error!("MPI has ended"))?
     }
 }
@@ -219,7 +233,7 @@ impl Rounds {
             };
             self.ready.remove(&call).into_iter().for_each(|job| (job.finish)(Err(refusal.clone())));
         }
-        self.sum(link, &agreed)?;
+        self.work(link, &agreed)?;
         agreed.iter().filter_map(|call| self.ready.remove(call)).for_each(|job| (job.finish)(Ok(())));
         self.ended.sort_unstable_by(|a, b| b.cmp(a));
         while self.ended.pop_if(|call| *call == self.oldest).is_some() {
@@ -228,14 +242,17 @@ impl Rounds {
         Ok(Some(had_work))
     }
 
-    fn sum(&self, link: &mut Link, calls: &[u64]) -> Result<()> {
-        let all = calls.iter().filter_map(|call| self.ready.get(call)?.sum.as_ref());
-        let (sparse, dense): (Vec<_>, Vec<_>) = all.partition(|sum| sum.term.format().is_sparse());
-        let of =
-            |dtype| dense.iter().copied().filter(|sum| sum.term.spec().dtype.as_number() == dtype).collect::<Vec<_>>();
-        sums::dense::<f32>(link, &of(DType::F32))?;
-        sums::dense::<f64>(link, &of(DType::F64))?;
-        sums::dense::<i64>(link, &of(DType::I64))?;
-        sparse.into_iter().try_for_each(|sum| sums::row_sparse(link, sum))
+    fn work(&self, link: &mut Link, calls: &[u64]) -> Result<()> {
+        let mut sums = Vec::new();
+        let mut replicas = Vec::new();
+        for job in calls.iter().filter_map(|call| self.ready.get(call)) {
+            match &job.work {
+                Work::Meet => {}
+                Work::Sum(sum) => sums.push(sum),
+                Work::Align(replica) => replicas.push(replica),
+            }
+        }
+        replicas::align(link, &replicas)?;
+        sums::all(link, &sums)
     }
 }

@@ -1,7 +1,7 @@
 //! Sums arrays over all ranks. The caller holds their variables.
 
 use mxide_runtime::Array;
-use mxide_tensor::{Format, Number, OwnedTensor, Result, SparseTensor, Spec, convert, with_number};
+use mxide_tensor::{DType, Format, Number, OwnedTensor, Result, SparseTensor, Spec, convert, with_number};
 
 use super::library::Fold;
 use super::link::Link;
@@ -14,8 +14,18 @@ pub struct Sum {
     pub total: Array,
 }
 
+pub fn all(link: &mut Link, sums: &[&Sum]) -> Result<()> {
+    let (sparse, others): (Vec<&Sum>, Vec<&Sum>) = sums.iter().partition(|sum| sum.term.format().is_sparse());
+    let of =
+        |dtype| others.iter().copied().filter(|sum| sum.term.spec().dtype.as_number() == dtype).collect::<Vec<_>>();
+    dense::<f32>(link, &of(DType::F32))?;
+    dense::<f64>(link, &of(DType::F64))?;
+    dense::<i64>(link, &of(DType::I64))?;
+    sparse.into_iter().try_for_each(|sum| row_sparse(link, sum))
+}
+
 /// All are computed in `T`.
-pub fn dense<T: Number>(link: &mut Link, sums: &[&Sum]) -> Result<()> {
+fn dense<T: Number>(link: &mut Link, sums: &[&Sum]) -> Result<()> {
     let (mut pieces, mut bucket) = (Vec::new(), Vec::<T>::with_capacity(BUCKET));
     for (index, &sum) in sums.iter().enumerate() {
         let (len, dtype, mut done) = (sum.term.shape().size(), sum.term.spec().dtype, 0);
@@ -50,7 +60,7 @@ pub fn dense<T: Number>(link: &mut Link, sums: &[&Sum]) -> Result<()> {
 }
 
 /// The ranks first pool their lists of rows, and then sum only those rows.
-pub fn row_sparse(link: &mut Link, sum: &Sum) -> Result<()> {
+fn row_sparse(link: &mut Link, sum: &Sum) -> Result<()> {
     let (own, rank) = (sum.term.read_sparse_held(|term| Ok(term.indices().to_vec()))?, link.mpi.rank);
     let mut counts = vec![0; link.mpi.size];
     counts[rank] = own.len() as i64;

@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr, TcpListener, TcpStream, ToSocketAddrs, UdpSoc
 use std::time::{Duration, Instant};
 
 use mxide_tensor::{Error, Result, ensure, error};
-use socket2::{SockRef, TcpKeepalive};
+use socket2::{Domain, SockRef, Socket, TcpKeepalive, Type};
 
 use super::message::{Member, UNSET};
 use super::zmtp;
@@ -52,23 +52,41 @@ impl fmt::Display for Named<'_> {
 }
 
 pub fn scheduler() -> Result<Member> {
-    let (host, port) = (settings::required("DMLC_PS_ROOT_URI")?, settings::required::<u16>("DMLC_PS_ROOT_PORT")?);
+    let host = local_host()?.map_or_else(|| settings::required("DMLC_PS_ROOT_URI"), Ok)?;
+    let port = settings::required::<u16>("DMLC_PS_ROOT_PORT")?;
     Ok(Member { role: Role::Scheduler as i32, id: SCHEDULER, host, port: port.into() })
+}
+
+/// The address of every node, in a cluster that is asked to stay on one machine.
+fn local_host() -> Result<Option<String>> {
+    Ok(settings::is_on("DMLC_LOCAL")?.then(|| "127.0.0.1".into()))
+}
+
+pub fn all_of(member: &Member) -> Result<Vec<SocketAddr>> {
+    let port = u16::try_from(member.port).map_err(|_| error!("{} is no port", member.port))?;
+    Ok((member.host.as_str(), port).to_socket_addrs()?.collect())
 }
 
 /// MXNet's nodes listen on IPv4 alone.
 fn resolve(member: &Member) -> Result<SocketAddr> {
-    let port = u16::try_from(member.port).map_err(|_| error!("{} is no port", member.port))?;
-    let first = (member.host.as_str(), port).to_socket_addrs()?.min_by_key(SocketAddr::is_ipv6);
+    let first = all_of(member)?.into_iter().min_by_key(SocketAddr::is_ipv6);
     first.ok_or_else(|| error!("{} has no address", member.host))
 }
 
+/// The address of the interface of that name, or else of the first whose name starts so, as `eth` does `eth0`.
+fn of_interface(prefix: &str) -> Result<String> {
+    let mut interfaces = if_addrs::get_if_addrs()?;
+    interfaces.retain(|interface| interface.name.starts_with(prefix) && interface.ip().is_ipv4());
+    let best = interfaces.iter().min_by_key(|interface| interface.name != prefix);
+    let best = best.ok_or_else(|| error!("no interface whose name starts with {prefix} has an IPv4 address"))?;
+    Ok(best.ip().to_string())
+}
+
 fn chosen_host() -> Result<Option<String>> {
-    let of_interface = |name: String| {
-        let found = if_addrs::get_if_addrs()?.into_iter().find(|known| known.name == name && known.ip().is_ipv4());
-        found.map(|known| known.ip().to_string()).ok_or_else(|| error!("the interface {name} has no IPv4 address"))
-    };
-    settings::text("DMLC_NODE_HOST").map(Ok).or_else(|| settings::text("DMLC_INTERFACE").map(of_interface)).transpose()
+    match local_host()?.or_else(|| settings::text("DMLC_NODE_HOST")) {
+        Some(host) => Ok(Some(host)),
+        None => settings::text("DMLC_INTERFACE").as_deref().map(of_interface).transpose(),
+    }
 }
 
 /// The address from which this machine reaches another. Nothing is sent.
@@ -86,9 +104,14 @@ pub fn listen(role: Role, scheduler: &Member) -> Result<(TcpListener, Member)> {
         listener.map_err(|error| Error::from(error).within(format_args!("cannot listen on {host}:{port}")))
     };
     if role == Role::Scheduler {
-        let is_behind_service = settings::optional::<i32>("DMLC_USE_KUBERNETES")?.is_some_and(|flag| flag > 0);
-        let usual = || if is_behind_service { "0.0.0.0".into() } else { scheduler.host.clone() };
-        return Ok((bind(&chosen_host()?.unwrap_or_else(usual), scheduler.port as u16)?, scheduler.clone()));
+        let host = if settings::is_on("DMLC_USE_KUBERNETES")? { "0.0.0.0" } else { &scheduler.host };
+        let port = scheduler.port as u16;
+        // Behind NAT, the address that the others use is none of this machine's.
+        let listener = bind(host, port).or_else(|error| match chosen_host()? {
+            Some(own) if TcpListener::bind((host, 0)).is_err() => bind(&own, port),
+            _ => Err(error),
+        })?;
+        return Ok((listener, scheduler.clone()));
     }
     let host = chosen_host()?.map_or_else(|| route_to(resolve(scheduler)?).map(|ip| ip.to_string()), Ok)?;
     let listener = bind(&host, settings::optional("PORT")?.unwrap_or(0)).or_else(|_| bind(&host, 0))?;
@@ -99,7 +122,9 @@ pub fn listen(role: Role, scheduler: &Member) -> Result<(TcpListener, Member)> {
 /// Exchanges greetings, and returns the peer's id if it has one.
 pub fn greet(mut stream: &TcpStream, socket_type: &str, own_id: Option<i32>) -> Result<Option<i32>> {
     stream.set_nodelay(true)?;
-    let probes = TcpKeepalive::new().with_time(SILENCE / 3).with_interval(SILENCE / 6).with_retries(4);
+    // The probes start after a third of the silence, and four fill the rest.
+    let sixth = (settings::peer_timeout(SILENCE)? / 6).clamp(Duration::from_secs(1), Duration::from_secs(3600));
+    let probes = TcpKeepalive::new().with_time(2 * sixth).with_interval(sixth).with_retries(4);
     SockRef::from(stream).set_tcp_keepalive(&probes)?;
     stream.set_read_timeout(Some(SILENCE))?;
     zmtp::write_greeting(&mut stream, socket_type, &own_id.map(|id| format!("ps{id}")).unwrap_or_default())?;
@@ -108,11 +133,23 @@ pub fn greet(mut stream: &TcpStream, socket_type: &str, own_id: Option<i32>) -> 
     Ok(id_of(&identity))
 }
 
+/// Connects from the address at which this node listens, since peers believe no other.
+fn connect_once(source: IpAddr, target: SocketAddr) -> Result<TcpStream> {
+    let socket = Socket::new(Domain::for_address(target), Type::STREAM, None)?;
+    if source.is_ipv4() == target.is_ipv4() {
+        socket.bind(&SocketAddr::new(source, 0).into())?;
+    }
+    socket.connect_timeout(&target.into(), SILENCE)?;
+    // With nobody listening yet, a socket on loopback may happen to get the target's port and reach itself.
+    ensure!(socket.local_addr()?.as_socket() != Some(target), "nothing listens there");
+    Ok(socket.into())
+}
+
 /// Tries again and again for as long as `patience`, since a peer may not have started yet.
-pub fn connect(member: &Member, own_id: Option<i32>, patience: Duration) -> Result<TcpStream> {
+pub fn connect(source: IpAddr, member: &Member, own_id: Option<i32>, patience: Duration) -> Result<TcpStream> {
     let start = Instant::now();
     loop {
-        match resolve(member).and_then(|address| Ok(TcpStream::connect_timeout(&address, SILENCE)?)) {
+        match resolve(member).and_then(|address| connect_once(source, address)) {
             Ok(stream) => return greet(&stream, "DEALER", own_id).map(|_| stream),
             Err(error) => ensure!(start.elapsed() < patience, "cannot connect: {error}"),
         }

@@ -44,6 +44,7 @@ pub struct Control {
 impl Control {
     pub const JOIN: i32 = 2;
     pub const BARRIER: i32 = 3;
+    pub const RECEIPT: i32 = 4;
     pub const HEARTBEAT: i32 = 5;
 }
 

@@ -1,11 +1,12 @@
 //! Pushes and pulls as requests to servers. Each is an operation of the engine, which ends when the replies are in.
 
 use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, mpsc};
 
 use mxide_engine::{Access, Size, Var, push_async};
 use mxide_runtime::Array;
-use mxide_tensor::{Format, OwnedTensor, Result, SparseTensor, Spec, ensure, error, lock};
+use mxide_tensor::{DType, Format, OwnedTensor, Result, SparseTensor, Spec, ensure, error, lock};
 
 use super::address::{EVERYONE, WORKERS};
 use super::layout::{Layout, PER_WORD, first_key, pack_signs};
@@ -26,7 +27,7 @@ pub struct Remote {
     pub spec: Spec,
     pub format: Format,
     /// It is divided as its compressed gradients are.
-    pub is_compressed: bool,
+    is_compressed: AtomicBool,
     /// Keeps a pull behind the push before it.
     order: Var,
     layout: Layout,
@@ -69,7 +70,8 @@ impl Worker {
     pub fn init(&self, key: i32, value: &Array, is_compressed: bool) -> Result<Arc<Remote>> {
         let (spec, format, order) = (value.spec().clone(), value.format(), Var::for_ordering());
         ensure!(key >= 0 && format != Format::Csr, "servers take no negative key and no csr array");
-        let remote = Arc::new(Remote { key, spec, format, is_compressed, order, layout: self.layout });
+        let remote =
+            Arc::new(Remote { key, spec, format, is_compressed: is_compressed.into(), order, layout: self.layout });
         if self.node.rank() == 0 {
             let (value, done) = (value.to_dense()?, Array::new(Spec::new([0], remote.spec.dtype), value.device())?);
             let ask = |remote: &Remote, value: &Array| match remote.format {
@@ -84,16 +86,21 @@ impl Worker {
 
     /// Sends a gradient, and fills a dense `target` with the updated value if there is one.
     pub fn push(&self, remote: &Arc<Remote>, gradient: &Array, target: Option<&Array>) -> Result<()> {
-        ensure!(*gradient.spec() == remote.spec, "it holds {}, but {} was pushed", remote.spec, gradient.spec());
-        let is_by_rows = gradient.format() == Format::RowSparse && !remote.is_compressed && remote.has_whole_rows();
-        if target.is_some() && (is_by_rows || remote.is_compressed || remote.format.is_sparse()) {
+        let (held, pushed) = (&remote.spec, gradient.spec());
+        // Servers hold a dense value flat, so any shape of its size will do.
+        let is_flat = !gradient.format().is_sparse() && pushed.shape.size() == held.shape.size();
+        let fits = pushed.dtype == held.dtype && (is_flat || pushed.shape == held.shape);
+        ensure!(fits, "it holds {held}, but {pushed} was pushed");
+        let is_compressed = remote.is_compressed();
+        let is_by_rows = gradient.format() == Format::RowSparse && !is_compressed && remote.has_whole_rows();
+        if target.is_some() && (is_by_rows || is_compressed || remote.format.is_sparse()) {
             self.push(remote, gradient, None)?;
             return target.map_or(Ok(()), |target| self.pull(remote, target));
         }
         let (gradient, is_pull) = (if is_by_rows { gradient.clone() } else { gradient.to_dense()? }, target.is_some());
         let ask = move |remote: &Remote, gradient: &Array| match () {
             () if is_by_rows => gradient.read_sparse_held(|gradient| remote.stored_rows(gradient)),
-            () if remote.is_compressed => remote.signs(gradient),
+            () if is_compressed => remote.signs(gradient),
             () if remote.format.is_sparse() => remote.all_rows(gradient),
             () => remote.dense_requests(Some(gradient), is_pull),
         };
@@ -187,6 +194,19 @@ fn wire_len(bytes: usize) -> Result<i32> {
 }
 
 impl Remote {
+    fn is_compressed(&self) -> bool {
+        self.is_compressed.load(Relaxed)
+    }
+
+    /// Compression may be set after a value was initialised, if that does not move the borders between servers.
+    pub fn start_compressing(&self) -> Result<()> {
+        ensure!(self.spec.dtype == DType::F32, "only float32 can be compressed");
+        let shares = self.layout.element_shares(self.key, self.spec.shape.size(), true);
+        ensure!(shares == self.element_shares(), "compression must be set before so large a value is initialised");
+        self.is_compressed.store(true, Relaxed);
+        Ok(())
+    }
+
     fn key_on(&self, server: usize, key: usize) -> u64 {
         first_key(server, self.layout.servers) + key as u64
     }
@@ -196,7 +216,7 @@ impl Remote {
     }
 
     fn element_shares(&self) -> Vec<(usize, Range<usize>)> {
-        self.layout.element_shares(self.key, self.spec.shape.size(), self.is_compressed)
+        self.layout.element_shares(self.key, self.spec.shape.size(), self.is_compressed())
     }
 
     fn row_shares(&self) -> Vec<(usize, Range<usize>)> {
@@ -211,7 +231,7 @@ impl Remote {
     }
 
     fn dense_requests(&self, source: Option<&Array>, is_pull: bool) -> Result<Requests> {
-        let payload = if self.is_compressed && is_pull { Payload::TwoBit } else { Payload::Dense };
+        let payload = if self.is_compressed() && is_pull { Payload::TwoBit } else { Payload::Dense };
         let request = |(server, part): (usize, Range<usize>)| {
             let bytes = part.start * self.spec.dtype.size()..part.end * self.spec.dtype.size();
             let lens = source.map(|_| wire_len(bytes.len())).transpose()?.into_iter().collect();

@@ -17,8 +17,9 @@ impl Node {
         if !state.links.contains_key(&to) && !state.is_closed {
             let (node, member, id, (sender, queue)) =
                 (self.clone(), state.members.get(&to)?.clone(), state.id, channel());
+            let source = self.listening.ip();
             let deliver = move || -> Result<()> {
-                let mut stream = BufWriter::new(address::connect(&member, id, GRACE)?);
+                let mut stream = BufWriter::new(address::connect(source, &member, id, GRACE)?);
                 while let Ok(first) = queue.recv() {
                     std::iter::once(first)
                         .chain(queue.try_iter())
@@ -44,15 +45,21 @@ impl Node {
 
     fn listen_to(self: &Arc<Self>, stream: &TcpStream) {
         let Ok(sender) = address::greet(stream, "ROUTER", None) else { return };
+        let Ok(source) = stream.peer_addr().map(|address| address.ip().to_canonical()) else { return };
+        let report = |cause: &Error| eprintln!("mxide: a connection to {} is closed: {cause}", self.listening);
+        // The end of a connection that is refused says nothing of the member that it named.
+        if let Some(Err(cause)) = sender.map(|id| self.recognise(id, source)) {
+            return report(&cause);
+        }
         let mut stream = BufReader::new(stream);
         let cause = loop {
             if !std::io::BufRead::fill_buf(&mut stream).is_ok_and(|bytes| !bytes.is_empty()) {
                 break error!("its connection ended");
             }
             if let Err(cause) =
-                Incoming::read(&mut stream, sender.is_some()).and_then(|next| self.receive(sender, next))
+                Incoming::read(&mut stream, sender.is_some()).and_then(|next| self.receive(sender, source, next))
             {
-                eprintln!("mxide: a connection to {} is closed: {cause}", self.listening);
+                report(&cause);
                 break cause;
             }
         };

@@ -4,9 +4,10 @@
 
 mod links;
 mod losses;
+mod members;
 mod receive;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
@@ -45,6 +46,8 @@ struct State {
     members: BTreeMap<i32, Member>,
     /// At the scheduler, the nodes that have no id yet.
     joining: Vec<Member>,
+    /// The members that have made their one connection to this node.
+    connected: BTreeSet<i32>,
     links: BTreeMap<i32, (Sender<Outgoing>, JoinHandle<()>)>,
     pending: BTreeMap<i32, Pending>,
     next_ticket: i32,
@@ -88,9 +91,9 @@ fn spawn(work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
 impl Node {
     /// Returns when all nodes have started.
     pub fn join(role: Role, is_synchronous: bool) -> Result<(Arc<Self>, Receiver<Event>)> {
-        for (name, usual) in [("DMLC_PS_VAN_TYPE", "zmq"), ("DMLC_LOCAL", "0"), ("PS_RESEND", "0")] {
-            ensure!(settings::text(name).is_none_or(|value| value == usual), "{name} can only be {usual}");
-        }
+        // p3 only reorders what is sent, so it is served as zmq is.
+        let transport = settings::text("DMLC_PS_VAN_TYPE").unwrap_or("zmq".into());
+        ensure!(matches!(&*transport, "zmq" | "p3"), "DMLC_PS_VAN_TYPE must be zmq or p3, not {transport:?}");
         let (workers, servers) = (settings::required("DMLC_NUM_WORKER")?, settings::required("DMLC_NUM_SERVER")?);
         let are_possible = [workers, servers].iter().all(|count| (1..MOST_NODES).contains(count));
         ensure!(are_possible, "a cluster cannot have {workers} workers and {servers} servers");
@@ -117,7 +120,7 @@ impl Node {
         spawn(move || node.accept(&listener))?;
         let mut _first_link = None;
         if self.role != Role::Scheduler {
-            let connected = address::connect(scheduler, None, START_PATIENCE);
+            let connected = address::connect(self.listening.ip(), scheduler, None, START_PATIENCE);
             let stream = _first_link.insert(connected.map_err(|error| error.within(Named(scheduler)))?);
             Outgoing::from(Header::control(Control::JOIN, vec![self.own.clone()])).write(stream)?;
             self.watch(SCHEDULER, stream.try_clone()?)?;
@@ -128,7 +131,7 @@ impl Node {
             // MXNet's own servers would not say that a worker is lost, so each worker watches the next.
             let next = address::id(Role::Worker, (self.rank() + 1) % self.workers);
             let member = lock(&self.state).members[&next].clone();
-            match address::connect(&member, None, Duration::ZERO) {
+            match address::connect(self.listening.ip(), &member, None, Duration::ZERO) {
                 Ok(stream) => self.watch(next, stream)?,
                 Err(cause) => self.lose(next, &cause),
             }
@@ -228,6 +231,7 @@ impl Node {
     pub fn close(&self) {
         let mut state = lock(&self.state);
         state.is_closed = true;
+        self.changed.notify_all();
         let mut links = std::mem::take(&mut state.links);
         links.retain(|id, _| !state.lost.iter().any(|lost| lost.0 == *id));
         drop(state);

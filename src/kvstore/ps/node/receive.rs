@@ -1,19 +1,24 @@
 //! What a node does with each kind of message.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 use std::sync::{Arc, MutexGuard};
 
 use mxide_tensor::{Result, bail, ensure, error, lock};
 
+use super::members::check_source;
 use super::{Event, Node, Pending, State};
 use crate::ps::address::{self, EVERYONE, Named, SCHEDULER, SERVERS, WORKERS, is_in};
-use crate::ps::message::{Control, Header, Incoming, Member};
+use crate::ps::message::{Control, Header, Incoming, Member, UNSET};
 use crate::settings::Role;
 
 impl Node {
-    pub(super) fn receive(self: &Arc<Self>, sender: Option<i32>, message: Incoming) -> Result<()> {
+    pub(super) fn receive(self: &Arc<Self>, sender: Option<i32>, source: IpAddr, message: Incoming) -> Result<()> {
+        // A name may take long to resolve, so this comes before the lock.
+        for newcomer in message.header.control.iter().filter(|_| sender.is_none()).filter_map(|it| it.members.first()) {
+            check_source(&Member { id: UNSET, ..newcomer.clone() }, source)?;
+        }
         let (mut state, header, is_scheduler) = (lock(&self.state), &message.header, self.role == Role::Scheduler);
-        let sender = sender.filter(|sender| state.members.contains_key(sender));
         match (header.control.as_ref().map(|control| (control.kind, control)), sender) {
             (Some((Control::JOIN, control)), None) if is_scheduler => self.admit(&mut state, &control.members)?,
             (Some((Control::JOIN, control)), Some(SCHEDULER)) => self.meet(&mut state, &control.members)?,
@@ -42,6 +47,7 @@ impl Node {
             (Some((Control::HEARTBEAT, _)), _) => {
                 self.record_loss(&mut state, header.code, error!("{}", String::from_utf8_lossy(&header.body)));
             }
+            (Some((Control::RECEIPT, _)), _) => bail!("the sender runs MXNet with PS_RESEND, which mxide cannot serve"),
             (Some((kind, _)), _) => bail!("the control message {kind} is not expected"),
             (None, Some(sender)) if header.is_request => {
                 ensure!(
@@ -78,6 +84,8 @@ impl Node {
         let alike = |state: &State, role: i32| state.joining.iter().filter(|other| other.role == role).count();
         let room = [self.servers, self.workers].get(member.role as usize).copied().unwrap_or(0);
         ensure!(alike(state, member.role) < room, "the cluster has no room for {}:{}", member.host, member.port);
+        let is_new = state.joining.iter().all(|other| (&other.host, other.port) != (&member.host, member.port));
+        ensure!(is_new, "{}:{} has joined before", member.host, member.port);
         state.joining.push(member.clone());
         if state.joining.len() < self.workers + self.servers {
             return Ok(());
