@@ -7,7 +7,8 @@ shift
 export PATH="$PATH:$PWD/build/bin"
 cargo fuzz --version >/dev/null 2>&1 || cargo install --locked --root build cargo-fuzz
 
-MXNET_LIBRARY_PATH=$PWD/dist/lib/libmxnet.so PYTHONPATH=tests/operators build/venv/bin/python fuzz/seeds.py build/corpus
+MXNET_LIBRARY_PATH=$PWD/dist/lib/libmxnet.so PYTHONPATH=tests:tests/operators \
+  build/venv/bin/python fuzz/seeds.py build/corpus
 TMPDIR=$(mktemp -d -p /dev/shm)
 export TMPDIR
 trap 'rm -r "$TMPDIR"' EXIT

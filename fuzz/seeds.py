@@ -1,14 +1,17 @@
 """seeds.py FOLDER: writes first inputs for each fuzz target, in a folder of its name."""
 
 import io
+import json
 import struct
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import mxnet as mx
 import numpy as np
+import scipy.sparse
+from image_files import FILES
 from PIL import Image
 from running import cases, symbol
 
@@ -24,6 +27,17 @@ def params() -> Seeds:
             with tempfile.NamedTemporaryFile() as file:
                 mx.nd.save(file.name, {"a": array})
                 yield Path(file.name).read_bytes()
+    values = dense.asnumpy()
+    writers: list[Callable[[io.BytesIO], None]] = [
+        lambda file: np.save(file, values.astype(">i2", order="F")),
+        lambda file: np.savez(file, weight=values, count=np.uint64(1)),
+        lambda file: np.savez_compressed(file, values),
+        lambda file: scipy.sparse.save_npz(file, scipy.sparse.csr_matrix(values), compressed=False),
+    ]
+    for write in writers:
+        buffer = io.BytesIO()
+        write(buffer)
+        yield buffer.getvalue()
 
 
 def symbol_json() -> Seeds:
@@ -34,6 +48,11 @@ def symbol_json() -> Seeds:
     for index, each in enumerate(symbols):
         text = "".join(each.tojson().split())
         yield (text.replace("10901", "800").replace('"attrs"', '"param"', 1) if index % 4 == 3 else text).encode()
+        if index % 4 == 1:
+            yield text.replace("10901", "20000").encode()
+    for name, count in {"masked_softmax": 2, "mish": 1, "GroupNorm": 3, "_npi_triu": 1}.items():
+        nodes = [{"op": "null", "name": "x"}, {"op": name, "name": "y", "inputs": [[0, 0]] * count}]
+        yield json.dumps({"nodes": nodes, "heads": [[1, 0]], "attrs": {"mxnet_version": ["int", 20000]}}).encode()
 
 
 def parameters() -> Seeds:
@@ -49,6 +68,7 @@ def recordio() -> Seeds:
 def csv() -> Seeds:
     for choice in [1, 5, 9, 13]:
         yield bytes([choice]) + '\ufeffa,"b"\r\n1, 2e1\n\n"3",4.0,\r5,6\n7,8'.encode()
+        yield bytes([choice]) + b"Title\n\nname;a;b\nx;1,5;2\n;;\n# note\ny;3;4\n"
 
 
 def libsvm() -> Seeds:
@@ -74,6 +94,7 @@ def ps_frames() -> Seeds:
 
 
 def image() -> Seeds:
+    yield from FILES.values()
     picture = Image.fromarray(np.random.RandomState(0).randint(256, size=(5, 6, 3)).astype("uint8"))
     exif = Image.Exif()
     exif[0x0112] = 6

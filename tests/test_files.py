@@ -112,6 +112,13 @@ def test_old_symbol_files_are_upgraded(original, key, version):
     assert reloaded(text) == original(reloaded, text)
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_symbol_file_as_editors_save_it(tmp_path, encoding):
+    text = mx.sym.relu(mx.sym.var("größe")).tojson()
+    (tmp_path / "symbol").write_bytes((text.replace("\n", "\r\n") + "\0").encode(encoding))
+    assert mx.sym.load(str(tmp_path / "symbol")).tojson() == text == mx.sym.load_json("\ufeff" + text).tojson()
+
+
 def test_unknown_dimensions_of_a_classic_symbol_file_stay_unknown_with_numpy_shapes():
     text = mx.sym.FullyConnected(mx.sym.var("data"), mx.sym.var("weight", shape=(4, 0)), num_hidden=4).tojson()
     with mx.util.np_shape():

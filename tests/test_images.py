@@ -3,14 +3,8 @@
 import mxnet as mx
 import numpy as np
 import pytest
+from image_files import FILES, PICTURE, RGB
 from pictures import assert_close, assert_same_batches, encoded, epochs, picture, turned, write_records
-
-FORMATS = [
-    *[("PNG", mode, {}) for mode in ["RGB", "RGBA", "L", "LA", "P", "1"]],
-    *[("BMP", mode, {}) for mode in ["RGB", "RGBA", "L", "P", "1"]],
-    *[("JPEG", "RGB", options) for options in [{}, {"subsampling": 0}, {"progressive": True}]],
-    *[("JPEG", mode, {}) for mode in ["L", "CMYK"]],
-]
 
 
 def decode(data, flag=1, to_rgb=True):
@@ -21,28 +15,50 @@ def resize(pixels, width, height, interp):
     return mx.image.imresize(mx.nd.array(pixels, dtype=pixels.dtype), width, height, interp).asnumpy()
 
 
-@pytest.mark.parametrize(("kind", "mode", "options"), FORMATS, ids=str)
-def test_decoding(original, kind, mode, options):
-    data = encoded(picture(48, 61).convert(mode), kind, **options)
+@pytest.mark.parametrize("name", FILES)
+def test_decoding(original, name):
+    data = FILES[name]
+    most = 4 if name.startswith("jpeg") else int(name.startswith("png: 16") or name == "tiff: YCbCr")
     for choice in [(1, True), (1, False), (0, True)]:
-        assert_close(decode(data, *choice), original(decode, data, *choice), 4 if kind == "JPEG" else 1 - choice[0])
+        assert_close(decode(data, *choice), original(decode, data, *choice), most)
+
+
+def test_four_channels_are_the_originals(original, tmp_path):
+    names = ["bmp: RGBA", "bmp: 32 bits masks", "bmp: alpha mask", "tiff: RGBA", "tiff: CMYK", "tiff: fourth sample"]
+    names += ["png: RGBA", "png: LA", "png: transparent palette", "png: transparent colour"]
+    path, _ = write_records(tmp_path, [FILES[name] for name in names])
+    assert_same_batches(original, "ImageRecordIter", {"path_imgrec": path, "data_shape": (4, 37, 45), "batch_size": 5})
+
+
+def test_a_deflated_tiff():
+    assert_close(decode(encoded(PICTURE, "TIFF", compression="tiff_adobe_deflate")), RGB)
+
+
+def test_a_jpeg_that_is_cut_short_gives_the_rows_that_it_has():
+    data = FILES["jpeg: full chroma"]
+    assert_close(decode(data[:-2]), decode(data))
+    assert_close(decode(data[:-200])[:16], decode(data)[:16])
+    assert (decode(data[:-200])[-1] == 128).all()
 
 
 @pytest.mark.parametrize("keeps_jfif", [False, True])
 def test_exif_orientation(original, keeps_jfif):
     for data in [turned(orientation, keeps_jfif) for orientation in range(1, 9)]:
-        assert_close(decode(data), original(decode, data), 4)
+        for flag in [1, 129]:
+            assert_close(decode(data, flag), original(decode, data, flag), 4)
 
 
-@pytest.mark.parametrize("kind", ["PNG", "BMP", "JPEG"])
+@pytest.mark.parametrize("kind", ["PNG", "BMP", "JPEG", "TIFF"])
 def test_damaged_images_fail_cleanly(kind):
     data, rng = encoded(picture(48, 61), kind), np.random.RandomState(0)
-    for length in [1, 10, 30, len(data) * 3 // 4]:
+    for length in [1, 10, 30, 200 if kind == "JPEG" else len(data) * 3 // 4]:
         with pytest.raises(mx.MXNetError, match="cannot decode"):
             decode(data[:length])
     for _ in range(200):
         damaged = bytearray(data)
-        damaged[rng.randint(min(700, len(data)) if kind == "JPEG" else 54)] = rng.randint(256)
+        damaged[rng.randint(min(700, len(data)) if kind == "JPEG" else 140 if kind == "TIFF" else 54)] = rng.randint(
+            256
+        )
         try:
             decode(bytes(damaged))
         except mx.MXNetError as error:
@@ -59,11 +75,36 @@ def test_imread_reads_at_once_and_names_the_file(tmp_path):
         mx.image.imread(str(path))
 
 
-@pytest.mark.parametrize("interp", range(5))
+@pytest.mark.parametrize("interp", range(6))
 def test_resizing_bytes(original, interp):
     pixels = np.random.RandomState(0).randint(256, size=(60, 90, 3)).astype("uint8")
     for size in [(45, 30), (31, 23), (7, 3), (224, 100), (50, 77)]:
         assert_close(resize(pixels, *size, interp), original(resize, pixels, *size, interp), int(interp > 1))
+
+
+def bordered(kind):
+    return mx.image.copyMakeBorder(mx.nd.array(RGB, dtype="uint8"), 1, 2, 3, 4, type=kind, values=(7, 8, 9)).asnumpy()
+
+
+def test_flags_that_opencv_ignores(original):
+    for kind in range(16, 21):
+        assert_close(bordered(kind), original(bordered, kind))
+    assert_close(resize(RGB, 45, 37, 9), RGB)
+    with pytest.raises(mx.MXNetError, match="interpolation must be"):
+        resize(RGB, 44, 37, 9)
+
+
+@pytest.mark.parametrize(
+    "grow",
+    [
+        lambda image: mx.image.imresize(image, 20000, 20000),
+        lambda image: mx.nd.image.resize(image, size=20000),
+        lambda image: mx.image.copyMakeBorder(image, 20000, 0, 20000, 0),
+    ],
+)
+def test_no_operator_grows_an_image_past_the_limit(grow):
+    with pytest.raises(mx.MXNetError, match="268435456 pixels"):
+        grow(mx.nd.ones((2, 2, 1), dtype="uint8"))
 
 
 def options_for(folder, label=float, count=10, **more):
@@ -86,6 +127,9 @@ MOMENTS = {"mean_r": 100, "mean_g": 110.4, "mean_b": 120, "std_r": 2, "std_g": 3
         ("ImageRecordIter", {"resize": 33, "min_crop_size": 28, "max_crop_size": 28, "inter_method": 9}, 1),
         *[("ImageRecordIter", {"rotate": 30, "inter_method": mode}, 4) for mode in [1, 2, 4]],
         ("ImageRecordIter", {"min_random_scale": 0.8, "max_random_scale": 0.8, "rotate_list": "90"}, 6),
+        ("ImageRecordIter", {"aug_seq": "aug_default,aug_default", "pad": 2, "resize": 27}, 0),
+        ("ImageRecordIter", {"inter_method": 7}, 0),
+        ("ImageRecordIter", {"rotate_list": "90.5"}, 6),
         *[("ImageRecordIter", {"num_parts": 2, "part_index": part, "batch_size": 1}, 0) for part in range(2)],
     ],
     ids=str,
@@ -155,6 +199,33 @@ def boxes(index):
 @pytest.mark.parametrize("more", [{}, MOMENTS, {"rand_mirror_prob": 1, "label_pad_width": 20, "resize": 26}], ids=str)
 def test_detection_records(original, tmp_path, more):
     assert_same_batches(original, "ImageDetRecordIter", options_for(tmp_path, boxes, **more), 1e-4)
+
+
+def test_other_sequences_of_augmenters(original, tmp_path):
+    for sequence in ["aug_default", "det_aug_default,det_aug_default", "aug_default,det_aug_default"]:
+        options = options_for(tmp_path, boxes, aug_seq=sequence, rand_mirror_prob=1)
+        assert_same_batches(original, "ImageDetRecordIter", options)
+    options = options_for(tmp_path, lambda _: boxes(0), aug_seq="det_aug_default", label_width=7, rand_mirror_prob=1)
+    assert_same_batches(original, "ImageRecordIter", options)
+    with pytest.raises(mx.MXNetError, match="exceeds data_shape"):
+        epochs("ImageRecordIter", {**options, "aug_seq": ""})
+    write_records(tmp_path, [encoded(picture(20, 24))] * 4, lambda _: boxes(0))
+    assert_same_batches(original, "ImageRecordIter", {**options, "aug_seq": ""})
+
+
+def test_paths_of_records_take_a_cache_and_a_pattern(original, tmp_path):
+    options = options_for(tmp_path)
+    for path in [f"{tmp_path}/data.rec#{tmp_path}/cache", f"{tmp_path}/d.*rec?unused=1"]:
+        assert_same_batches(original, "ImageRecordIter", {**options, "path_imgrec": path})
+
+
+def test_one_index_may_span_several_files(tmp_path):
+    options = options_for(tmp_path, batch_size=10, path_imgidx=str(tmp_path / "data.idx"))
+    [(whole, _, _)] = epochs("ImageRecordIter", options)
+    records, border = (tmp_path / "data.rec").read_bytes(), int((tmp_path / "data.idx").read_text().split()[7])
+    (tmp_path / "part-0").write_bytes(records[:border])
+    (tmp_path / "part-1").write_bytes(records[border:])
+    assert_close(epochs("ImageRecordIter", {**options, "path_imgrec": f"{tmp_path}/part-.*"})[0][0], whole)
 
 
 @pytest.mark.parametrize("resize_mode", ["force", "fit"])

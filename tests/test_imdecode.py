@@ -45,7 +45,7 @@ def test_python_can_call_it_with_a_mean():
         ({"channels": 7}, "from 1 to 4 channels, not 7"),
         ({"mean": np.ones(3)}, "input mean has shape"),
         ({"batch": np.ones((2, 3, 6, 9)), "index": 2}, "index 2 is out of range"),
-        ({"file": b"\0\1text"}, "no JPEG, PNG or BMP"),
+        ({"file": b"\0\1text"}, "no JPEG, PNG, BMP or TIFF"),
     ],
 )
 def test_mistakes_are_named(options, message):

@@ -75,6 +75,16 @@ def test_reading_ahead_does_not_move_the_next_epoch(tmp_path):
         b'"1","2"\n 3 , "4.5" \n',
         b'\xef\xbb\xbfage,"height, in m"\n1,2\n3,4.5\n',
         b"1,+2,\n3.,45e-1,\n",
+        b"1\t2\n3\t\t4.5\n",
+        b"a;b\n1;2\n;\n3;4,5\n",
+        b"  1  2\n  3  4.5\n",
+        b'1,2\n3,"4,5"\n',
+        b"Survey of 2024,\nExported,2024-01-31\n,\nage,height\n1,2\n,\n3,4.5\n,\n",
+        b'age,"height\nin m"\n1,2\n3,4.5\n',
+        b"a,b\n1,2\n\xef\xbb\xbfa,b\n3,4.5\n",
+        b"# made by savetxt\n1,2 # first\n3,4.5\n# end\n\x1a",
+        b'name,a,b\nAnn,1,2\n"Bj\xf6rn, Jr.",3,4.5\n',
+        "a\tb\r\n1\t2\r\n3\t4.5\r\n".encode("utf-16"),
     ],
 )
 def test_csv_as_people_save_it(tmp_path, text):
@@ -84,20 +94,63 @@ def test_csv_as_people_save_it(tmp_path, text):
 @pytest.mark.parametrize(
     ("text", "dtype", "message"),
     [
-        (b"1,5;2\n", "float32", "line 1: column 2.*separator"),
-        (b'"1,5",2\n', "float32", "line 1: column 1.*decimal mark"),
+        (b"1,234;2\n", "float32", "line 1: column 1.*decimal mark"),
+        (b"1,5;2\n1.25;2\n", "float32", "line 2: column 1.*decimal mark"),
+        (b"1,5,2,5\n", "float32", "line 1: the row has 4 values"),
+        (b"1,2,NA\n3,NA,4\n", "float32", 'line 2: column 2: "NA"'),
+        (b"1,2024-01-31\n", "float32", "line 1: column 2.*not a number"),
         (b"1,2\r\n\r\n3\r\n", "float32", "line 3: the row has 1 values"),
         (b"NA,NA\n1,2\n", "float32", 'line 1: column 1: "NA"'),
         (b"x,2\n1,2\n", "float32", "line 1: column 1"),
         (b"1,2\n,2\n", "float32", "line 2: column 1: the value is missing"),
         (b"1,3000000000\n", "int32", "int32"),
-        (b"1,2.5\n", "int64", "int64"),
-        ("1,2\n".encode("utf-16"), "float32", "UTF-16"),
     ],
 )
 def test_ambiguous_csv_is_refused(tmp_path, text, dtype, message):
     with pytest.raises(mx.MXNetError, match="data.csv.*" + message):
         epochs("CSVIter", csv(tmp_path, text, dtype=dtype))
+
+
+@pytest.mark.parametrize(
+    ("text", "suffix", "dtype"),
+    [
+        (b"1,2,setosa\n3,4,virginica\n", "", "float32"),
+        (b",1,,2,,\n,3,,4\n", "", "float32"),
+        (b"1.5f,2\n3,4\n", "", "float32"),
+        (b"1.9,-2.9\n0x1F,4\n", "", "int32"),
+        (b"1:2\n3:4\n", "?delimiter=:", "float32"),
+        (b"1  2\n3 4\n", "?format=csv&delimiter= #cache", "float32"),
+        (b"9,1,8,2\n9,3,8,4\n", "?label_column=0&weight_column=2", "float32"),
+    ],
+)
+def test_csv_that_the_original_reads(original, tmp_path, text, suffix, dtype):
+    options = csv(tmp_path, text, dtype=dtype)
+    assert_same_batches(original, "CSVIter", {**options, "data_csv": options["data_csv"] + suffix})
+
+
+@pytest.mark.parametrize("text", ['"1,200","-52,000.5"', "1.200;-52.000,5", "1\u00a0200\t\u221252\u00a0000,5"])
+def test_thousands_are_read_once_the_decimal_mark_is_known(tmp_path, text):
+    assert epochs("CSVIter", csv(tmp_path, text.encode(), batch_size=1))[0][0].tolist() == [[1200, -52000.5]]
+
+
+def test_two_columns_are_no_decimal_comma(tmp_path):
+    with pytest.raises(mx.MXNetError, match="the row has 2 values"):
+        epochs("CSVIter", csv(tmp_path, b"1,5\n2,5\n", data_shape=(1,)))
+
+
+def test_a_path_may_be_a_list_a_folder_or_a_pattern(tmp_path):
+    def read(*names):
+        options = {"data_csv": ";".join(f"{tmp_path}/{name}" for name in names), "data_shape": 1, "batch_size": 1}
+        return [batch[0].item() for batch in epochs("CSVIter", options)]
+
+    for name, text in {"part-1": "1", "part-2": "x\n2\n", "part-3": "", "what?#4": "4"}.items():
+        (tmp_path / name).write_text(text)
+    assert read("") == [1, 2, 4] and read("part-.*") == [1, 2] and read("what?#4") == [4]
+    assert read("part-[23]", "absent", "part-1") == [2, 1]
+    with pytest.raises(mx.MXNetError, match="regular expression"):
+        read("*.csv")
+    with pytest.raises(mx.MXNetError, match="separator"):
+        read("part-1?separator=,")
 
 
 def test_a_forked_child_gets_an_error_and_spares_the_parent(tmp_path):
@@ -117,7 +170,7 @@ def test_mnist(original, tmp_path, more):
     (tmp_path / "labels").write_bytes(struct.pack(">2I", 0x801, 23) + bytes(range(23)))
     options = {"image": str(tmp_path / "images"), "label": str(tmp_path / "labels"), "batch_size": 5, **more}
     assert_same_batches(original, "MNISTIter", options, count=2)
-    with pytest.raises(mx.MXNetError, match="labels must hold bytes in 3 dimensions"):
+    with pytest.raises(mx.MXNetError, match="labels: it must hold bytes in 3 dimensions"):
         epochs("MNISTIter", {**options, "image": options["label"]})
 
 

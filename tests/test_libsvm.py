@@ -43,6 +43,7 @@ def test_labels_of_another_file_stay_with_their_samples(tmp_path):
     [
         b"\xef\xbb\xbf1 0:0.5 2:3\r\n\r\n-1\r\n",
         b"# made by hand\n+1.0\t2:3e0  0:.5 # out of order\n-1 ",
+        b"Samples\n1, 0 : 0.5, 2: 3\n-1\n",
         b"1:2 qid:7 0:0.5 2:3\r-1 qid:7\r",
     ],
 )
@@ -56,7 +57,6 @@ def test_text_as_people_save_it(tmp_path, text):
         (b"1 4:1", "the index 4 is out of range: the columns are 0 to 3"),
         (b"1 -1:1", "the index -1 is out of range"),
         (b"1 1:0,5", "decimal mark"),
-        (b"1 1:2 1:3", "column 1 is given twice"),
         (b"1 2", "2 is not column:value"),
         (b"label 1:2", '"label" is not a number'),
     ],
@@ -69,3 +69,25 @@ def test_a_faulty_row_is_named(tmp_path, line, cause):
 def test_the_last_batch_can_be_filled_with_zeros(tmp_path):
     ((data, label), pad), *rest = batches(saved(tmp_path, b"5 1:2", round_batch=False, dtype="float64"))
     assert (np.sum(data[1], 1).tolist(), label[1], pad, rest) == ([2, 0], [5, 0], 1, [])
+
+
+def products(options):
+    return [
+        mx.nd.dot(batch.data[0], mx.nd.arange(4).reshape(4, 1) + 1).asnumpy().tolist()
+        for batch in mx.io.LibSVMIter(**options)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "suffix"),
+    [
+        (b"1 1:5 4:7\n0 2:1\n", "?indexing_mode=1"),
+        (b"1 1:5 4:7\n0 2:1\n", "?format=libsvm&indexing_mode=-1#cache"),
+        (b"1 1:5 3:7\n0 0:1\n", "?indexing_mode=-1"),
+        (b"1 1:5 1:7\n0 2:1\n", ""),
+    ],
+)
+def test_columns_count_as_in_the_original(original, tmp_path, text, suffix):
+    options = saved(tmp_path, text)
+    options["data_libsvm"] += suffix
+    assert products(options) == original(products, options)

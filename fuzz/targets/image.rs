@@ -1,4 +1,4 @@
-//! An image file, for the BMP and EXIF readers and for how the other decoders are called.
+//! An image file, for the decoders and for what is done with their samples.
 #![no_main]
 
 use mxide_ops_image::decode::{Turn, decode, size};

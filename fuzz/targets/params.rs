@@ -1,4 +1,4 @@
-//! A `.params` file. Whatever is loaded from it must survive being saved again.
+//! A `.params`, `.npy` or `.npz` file. Whatever is loaded from it must survive being saved again.
 #![no_main]
 
 use mxide_runtime::Array;

@@ -3,6 +3,7 @@
 //! A [`Symbol`] is the graph that users build and save. Binding it to shapes and types gives a [`Graph`], which
 //! [`passes`] differentiate and optimise.
 
+pub mod file_kind;
 mod operator;
 pub mod params;
 pub mod passes;

@@ -12,6 +12,7 @@ pub mod recordio;
 mod settings;
 pub mod split;
 pub mod stream;
+mod text;
 
 pub use batches::Batch;
 pub use kinds::{KINDS, Kind};

@@ -1,18 +1,22 @@
-//! Reads sparse rows from LibSVM text: `label column:value column:value ...`, with columns from 0.
+//! Reads sparse rows from LibSVM text: `label column:value column:value ...`, with columns from 0 or from 1.
+
+use std::ops::Range;
 
 use mxide_graph::Attrs;
+use mxide_graph::params::Params;
 use mxide_graph::prelude::*;
 use mxide_runtime::Array;
 use mxide_tensor::sparse::index_tensor;
 use mxide_tensor::{Device, Format, SparseTensor};
 
 use crate::batches::{Batch, Batcher, Batches, Samples};
-use crate::input::{NO_FILE, TextFiles};
+use crate::input::{DataPath, NO_FILE};
 use crate::settings::{self, Delivery, Part, batch_spec};
+use crate::text::{Place, TextFiles};
 
 params! {
     pub struct LibSvm {
-        /// The file of samples, one in each row; or a directory, or several paths with `;` between.
+        /// The file of samples, one in each row; or a directory, a pattern, or several paths with `;` between.
         data_libsvm: String,
         /// The number of columns.
         data_shape: Dims,
@@ -23,58 +27,96 @@ params! {
     }
 }
 
+choice! {
+    enum Syntax { LibSvm = "libsvm" }
+}
+
+params! {
+    /// What may follow a `?` in the path.
+    struct Options {
+        /// The kind of text.
+        format: Syntax = Syntax::LibSvm,
+        /// 0 counts columns from 0, and a positive number from 1. A negative one counts from 1 unless a column is 0.
+        indexing_mode: i32 = 0,
+    }
+}
+
 struct Row {
     label: f64,
-    /// Columns, which ascend, and their values.
+    /// Columns, in order, and their values. A column may repeat, as hashed features do.
     entries: Vec<(i64, f64)>,
 }
 
 fn number(text: &str) -> Result<f64> {
-    text.parse().map_err(|_| {
-        let hint = if text.contains(',') { "; the decimal mark must be a point, and a row has one label" } else { "" };
-        error!("{:?} is not a number{hint}", text.chars().take(40).collect::<String>())
-    })
+    text.parse().map_err(|_| error!("\"{text:.40}\" is not a number"))
 }
 
-/// `None` for a line that is only a comment.
-fn row(line: &str, width: usize) -> Result<Option<Row>> {
-    let mut fields = line.split('#').next().unwrap_or_default().split_whitespace();
-    let Some(first) = fields.next() else { return Ok(None) };
+/// The label and the pairs after it, or `None` for a comment or a title, which has no digit.
+fn content(line: &str, place: Place) -> Option<&str> {
+    let content = line.split('#').next().unwrap_or_default().trim();
+    let is_title = place.is_before_data && !content.contains(|letter: char| letter.is_ascii_digit());
+    (!content.is_empty() && !is_title).then_some(content)
+}
+
+/// Reads a line's content, whose columns must be in a range.
+fn row(content: &str, columns: &Range<usize>) -> Result<Row> {
+    let joined;
+    let mut content = content;
+    if content.contains(" :") || content.contains(": ") {
+        joined = content.split(':').map(str::trim).collect::<Vec<_>>().join(":");
+        content = &joined;
+    }
+    let separates = |letter: char| letter.is_whitespace() || letter == ',' || letter == ';';
+    let mut fields = content.split(separates).filter(|field| !field.is_empty());
+    let first = fields.next().unwrap_or(content);
     // A weight may follow the label. It is checked, but no batch has a place for it.
     let (label, weight) = first.split_once(':').unwrap_or((first, "1"));
-    let (label, _) = (number(label)?, number(weight)?);
+    let label = number(label)?;
+    number(weight)?;
+
     let mut entries = Vec::new();
     for field in fields.filter(|field| !field.starts_with("qid:")) {
-        let (column, value) = field.split_once(':').ok_or_else(|| error!("{field:.40} is not column:value"))?;
-        let place = column.parse::<usize>().ok().filter(|&column| column < width);
-        let outside = || error!("the index {column:.40} is out of range: the columns are 0 to {}", width - 1);
-        let place = place.ok_or_else(outside)?;
-        entries.push((place as i64, number(value)?));
+        let Some((column, value)) = field.split_once(':') else {
+            let hint =
+                if content.contains(',') { "; the decimal mark must be a point, and a row has one label" } else { "" };
+            bail!("{field:.40} is not column:value{hint}");
+        };
+        let Some(column) = column.parse().ok().filter(|column| columns.contains(column)) else {
+            let (first, last) = (columns.start, columns.end - 1);
+            let hint = if first == 0 { "; if they count from 1, end the path with ?indexing_mode=1" } else { "" };
+            bail!("the index {column:.40} is out of range: the columns are {first} to {last}{hint}");
+        };
+        entries.push(((column - columns.start) as i64, number(value)?));
     }
     entries.sort_by_key(|entry| entry.0);
-    let repeat = entries.windows(2).find(|pair| pair[0].0 == pair[1].0).map(|pair| pair[0].0);
-    ensure!(repeat.is_none(), "the column {} is given twice", repeat.unwrap_or(0));
-    Ok(Some(Row { label, entries }))
+    Ok(Row { label, entries })
 }
 
 struct Table {
     text: TextFiles,
-    width: usize,
+    /// The numbers that the columns have in the files.
+    columns: Range<usize>,
 }
 
 impl Table {
-    fn new(paths: &str, shape: &Dims, name: &str) -> Result<Self> {
+    fn new(path: &str, shape: &Dims, name: &str) -> Result<Self> {
         let shape = shape.sizes(name, 1)?;
         ensure!(shape.len() == 1, "{name} must have one dimension, but is {shape}");
-        Ok(Self { text: TextFiles::new(paths)?, width: shape[0] })
+        let DataPath { files, options } = DataPath::parse(path)?;
+        let Options { format: Syntax::LibSvm, indexing_mode } =
+            Options::parse(&options).map_err(|error| error.within(path))?;
+        let mut text = TextFiles::new(files);
+        let counts_from_one = indexing_mode > 0 || indexing_mode < 0 && !has_column_zero(&mut text)?;
+        let first = usize::from(counts_from_one);
+        Ok(Self { text, columns: first..first + shape[0] })
     }
 
     fn next(&mut self) -> Result<Option<Row>> {
-        self.text.next(|line, _| row(line, self.width))
+        self.text.next(|line, place| content(line, place).map(|content| row(content, &self.columns)).transpose())
     }
 
     fn stack<'a>(&self, rows: impl Iterator<Item = &'a Row>, batch_size: usize, dtype: DType) -> Result<Array> {
-        let spec = batch_spec(batch_size, &[self.width], dtype)?;
+        let spec = batch_spec(batch_size, &[self.columns.len()], dtype)?;
         let (mut starts, mut columns, mut values) = (vec![0], Vec::new(), Vec::new());
         for row in rows {
             columns.extend(row.entries.iter().map(|entry| entry.0));
@@ -86,6 +128,14 @@ impl Table {
         let indices = vec![index_tensor(&starts)?, index_tensor(&columns)?];
         Ok(Array::sparse(SparseTensor::new(Format::Csr, spec, values, indices)?, Device::CPU))
     }
+}
+
+fn has_column_zero(text: &mut TextFiles) -> Result<bool> {
+    let starts_at_zero = |line: &str, place| {
+        let row = content(line, place).map(|content| row(content, &(0..usize::MAX))).transpose()?;
+        Ok(row.filter(|row| row.entries.first().is_some_and(|entry| entry.0 == 0)))
+    };
+    Ok(text.next(starts_at_zero)?.is_some())
 }
 
 struct Rows {
@@ -110,14 +160,16 @@ impl Samples for Rows {
     /// The parts are runs of the samples' bytes. The labels are read in step, so that each stays with its sample.
     fn next(&mut self) -> Result<Option<Self::Sample>> {
         loop {
-            let (width, (part, parts), len) = (self.data.width, self.part, self.data.text.len());
-            let [start, end] = [part, part + 1].map(|part| part * len.div_ceil(parts));
-            let parse = |line: &str, place: crate::input::Place| match place.offset {
-                _ if line.starts_with('#') => Ok(None),
-                // A line that starts exactly on a border belongs to the part before it, as in MXNet.
-                offset if part > 0 && offset <= start => Ok(Some(Err(Elsewhere::Before))),
-                offset if part + 1 < parts && offset > end => Ok(Some(Err(Elsewhere::After))),
-                _ => row(line, width).map(|row| row.map(Ok)),
+            let (part, parts) = self.part;
+            let [start, end] = [part, part + 1].map(|part| part * self.data.text.len().div_ceil(parts));
+            let parse = |line: &str, place: Place| {
+                let Some(content) = content(line, place) else { return Ok(None) };
+                Ok(Some(match place.offset {
+                    // A line that starts exactly on a border belongs to the part before it, as in MXNet.
+                    offset if part > 0 && offset <= start => Err(Elsewhere::Before),
+                    offset if part + 1 < parts && offset > end => Err(Elsewhere::After),
+                    _ => Ok(row(content, &self.data.columns)?),
+                }))
             };
             let data = match self.data.text.next(parse)? {
                 None | Some(Err(Elsewhere::After)) => return Ok(None),
@@ -163,7 +215,8 @@ pub fn open(attrs: &Attrs) -> Result<Box<dyn Batches>> {
     let data = Table::new(&settings.data_libsvm, &settings.data_shape, "data_shape")?;
     let labels = || Table::new(&settings.label_libsvm, &settings.label_shape, "label_shape");
     let labels = (settings.label_libsvm != NO_FILE).then(labels).transpose()?;
-    ensure!(labels.is_some() || settings.label_shape.0 == [1], "without label_libsvm, label_shape must be (1,)");
+    let is_single = settings.label_shape.0.iter().all(|&len| len == 1);
+    ensure!(labels.is_some() || is_single, "without label_libsvm, label_shape must be (1,)");
     let (dtype, part) = (settings::parse::<Delivery>(attrs)?.dtype(), settings::parse::<Part>(attrs)?.checked()?);
     Batcher::boxed(Rows { settings, data, labels, dtype, part, count: 0 }, attrs)
 }

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use mxide_graph::Attrs;
+use mxide_graph::file_kind::FileKind;
 use mxide_graph::prelude::*;
 use mxide_kernels::random::Mt;
 use mxide_ops_image::Draws;
@@ -28,18 +29,28 @@ params! {
 
 /// The shape and the elements of an IDX file of bytes.
 fn read_idx(path: &str, rank: usize) -> Result<(Vec<usize>, Vec<u8>)> {
-    let (mut bytes, header_len) = (files::read(Path::new(path))?, 4 * (rank + 1));
-    ensure!(!bytes.starts_with(&[0x1F, 0x8B]), "{path} is compressed; unpack it with gunzip");
-    ensure!(bytes.len() >= header_len, "{path} ends early, in its header");
+    let bytes = files::read(Path::new(path))?;
+    let shape = idx_shape(&bytes, rank).map_err(|error| {
+        FileKind::explain(error, &bytes, |kind| kind == FileKind::Idx).within(format_args!("cannot read {path}"))
+    })?;
+    Ok((shape, bytes[header_len(rank)..].to_vec()))
+}
+
+fn header_len(rank: usize) -> usize {
+    4 * (rank + 1)
+}
+
+fn idx_shape(bytes: &[u8], rank: usize) -> Result<Vec<usize>> {
+    let header_len = header_len(rank);
+    ensure!(bytes.len() >= header_len, "the file ends early, in its header");
     let is_other = matches!(bytes[..], [0, 0, 8..=14, found, ..] if bytes[2] != 8 || usize::from(found) != rank);
-    ensure!(!is_other, "{path} must hold bytes in {rank} dimensions, but has type {} and {}", bytes[2], bytes[3]);
+    ensure!(!is_other, "it must hold bytes in {rank} dimensions, but has type {} and {}", bytes[2], bytes[3]);
     let words = bytes[4..header_len].as_chunks().0.iter();
     let shape: Vec<_> = words.map(|&word| u32::from_be_bytes(word) as usize).collect();
     let (wanted, found) = (shape.iter().fold(1, |size, &len| len.saturating_mul(size)), bytes.len() - header_len);
-    ensure!(wanted <= found, "{path} ends early, or is no IDX file: it has {found} bytes for the shape {shape:?}");
-    ensure!(wanted > 0, "{path} is empty: its shape is {shape:?}");
-    bytes.drain(..header_len);
-    Ok((shape, bytes))
+    ensure!(wanted <= found, "the file ends early, or is no IDX file: it has {found} bytes for the shape {shape:?}");
+    ensure!(wanted > 0, "it holds nothing: its shape is {shape:?}");
+    Ok(shape)
 }
 
 struct Digits {
@@ -77,7 +88,11 @@ pub fn open(attrs: &Attrs) -> Result<Box<dyn Batches>> {
     ensure!(dtype.is_float(), "the pixels lie between 0 and 1, which {dtype} cannot hold");
     let (part, parts) = settings::parse::<Part>(attrs)?.checked()?;
     let ((shape, pixels), (label_shape, labels)) = (read_idx(&image, 3)?, read_idx(&label, 1)?);
-    ensure!(shape[0] == label_shape[0], "{image} has {} images, but {label} has {} labels", shape[0], label_shape[0]);
+    let counts = format!("{image} has {} images, but {label} has {} labels", shape[0], label_shape[0]);
+    ensure!(shape[0] <= label_shape[0], "{counts}");
+    if shape[0] < label_shape[0] {
+        crate::report(format_args!("MNISTIter: {counts}; the first are used"));
+    }
     let mut order: Vec<_> = (shape[0] as u64 * part / parts..shape[0] as u64 * (part + 1) / parts).collect();
     let count = order.len();
     ensure!((1..=count).contains(&(batch_size as usize)), "batch_size must be 1 to {count}, but is {batch_size}");

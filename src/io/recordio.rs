@@ -6,8 +6,9 @@
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use mxide_runtime::files::{Log, create_log};
-use mxide_tensor::{Error, Result, ensure};
+use mxide_graph::file_kind::FileKind;
+use mxide_runtime::files::{self, Log, create_log};
+use mxide_tensor::{Error, Result, bail, ensure};
 
 use crate::input;
 
@@ -118,7 +119,7 @@ impl Reader {
     pub fn read(&mut self, record: &mut Vec<u8>) -> Result<bool> {
         let start = self.position;
         record.clear();
-        self.read_parts(record).map_err(|error| blame(&self.path, start, error))
+        self.read_parts(record).map_err(|error| check_kind(&self.path).err().unwrap_or(blame(&self.path, start, error)))
     }
 
     fn read_parts(&mut self, record: &mut Vec<u8>) -> Result<bool> {
@@ -155,6 +156,14 @@ impl Reader {
         let outcome = self.source.by_ref().take(len as u64).read_to_end(bytes);
         self.position += (bytes.len() - before) as u64;
         Ok(outcome?)
+    }
+}
+
+/// Refuses a file that is known to be something else.
+pub(crate) fn check_kind(path: &Path) -> Result<()> {
+    match files::start_of(path).and_then(|start| FileKind::of(&start)) {
+        None | Some(FileKind::RecordIo | FileKind::Empty) => Ok(()),
+        Some(kind) => bail!("{} is not RecordIO: it is {kind}", path.display()),
     }
 }
 

@@ -86,7 +86,7 @@ impl Split {
             "recordio" => false,
             _ => bail!("{path}: the kind of split must be text or recordio, but is {kind:?}"),
         };
-        let files = input::files_of(path)?;
+        let files = input::DataPath::parse(path)?.files;
         let mut split = Self { files, is_text, ranges: Vec::new(), file: 0, cursor: None, bytes: Vec::new() };
         split.choose_part(part, parts)?;
         Ok(split)

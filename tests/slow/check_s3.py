@@ -47,10 +47,28 @@ def test_records_are_written_read_and_sought():
 
 
 def test_an_iterator_reads_all_objects_under_a_prefix(bucket):
+    for marker in ["rows/", "rows/inner/", "rows/other_$folder$"]:
+        bucket.put_object(Bucket="models", Key=marker, Body=b"")
     bucket.put_object(Bucket="models", Key="rows/a.csv", Body=b"1,2\n")
     bucket.put_object(Bucket="models", Key="rows/b.csv", Body=b"3,4\n")
-    batch = next(mx.io.CSVIter(data_csv="s3://models/rows", data_shape=2, batch_size=2))
-    assert batch.data[0].asnumpy().tolist() == [[1, 2], [3, 4]]
+    for path in ["s3://models/rows", "s3://models/rows/", "s3://models/rows/.*csv"]:
+        batch = next(mx.io.CSVIter(data_csv=path, data_shape=2, batch_size=2))
+        assert batch.data[0].asnumpy().tolist() == [[1, 2], [3, 4]]
+
+
+def test_a_failed_upload_leaves_only_whole_records(bucket):
+    writer, written = mx.recordio.MXRecordIO("s3://later/data.rec", "w"), []
+    for index in range(7):
+        record = bytes([index]) * 7_000_000
+        if index == 3:
+            with pytest.raises(mx.MXNetError, match="cannot write"):
+                writer.write(record)
+            bucket.create_bucket(Bucket="later")
+        else:
+            writer.write(record)
+            written.append(record)
+    writer.close()
+    assert list(iter(mx.recordio.MXRecordIO("s3://later/data.rec", "r").read, None)) == written
 
 
 def test_errors_name_the_object(monkeypatch):

@@ -85,7 +85,13 @@ pub fn to_json(handle: SymbolHandle) -> Result<String> {
 }
 
 pub fn load(path: &Path) -> Result<SymbolHandle> {
-    from_json(&names::from_bytes(&files::read(path)?)).map_err(|error| error.within(path.display()))
+    let mut bytes = files::read(path)?;
+    // Anything but plain JSON stays as it is, to be decoded by its byte order mark or named in the error.
+    if bytes.trim_ascii_start().starts_with(b"{") {
+        bytes = names::from_bytes(&bytes).as_bytes().to_vec();
+    }
+    let symbol = Symbol::from_json(&bytes, Mode::current().numpy);
+    symbol.map(register_symbol).map_err(|error| error.within(path.display()))
 }
 
 pub fn save(handle: SymbolHandle, path: &Path) -> Result<()> {

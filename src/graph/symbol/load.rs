@@ -1,12 +1,15 @@
 //! Reads symbol JSON of every MXNet version.
 
+use std::sync::Arc;
+
 use mxide_tensor::{Result, ensure, error};
 use serde_json::Value as Json;
 
 use super::attrs::RESERVED;
 use super::compose::set_initializers;
 use super::topology::check_size;
-use super::{Entry, NodeData, Symbol, VERSION};
+use super::{Entry, NodeData, Symbol, VERSION, version_2};
+use crate::file_kind::FileKind;
 use crate::params::{MaybeDims, Param, plain_attrs, plain_text};
 use crate::{Attrs, Op, Registry};
 
@@ -25,14 +28,30 @@ impl Symbol {
     /// Under `numpy` semantics, a file that was written without them has its unknown dimensions respelled.
     pub fn from_json(text: &[u8], numpy: bool) -> Result<Self> {
         let read = || {
-            let mut json: Json = serde_json::from_slice(text).map_err(|error| error!("{error}"))?;
+            let mut json = first_value(text)?;
             if numpy && json["attrs"]["is_np_shape"].is_null() {
                 respell_unknown_dims(&mut json);
             }
-            read_graph(&json, version_of(&json))
+            let version = version_of(&json);
+            let graph = read_graph(&json, version);
+            if version >= version_2::FIRST_VERSION {
+                graph.map_err(|error| error.within("from MXNet 2"))
+            } else {
+                graph
+            }
         };
-        read().map_err(|error| error.within("invalid symbol JSON"))
+        read().map_err(|error| {
+            let expects = |kind| matches!(kind, FileKind::Json | FileKind::Text);
+            FileKind::explain(error.within("invalid symbol JSON"), text, expects)
+        })
     }
+}
+
+/// As in MXNet, what follows the value is not looked at.
+fn first_value(bytes: &[u8]) -> Result<Json> {
+    let text = encoding_rs::UTF_8.decode(bytes).0;
+    let first = serde_json::Deserializer::from_str(&text).into_iter().next();
+    first.ok_or_else(|| error!("there is no value"))?.map_err(|error| error!("{error}"))
 }
 
 /// Classic files write an unknown dimension as 0, which NumPy's semantics read as empty.
@@ -107,7 +126,8 @@ fn read_node(json: &Json, earlier: &[Symbol], version: i64, values: &mut usize) 
             for_inputs.insert(key, value)
         };
     }
-    let (name, op_name) = (string(json, "name")?.into(), string(json, "op")?);
+    let name: Arc<str> = string(json, "name")?.into();
+    let op_name = string(json, "op")?;
     if op_name == "null" {
         attrs.append(&mut for_inputs);
         return Ok(Symbol::of_node(NodeData { name, attrs, ..NodeData::default() }, 1));
@@ -115,9 +135,17 @@ fn read_node(json: &Json, earlier: &[Symbol], version: i64, values: &mut usize) 
     if version < HAS_NEGATIVE_AXES && matches!(op_name, "argmax" | "argmin") {
         attrs.retain(|key, value| (key.as_str(), value.as_str()) != ("axis", "-1"));
     }
+    let inputs = read_entries(array(json, "inputs")?, earlier)?;
+    let mut op_name = op_name.to_owned();
+    if version >= version_2::FIRST_VERSION {
+        op_name = version_2::respell(&op_name, &mut attrs);
+        if let Some(expanded) = version_2::expand(&name, &op_name, &attrs, &inputs)? {
+            return Ok(expanded);
+        }
+    }
+    let op_name = op_name.as_str();
     let subgraphs = json["subgraphs"].as_array().into_iter().flatten().map(|json| read_counted(json, version, values));
     let op = Op::with_subgraphs(Registry::global().find(op_name)?, attrs.clone(), subgraphs.collect::<Result<_>>()?)?;
-    let inputs = read_entries(array(json, "inputs")?, earlier)?;
     let may_be_short =
         version < LISTS_AUXILIARY && (inputs.len()..=inputs.len() + MOST_AUXILIARY).contains(&op.input_count());
     ensure!(

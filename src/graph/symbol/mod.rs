@@ -13,6 +13,7 @@ mod save;
 mod simplify;
 mod subgraph;
 mod topology;
+mod version_2;
 
 use std::sync::{Arc, Mutex, MutexGuard};
 

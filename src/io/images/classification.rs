@@ -82,7 +82,10 @@ impl Classification {
         let spread = by.max_aspect_ratio;
         let aspect_ratios = by.min_aspect_ratio.map_or([1.0 - spread, 1.0 + spread], |least| [least, spread]);
         let listed = by.rotate_list.split([',', '[', ']', '(', ')']).map(str::trim).filter(|angle| !angle.is_empty());
-        let angle = |text: &str| text.parse().map_err(|_| error!("rotate_list: {text:?} is not a whole number"));
+        let angle = |text: &str| {
+            let degrees = text.parse::<f32>().map_err(|_| error!("rotate_list: {text:?} is not a number"))?;
+            Ok(degrees as i32)
+        };
         let mut angles: Vec<i32> = listed.map(angle).collect::<Result<_>>()?;
         if angles.is_empty() && by.rotate > 0 {
             angles.push(by.rotate);
@@ -131,7 +134,7 @@ impl Classification {
         let down = [-sin, cos].map(|entry| entry * ratio * across);
         let matrix = [[cos * across + shear * down[0], sin * across + shear * down[1]], down];
         let extent = image.size.map(|len| (scale * len as f32).min(by.max_img_size).max(by.min_img_size));
-        let mode = self.scaling.mode(image.size, extent.map(|len| len as usize), random);
+        let mode = self.scaling.mode(image.size, extent.map(|len| len as usize), random)?;
         warped(image, matrix, mode, extent, self.scaling.fill())
     }
 
@@ -202,8 +205,6 @@ impl Classification {
 }
 
 impl Augment for Classification {
-    const NAME: &str = "aug_default";
-
     fn apply(&self, mut image: Image, _: &mut Vec<f32>, random: &mut Mt) -> Result<Picture> {
         let (mut whole, pad) = (self.scaling.first_size(image.size), self.by.pad.max(0) as usize);
         Image::check_size(whole)?;

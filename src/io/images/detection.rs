@@ -78,10 +78,6 @@ params! {
         rand_mirror_prob: f32 = 0.0,
         /// Stretch to data_shape (force), or keep the proportions and scale to fit it (fit), only if larger (shrink).
         resize_mode: Fitting = Fitting::Force,
-        /// The length to pad labels to; 0 for that of the longest.
-        label_pad_width: i32 = 0,
-        /// The value to pad labels with.
-        label_pad_value: f32 = -1.0,
     }
 }
 
@@ -104,14 +100,16 @@ impl Sampler {
         let range = |name: &str, least: &Tuple<f32>, most: &Tuple<f32>| {
             let end = |end, values| pick(&format!("{end}_crop_{name}"), values, index, by.num_crop_sampler);
             let range = [end("min", &least.0)?, end("max", &most.0)?];
-            ensure!(range[0] >= 0.0 && range.is_sorted(), "min_ and max_crop_{name} must ascend from 0: {range:?}");
+            ensure!(range.is_sorted(), "min_ and max_crop_{name} must ascend: {range:?}");
             Ok::<_, mxide_tensor::Error>(range)
         };
         let scales = range("scales", &by.min_crop_scales, &by.max_crop_scales)?;
-        ensure!(scales[1] <= 1.0, "max_crop_scales may not exceed 1, but has {}", scales[1]);
+        ensure!(scales[0] >= 0.0 && scales[1] <= 1.0, "min_ and max_crop_scales must lie from 0 to 1: {scales:?}");
+        let aspect_ratios = range("aspect_ratios", &by.min_crop_aspect_ratios, &by.max_crop_aspect_ratios)?;
+        ensure!(aspect_ratios[0] >= 0.0, "min_crop_aspect_ratios may not be negative, but has {}", aspect_ratios[0]);
         Ok(Self {
             scales,
-            aspect_ratios: range("aspect_ratios", &by.min_crop_aspect_ratios, &by.max_crop_aspect_ratios)?,
+            aspect_ratios,
             overlaps: [
                 range("overlaps", &by.min_crop_overlaps, &by.max_crop_overlaps)?,
                 range("sample_coverages", &by.min_crop_sample_coverages, &by.max_crop_sample_coverages)?,
@@ -138,7 +136,7 @@ impl Sampler {
 }
 
 pub struct Detection {
-    pub by: Augmenting,
+    by: Augmenting,
     scaling: Scaling,
     size: [usize; 2],
     samplers: Vec<Sampler>,
@@ -217,8 +215,6 @@ impl Detection {
 }
 
 impl Augment for Detection {
-    const NAME: &str = "det_aug_default";
-
     fn apply(&self, image: Image, label: &mut Vec<f32>, random: &mut Mt) -> Result<Picture> {
         let (mut objects, first_size) = (Objects::parse(label)?, self.scaling.first_size(image.size));
         let mut image = self.recolour(self.scaling.whole(image, first_size, random)?, random)?;
@@ -228,9 +224,8 @@ impl Augment for Detection {
         }
         let image = self.pad(image, &mut objects, random)?;
         let rect = self.crop(image.size, &mut objects, random).unwrap_or(Rect::whole(image.size));
-        let (size, values) = (self.final_size(rect.size), objects.into_label());
-        let sizes = [image.channels, size[0], size[1], values.len()].map(|len| len as f32);
-        *label = [&sizes[..], &values].concat();
+        let size = self.final_size(rect.size);
+        *label = objects.into_label();
         self.scaling.part(image.region().crop(rect), size, Rect::whole(size), random).map(Picture::from)
     }
 }

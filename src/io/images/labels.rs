@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use mxide_graph::prelude::*;
 
-use crate::input::Lines;
+use crate::text::Lines;
 
 /// A count of labels, a single label, and an id of two 64-bit words.
 const HEADER_LEN: usize = 24;
@@ -35,7 +35,11 @@ impl Labels {
         if !labels.settings.path_imglist.is_empty() {
             let mut listed = HashMap::new();
             Lines::for_each(&labels.settings.path_imglist, |line| {
-                listed.extend([listed_label(line, labels.width())?]);
+                let is_title =
+                    listed.is_empty() && line.starts_with(|first: char| first.is_alphabetic() || first == '#');
+                if !is_title {
+                    listed.extend([listed_label(line, labels.width())?]);
+                }
                 Ok(())
             })?;
             labels.listed = Some(listed);
@@ -75,7 +79,9 @@ fn listed_label(line: &str, width: Option<usize>) -> Result<(u64, Vec<f32>)> {
     let by_tabs = width.is_none() && line.contains('\t');
     let fields: Vec<_> =
         if by_tabs { line.split('\t').map(str::trim).collect() } else { line.split_whitespace().collect() };
-    let id = fields[0].parse().map_err(|_| error!("the id {:?} is not a whole number", fields[0]))?;
+    // A table of floats prints its ids with a fraction.
+    let id = fields[0].parse().or_else(|_| fields[0].parse::<f64>().map(|id| id as u64));
+    let id = id.map_err(|_| error!("the id {:?} is not a number", fields[0]))?;
     let width = width.unwrap_or(fields.len().saturating_sub(2).max(1));
     let values = fields.get(1..=width).ok_or_else(|| error!("the line has fewer than {width} labels"))?;
     let number = |field: &&str| field.parse().map_err(|_| error!("the label {field:?} is not a number"));

@@ -15,13 +15,13 @@ use mxide_tensor::{Device, lock};
 use super::labels::Labels;
 use super::planes::Planes;
 use super::records::{Record, Records, generator};
-use super::{Augment, Picture};
+use super::{Augment, Picture, augmenters};
 use crate::batches::{Batch, Batcher, Batches, Samples};
 use crate::settings::{self, Order, Part, batch_spec};
 
 params! {
     pub struct Loading {
-        /// The augmenter, which must be the default one.
+        /// The augmenters to apply in turn, with commas between: aug_default or det_aug_default.
         aug_seq: String = "aug_default".into(),
         /// The channels (1, 3 or 4), height and width of an image.
         data_shape: Dims,
@@ -43,39 +43,41 @@ pub struct Sample {
     seeds: [u64; 4],
 }
 
-pub struct Loader<A> {
+pub struct Loader {
     pub records: Records,
     pub labels: Labels,
-    pub augment: A,
     pub planes: Planes,
     pub label_len: usize,
     pub label_padding: f32,
+    /// Whether a label starts with the sizes of its picture and of itself.
+    pub prefixes_sizes: bool,
     pub dtype: DType,
+    augmenters: Vec<Box<dyn Augment>>,
     settings: Loading,
     threads: usize,
     /// The seed, the part, the pass, and the number of samples given in it.
     seeds: [u64; 4],
 }
 
-impl<A: Augment> Loader<A> {
-    pub fn new(attrs: &Attrs, dtype: DType, augment: fn(&Attrs, [usize; 2]) -> Result<A>) -> Result<Self> {
+impl Loader {
+    pub fn new(attrs: &Attrs, dtype: DType) -> Result<Self> {
         let settings: Loading = settings::parse(attrs)?;
-        let (shape, sequence) = (settings.data_shape.sizes("data_shape", 1)?, &settings.aug_seq);
+        let shape = settings.data_shape.sizes("data_shape", 1)?;
         let [channels @ (1 | 3 | 4), height, width] = shape[..] else {
             bail!("data_shape must be 1, 3 or 4 channels, a height and a width, but is {shape}");
         };
         Image::check_size([height, width])?;
-        ensure!(sequence == A::NAME, NotImplemented: "aug_seq can only be '{}', but is '{sequence}'", A::NAME);
         let threads = settings.preprocess_threads;
         ensure!(threads > 0, "preprocess_threads must be positive, but is {threads}");
         let seed = settings.seed_aug.unwrap_or(settings::parse::<Order>(attrs)?.seed);
         let labels = Labels::new(settings::parse(attrs)?)?;
         Ok(Self {
             records: Records::open(attrs)?,
-            augment: augment(attrs, [height, width])?,
+            augmenters: augmenters(&settings.aug_seq, attrs, [height, width])?,
             planes: Planes { by: settings::parse(attrs)?, shape: [channels, height, width], mean_image: None },
             label_len: labels.width().unwrap_or(0),
             label_padding: 0.0,
+            prefixes_sizes: false,
             labels,
             dtype,
             threads: thread::available_parallelism().map_or(1, usize::from).min(threads as usize),
@@ -130,8 +132,20 @@ impl<A: Augment> Loader<A> {
     fn picture(&self, record: &[u8], random: &mut Mt, label: &mut [f32], id: &mut u64) -> Result<Picture> {
         let mut contents = self.labels.unpack(record)?;
         let image = decode(contents.image, self.planes.shape[0], Turn::Always);
-        let image = image.map_err(|error| error.within(format_args!("id {}", contents.id)))?;
-        let picture = self.augment.apply(image, &mut contents.label, random)?;
+        let mut picture = Picture::from(image.map_err(|error| error.within(format_args!("id {}", contents.id)))?);
+        for augmenter in &self.augmenters {
+            picture = augmenter.apply(picture.into_image()?, &mut contents.label, random)?;
+        }
+        let [channels, most_height, most_width] = self.planes.shape;
+        let [height, width] = picture.rect.size;
+        ensure!(
+            height <= most_height && width <= most_width,
+            "its image is {height} high and {width} wide, which exceeds data_shape, and aug_seq names nothing to crop it"
+        );
+        if self.prefixes_sizes {
+            let sizes = [channels, height, width, contents.label.len()];
+            contents.label.splice(..0, sizes.map(|len| len as f32));
+        }
         ensure!(contents.label.len() <= label.len(), "its label has grown since the file was opened");
         label.fill(self.label_padding);
         label[..contents.label.len()].copy_from_slice(&contents.label);
@@ -180,7 +194,7 @@ fn on_threads<T>(
     lock(&errors).drain(..).min_by_key(|&(index, _)| index).map_or(Ok(()), |(_, error)| Err(error))
 }
 
-impl<A: Augment> Samples for Loader<A> {
+impl Samples for Loader {
     type Sample = Sample;
 
     fn restart(&mut self, pass: u64) -> Result<()> {

@@ -10,16 +10,17 @@ use mxide_kernels::random::Mt;
 use mxide_ops_image::Draws;
 use mxide_tensor::Error;
 
-use crate::input::{Lines, files_of};
+use crate::input::DataPath;
 use crate::recordio::{self, Reader};
 use crate::settings::{self, Order, Part};
+use crate::text::Lines;
 
 /// Without an index, records are shuffled among about so many bytes of their neighbours.
 const SHUFFLE_WINDOW: usize = 64 << 20;
 
 params! {
     pub struct Files {
-        /// The RecordIO file; or a directory, or several paths with `;` between.
+        /// The RecordIO file; or a directory, a pattern, or several paths with `;` between.
         path_imgrec: String = String::new(),
         /// The file's index, with which all records are shuffled and parts are divided by count.
         path_imgidx: String = String::new(),
@@ -70,21 +71,32 @@ fn spans_by_size(files: &[(PathBuf, u64)], (part, parts): (u64, u64), piece: u64
     spans
 }
 
-/// A part's share of the records that an index lists.
+/// A part's share of the records that an index lists. Its positions count the bytes of all files together.
 fn spans_by_index(index: &str, files: &[(PathBuf, u64)], (part, parts): (u64, u64)) -> Result<Vec<Span>> {
-    let [(path, len)] = files else { bail!("{index} can index only one file, but there are {}", files.len()) };
+    let mut total = 0;
+    let mut file_starts = Vec::new();
+    for (_, len) in files {
+        file_starts.push(total);
+        total += len;
+    }
+    let last_path = files[files.len() - 1].0.display();
     let mut starts = Vec::new();
     Lines::for_each(index, |line| {
         let start = line.rsplit_once(char::is_whitespace).and_then(|(_, start)| start.parse::<u64>().ok());
         let start = start.ok_or_else(|| error!("{line:?} is not a key and a position"))?;
-        ensure!(start < *len, "a record is listed at byte {start}, but {} ends early, at {len}", path.display());
+        ensure!(start < total, "a record is listed at byte {start}, but {last_path} ends early, at {total}");
         starts.push(start);
         Ok(())
     })?;
     starts.sort_unstable();
     let share = starts.len().div_ceil(parts as usize);
     let starts = starts.into_iter().skip(part as usize * share).take(share);
-    Ok(starts.map(|start| Span { file: 0, range: start..start + 1, starts_at_record: true }).collect())
+    let span = |start: u64| {
+        let file = file_starts.partition_point(|&first| first <= start) - 1;
+        let start = start - file_starts[file];
+        Span { file, range: start..start + 1, starts_at_record: true }
+    };
+    Ok(starts.map(span).collect())
 }
 
 pub struct Records {
@@ -106,7 +118,8 @@ impl Records {
         let Files { path_imgrec, path_imgidx, shuffle_chunk_size, shuffle_chunk_seed } = settings::parse(attrs)?;
         let (Order { shuffle, seed }, part) = (settings::parse(attrs)?, settings::parse::<Part>(attrs)?.checked()?);
         ensure!(!path_imgrec.is_empty(), "path_imgrec must name a RecordIO file");
-        let (files, seed) = (files_of(&path_imgrec)?, shuffle.then_some(seed));
+        let (files, seed) = (DataPath::parse(&path_imgrec)?.files, shuffle.then_some(seed));
+        files.iter().try_for_each(|(path, _)| recordio::check_kind(path))?;
         let (spans, span_seed, window_seed) = match (path_imgidx.as_str(), shuffle_chunk_size) {
             ("", 0) => (spans_by_size(&files, part, u64::MAX), None, seed),
             ("", size) => (spans_by_size(&files, part, size.saturating_mul(1 << 20)), Some(shuffle_chunk_seed), seed),

@@ -7,6 +7,8 @@ use mxide_ops_image::{Draws, Image, Interpolation, Rect, Region};
 
 const BY_DIRECTION: i32 = 9;
 const AT_RANDOM: i32 = 10;
+/// How many of the first methods a random one is among.
+const RANDOM_METHODS: usize = 5;
 
 params! {
     pub struct Scaling {
@@ -21,10 +23,8 @@ params! {
 
 impl Scaling {
     pub fn checked(self) -> Result<Self> {
-        let Self { resize, inter_method, .. } = self;
+        let resize = self.resize;
         ensure!(resize == -1 || resize > 0, "resize must be positive or -1, but is {resize}");
-        let is_known = matches!(inter_method, 0..=4 | BY_DIRECTION | AT_RANDOM);
-        ensure!(is_known, "inter_method must be 0 to 4, 9 or 10, but is {inter_method}");
         Ok(self)
     }
 
@@ -37,19 +37,20 @@ impl Scaling {
         usize::try_from(self.resize).map_or(size, |side| with_shorter_side(size, side))
     }
 
-    pub fn mode(&self, from: [usize; 2], to: [usize; 2], random: &mut Mt) -> Interpolation {
+    /// As in MXNet, an unknown method is an error only once it is needed.
+    pub fn mode(&self, from: [usize; 2], to: [usize; 2], random: &mut Mt) -> Result<Interpolation> {
         match self.inter_method {
-            BY_DIRECTION if to[0] > from[0] && to[1] > from[1] => Interpolation::Cubic,
-            BY_DIRECTION if to[0] < from[0] && to[1] < from[1] => Interpolation::Area,
-            BY_DIRECTION => Interpolation::Linear,
-            AT_RANDOM => Interpolation::ALL[random.below(Interpolation::ALL.len())],
-            code => Interpolation::ALL[code as usize],
+            BY_DIRECTION if to[0] > from[0] && to[1] > from[1] => Ok(Interpolation::Cubic),
+            BY_DIRECTION if to[0] < from[0] && to[1] < from[1] => Ok(Interpolation::Area),
+            BY_DIRECTION => Ok(Interpolation::Linear),
+            AT_RANDOM => Interpolation::from_code(random.below(RANDOM_METHODS) as i32),
+            code => Interpolation::from_code(code).map_err(|error| error.within("inter_method, if not 9 or 10")),
         }
     }
 
     /// One rectangle of what a region is at another size.
     pub fn part(&self, source: Region<u8>, size: [usize; 2], wanted: Rect, random: &mut Mt) -> Result<Image> {
-        resized(source, self.mode(source.size, size, random), size, wanted)
+        resized(source, self.mode(source.size, size, random)?, size, wanted)
     }
 
     pub fn whole(&self, image: Image, size: [usize; 2], random: &mut Mt) -> Result<Image> {

@@ -1,12 +1,10 @@
 //! Decoding, resizing and recolouring images, and the operators that do so.
 
-mod bmp;
 pub mod colour;
 pub mod decode;
 mod draws;
 mod image;
 mod operators;
-mod orientation;
 pub mod resample;
 mod taps;
 

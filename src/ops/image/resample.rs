@@ -7,6 +7,8 @@ use crate::{Image, Interpolation, Rect, Region};
 
 /// Linear resizing of bytes has weights in 11-bit fixed point, and drops bits where OpenCV does, to equal it exactly.
 const FIXED_ONE: f64 = 2048.0;
+/// The exact kind has 8 bits, and drops none.
+const EXACT_ONE: f64 = 256.0;
 /// A warp places its samples to this fraction of a pixel.
 const SUBPIXELS: isize = 32;
 
@@ -63,6 +65,10 @@ impl Resizing {
                 let fixed = |weight: f64| (weight * FIXED_ONE).round_ties_even() as i32;
                 let term = |weight: i32, value: i32| (weight * (value >> 4)) >> 16;
                 self.blend(source, target, i32::from, fixed, term, |sum| ((sum + 2) >> 2) as u8)?;
+            }
+            Interpolation::ExactLinear => {
+                let fixed = |weight: f64| (weight * EXACT_ONE).round_ties_even() as i32;
+                self.blend(source, target, i32::from, fixed, |a, b| a * b, |sum| ((sum + (1 << 15)) >> 16) as u8)?;
             }
             _ => self.blend(source, target, f32::from, f32::of_f64, |a, b| a * b, |sum| (sum + 0.5) as u8)?,
         }

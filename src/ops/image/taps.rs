@@ -12,22 +12,29 @@ pub enum Interpolation {
     Cubic,
     Area,
     Lanczos,
+    /// Linear, with coarser weights for bytes.
+    ExactLinear,
 }
 
 impl Interpolation {
     /// In the order of their codes.
-    pub const ALL: [Self; 5] = [Self::Nearest, Self::Linear, Self::Cubic, Self::Area, Self::Lanczos];
+    const ALL: [Self; 6] = [Self::Nearest, Self::Linear, Self::Cubic, Self::Area, Self::Lanczos, Self::ExactLinear];
 
     pub fn from_code(code: i32) -> Result<Self> {
-        let known = "0 (nearest), 1 (linear), 2 (cubic), 3 (area) or 4 (Lanczos)";
+        let known = "0 (nearest), 1 (linear), 2 (cubic), 3 (area), 4 (Lanczos) or 5 (exact linear)";
         Self::ALL.get(code as usize).copied().ok_or_else(|| error!("the interpolation must be {known}, but is {code}"))
+    }
+
+    /// An image that keeps its size is copied, whatever the code.
+    pub fn for_resizing(code: i32, from: [usize; 2], to: [usize; 2]) -> Result<Self> {
+        if from == to { Ok(Self::Nearest) } else { Self::from_code(code) }
     }
 
     /// How many neighbours make a value that lies between two positions.
     pub(crate) fn width(self) -> usize {
         match self {
             Self::Nearest => 1,
-            Self::Linear | Self::Area => 2,
+            Self::Linear | Self::ExactLinear | Self::Area => 2,
             Self::Cubic => 4,
             Self::Lanczos => 8,
         }
@@ -47,7 +54,7 @@ impl Interpolation {
         let sinc = |x: f64| if x < 1e-9 { 1.0 } else { (PI * x).sin() / (PI * x) };
         match self {
             Self::Nearest => 1.0,
-            Self::Linear | Self::Area => 1.0 - distance,
+            Self::Linear | Self::ExactLinear | Self::Area => 1.0 - distance,
             Self::Cubic if distance <= 1.0 => ((SHARPNESS + 2.0) * distance - SHARPNESS - 3.0) * distance.powi(2) + 1.0,
             Self::Cubic => SHARPNESS * (distance - 1.0) * (distance - 2.0).powi(2),
             Self::Lanczos => sinc(distance) * sinc(distance / 4.0),

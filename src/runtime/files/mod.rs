@@ -1,13 +1,16 @@
 //! Opens and saves users' files, which are local or, with the feature `s3`, in a bucket.
 
+mod overwrite;
 #[cfg(feature = "s3")]
 mod s3;
 mod save;
 
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use mxide_graph::file_kind::START_LEN;
 use mxide_tensor::{Error, Result, bail};
 
 /// The file that a path or a `file://` URI names.
@@ -22,6 +25,15 @@ pub fn local_path(path: &Path) -> Result<&Path> {
     }
 }
 
+/// As [`local_path`], but with dmlc's names for the standard streams.
+fn stream_path(path: &Path) -> Result<&Path> {
+    match path.to_str() {
+        Some("stdin") => Ok(Path::new("/dev/stdin")),
+        Some("stdout") => Ok(Path::new("/dev/stdout")),
+        _ => local_path(path),
+    }
+}
+
 pub trait Source: Read + Seek + Send + Sync {}
 
 impl<T: Read + Seek + Send + Sync> Source for T {}
@@ -33,7 +45,7 @@ pub fn open(path: &Path) -> Result<(Box<dyn Source>, Option<u64>)> {
         if let Some(object) = s3::Object::at(path)? {
             return object.open();
         }
-        let file = File::open(local_path(path)?)?;
+        let file = File::open(stream_path(path)?)?;
         let len = file.metadata().map(|metadata| metadata.is_file().then_some(metadata.len()))?;
         Ok((Box::new(file), len))
     };
@@ -41,10 +53,39 @@ pub fn open(path: &Path) -> Result<(Box<dyn Source>, Option<u64>)> {
 }
 
 pub fn read(path: &Path) -> Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    let outcome = open(path)?.0.read_to_end(&mut bytes);
-    outcome.map_err(|error| Error::from(error).within(format_args!("cannot read {}", path.display())))?;
-    Ok(bytes)
+    while_unchanged(path, || {
+        let mut bytes = Vec::new();
+        let outcome = open(path)?.0.read_to_end(&mut bytes);
+        outcome.map_err(|error| Error::from(error).within(format_args!("cannot read {}", path.display())))?;
+        Ok(bytes)
+    })
+}
+
+/// Reads again if the file was saved meanwhile, which could have mixed old bytes with new ones.
+pub fn while_unchanged<T>(path: &Path, read: impl Fn() -> Result<T>) -> Result<T> {
+    const ATTEMPTS: usize = 16;
+    let version = || {
+        let metadata = fs::metadata(local_path(path).ok()?).ok().filter(fs::Metadata::is_file)?;
+        Some((metadata.ino(), metadata.len(), metadata.modified().ok()))
+    };
+    for _ in 0..ATTEMPTS {
+        let before = version();
+        let outcome = read();
+        if version() == before {
+            return outcome;
+        }
+    }
+    bail!("cannot read {}: it keeps changing", path.display())
+}
+
+/// The first bytes of a file, which tell its [`FileKind`](mxide_graph::file_kind::FileKind). A pipe has none to spare.
+pub fn start_of(path: &Path) -> Option<Vec<u8>> {
+    if stream_path(path).is_ok_and(|local| !local.is_file()) {
+        return None;
+    }
+    let mut start = Vec::new();
+    open(path).ok()?.0.take(START_LEN as u64).read_to_end(&mut start).ok()?;
+    Some(start)
 }
 
 /// The file, or the files in the directory, each with its length.
@@ -54,7 +95,7 @@ pub fn list(path: &Path) -> Result<Vec<(PathBuf, u64)>> {
         if let Some(object) = s3::Object::at(path)? {
             return object.list();
         }
-        let mut paths = vec![local_path(path)?.to_owned()];
+        let mut paths = vec![stream_path(path)?.to_owned()];
         if paths[0].is_dir() {
             paths = fs::read_dir(&paths[0])?.map(|entry| Ok(entry?.path())).collect::<Result<_>>()?;
             paths.retain(|path| path.is_file());
@@ -65,7 +106,7 @@ pub fn list(path: &Path) -> Result<Vec<(PathBuf, u64)>> {
     list().map_err(|error| error.within(format_args!("cannot read {}", path.display())))
 }
 
-/// Writes a file so that a failure or a crash leaves its old contents whole.
+/// Writes a file so that a failure or a kill leaves its old or its new contents whole, and open handles see the new.
 pub fn save(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
     let save = || {
         #[cfg(feature = "s3")]
@@ -73,7 +114,7 @@ pub fn save(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Re
             let mut upload = object.create();
             return write(&mut upload).and_then(|()| upload.finish());
         }
-        save::replace(local_path(path)?, write)
+        save::save(stream_path(path)?, write)
     };
     save().map_err(|error| error.within(format_args!("cannot write {}", path.display())))
 }
@@ -99,5 +140,5 @@ pub fn create_log(path: &Path) -> Result<Box<dyn Log>> {
     if let Some(object) = s3::Object::at(path)? {
         return Ok(Box::new(object.create()));
     }
-    Ok(Box::new(File::create(local_path(path)?)?))
+    Ok(Box::new(File::create(stream_path(path)?)?))
 }

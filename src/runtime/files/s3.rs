@@ -2,12 +2,12 @@
 
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
 use std::time::Duration;
 
-use mxide_tensor::{Result, ensure, error, lock};
+use mxide_tensor::{Result, ensure, error};
 use object_store::aws::{AmazonS3, AmazonS3Builder};
-use object_store::{ClientOptions, MultipartUpload, ObjectStore, RetryConfig};
+use object_store::multipart::{MultipartStore, PartId};
+use object_store::{ClientOptions, MultipartId, ObjectStore, RetryConfig};
 use tokio::runtime::Runtime;
 
 use super::{Log, Source};
@@ -15,6 +15,9 @@ use super::{Log, Source};
 /// The bytes of one request. A reader starts with less after each jump.
 const PART: usize = 16 << 20;
 const FIRST_READ: usize = 256 << 10;
+/// An object has at most 10,000 parts of at most 5 GiB. Parts that double so often, up to this, reach past its 5 TiB.
+const PARTS_OF_ONE_SIZE: usize = 1000;
+const MOST_DOUBLINGS: usize = 8;
 
 pub struct Object {
     store: AmazonS3,
@@ -69,17 +72,22 @@ impl Object {
     }
 
     pub fn list(self) -> Result<Vec<(PathBuf, u64)>> {
-        let mut found = match self.wait(self.store.head(&self.key)) {
-            Ok(only) => vec![only],
-            Err(_) => self.wait(self.store.list_with_delimiter(Some(&self.key)))?.objects,
-        };
+        let mut found = Vec::from_iter(self.wait(self.store.head(&self.key)).ok());
+        // Consoles and file system drivers mark a folder with an empty object.
+        if found.iter().all(|object| object.size == 0) {
+            let mut under = self.wait(self.store.list_with_delimiter(Some(&self.key)))?.objects;
+            under.retain(|object| object.size > 0);
+            if !under.is_empty() {
+                found = under;
+            }
+        }
         ensure!(!found.is_empty(), "there is no such object");
         found.sort_by(|a, b| a.location.cmp(&b.location));
         Ok(found.iter().map(|it| (format!("s3://{}/{}", self.bucket, it.location).into(), it.size)).collect())
     }
 
     pub fn create(self) -> Upload {
-        Upload { object: self, part: Vec::new(), upload: None.into() }
+        Upload { object: self, unsent: Vec::new(), id: None, parts: Vec::new(), is_finished: false }
     }
 }
 
@@ -121,28 +129,47 @@ impl Seek for Reader {
     }
 }
 
-/// The object changes only when this is finished.
+/// The object changes only when this is finished. A request that fails loses nothing, and can be made again.
 pub struct Upload {
     object: Object,
-    part: Vec<u8>,
-    upload: Mutex<Option<Box<dyn MultipartUpload>>>,
+    unsent: Vec<u8>,
+    /// The store's name for an upload in parts, while one is under way.
+    id: Option<MultipartId>,
+    parts: Vec<PartId>,
+    is_finished: bool,
+}
+
+fn part_len(index: usize) -> usize {
+    PART << (index / PARTS_OF_ONE_SIZE).min(MOST_DOUBLINGS)
 }
 
 impl Upload {
-    /// A part that fails leaves a gap, so the store then refuses to finish.
-    fn send_part(&mut self) -> io::Result<()> {
-        let (object, mut slot) = (&self.object, lock(&self.upload));
-        let started = slot.take().map_or_else(|| object.wait(object.store.put_multipart(&object.key)), Ok)?;
-        object.wait(slot.insert(started).put_part(std::mem::take(&mut self.part).into()))
+    fn send_part(&mut self, len: usize) -> io::Result<()> {
+        let Object { store, key, .. } = &self.object;
+        let id = match &self.id {
+            Some(id) => id,
+            None => self.id.insert(self.object.wait(store.create_multipart(key))?),
+        };
+        let part = self.object.wait(store.put_part(key, id, self.parts.len(), self.unsent[..len].to_vec().into()))?;
+        self.parts.push(part);
+        self.unsent.drain(..len);
+        Ok(())
+    }
+
+    /// Leaves at least a byte, if there was one, for the last part.
+    fn send_full_parts(&mut self) -> io::Result<()> {
+        while self.unsent.len() > part_len(self.parts.len()) {
+            self.send_part(part_len(self.parts.len()))?;
+        }
+        Ok(())
     }
 }
 
 impl Write for Upload {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if self.part.len() == PART {
-            self.send_part()?;
-        }
-        self.part.write(&bytes[..bytes.len().min(PART - self.part.len())])
+        let piece = &bytes[..bytes.len().min(PART)];
+        self.append(0, piece)?;
+        Ok(piece.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -152,18 +179,26 @@ impl Write for Upload {
 
 impl Log for Upload {
     fn append(&mut self, _: u64, piece: &[u8]) -> io::Result<()> {
-        self.write_all(piece)
+        // Only earlier pieces are sent here, so that this one is taken whole or not at all.
+        self.send_full_parts()?;
+        self.unsent.extend(piece);
+        Ok(())
     }
 
     fn finish(&mut self) -> Result<()> {
-        if lock(&self.upload).is_none() {
-            self.object.wait(self.object.store.put(&self.object.key, std::mem::take(&mut self.part).into()))?;
+        if self.is_finished {
             return Ok(());
         }
-        self.send_part()?;
-        let mut slot = lock(&self.upload);
-        slot.as_mut().map(|upload| self.object.wait(upload.complete())).transpose()?;
-        *slot = None;
+        self.send_full_parts()?;
+        if self.id.is_some() && !self.unsent.is_empty() {
+            self.send_part(self.unsent.len())?;
+        }
+        let Object { store, key, .. } = &self.object;
+        match &self.id {
+            Some(id) => self.object.wait(store.complete_multipart(key, id, self.parts.clone()))?,
+            None => self.object.wait(store.put(key, self.unsent.clone().into()))?,
+        };
+        self.is_finished = true;
         Ok(())
     }
 }
@@ -171,6 +206,18 @@ impl Log for Upload {
 impl Drop for Upload {
     fn drop(&mut self) {
         // The store would keep the parts, and charge for them.
-        let _ = lock(&self.upload).take().map(|mut upload| self.object.wait(upload.abort()));
+        if let Some(id) = self.id.as_ref().filter(|_| !self.is_finished) {
+            let _ = self.object.wait(self.object.store.abort_multipart(&self.object.key, id));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_parts_reach_the_largest_object() {
+        let lens: Vec<_> = (0..10_000).map(super::part_len).collect();
+        assert!(lens.iter().all(|len| (5 << 20..=5 << 30).contains(len)));
+        assert!(lens.iter().sum::<usize>() >= 5 << 40);
     }
 }

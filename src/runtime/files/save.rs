@@ -1,68 +1,149 @@
-//! Replaces a local file in one step, by writing another and renaming it.
+//! Saves a local file, so that its name always has a whole file and its handles and hard links see the new bytes.
+//!
+//! The bytes first go to a draft beside the file. Renaming that would be enough for the name, but handles and links
+//! keep the old inode. So the draft only stands in under the name while the old inode is overwritten, which then takes
+//! the name back. The price is that a file which exists is written twice.
 
-use std::fs::{self, File};
-use std::io::{self, BufWriter, ErrorKind, Write};
-use std::os::unix::fs::{MetadataExt, fchown};
+use std::fs::{self, File, Metadata, Permissions};
+use std::hash::BuildHasher;
+use std::io::{self, BufWriter, Cursor, ErrorKind, Write};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-use mxide_tensor::Result;
+use mxide_tensor::{Result, bail};
+use rustc_hash::FxBuildHasher;
+use tempfile::{Builder, NamedTempFile, TempPath};
 
-pub fn replace(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
-    let write_to = |file: &File| -> Result<()> {
-        let mut buffered = BufWriter::new(file);
-        write(&mut buffered)?;
-        Ok(buffered.flush()?)
-    };
+use super::overwrite::{Failure, is_out_of_room, overwrite, sync};
+
+pub fn save(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
     let old = fs::metadata(path).ok();
-    let Some(target) = link_target(path).filter(|_| old.as_ref().is_none_or(fs::Metadata::is_file)) else {
-        return write_to(&File::create(path)?);
-    };
-    if old.is_some() {
-        // Renaming would get round a file's lack of write permission.
-        File::options().write(true).open(&target)?;
+    if old.as_ref().is_some_and(|old| !old.is_file()) {
+        return write_buffered(&File::create(path)?, write);
     }
-    let (temporary, file) = match create_beside(&target) {
-        Err(error) if error.kind() == ErrorKind::PermissionDenied => return write_to(&File::create(path)?),
-        created => created?,
+    let Some(target) = link_target(path) else { return save_from_memory(path, write) };
+    let draft = match create_draft(&target, old.as_ref()) {
+        Ok(draft) => draft,
+        Err(error) if is_out_of_room(&error) => return Err(error.into()),
+        Err(_) => return save_from_memory(path, write),
     };
-    let finish = || {
-        if let Some(old) = old {
-            // Only root may give a file away, but others may keep its group.
-            let _ = fchown(&file, Some(old.uid()), Some(old.gid())).or_else(|_| fchown(&file, None, Some(old.gid())));
-            file.set_permissions(old.permissions())?;
-        }
-        write_to(&file)?;
-        file.sync_all()?;
-        take_place(&temporary, &target)?;
-        // The new name is durable only once its directory is. Some file systems cannot sync one.
-        let _ = File::open(target.with_file_name(".")).and_then(|directory| directory.sync_all());
-        Ok(())
-    };
-    finish().inspect_err(|_| _ = fs::remove_file(&temporary))
+    write_buffered(draft.as_file(), write)?;
+    sync(draft.as_file())?;
+    // A mounted bucket lets a file be read only once it is closed.
+    publish(draft.into_temp_path(), &target)?;
+    // A new name is durable only once its directory is. Some file systems cannot sync one.
+    let _ = File::open(directory_of(&target)).and_then(|directory| directory.sync_all());
+    Ok(())
 }
 
-/// A file of a new name. Processes in different containers may have one id and share a directory.
-fn create_beside(target: &Path) -> io::Result<(PathBuf, File)> {
-    static SAVES: AtomicU32 = AtomicU32::new(0);
-    loop {
-        let path = target.with_file_name(format!(".mxide-{}-{}.tmp", std::process::id(), SAVES.fetch_add(1, Relaxed)));
-        match File::create_new(&path) {
-            Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
-            created => return Ok((path, created?)),
+fn write_buffered(file: &File, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+    let mut buffered = BufWriter::new(file);
+    write(&mut buffered)?;
+    Ok(buffered.flush()?)
+}
+
+/// For a file that can have no draft beside it.
+fn save_from_memory(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+    let mut bytes = Vec::new();
+    write(&mut bytes)?;
+    overwrite(path, &mut Cursor::new(bytes)).map_err(|failure| failure.cause.into())
+}
+
+fn directory_of(path: &Path) -> PathBuf {
+    path.with_file_name(".")
+}
+
+fn temporary_names() -> Builder<'static, 'static> {
+    let mut names = Builder::new();
+    names.prefix(".mxide-").suffix(".tmp");
+    names
+}
+
+fn create_draft(target: &Path, old: Option<&Metadata>) -> io::Result<NamedTempFile> {
+    let permissions = old.map_or(Permissions::from_mode(0o666), Metadata::permissions);
+    let draft = temporary_names().permissions(permissions.clone()).tempfile_in(directory_of(target))?;
+    if let Some(old) = old {
+        // These matter only while the draft stands in. Only root may give a file away, but others may keep its group.
+        let file = draft.as_file();
+        let _ = fchown(file, Some(old.uid()), Some(old.gid())).or_else(|_| fchown(file, None, Some(old.gid())));
+        let _ = file.set_permissions(permissions);
+    }
+    Ok(draft)
+}
+
+/// Gives the draft's bytes to the target. Whatever fails, the old bytes or the new ones are whole somewhere.
+fn publish(draft: TempPath, target: &Path) -> Result<()> {
+    let _turn = Turn::take(target);
+    if !target.exists() && fs::rename(&draft, target).is_ok() {
+        return Ok(());
+    }
+    let mut new = File::open(&draft)?;
+    let Some(old) = stand_in(&draft, target) else {
+        return match overwrite(target, &mut new) {
+            Err(Failure { cause, has_damaged: true }) => {
+                let kept = draft.keep().map_err(io::Error::from)?;
+                bail!("{cause}; the file is damaged, and its new contents are whole in {}", kept.display())
+            }
+            outcome => outcome.map_err(|failure| failure.cause.into()),
+        };
+    };
+    match overwrite(&old, &mut new) {
+        Err(Failure { cause, has_damaged: true }) => {
+            bail!("{cause}; the name has the new contents, but the file's hard links and open handles are damaged")
+        }
+        outcome => {
+            fs::rename(&old, target)?;
+            outcome.map_err(|failure| failure.cause.into())
         }
     }
 }
 
-/// A file that is a mount point, or another user's in a sticky directory, can be written but not replaced.
-fn take_place(temporary: &Path, target: &Path) -> io::Result<()> {
-    match fs::rename(temporary, target) {
-        Err(error) if matches!(error.kind(), ErrorKind::ResourceBusy | ErrorKind::PermissionDenied) => {
-            let mut file = File::create(target)?;
-            io::copy(&mut File::open(temporary)?, &mut file)?;
-            file.sync_all().and_then(|()| fs::remove_file(temporary))
+/// Puts the draft under the target's name, if that is possible, and returns another name for the file that was there.
+fn stand_in(draft: &Path, target: &Path) -> Option<TempPath> {
+    const STICKY: u32 = 0o1000;
+    // Renaming would get round a file's lack of write permission.
+    let owner = File::options().write(true).open(target).and_then(|file| file.metadata()).ok()?.uid();
+    let directory = directory_of(target);
+    // In a sticky directory, a link to another user's file could not be removed again.
+    if fs::metadata(&directory).ok()?.mode() & STICKY != 0 && fs::metadata(draft).ok()?.uid() != owner {
+        return None;
+    }
+    let old = temporary_names().make_in(directory, |name| fs::hard_link(target, name)).ok()?;
+    fs::rename(draft, target).ok()?;
+    Some(old.into_temp_path())
+}
+
+/// Keeps two saves to one name from mixing their bytes. It locks a file of its own, as the program may lock the target.
+struct Turn {
+    path: PathBuf,
+    file: File,
+}
+
+impl Turn {
+    /// `None` where files cannot be locked.
+    fn take(target: &Path) -> Option<Self> {
+        let path = target.with_file_name(format!(".mxide-{:x}.lock", FxBuildHasher.hash_one(target.file_name())));
+        loop {
+            let file = File::options().append(true).create(true).open(&path).ok()?;
+            match file.lock() {
+                Err(error) if error.kind() == ErrorKind::Interrupted => continue,
+                Err(_) => return fs::remove_file(&path).ok().and(None),
+                Ok(()) => {}
+            }
+            // Whoever held the lock before has removed its file, and the next save would lock another.
+            let locked = file.metadata().ok()?.ino();
+            if fs::metadata(&path).is_ok_and(|named| named.ino() == locked) {
+                return Some(Self { path, file });
+            }
         }
-        outcome => outcome,
+    }
+}
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        let _ = fs::remove_file(&self.path);
+        // Closing is not enough if a forked child shares the descriptor.
+        let _ = self.file.unlock();
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::hash::BuildHasher;
-use std::io::{self, Seek, Write};
+use std::io::{self, Seek, SeekFrom, Write};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -162,9 +162,24 @@ impl Output {
 
     fn append(&mut self, events: &str, is_last: bool) -> io::Result<()> {
         let events = if self.has_events { events } else { events.trim_start_matches(SEPARATOR) };
+        if self.can_seek {
+            let end = self.file.stream_position()?;
+            // A full disk costs these events, but leaves the earlier ones a complete file.
+            self.write_at(end, events).inspect_err(|_| {
+                let _ = self.write_at(end, "");
+                let _ = self.file.set_len(end + FOOTER.len() as u64);
+            })?;
+        } else {
+            self.file.write_all([events, if is_last { FOOTER } else { "" }].concat().as_bytes())?;
+        }
         self.has_events |= !events.is_empty();
-        let footer = if self.can_seek || is_last { FOOTER } else { "" };
-        self.file.write_all([events, footer].concat().as_bytes())?;
-        if self.can_seek { self.file.seek_relative(-(footer.len() as i64)) } else { Ok(()) }
+        Ok(())
+    }
+
+    /// Writes events and the footer, and stops before the footer.
+    fn write_at(&mut self, position: u64, events: &str) -> io::Result<()> {
+        self.file.seek(SeekFrom::Start(position))?;
+        self.file.write_all([events, FOOTER].concat().as_bytes())?;
+        self.file.seek_relative(-(FOOTER.len() as i64))
     }
 }

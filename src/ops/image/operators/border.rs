@@ -1,12 +1,14 @@
 use mxide_graph::prelude::*;
 
-use super::{images, store_saturated};
+use super::{check_growth, images, store_saturated};
 
 const CONSTANT: i32 = 0;
 const REPLICATE: i32 = 1;
 const REFLECT: i32 = 2;
 const WRAP: i32 = 3;
 const REFLECT_WITHOUT_EDGE: i32 = 4;
+/// A flag that keeps OpenCV from looking outside a region of a larger image. An array has no outside.
+const ISOLATED: i32 = 16;
 
 operator! {
     /// Adds a border round an image of height, width and channels.
@@ -29,11 +31,15 @@ operator! {
 }
 
 impl Border {
+    fn kind(&self) -> i32 {
+        self.r#type & !ISOLATED
+    }
+
     /// The position in an axis of `len` that a position of the output repeats, if any.
     fn source(&self, position: usize, margin: i32, len: usize) -> Option<usize> {
         let (at, len) = (position as i64 - i64::from(margin), len as i64);
         let folded = |period: i64, back: i64| at.rem_euclid(period).min(back - at.rem_euclid(period));
-        let source = match self.r#type {
+        let source = match self.kind() {
             CONSTANT => at,
             REPLICATE => at.clamp(0, len - 1),
             REFLECT => folded(2 * len, 2 * len - 1),
@@ -56,11 +62,8 @@ impl Operator for Border {
     fn check(&self) -> Result<()> {
         let margins = [self.top, self.bot, self.left, self.right];
         ensure!(margins.iter().all(|&margin| margin >= 0), "no margin may be negative, but they are {margins:?}");
-        ensure!(
-            (CONSTANT..=REFLECT_WITHOUT_EDGE).contains(&self.r#type),
-            "type must be 0 to 4, but is {}",
-            self.r#type
-        );
+        let is_known = (CONSTANT..=REFLECT_WITHOUT_EDGE).contains(&self.kind());
+        ensure!(is_known || margins == [0; 4], "type must be 0 to 4, or 16 more, but is {}", self.r#type);
         Ok(())
     }
 
@@ -71,12 +74,14 @@ impl Operator for Border {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         let Some(shape) = images(shapes, false)? else { return Ok(()) };
         let grown = |len: usize, before: i32, after: i32| len + before as usize + after as usize;
-        shapes.set_output(0, [grown(shape[0], self.top, self.bot), grown(shape[1], self.left, self.right), shape[2]])
+        let size @ [height, width] = [grown(shape[0], self.top, self.bot), grown(shape[1], self.left, self.right)];
+        check_growth(size)?;
+        shapes.set_output(0, [height, width, shape[2]])
     }
 
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
         let (input, width) = (inputs[0], outputs[0].shape[1]);
-        ensure!(self.r#type == CONSTANT || input.shape.size() > 0, "shape {} has no pixels to repeat", input.shape);
+        ensure!(self.kind() == CONSTANT || input.shape.size() > 0, "shape {} has no pixels to repeat", input.shape);
         let colour = self.colour(input.shape[2], input.dtype)?;
         let len = colour.buffer.len();
         for (y, row) in outputs[0].bytes.chunks_mut(width * len).enumerate() {

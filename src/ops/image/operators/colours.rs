@@ -73,7 +73,7 @@ impl Operator for Recolour {
                 ensure!(are_valid, "the factors may not be negative, but are {min_factor} and {max_factor}");
             }
             Self::Lighting(Lighting { alpha }) => {
-                ensure!(alpha.0.len() == 3, "alpha must have 3 values, but is {:?}", alpha.0);
+                ensure!(alpha.0.len() >= 3, "alpha must have 3 values, but is {:?}", alpha.0);
             }
             _ => {}
         }

@@ -3,7 +3,7 @@
 use mxide_graph::prelude::*;
 use mxide_kernels::strided::{self, Window};
 
-use super::{check_channels, images, same_image, store_saturated};
+use super::{check_channels, check_growth, images, same_image, store_saturated};
 use crate::resample::{Resizing, with_shorter_side};
 use crate::{Draws, Interpolation, Rect, Region};
 
@@ -13,6 +13,17 @@ fn size_of(shape: &Shape) -> [usize; 2] {
 
 fn with_size(shape: &Shape, [height, width]: [usize; 2]) -> Shape {
     shape.with(shape.len() - 3, height).with(shape.len() - 2, width)
+}
+
+fn plan(interp: i32, from: [usize; 2], to: [usize; 2]) -> Result<Resizing> {
+    Ok(Resizing::new(Interpolation::for_resizing(interp, from, to)?, from, to, Rect::whole(to)))
+}
+
+/// The shape rule of a resizing.
+fn set_resized(shapes: &mut Shapes, input: &Shape, interp: i32, size: [usize; 2]) -> Result<()> {
+    check_growth(size)?;
+    Interpolation::for_resizing(interp, size_of(input), size)?;
+    shapes.set_output(0, with_size(input, size))
 }
 
 fn resize(interp: i32, input: Tensor, output: &mut TensorMut) -> Result<()> {
@@ -29,7 +40,7 @@ fn resize(interp: i32, input: Tensor, output: &mut TensorMut) -> Result<()> {
 
     let (shape, size) = (input.shape, size_of(output.shape));
     ensure!(shape.size() > 0, "shape {shape} has no pixels to resize");
-    let plan = Resizing::new(Interpolation::from_code(interp)?, size_of(shape), size, Rect::whole(size));
+    let plan = plan(interp, size_of(shape), size)?;
     match input.dtype {
         _ if plan.is_nearest() => with_bits!(input.dtype, T => {
             each::<T>(shape, (input.bits(), output.bits()), |from, to| {
@@ -55,7 +66,7 @@ operator! {
         w: i32,
         /// The new height.
         h: i32,
-        /// 0 is nearest, 1 linear, 2 cubic, 3 by area and 4 Lanczos.
+        /// 0 is nearest, 1 linear, 2 cubic, 3 by area, 4 Lanczos and 5 OpenCV's exact linear.
         interp: i32 = 1,
     }
 }
@@ -63,7 +74,7 @@ operator! {
 impl Operator for ResizeTo {
     fn check(&self) -> Result<()> {
         ensure!(self.w > 0 && self.h > 0, "w and h must be positive, but are {} and {}", self.w, self.h);
-        Interpolation::from_code(self.interp).map(drop)
+        Ok(())
     }
 
     fn traits(&self) -> Traits {
@@ -72,7 +83,7 @@ impl Operator for ResizeTo {
 
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         let size = [self.h as usize, self.w as usize];
-        images(shapes, false)?.map_or(Ok(()), |shape| shapes.set_output(0, with_size(&shape, size)))
+        images(shapes, false)?.map_or(Ok(()), |shape| set_resized(shapes, &shape, self.interp, size))
     }
 
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
@@ -87,16 +98,12 @@ operator! {
         size: Dims = Dims::default(),
         /// Take one number as the shorter side, and keep the proportions.
         keep_ratio: bool = false,
-        /// 0 is nearest, 1 linear, 2 cubic, 3 by area and 4 Lanczos.
+        /// 0 is nearest, 1 linear, 2 cubic, 3 by area, 4 Lanczos and 5 OpenCV's exact linear.
         interp: i32 = 1,
     }
 }
 
 impl Operator for Resize {
-    fn check(&self) -> Result<()> {
-        Interpolation::from_code(self.interp).map(drop)
-    }
-
     fn traits(&self) -> Traits {
         Traits::on(Operands::Any)
     }
@@ -109,7 +116,7 @@ impl Operator for Resize {
             [width, height] => [height, width],
             _ => bail!("size must have 1 or 2 numbers, but is {:?}", self.size.0),
         };
-        shapes.set_output(0, with_size(&shape, size))
+        set_resized(shapes, &shape, self.interp, size)
     }
 
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
@@ -123,7 +130,7 @@ impl Operator for Resize {
     fn backward(&self, _: &Context, saved: &Saved<Tensor>, gradients: &mut [Option<TensorMut>]) -> Result<()> {
         let (Some(gradient), head) = (&mut gradients[0], saved.grads[0]) else { return Ok(()) };
         let (from, to, channels) = (size_of(gradient.shape), size_of(head.shape), head.shape[head.shape.len() - 1]);
-        let plan = Resizing::new(Interpolation::from_code(self.interp)?, from, to, Rect::whole(to));
+        let plan = plan(self.interp, from, to)?;
         let (mut sums, head) = (Scratch::<f64>::zeroed(gradient.shape.size())?, head.cast::<f64>()?);
         for (sums, head) in sums.chunks_mut(from[0] * from[1] * channels).zip(head.chunks(to[0] * to[1] * channels)) {
             plan.spread(Region::new(head, to, channels), from[1], sums);

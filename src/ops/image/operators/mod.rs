@@ -9,6 +9,8 @@ mod tensors;
 
 use mxide_graph::prelude::*;
 
+use crate::Image;
+
 pub fn operators() -> Vec<OpDef> {
     let arrays_only = [reading::Decode::def(), geometry::ResizeTo::def(), border::Border::def()];
     let arrays_only = arrays_only.map(|def| def.listed_as(|arguments| arguments[0].type_text = "NDArray".into()));
@@ -23,6 +25,11 @@ fn images(shapes: &Shapes, may_be_batch: bool) -> Result<Option<Shape>> {
     let fits = shape.len() == 3 || may_be_batch && shape.len() == 4;
     ensure!(fits, "an image must have 3 dimensions{batch}, but the shape is {shape}");
     Ok(Some(shape))
+}
+
+/// Keeps an image whose size the parameters choose within the limit on pixels. It may have none.
+fn check_growth(size: [usize; 2]) -> Result<()> {
+    if size.contains(&0) { Ok(()) } else { Image::check_size(size) }
 }
 
 fn check_channels(shape: &Shape, axis: usize) -> Result<()> {

@@ -8,14 +8,20 @@ use mxide_tensor::Device;
 
 use crate::decode::{self, Turn};
 
+/// OpenCV's flag may have a bit that says to ignore the orientation.
+fn turn_of(flag: i32) -> Turn {
+    const IGNORE_ORIENTATION: i32 = 128;
+    if flag & IGNORE_ORIENTATION == 0 { Turn::UnlessJfif } else { Turn::Never }
+}
+
 fn shape_of(bytes: &[u8], flag: i32) -> Result<Shape> {
     ensure!(flag >= 0, "flag must be 0 for grey or 1 for colour, but is {flag}");
-    let [height, width] = decode::size(bytes, Turn::UnlessJfif)?;
+    let [height, width] = decode::size(bytes, turn_of(flag))?;
     Ok([height, width, if flag == 0 { 1 } else { 3 }].into())
 }
 
-fn decode_into(bytes: &[u8], to_rgb: bool, output: &mut TensorMut) -> Result<()> {
-    let mut image = decode::decode(bytes, output.shape[2], Turn::UnlessJfif)?;
+fn decode_into(bytes: &[u8], flag: i32, to_rgb: bool, output: &mut TensorMut) -> Result<()> {
+    let mut image = decode::decode(bytes, output.shape[2], turn_of(flag))?;
     ensure!(image.size == output.shape[..2], "the image does not have the shape {} of its array", output.shape);
     if !to_rgb {
         image.pixels.chunks_exact_mut(image.channels).for_each(<[u8]>::reverse);
@@ -25,7 +31,7 @@ fn decode_into(bytes: &[u8], to_rgb: bool, output: &mut TensorMut) -> Result<()>
 }
 
 operator! {
-    /// Decodes the bytes of a JPEG, PNG or BMP file to an array of height, width and channels.
+    /// Decodes the bytes of a JPEG, PNG, BMP or TIFF file to an array of height, width and channels.
     "_cvimdecode" | "_npi_cvimdecode" ("buf") => pub struct Decode {
         /// 0 for grey, or 1 for colour.
         flag: i32 = 1,
@@ -53,7 +59,7 @@ impl Operator for Decode {
     }
 
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
-        decode_into(inputs[0].bytes, self.to_rgb, &mut outputs[0])
+        decode_into(inputs[0].bytes, self.flag, self.to_rgb, &mut outputs[0])
     }
 }
 
@@ -69,7 +75,7 @@ params! {
 }
 
 pub fn read() -> OpDef {
-    let summary = "Reads a JPEG, PNG or BMP file as an array of height, width and channels.";
+    let summary = "Reads a JPEG, PNG, BMP or TIFF file as an array of height, width and channels.";
     OpDef::new("_cvimread _npi_cvimread", summary, &[], |read: Read| Procedural::new(read))
 }
 
@@ -85,7 +91,7 @@ impl Procedure for Read {
         let bytes = files::read(Path::new(&self.filename))?;
         let decode = || -> Result<_> {
             let mut image = OwnedTensor::new(Spec::new(shape_of(&bytes, self.flag)?, DType::U8))?;
-            decode_into(&bytes, self.to_rgb, &mut image.view_mut())?;
+            decode_into(&bytes, self.flag, self.to_rgb, &mut image.view_mut())?;
             Ok(vec![Array::holding(image, Device::CPU).into()])
         };
         decode().map_err(|error| error.within(&self.filename))

@@ -1,11 +1,8 @@
-//! The EXIF tag that says which way up a photograph is.
+//! Which way up a photograph is.
 
 use mxide_tensor::Result;
 
 use crate::Image;
-
-const ORIENTATION_TAG: usize = 0x0112;
-const ENTRY_LEN: usize = 12;
 
 /// How to find an upright pixel in the stored image: swap its coordinates, then count each from the far end.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -15,17 +12,10 @@ pub struct Orientation {
 }
 
 impl Orientation {
-    /// Reads the first directory of a TIFF structure.
-    pub fn from_exif(tiff: &[u8]) -> Option<Self> {
-        let number = |at: usize, len: usize| {
-            let (bytes, push) = (tiff.get(at..at + len)?.iter(), |sum, &byte| sum << 8 | usize::from(byte));
-            Some(if tiff.starts_with(b"II") { bytes.rev().fold(0, push) } else { bytes.fold(0, push) })
-        };
-        let directory = number(4, 4)?;
-        let mut entries = (0..number(directory, 2)?).map(|index| directory + 2 + index * ENTRY_LEN);
-        let code = number(entries.find(|&entry| number(entry, 2) == Some(ORIENTATION_TAG))? + 8, 2)?;
+    /// From the value of the tag that EXIF and TIFF share.
+    pub fn from_code(code: usize) -> Self {
         let is_reversed = [matches!(code, 3 | 4 | 6 | 7), matches!(code, 2 | 3 | 7 | 8)];
-        Some(Self { is_transposed: matches!(code, 5..=8), is_reversed })
+        Self { is_transposed: matches!(code, 5..=8), is_reversed }
     }
 
     pub fn size(self, [height, width]: [usize; 2]) -> [usize; 2] {

@@ -7,10 +7,16 @@
 //!         values, index arrays
 //! shape: u32 rank, then i64 dimensions (u32 in version 0, which has no magic)
 //! ```
+//!
+//! MXNet 2.0 saves NumPy's formats instead, which are read too.
 
-use std::io::{BufReader, Read, Write};
+mod npy;
+mod npz;
+
+use std::io::{BufReader, Cursor, Read, Seek, Write};
 use std::path::Path;
 
+use mxide_graph::file_kind::{FileKind, START_LEN};
 use mxide_tensor::{
     DType, Device, Format, MAX_RANK, OwnedTensor, Result, Shape, SparseTensor, Spec, bail, ensure, error,
 };
@@ -85,20 +91,51 @@ pub fn write_array(file: &mut dyn Write, array: Option<&Array>, numpy: bool) -> 
 }
 
 pub fn load(path: &Path, semantics: Semantics) -> Result<Contents> {
-    let (mut file, len) = files::open(path)?;
-    let read = || {
-        if let Some(left) = len {
-            return Reader { source: &mut BufReader::new(file), left, semantics }.contents();
-        }
-        let mut bytes = Vec::new();
-        file.read_to_end(&mut bytes)?;
-        from_bytes(&bytes, semantics)
-    };
-    read().map_err(|error| error.within(format_args!("cannot load {}", path.display())))
+    files::while_unchanged(path, || {
+        let (mut file, len) = files::open(path)?;
+        let read = || {
+            if let Some(len) = len {
+                return read_any(&mut BufReader::new(file), len, semantics);
+            }
+            let mut bytes = Vec::new();
+            file.read_to_end(&mut bytes)?;
+            from_bytes(&bytes, semantics)
+        };
+        read().map_err(|error| error.within(format_args!("cannot load {}", path.display())))
+    })
 }
 
-pub fn from_bytes(mut bytes: &[u8], semantics: Semantics) -> Result<Contents> {
-    Reader { left: bytes.len() as u64, source: &mut bytes, semantics }.contents()
+pub fn from_bytes(bytes: &[u8], semantics: Semantics) -> Result<Contents> {
+    read_any(&mut Cursor::new(bytes), bytes.len() as u64, semantics)
+}
+
+trait Seekable: Read + Seek {}
+
+impl<T: Read + Seek> Seekable for T {}
+
+fn read_any(source: &mut dyn Seekable, len: u64, semantics: Semantics) -> Result<Contents> {
+    let mut start = Vec::new();
+    source.take(START_LEN as u64).read_to_end(&mut start)?;
+    source.rewind()?;
+    let named = match start[..] {
+        [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => npz::read(source, len)?,
+        _ if start.starts_with(npy::MAGIC) => {
+            vec![(String::new(), Array::holding(npy::Npy::new(source, len)?.tensor()?, Device::CPU))]
+        }
+        _ => {
+            let contents = Reader { source, left: len, semantics }.contents();
+            return contents.map_err(|error| FileKind::explain(error, &start, |kind| kind == FileKind::Params));
+        }
+    };
+    // A list is saved under the names arr_0, arr_1 and so on, and a single array under none.
+    let is_list = named.iter().enumerate().all(|(index, (name, _))| name.is_empty() || *name == format!("arr_{index}"));
+    let names = if is_list { Vec::new() } else { named.iter().map(|(name, _)| name.clone()).collect() };
+    let arrays = named.into_iter().map(|(_, array)| match semantics {
+        // Classic arrays have at least one dimension.
+        Semantics::Legacy if array.shape().is_empty() => array.reshaped([1].into()).map(Some),
+        _ => Ok(Some(array)),
+    });
+    Ok((arrays.collect::<Result<_>>()?, names))
 }
 
 /// Reads what [`write_array`] wrote.
@@ -196,12 +233,21 @@ impl Reader<'_> {
         let index_specs: Vec<_> = (0..format.index_count()).map(index_spec).collect::<Result<_>>()?;
         let values = self.tensor(Spec::new(stored_shape, spec.dtype))?;
         let index_arrays: Vec<_> = index_specs.into_iter().map(|spec| self.tensor(spec)).collect::<Result<_>>()?;
-        // MXNet leaves out the row starts of a matrix that was never written.
-        if index_arrays.iter().all(|indices| indices.buffer.is_empty()) && values.buffer.is_empty() {
-            return SparseTensor::zeros(format, spec);
-        }
-        let sparse = SparseTensor::new(format, spec, values, index_arrays)?;
-        sparse.check()?;
-        Ok(sparse)
+        checked_sparse(format, spec, values, index_arrays)
     }
+}
+
+fn checked_sparse(
+    format: Format,
+    spec: Spec,
+    values: OwnedTensor,
+    index_arrays: Vec<OwnedTensor>,
+) -> Result<SparseTensor> {
+    // MXNet leaves out the row starts of a matrix that was never written.
+    if index_arrays.iter().all(|indices| indices.buffer.is_empty()) && values.buffer.is_empty() {
+        return SparseTensor::zeros(format, spec);
+    }
+    let sparse = SparseTensor::new(format, spec, values, index_arrays)?;
+    sparse.check()?;
+    Ok(sparse)
 }
