@@ -32,13 +32,28 @@ struct Balance {
     tile: f64,
     /// Of each output's window, row by row.
     windows: [[f64; 4]; 4],
+    /// How many of those rows, and of the columns, are inside the image.
+    rows: usize,
+    columns: usize,
+    first_output: usize,
+}
+
+impl Balance {
+    fn is_even(&self) -> bool {
+        let mut least = f64::INFINITY;
+        for row in &self.windows[..self.rows] {
+            for &window in &row[..self.columns] {
+                least = if window < least { window } else { least };
+            }
+        }
+        is_balanced(self.tile, least)
+    }
 }
 
 impl Tiling {
     pub fn divide<T: Float>(&self, input: &[T]) -> Result<Division> {
         let energies = pixel_energies(input, self.convolution.inputs)?;
-        let mut are_even = vec![false; self.count()];
-        parallel::for_each_row(&mut are_even, 1, TILE_COST, |tile, is_even| is_even[0] = self.is_even(tile, &energies));
+        let are_even = self.judge_tiles(&energies, Balance::is_even);
 
         let mut division = Division::default();
         for (tile, is_even) in are_even.into_iter().enumerate() {
@@ -55,16 +70,18 @@ impl Tiling {
     pub fn suits_weight_gradient<T: Float>(&self, input: &[T], output_gradient: &[T]) -> Result<bool> {
         let input_energies = pixel_energies(input, self.convolution.inputs)?;
         let gradient_energies = pixel_energies(output_gradient, self.convolution.outputs)?;
+        let width = self.convolution.sliding.axes[2].output;
         // The squares of the products that a tile's transforms form, and of those that the gradient is made of.
-        let mut products = vec![[0.0; 2]; self.count()];
-        parallel::for_each_row(&mut products, 1, TILE_COST, |tile, products| {
-            let [formed, needed] = &mut products[0];
-            let balance = self.balance(tile, &input_energies);
-            for (pixel, window) in self.pixels::<4>(tile).as_flattened().iter().zip(balance.windows.as_flattened()) {
-                let gradient = pixel.map_or(0.0, |pixel| gradient_energies[pixel]);
-                *formed += gradient * balance.tile;
-                *needed += gradient * window;
+        let products = self.judge_tiles(&input_energies, |balance| {
+            let (mut formed, mut needed) = (0.0, 0.0);
+            for (row, windows) in balance.windows[..balance.rows].iter().enumerate() {
+                let gradients = &gradient_energies[balance.first_output + row * width..][..balance.columns];
+                for (gradient, window) in gradients.iter().zip(windows) {
+                    formed += gradient * balance.tile;
+                    needed += gradient * window;
+                }
             }
+            [formed, needed]
         });
         let formed: f64 = products.iter().map(|products| products[0]).sum();
         let needed: f64 = products.iter().map(|products| products[1]).sum();
@@ -87,20 +104,51 @@ impl Tiling {
         is_found.into_inner()
     }
 
-    fn is_even(&self, tile: usize, energies: &[f64]) -> bool {
-        let balance = self.balance(tile, energies);
-        let outputs = self.pixels::<4>(tile);
-        let mut windows = outputs.as_flattened().iter().zip(balance.windows.as_flattened());
-        windows.all(|(pixel, &window)| pixel.is_none() || is_balanced(balance.tile, window))
+    fn judge_tiles<R: Clone + Default + Send>(&self, energies: &[f64], judge: impl Fn(&Balance) -> R + Sync) -> Vec<R> {
+        let mut verdicts = vec![R::default(); self.count()];
+        parallel::for_each_row(&mut verdicts, self.across, self.across * TILE_COST, |band, verdicts| {
+            let (image, top) = (band / self.down, band % self.down * 4);
+            for (column, verdict) in verdicts.iter_mut().enumerate() {
+                *verdict = judge(&self.balance(image, top, 4 * column, energies));
+            }
+        });
+        verdicts
     }
 
-    fn balance(&self, tile: usize, energies: &[f64]) -> Balance {
-        let pixels = self.pixels::<6>(tile).map(|row| row.map(|pixel| pixel.map_or(0.0, |pixel| energies[pixel])));
-        let across: [[f64; 4]; 6] = pixels.map(|row| std::array::from_fn(|x| row[x] + row[x + 1] + row[x + 2]));
-        let windows: [[f64; 4]; 4] =
-            std::array::from_fn(|y| std::array::from_fn(|x| across[y][x] + across[y + 1][x] + across[y + 2][x]));
-        // The four corners' windows cover the tile once.
-        Balance { tile: windows[0][0] + windows[0][3] + windows[3][0] + windows[3][3], windows }
+    /// Of the tile whose outputs start at this row and column.
+    #[inline]
+    fn balance(&self, image: usize, top: usize, left: usize, energies: &[f64]) -> Balance {
+        let [_, height, width] = self.convolution.sliding.axes;
+        // The sums of three neighbours in each of the six rows.
+        let mut across = [[0.0; 4]; 6];
+        for y in 0..6 {
+            let row = (top + y).wrapping_sub(height.pad);
+            if row >= height.input {
+                continue;
+            }
+            let row = &energies[(image * height.input + row) * width.input..][..width.input];
+            let mut pixels = [0.0; 6];
+            for x in 0..6 {
+                pixels[x] = row.get((left + x).wrapping_sub(width.pad)).copied().unwrap_or(0.0);
+            }
+            for x in 0..4 {
+                across[y][x] = pixels[x] + pixels[x + 1] + pixels[x + 2];
+            }
+        }
+        let mut windows = [[0.0; 4]; 4];
+        for y in 0..4 {
+            for x in 0..4 {
+                windows[y][x] = across[y][x] + across[y + 1][x] + across[y + 2][x];
+            }
+        }
+        Balance {
+            // The four corners' windows cover the tile once.
+            tile: windows[0][0] + windows[0][3] + windows[3][0] + windows[3][3],
+            windows,
+            rows: (height.output - top).min(4),
+            columns: (width.output - left).min(4),
+            first_output: (image * height.output + top) * width.output + left,
+        }
     }
 }
 
