@@ -57,7 +57,6 @@ CASE(a_trace_holds_operators_and_a_programs_own_records) {
 #ifdef MXNET_LEGACY_ABI
 CASE(the_profiler_takes_a_mode_and_a_file) {
   const char *path = temporary_file();
-  FAILS(MXSetProfilerConfig(2, path), "is 2");
   OK(MXSetProfilerConfig(1, path));
   OK(MXSetProfilerState(1));
   HOLDS(call("sqrt", HANDLES(array(SHAPE(1), FLOATS(4))), NULL), 2);

@@ -118,6 +118,15 @@ def test_a_function_supplies_its_gradient():
     np.testing.assert_allclose(x.grad.asnumpy(), np.sign(X) + 10 * X)
 
 
+def test_a_function_may_give_nothing():
+    class Sink(mx.autograd.Function):
+        def forward(self, x):
+            return ()
+
+    with mx.autograd.record():
+        assert Sink()(mx.nd.array(X)) == ()
+
+
 @pytest.mark.parametrize("base", [mx.operator.NumpyOp, mx.operator.NDArrayOp])
 def test_the_older_forms(base):
     class Cube(base):

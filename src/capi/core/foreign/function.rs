@@ -28,7 +28,10 @@ pub unsafe fn record_function(
     let [inputs, outputs] = [&inputs, &outputs].map(|arrays| arrays.iter().map(|array| &**array).collect::<Vec<_>>());
     // SAFETY: the caller's.
     let function = Function(unsafe { Callbacks::new(list, kCustomFunctionDelete as usize) }?);
-    ensure!(Mode::current().is_recording && !outputs.is_empty(), "a function needs recording to be on, and an output");
+    ensure!(Mode::current().is_recording, "a function needs recording to be on");
+    if outputs.is_empty() {
+        return Ok(());
+    }
     autograd::check_assignable(&[], &outputs)?;
     Recorded { instance: Arc::new(function), arguments: inputs.len() }.record(&inputs, &outputs)
 }

@@ -6,7 +6,6 @@ use crate::prelude::*;
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn MXSetProfilerConfig(mode: c_int, filename: *const c_char) -> c_int {
     guard(|| {
-        ensure!(matches!(mode, 0 | 1), "the profiler's mode must be 0 (symbolic) or 1 (all), but is {mode}");
         let settings = [
             ("filename", text(filename)?),
             ("profile_imperative", if mode == 1 { "1" } else { "0" }),
