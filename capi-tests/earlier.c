@@ -13,7 +13,8 @@ BETTER(shapes_are_inferred_in_64_bits) {
   const int *ranks[3];
   size_t counts[3];
   int complete;
-#define RESULTS &counts[0], &ranks[0], &dims[0], &counts[1], &ranks[1], &dims[1], &counts[2], &ranks[2], &dims[2], &complete
+#define RESULTS \
+  &counts[0], &ranks[0], &dims[0], &counts[1], &ranks[1], &dims[1], &counts[2], &ranks[2], &dims[2], &complete
   OK(MXSymbolInferShape64(dense_network(), 1, TEXTS("data"), starts, given, RESULTS));
   CHECK(complete && counts[1] == 1 && ranks[1][0] == 2 && dims[1][0][0] == 5000000000);
   OK(MXSymbolInferShape64(dense_network(), 0, NULL, starts, given, RESULTS));

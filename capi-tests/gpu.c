@@ -27,7 +27,7 @@ BETTER(a_gpus_memory_is_reported) {
 }
 
 BETTER(the_body_of_a_kernel_is_compiled_and_run) {
-  RtcHandle kernel;
+  RtcHandle kernel = NULL;
   if (!has_gpu()) {
     FAILS(MXRtcCreate("nothing", 0, 0, NULL, NULL, NULL, NULL, "", &kernel), "GPU");
     return;
@@ -41,7 +41,7 @@ BETTER(the_body_of_a_kernel_is_compiled_and_run) {
 
 BETTER(a_modules_kernel_takes_arrays_and_numbers) {
   const char *source = "extern \"C\" __global__ void add(float *x, int step) { x[threadIdx.x] += step; }";
-  CudaModuleHandle module;
+  CudaModuleHandle module = NULL;
   CudaKernelHandle kernel;
   int step = 3;
   if (!has_gpu()) {

@@ -76,7 +76,7 @@ CASE(the_last_batch_is_filled_from_the_next_epoch) {
 
 BETTER(an_iterator_names_its_misuse_and_bad_rows) {
   DataIterHandle iterator = pairs_from_csv("1,2\n3,NA\n");
-  NDArrayHandle data;
+  NDArrayHandle data = NULL;
   int has_batch;
   FAILS(MXDataIterGetData(iterator, &data), "MXDataIterNext");
   FAILS(MXDataIterNext(iterator, &has_batch), "line 2");

@@ -42,7 +42,7 @@ BETTER(wrong_shapes_are_named) {
 BETTER(a_file_cut_anywhere_is_refused) {
   const char *path = temporary_file(), **names, *json;
   NDArrayHandle *loaded;
-  SymbolHandle symbol;
+  SymbolHandle symbol = NULL;
   uint32_t count, name_count;
   size_t size;
   OK(MXNDArraySave(path, HANDLES(array(SHAPE(2), FLOATS(1, 2))), TEXTS("w")));
@@ -59,7 +59,7 @@ BETTER(a_file_cut_anywhere_is_refused) {
 }
 
 BETTER(an_impossible_allocation_is_an_error) {
-  NDArrayHandle huge;
+  NDArrayHandle huge = NULL;
   FAILS(MXNDArrayCreate((const uint32_t[]){1 << 30, 1 << 30}, 2, CPU, 0, 0, &huge), "out of memory");
   FAILS(MXNDArrayCreate((const uint32_t[]){1 << 30, 1 << 30, 1 << 30}, 3, CPU, 0, 1, &huge), "too large");
   FAILS(MXNDArrayCreate((const uint32_t[]){1}, 1, 2, 99, 1, &huge), "gpu(99) is not available");

@@ -81,7 +81,7 @@ CASE(packed_tensordot_takes_a_count_or_axes) {
 }
 
 BETTER(packed_calls_refuse_bad_handles) {
-  MXNetFunctionHandle function;
+  MXNetFunctionHandle function = NULL;
   Tagged result, freed = pair(1, 2);
   OK(MXNetObjectFree(freed.value.v_handle));
   FAILS(MXNetObjectFree(freed.value.v_handle), "freed");

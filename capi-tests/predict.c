@@ -59,7 +59,7 @@ CASE(a_reshaped_predictor_keeps_what_was_set) {
 
 BETTER(a_predictor_runs_on_a_gpu_or_says_that_there_is_none) {
   struct model model = saved_model();
-  PredictorHandle predictor;
+  PredictorHandle predictor = NULL;
   if (!has_gpu()) {
     FAILS(MXPredCreate(model.json, model.params, model.size, GPU, 0, INPUT(1, 3), &predictor), "GPU");
     return;

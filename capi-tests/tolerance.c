@@ -31,7 +31,8 @@ CASE(keys_that_are_not_utf8_stay_distinct) {
   KVStoreHandle store;
   NDArrayHandle pulled = array(SHAPE(1), NULL);
   OK(MXKVStoreCreate("local", &store));
-  OK(MXKVStoreInitEx(store, 2, TEXTS("\xe8", "\xe9"), (void *[]){array(SHAPE(1), FLOATS(8)), array(SHAPE(1), FLOATS(9))}));
+  NDArrayHandle values[] = {array(SHAPE(1), FLOATS(8)), array(SHAPE(1), FLOATS(9))};
+  OK(MXKVStoreInitEx(store, 2, TEXTS("\xe8", "\xe9"), values));
   OK(MXKVStorePullEx(store, 1, TEXTS("\xe8"), &pulled, 0));
   HOLDS(pulled, 8);
 }

@@ -1000,14 +1000,14 @@ int MXSymbolInferTypePartial(SymbolHandle sym,
                              int *complete);
 
 /**
- * Lends an array out as a `DLManagedTensor`, whose deleter the receiver calls. Wait for the array first. A sparse array
- * lends a copy of its values.
+ * Lends an array out as a `DLManagedTensor`, whose deleter the receiver calls. Wait for the array first. A sparse
+ * array lends a copy of its values.
  */
 int MXNDArrayToDLPack(NDArrayHandle handle, DLManagedTensorHandle *out_dlpack);
 
 /**
- * Makes an array of a row-major `DLManagedTensor`'s memory, and calls its deleter when that is no longer used. Elements
- * that are not aligned are copied.
+ * Makes an array of a row-major `DLManagedTensor`'s memory, and calls its deleter when that is no longer used.
+ * Elements that are not aligned are copied.
  */
 int MXNDArrayFromDLPack(DLManagedTensorHandle dlpack, NDArrayHandle *out_handle);
 

@@ -102,7 +102,7 @@ impl Predictor {
         Ok(Self { executor: Executor::bind(&model.symbol, model.device, arguments, auxiliary)?, model: model.clone() })
     }
 
-    /// Another predictor with inputs of its own in the given shapes. It shares the other arrays, and so what has been set.
+    /// Another predictor with inputs of its own in the given shapes. It shares the rest, and so what has been set.
     pub fn with_shapes(&self, shapes: FxHashMap<&str, Shape>) -> Result<Self> {
         let bindings = [InputKind::Argument, InputKind::Auxiliary].map(|kind| self.executor.bindings(kind));
         let arrays: FxHashMap<_, _> =

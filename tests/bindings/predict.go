@@ -43,7 +43,8 @@ func main() {
 	starts := []C.mx_uint{0, 2}
 	dims := []C.mx_uint{1, 3}
 	var predictor C.PredictorHandle
-	check(C.MXPredCreate(json, unsafe.Pointer(&params[0]), C.int(len(params)), 1, 0, 1, &name, &starts[0], &dims[0], &predictor))
+	check(C.MXPredCreate(json, unsafe.Pointer(&params[0]), C.int(len(params)), 1, 0,
+		1, &name, &starts[0], &dims[0], &predictor))
 
 	input := []C.mx_float{1, 2, 3}
 	check(C.MXPredSetInput(predictor, name, &input[0], C.mx_uint(len(input))))

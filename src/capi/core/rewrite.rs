@@ -21,8 +21,8 @@ pub fn calibrate(symbol: &Symbol, names: &[&str], lows: &[f32], highs: &[f32]) -
     quantize::calibrate(symbol, &names.iter().copied().zip(ranges).collect())
 }
 
-/// Each operator, parameter and value for which mixed precision keeps float32. The values of operator `i` are those from
-/// `starts[i]` to `starts[i + 1]`.
+/// Each operator, parameter and value for which mixed precision keeps float32. The values of operator `i` are those
+/// from `starts[i]` to `starts[i + 1]`.
 ///
 /// # Safety
 /// As for [`texts`], with as many values as the last start says.

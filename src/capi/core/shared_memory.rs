@@ -8,7 +8,7 @@ use crate::boundary::prelude::*;
 use crate::dlpack::foreign_array;
 
 thread_local! {
-    /// The last copies that this thread made to share, the newest first. Their descriptors are open while they are here.
+    /// This thread's last copies for sharing, the newest first. Their descriptors are open while they are here.
     static COPIES: RefCell<[Option<Array>; 2]> = RefCell::default();
 }
 

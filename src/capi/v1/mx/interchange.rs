@@ -4,16 +4,16 @@ use mxide_capi_core::{arrays, dlpack, shared_memory};
 
 use crate::prelude::*;
 
-/// Lends an array out as a `DLManagedTensor`, whose deleter the receiver calls. Wait for the array first. A sparse array
-/// lends a copy of its values.
+/// Lends an array out as a `DLManagedTensor`, whose deleter the receiver calls. Wait for the array first. A sparse
+/// array lends a copy of its values.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn MXNDArrayToDLPack(handle: NDArrayHandle, out_dlpack: *mut DLManagedTensorHandle) -> c_int {
     let out = HandleOut::new(out_dlpack);
     guard(|| out.set(dlpack::lend(array(handle)?)?))
 }
 
-/// Makes an array of a row-major `DLManagedTensor`'s memory, and calls its deleter when that is no longer used. Elements
-/// that are not aligned are copied.
+/// Makes an array of a row-major `DLManagedTensor`'s memory, and calls its deleter when that is no longer used.
+/// Elements that are not aligned are copied.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn MXNDArrayFromDLPack(dlpack: DLManagedTensorHandle, out_handle: *mut NDArrayHandle) -> c_int {
     let out = HandleOut::new(out_handle);
