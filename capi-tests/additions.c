@@ -74,13 +74,17 @@ BETTER(forward_with_completion) {
   CHECK(ending.output == NULL && strstr(ending.error, "take (pick)"));
 }
 
-BETTER(calls_that_lack_a_cluster_or_tvm) {
+CASE(a_local_store_has_no_servers_to_run_or_command) {
   KVStoreHandle store;
   OK(MXKVStoreCreate("local", &store));
+  OK(MXKVStoreRunServer(store, NULL, NULL));
+  OK(MXKVStoreSendCommmandToServers(store, 0, ""));
+}
+
+BETTER(calls_that_lack_a_cluster_or_tvm) {
+  KVStoreHandle store;
+  OK(MXKVStoreCreate("local", &store) || MXKVStoreSetBarrierBeforeExit(store, 0));
   FAILS(MXKVStoreCreate("dist_sync", &(KVStoreHandle){NULL}), "DMLC_ROLE");
-  FAILS(MXKVStoreRunServer(store, NULL, NULL), "cluster");
-  FAILS(MXKVStoreSendCommmandToServers(store, 0, ""), "cluster");
-  OK(MXKVStoreSetBarrierBeforeExit(store, 0));
   FAILS(MXTVMBridge(NULL), "C++");
 }
 

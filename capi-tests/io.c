@@ -35,13 +35,16 @@ BETTER(a_full_disk_fails_the_write_of_a_record) {
   OK(MXRecordIOWriterFree(writer));
 }
 
-static DataIterHandle pairs_from_csv(const char *text) {
-  const char *path = temporary_file(), *name = "", *summary, **names, **types, **descriptions;
-  FILE *file = fopen(path, "w");
+/* Writes the text to the file first, unless it is NULL. */
+static DataIterHandle pairs_from_file(const char *path, const char *text) {
+  const char *name = "", *summary, **names, **types, **descriptions;
   DataIterCreator *kinds;
   DataIterHandle iterator;
   uint32_t left, count;
-  CHECK(file != NULL && fputs(text, file) >= 0 && fclose(file) == 0);
+  if (text != NULL) {
+    FILE *file = fopen(path, "w");
+    CHECK(file != NULL && fputs(text, file) >= 0 && fclose(file) == 0);
+  }
   OK(MXListDataIters(&left, &kinds));
   while (left > 0 && strcmp(name, "CSVIter") != 0) {
     OK(MXDataIterGetIterInfo(kinds[--left], &name, &summary, &count, &names, &types, &descriptions));
@@ -49,6 +52,29 @@ static DataIterHandle pairs_from_csv(const char *text) {
   OK(MXDataIterCreateIter(kinds[left], 3, TEXTS("data_csv", "data_shape", "batch_size"), TEXTS(path, "(2,)", "2"),
                           &iterator));
   return iterator;
+}
+
+static DataIterHandle pairs_from_csv(const char *text) { return pairs_from_file(temporary_file(), text); }
+
+CASE(a_data_files_name_need_not_be_utf8) {
+  char path[64];
+  NDArrayHandle data;
+  int has_batch;
+  snprintf(path, sizeof path, "%s-caf\xe9", temporary_file());
+  DataIterHandle iterator = pairs_from_file(path, "1,2\n3,4\n");
+  OK(MXDataIterNext(iterator, &has_batch) || MXDataIterGetData(iterator, &data) || remove(path));
+  HOLDS(data, 1, 2, 3, 4);
+}
+
+CASE(a_batchs_indices_belong_to_its_iterator) {
+  const char *path = temporary_file();
+  DataIterHandle first = pairs_from_file(path, "1,2\n3,4\n5,6\n7,8\n"), second = pairs_from_file(path, NULL);
+  uint64_t *index, *other, count;
+  int has_batch;
+  OK(MXDataIterNext(first, &has_batch) || MXDataIterGetIndex(first, &index, &count));
+  OK(MXDataIterNext(second, &has_batch) || MXDataIterNext(second, &has_batch));
+  for (int i = 0; i < 9; i++) OK(MXDataIterGetIndex(second, &other, &count));
+  CHECK(index[0] == 0 && index[1] == 1 && other[0] == 2);
 }
 
 CASE(the_last_batch_is_filled_from_the_next_epoch) {

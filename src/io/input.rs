@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use mxide_graph::Attrs;
 use mxide_runtime::files::{self, Source};
-use mxide_tensor::{Error, Result, ensure, error};
+use mxide_tensor::{Error, Result, ensure, error, names};
 use regex_lite::Regex;
 
 /// What a parameter that names a file is by default.
@@ -32,7 +32,7 @@ pub struct DataPath {
 impl DataPath {
     /// The cache, a local copy that spares later passes a download, is not made.
     pub fn parse(text: &str) -> Result<Self> {
-        let is_own_name = text.contains(['?', '#']) && Path::new(text).exists();
+        let is_own_name = text.contains(['?', '#']) && names::to_path(text).exists();
         let uncached = text.split('#').next().unwrap_or_default();
         let (list, query) = if is_own_name { (text, "") } else { uncached.split_once('?').unwrap_or((uncached, "")) };
         let mut options = Attrs::new();
@@ -49,7 +49,7 @@ fn files_of(list: &str) -> Result<Vec<(PathBuf, u64)>> {
     let mut files = Vec::new();
     let mut failures = Vec::new();
     for name in list.split(';').filter(|name| !name.is_empty()) {
-        match files::list(Path::new(name)) {
+        match files::list(&names::to_path(name)) {
             Ok(found) => files.extend(found),
             Err(failure) => match matches_of(name)? {
                 found if found.is_empty() => failures.push(with_hint(failure, name)),
@@ -70,8 +70,8 @@ fn files_of(list: &str) -> Result<Vec<(PathBuf, u64)>> {
 fn matches_of(pattern: &str) -> Result<Vec<(PathBuf, u64)>> {
     let (folder, name) = pattern.split_at(pattern.rfind('/').map_or(0, |slash| slash + 1));
     let Ok(regex) = Regex::new(&format!("^(?:{name})$")) else { return Ok(Vec::new()) };
-    let folder = Path::new(if folder.is_empty() { "." } else { folder });
-    let mut files = files::list(folder).map_err(|error| error.within(pattern))?;
+    let folder = names::to_path(if folder.is_empty() { "." } else { folder });
+    let mut files = files::list(&folder).map_err(|error| error.within(pattern))?;
     files.retain(|(path, _)| path.file_name().is_some_and(|name| regex.is_match(&name.to_string_lossy())));
     Ok(files)
 }

@@ -1,7 +1,5 @@
 //! Reads the IDX files of MNIST and its relatives, which are small enough to hold.
 
-use std::path::Path;
-
 use mxide_graph::Attrs;
 use mxide_graph::file_kind::FileKind;
 use mxide_graph::prelude::*;
@@ -29,7 +27,7 @@ params! {
 
 /// The shape and the elements of an IDX file of bytes.
 fn read_idx(path: &str, rank: usize) -> Result<(Vec<usize>, Vec<u8>)> {
-    let bytes = files::read(Path::new(path))?;
+    let bytes = files::read(&mxide_tensor::names::to_path(path))?;
     let shape = idx_shape(&bytes, rank).map_err(|error| {
         FileKind::explain(error, &bytes, |kind| kind == FileKind::Idx).within(format_args!("cannot read {path}"))
     })?;

@@ -1,6 +1,5 @@
 //! Decodes and augments the records of a batch on several threads, each straight into its place.
 
-use std::path::Path;
 use std::sync::Mutex;
 use std::thread;
 
@@ -90,10 +89,10 @@ impl Loader {
         self.report(format_args!("Reading {} with {} threads", self.records.origin, self.threads));
         if !self.planes.by.mean_img.is_empty() && self.dtype != DType::U8 {
             let path = self.planes.by.mean_img.clone();
-            if files::list(Path::new(&path)).is_err() {
+            if files::list(&mxide_tensor::names::to_path(&path)).is_err() {
                 self.report(format_args!("Computing the mean image {path}"));
                 let mean = Array::holding(self.mean_image()?, Device::CPU);
-                params_file::save(Path::new(&path), &[Some(mean)], &["mean_img"], false)?;
+                params_file::save(&mxide_tensor::names::to_path(&path), &[Some(mean)], &["mean_img"], false)?;
             }
             self.planes.load_mean_image()?;
         }

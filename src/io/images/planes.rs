@@ -1,7 +1,5 @@
 //! The one pass that mirrors and normalises an image, and splits it into a plane for each channel.
 
-use std::path::Path;
-
 use mxide_graph::prelude::*;
 use mxide_kernels::random::Mt;
 use mxide_ops_image::{Draws, Region};
@@ -56,7 +54,7 @@ pub struct Planes {
 impl Planes {
     pub fn load_mean_image(&mut self) -> Result<()> {
         let (path, shape) = (&self.by.mean_img, Shape::of(&self.shape));
-        let (arrays, _) = params_file::load(Path::new(path), Semantics::Either)?;
+        let (arrays, _) = params_file::load(&mxide_tensor::names::to_path(path), Semantics::Either)?;
         let [Some(mean)] = &arrays[..] else { bail!("{path} must hold one mean image, but has {}", arrays.len()) };
         // MXNet takes the top left corner of a larger one.
         let found = mean.shape();

@@ -1,6 +1,6 @@
 //! The profiler's settings, from a caller or from the environment.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use mxide_graph::{choice, params};
@@ -59,7 +59,7 @@ impl Config {
     }
 
     pub(super) fn path(&self) -> Result<PathBuf> {
-        local_path(Path::new(&self.filename)).map(PathBuf::from)
+        local_path(&mxide_tensor::names::to_path(&self.filename)).map(PathBuf::from)
     }
 
     pub(super) fn dump_period(&self) -> Result<Option<Duration>> {

@@ -1,7 +1,5 @@
 //! Decodes images from memory and from files.
 
-use std::path::Path;
-
 use mxide_graph::prelude::*;
 use mxide_runtime::{Array, Mode, NDArray, Procedural, Procedure, files};
 use mxide_tensor::Device;
@@ -88,7 +86,7 @@ impl Operator for Read {
 /// The file is read during the call, since the caller may remove it straight after.
 impl Procedure for Read {
     fn call(&self, _: Mode, _: &[&NDArray], _: &[Option<Spec>]) -> Result<Vec<NDArray>> {
-        let bytes = files::read(Path::new(&self.filename))?;
+        let bytes = files::read(&mxide_tensor::names::to_path(&self.filename))?;
         let decode = || -> Result<_> {
             let mut image = OwnedTensor::new(Spec::new(shape_of(&bytes, self.flag)?, DType::U8))?;
             decode_into(&bytes, self.flag, self.to_rgb, &mut image.view_mut())?;
