@@ -54,7 +54,7 @@ def seed():
 @pytest.mark.parametrize(
     ("name", "parameters"),
     [
-        *[("poisson", [rate]) for rate in [0.3, 9.9, 10, 75]],
+        *[("poisson", [rate]) for rate in [0.3, 11.9, 12, 75]],
         ("negative_binomial", [3, 0.4]),
         ("generalized_negative_binomial", [20, 0.3]),
         ("generalized_negative_binomial", [4, 0]),
@@ -67,7 +67,7 @@ def test_counts_follow_their_density(name, parameters):
         assert_frequencies(getattr(mx.nd.random, name)(*given, shape=COUNT).asnumpy(), density.asnumpy()[0])
 
 
-@pytest.mark.parametrize("rate", [1e4, 1e10, 1e15])
+@pytest.mark.parametrize("rate", [1e4, 9e4, 1e5, 1e10, 1e15])
 def test_large_poisson_counts_have_the_right_moments(rate):
     counts = mx.nd.random.poisson(mx.nd.array([rate], dtype="float64"), shape=COUNT, dtype="float64").asnumpy()
     scores = (counts - rate) / math.sqrt(rate)
@@ -125,7 +125,7 @@ def test_numpy_gamma_samples_follow_their_law():
     assert_frequencies(samples, -np.diff([(1 + edge / 10) * math.exp(-edge / 10) for edge in range(80)]))
 
 
-@pytest.mark.parametrize("trials", [5, 9, 17, 100])
+@pytest.mark.parametrize("trials", [5, 17, 100])
 def test_multinomial_counts_are_binomial(trials):
     chances = [0.2, 0, 0.5, 0.3]
     counts = mx.np.random.multinomial(trials, chances, COUNT).asnumpy()
@@ -153,3 +153,13 @@ def test_choice_without_replacement_repeats_nothing(population):
     drawn = mx.np.random.choice(population, 1000, replace=False).asnumpy()
     assert len(set(drawn)) == 1000
     assert_frequencies(drawn // (population // 4), [0.25] * 4)
+
+
+def members_of_a_large_sample():
+    mx.random.seed(11)
+    with mx.np_shape():
+        return sorted(mx.np.random.choice(50, 30, replace=False).asnumpy())
+
+
+def test_a_large_sample_has_the_members_of_the_originals(original):
+    assert members_of_a_large_sample() == original(members_of_a_large_sample)

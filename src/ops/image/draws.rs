@@ -16,6 +16,12 @@ pub trait Draws {
         self.between(0.0, 1.0) < probability
     }
 
+    /// A fair coin. As in MXNet, it takes two words, of which the second decides.
+    fn coin(&mut self) -> bool {
+        self.chance(0.5);
+        self.chance(0.5)
+    }
+
     fn normal(&mut self, deviation: f32) -> f32 {
         let radius = (-2.0 * (1.0 - self.between(0.0, 1.0)).ln()).sqrt();
         deviation * radius * self.within(std::f32::consts::PI).cos()

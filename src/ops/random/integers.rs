@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use mxide_graph::prelude::*;
 
 use crate::samplers::set_output_type;
-use crate::source::{below, fill, random_traits, uniform};
+use crate::source::{below, fill, random_traits, share_below, uniform};
 
 operator! {
     /// Integers from low up to but not including high, all equally likely.
@@ -73,11 +73,14 @@ impl Operator for Shuffle {
     fn cpu(&self, context: &Context, _: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
         let count = outputs[0].shape.first().copied().unwrap_or(1);
         let size = outputs[0].bytes.len() / count;
+        // MXNet goes up through a vector and down through rows. Each way gives every order alike.
+        let is_vector = outputs[0].shape.len() == 1;
         context.with_random(|generator| {
-            let stream = &mut generator.streams(1)[0];
-            for last in (1..count).rev() {
+            let stream = generator.serial_stream();
+            for step in 1..count {
+                let last = if is_vector { step } else { count - step };
                 let (earlier, item) = outputs[0].bytes.split_at_mut(last * size);
-                if let Some(other) = earlier.chunks_exact_mut(size).nth(below(stream, last as u64 + 1) as usize) {
+                if let Some(other) = earlier.chunks_exact_mut(size).nth(share_below(stream, last + 1)) {
                     other.swap_with_slice(&mut item[..size]);
                 }
             }

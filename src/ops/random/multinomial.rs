@@ -1,9 +1,8 @@
 //! Classes drawn by their weights.
 
 use mxide_graph::prelude::*;
-use mxide_kernels::random::Mt;
 
-use crate::source::{fill, random_traits, uniform};
+use crate::source::{random_traits, serial_uniforms};
 
 operator! {
     /// Draws classes in proportion to the weights along the last axis.
@@ -28,23 +27,37 @@ fn most_classes(dtype: DType) -> usize {
     }
 }
 
-/// Turns a row of weights into the share of the total up to each, which ends at exactly 1.
-pub fn accumulate(row: &mut [f64]) -> Result<()> {
+/// Turns a row of weights into the share of the total up to each.
+///
+/// Probabilities stay as they are, so that a seed gives MXNet's classes. Weights with another sum are normalised.
+fn accumulate(row: &mut [f64]) {
+    const ROUNDING: f64 = 0.01;
     let mut total = 0.0;
     for weight in row.iter_mut() {
-        ensure!(*weight >= 0.0, "a probability must be at least 0, not {weight}");
         total += *weight;
         *weight = total;
     }
-    ensure!(total > 0.0 && total.is_finite(), "the probabilities of a distribution sum to {total}");
-    row.iter_mut().for_each(|share| *share /= total);
-    Ok(())
+    if !total.is_finite() || total <= 0.0 {
+        return;
+    }
+    let divisor = if (total - 1.0).abs() > ROUNDING { total } else { 1.0 };
+    // The last class with any weight takes what rounding leaves.
+    row.iter_mut().for_each(|share| *share = if *share == total { 1.0 } else { *share / divisor });
 }
 
-/// The first share above a random point, which belongs to a class with some weight.
-pub fn draw_class(stream: &mut Mt, shares: &[f64]) -> i64 {
-    let point = uniform::<f64>(stream);
-    shares.partition_point(|&share| share <= point) as i64
+/// Draws equally many classes from each row of weights. A row without any weight gives `width`, as in MXNet.
+pub fn draw_classes(context: &Context, weights: &[f64], width: usize, classes: &mut [i64]) -> Result<()> {
+    let mut shares = Scratch::new(weights.len())?;
+    shares.copy_from_slice(weights);
+    shares.chunks_mut(width).for_each(accumulate);
+    let points = serial_uniforms::<f32>(context, classes.len())?;
+    let each = classes.len() / (weights.len() / width);
+    parallel::for_each_row(classes, 1, 16, |sample, class| {
+        // A point of 0 would fall to a first class without weight.
+        let point = f64::from(points[sample].max(f32::MIN_POSITIVE));
+        class[0] = shares[sample / each * width..][..width].partition_point(|&share| share < point) as i64;
+    });
+    Ok(())
 }
 
 /// Where the weight of each sample's class is.
@@ -82,15 +95,14 @@ impl Operator for Multinomial {
     fn cpu(&self, context: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
         let (weights, shape) = (inputs[0].cast::<f64>()?, inputs[0].shape);
         let width = shape[shape.len() - 1];
-        let mut shares = Scratch::new(weights.len())?;
-        shares.copy_from_slice(&weights);
-        shares.chunks_mut(width).try_for_each(accumulate)?;
-
         let mut classes = Scratch::new(outputs[0].shape.size())?;
-        let each = classes.len() / (weights.len() / width);
-        fill(context, &mut classes, |stream, sample| draw_class(stream, &shares[sample / each * width..][..width]));
+        draw_classes(context, &weights, width, &mut classes)?;
         outputs[0].store(&classes);
         if self.get_prob {
+            ensure!(
+                !classes.contains(&(width as i64)),
+                "a sample has no probability, as its distribution has no positive sum"
+            );
             let mut logarithms = Scratch::new(classes.len())?;
             logarithms.iter_mut().zip(places(shape, &classes)).for_each(|(log, place)| *log = weights[place].ln());
             outputs[1].store::<f64>(&logarithms);

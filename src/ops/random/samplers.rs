@@ -106,7 +106,7 @@ impl Operator for FromArrays {
     fn cpu(&self, context: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
         let (first, last) = (inputs[0].cast::<f64>()?, inputs[inputs.len() - 1].cast::<f64>()?);
         let parameters = |index: usize| -> Parameters { [first[index], last[index]] };
-        (0..first.len()).try_for_each(|index| self.law.check(self.names, parameters(index)))?;
+
         let (precision, each) =
             (Precision::new(inputs[0].dtype, outputs[0].dtype), outputs[0].shape.size() / first.len());
         fill_tensor(context, &mut outputs[0], |stream, at| self.law.draw(stream, precision, parameters(at / each)))
@@ -114,9 +114,6 @@ impl Operator for FromArrays {
 
     fn gpu(&self, gpu: &Session, context: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
         let (count, given) = (inputs[0].shape.size(), [&inputs[0], &inputs[inputs.len() - 1]]);
-        let copies = [gpu.download(given[0])?, gpu.download(given[1])?];
-        let (first, last) = (copies[0].view().cast::<f64>()?, copies[1].view().cast::<f64>()?);
-        (0..count).try_for_each(|index| self.law.check(self.names, [first[index], last[index]]))?;
         let rows = outputs[0].reshaped([count, outputs[0].shape.size() / count]);
         self.law.fill_on(gpu, context, given.map(|view| view.reshaped([count, 1])).each_ref(), &rows)
     }

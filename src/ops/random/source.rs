@@ -48,13 +48,35 @@ pub fn normal_of(first: Expr, second: Expr) -> Expr {
     (-2.0 * (-first).ln_1p()).sqrt() * (second * std::f64::consts::TAU).cos()
 }
 
-/// An integer below a bound that is not 0, with a bias of less than one part in 2³⁰.
+/// An integer below a bound that is not 0: the remainder of 63 bits, as in MXNet, or of 128 where those are too few.
 pub fn below(stream: &mut Mt, bound: u64) -> u64 {
-    if bound <= 1 << 32 {
+    if bound < 1 << 63 {
         ((u64::from(stream.next_u32()) << 31) + u64::from(stream.next_u32())) % bound
     } else {
         ((u128::from(stream.next_u64()) << 64 | u128::from(stream.next_u64())) % u128::from(bound)) as u64
     }
+}
+
+/// An integer below a bound that is not 0, without bias. As in libstdc++, it is the share that one word falls in.
+pub fn share_below(stream: &mut Mt, bound: usize) -> usize {
+    let Ok(bound) = u32::try_from(bound) else { return below(stream, bound as u64) as usize };
+    let width = u32::MAX / bound;
+    loop {
+        let share = stream.next_u32() / width;
+        if share < bound {
+            return share as usize;
+        }
+    }
+}
+
+/// Uniform numbers from the one stream that MXNet draws whole arrays from.
+pub fn serial_uniforms<T: Float>(context: &Context, count: usize) -> Result<Scratch<T>> {
+    let mut numbers = Scratch::new(count)?;
+    context.with_random(|generator| {
+        let stream = generator.serial_stream();
+        numbers.fill_with(|| uniform(stream));
+    });
+    Ok(numbers)
 }
 
 /// Sets each element to `draw(stream, index)`.
@@ -99,11 +121,16 @@ pub fn fill_tensor(
 pub struct Precision {
     has_single_parameters: bool,
     has_single_draws: bool,
+    pub output: DType,
 }
 
 impl Precision {
     pub fn new(parameters: DType, output: DType) -> Self {
-        Self { has_single_parameters: parameters.as_float() == DType::F32, has_single_draws: output == DType::F32 }
+        Self {
+            has_single_parameters: parameters.as_float() == DType::F32,
+            has_single_draws: output == DType::F32,
+            output,
+        }
     }
 
     #[inline]

@@ -45,7 +45,30 @@ CASES = [
     ),
     case("_sample_normal", constant(normal(3)), constant(uniform(1, 2, 3)), shape=70, dtype="float64").but(dtypes=WIDE),
     case("_sample_exponential", constant(uniform(1, 2, 2, 3))).but(dtypes=WIDE),
-    # These have streams of their own, so test_random.py tests their distributions.
+    *[
+        one.but(dtypes=ONCE)
+        for name, params in [
+            *[("gamma", {"alpha": alpha, "beta": 1.5}) for alpha in [0.3, 1, 40]],
+            *[("poisson", {"lam": lam}) for lam in [0.7, 11.5, 12, 300]],
+            *[("negative_binomial", {"k": 3, "p": p}) for p in [0.1, 0.6]],
+            *[("generalized_negative_binomial", {"mu": 20, "alpha": alpha}) for alpha in [0, 0.3, 2]],
+        ]
+        for one in [
+            case(f"_random_{name}", shape=200, **params),
+            case(f"_random_{name}_like", constant(x), **params),
+            case(f"_sample_{name}", *[constant([value, value / 2]) for value in params.values()], shape=70),
+        ]
+    ],
+    *[case("_random_gamma", alpha=0.5, shape=99, dtype=dtype).but(dtypes=(dtype,)) for dtype in FLOATS],
+    # A network's raw outputs.
+    case("_sample_normal", constant([np.nan, 0, 1]), constant([1, -2, np.inf]), shape=5).but(dtypes=WIDE),
+    case("_sample_uniform", constant([2, np.nan]), constant([1, 1]), shape=5).but(dtypes=WIDE),
+    case("_sample_exponential", constant([-1, 0, np.nan]), shape=5).but(dtypes=WIDE),
+    case("_sample_poisson", constant([-1, 3]), shape=5),
+    case("_sample_poisson", constant([np.nan, np.inf])).but(expect=lambda rates: rates),
+    case("_sample_gamma", constant([np.inf, np.nan, -1]), constant([1, 1, 1])).but(expect=constants(np.nan, 3)),
+    case("_random_negative_binomial", p=1.5, shape=5),
+    # The original refuses these, or hangs.
     *[
         one.but(expect=constants(0, (4, 5, 6)))
         for name, params in [
@@ -65,13 +88,9 @@ CASES = [
     failing(r"low \(2\) must not exceed high \(1\)", "_random_uniform", low=2, shape=2),
     failing("scale must be at least 0, not -1", "_random_normal", scale=-1, shape=2),
     failing("alpha must be at least 0, not -1", "_random_gamma", alpha=-1, shape=2),
-    failing(r"p must be in \(0, 1\], not 0", "_random_negative_binomial", p=0, shape=2),
-    failing("lam must be finite, not NaN", "_sample_poisson", constant([1, np.nan])),
-    failing("lam must be positive, not -1", "_sample_exponential", constant([1, -1])),
-    failing("sigma must be at least 0, not -2", "_sample_normal", constant([1]), constant([-2])),
-    failing("alpha must be finite, not inf", "_sample_gamma", constant([np.inf]), constant([1])),
     failing("Shape inconsistent", "_sample_uniform", constant([1, 2]), constant([3])),
     *[case("_random_randint", low=-5, high=90, shape=99, dtype=dtype).but(dtypes=ONCE) for dtype in ["int32", "int64"]],
+    case("_random_randint", low=0, high=2**62 + 5, shape=99, dtype="int64").but(dtypes=ONCE),
     failing("range is empty", "_random_randint", low=3, high=3, shape=2),
     failing("does not fit int32", "_random_randint", low=0, high=2**40, shape=2),
     case("Dropout", x, p=0.3),
@@ -80,7 +99,7 @@ CASES = [
     case("Dropout", x, p=1).but(is_train=True, gradient=None),
     failing("p must be from 0 to 1, not 1.5", "Dropout", x, p=1.5),
     failing("axis 3 is out of range", "Dropout", x, axes=(3,), mode="always"),
-    case("_shuffle", constant([[1, 2, 3]] * 5)).but(dtypes=NUMBERS),
+    *[case("_shuffle", constant(normal(*shape))).but(dtypes=NUMBERS) for shape in [(50,), (9, 3)]],
     case("_sample_unique_zipfian", range_max=1000, shape=(3, 40)).but(dtypes=ONCE),
     failing("5 distinct classes cannot be drawn from 4", "_sample_unique_zipfian", range_max=4, shape=(1, 5)),
     case("_sample_multinomial", constant([[0, 1, 0], [0, 0, 1]]), shape=(2, 4), get_prob=True, dtype="uint8"),
@@ -88,8 +107,9 @@ CASES = [
     case("_sample_multinomial", values([[0, 1], [1, 0]]), shape=3, get_prob=True, dtype="float32").but(
         gradient="defined"
     ),
-    failing("must be at least 0, not -1", "_sample_multinomial", constant([2, -1])),
-    failing("sum to 0", "_sample_multinomial", constant([0, 0])),
+    case("_sample_multinomial", constant([[0.1, 0.6, 0.3], [0.5, 0, 0.5]]), shape=50).but(dtypes=WIDE),
+    case("_sample_multinomial", constant([[np.nan, 1], [0, 0], [2, -1]]), shape=3),
+    failing("no positive sum", "_sample_multinomial", constant([0, 0]), get_prob=True),
     failing("uint8 cannot number 257 classes", "_sample_multinomial", constant([1] * 257), dtype="uint8"),
     *[
         case(f"_random_pdf_{name}", *inputs, is_log=is_log).but(dtypes=WIDE)

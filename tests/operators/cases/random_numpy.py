@@ -53,12 +53,21 @@ CASES = [
     coin({"logit": constant(loc)}, is_logit=True),
     coin({"prob": constant([0.5, 1.5, 0, 1])}).but(error="prob must be from 0 to 1, not 1.5"),
     drawn("normal", loc=0, scale=-1, size=2).but(error="scale must be at least 0, not -1"),
-    drawn("normal", {"loc": constant([np.nan])}, scale=1).but(error="loc must be a number, not NaN"),
+    drawn("normal", {"loc": constant([np.nan])}, scale=1),
     drawn("normal", {"loc": loc}, scale=1, size=(2, 4)).but(error=r"shape \(3,1\) cannot be broadcast to size \(2,4\)"),
     drawn("uniform", low=0, high=1, size=(2, -1)).but(error="must be at least 0"),
     drawn("weibull", a=0, size=2).but(error="a must be positive"),
-    drawn("gamma", shape=np.inf, scale=1, size=2).but(error="shape must be positive and finite, not inf"),
-    # These have streams of their own, so test_random.py tests their distributions.
+    drawn("gamma", shape=np.inf, scale=1, size=2).but(expect=filled(np.nan, 2)),
+    *[drawn("gamma", shape=shape, scale=2, size=300) for shape in [0.4, 3]],
+    drawn("gamma", {"shape": constant(scale)}, scale=0.5, size=SIZE, dtype="float64"),
+    drawn("choice", a=1000, size=(2, 30)),
+    drawn("choice", a=100, size=40, replace=False),
+    *[
+        case("_npi_choice", constant([0.1, 0.4, 0.2, 0.3]), a=4, size=size, weighted=True, replace=size > 4)
+        for size in [3, 50]
+    ],
+    drawn("multinomial", n=30, pvals=(0.2, 0.5, 0.1), size=4),
+    case("_npi_multinomial", constant([0.25, -0.125, 0.5, 0.125]), n=30, pvals=None, size=2),
     drawn("gamma", {"shape": constant([[1e16], [4e16]]), "scale": constant([1e-16, 2e-16])}).but(expect=np.multiply),
     drawn("choice", a=1, size=(2, 3)).but(expect=filled(0, (2, 3))),
     case("_npi_choice", constant([0, 0, 1]), a=3, size=4, weighted=True).but(expect=filled(2, 4)),
@@ -73,5 +82,5 @@ CASES = [
     case("_npi_multinomial", constant([0, 0, 0]), n=9, pvals=None),
     drawn("multinomial", n=3, pvals=(0.7, 0.7, 0)).but(error="sum to 1.4"),
     drawn("multinomial", n=-1, pvals=(1,)).but(error="n must be at least 0"),
-    case("_npi_multinomial", constant([np.nan, 0]), n=9, pvals=None).but(error="from 0 to 1, not NaN"),
+    case("_npi_multinomial", constant([np.nan, 0]), n=9, pvals=None).but(error="sum to NaN"),
 ]

@@ -52,17 +52,37 @@ enum Recolour {
 }
 
 impl Recolour {
-    fn steps(&self, context: &Context) -> Vec<Adjustment> {
-        let drawn = |draw: &dyn Fn(&mut Mt) -> _| context.with_random(|generator| draw(&mut generator.streams(1)[0]));
-        match self {
+    /// A seed gives MXNet's amounts.
+    fn steps(&self, context: &Context) -> Result<Vec<Adjustment>> {
+        let drawn = |draw: &dyn Fn(&mut Mt) -> _| context.with_random(|generator| draw(generator.serial_stream()));
+        Ok(match self {
             Self::Scaled(by, kind) => drawn(&|random| vec![kind(random.between(by.min_factor, by.max_factor))]),
-            Self::Jitter(by) => {
-                drawn(&|random| Adjustment::jitter(random, [by.brightness, by.contrast, by.saturation, by.hue]))
-            }
+            Self::Jitter(by) => drawn(&|random| by.steps(random)),
             Self::Lighting(by) => vec![Adjustment::Lighting(std::array::from_fn(|at| by.alpha.0[at]))],
-            Self::RandomLighting(by) => drawn(&|random| vec![Adjustment::random_lighting(random, by.alpha_std)]),
-        }
+            Self::RandomLighting(by) => {
+                vec![Adjustment::Lighting(standard_normals(context)?.map(|z| z * by.alpha_std))]
+            }
+        })
     }
+}
+
+impl Jitter {
+    /// The order is drawn first, and then each amount in its turn.
+    fn steps(&self, random: &mut Mt) -> Vec<Adjustment> {
+        let limits = [self.brightness, self.contrast, self.saturation, self.hue];
+        let mut order = [0, 1, 2, 3];
+        random.shuffle(&mut order);
+        let alone = |kind| std::array::from_fn(|other| if other == kind { limits[kind] } else { 0.0 });
+        order.into_iter().flat_map(|kind| Adjustment::jitter(random, alone(kind))).collect()
+    }
+}
+
+fn standard_normals(context: &Context) -> Result<[f32; 3]> {
+    let shape = Shape::from([3]);
+    let [mut samples, mut noise] = [[0.0; 3]; 2];
+    let sampler = Op::named("_npi_normal", &[("loc", &0), ("scale", &1)])?;
+    sampler.cpu(context, &[], &mut [TensorMut::of(&shape, &mut samples), TensorMut::of(&shape, &mut noise)])?;
+    Ok(samples)
 }
 
 impl Operator for Recolour {
@@ -92,7 +112,7 @@ impl Operator for Recolour {
         let mut pixels = OwnedTensor::converted(inputs[0], DType::F32)?;
         let mut pixels = pixels.view_mut();
         let pixels = pixels.data::<f32>();
-        colour::apply_all(&self.steps(context), pixels, inputs[0].shape[2], inputs[0].dtype == DType::U8);
+        colour::apply_all(&self.steps(context)?, pixels, inputs[0].shape[2], inputs[0].dtype == DType::U8);
         outputs[0].store(pixels);
         Ok(())
     }

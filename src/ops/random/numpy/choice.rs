@@ -1,13 +1,13 @@
 //! Members of a population, drawn with or without replacement.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 
 use mxide_graph::prelude::*;
-use mxide_kernels::random::Mt;
+use mxide_kernels::random::{Generator, Mt};
 
 use super::shape_of;
-use crate::multinomial::{accumulate, draw_class};
-use crate::source::{below, fill, random_traits, uniform};
+use crate::multinomial::draw_classes;
+use crate::source::{below, random_traits, serial_uniforms, share_below};
 
 operator! {
     /// Draws indices into a population.
@@ -26,38 +26,39 @@ operator! {
     }
 }
 
-/// Scales one word, and rejects the few that would make some members likelier (Lemire, 2019).
+/// The remainder of one word, as in MXNet, where that can reach every member.
 fn any_member(stream: &mut Mt, population: usize) -> usize {
-    let Ok(bound) = u32::try_from(population) else { return below(stream, population as u64) as usize };
-    loop {
-        let scaled = u64::from(stream.next_u32()) * u64::from(bound);
-        if scaled as u32 >= bound || scaled as u32 >= bound.wrapping_neg() % bound {
-            return (scaled >> 32) as usize;
-        }
+    match u32::try_from(population) {
+        Ok(bound) => (stream.next_u32() % bound) as usize,
+        Err(_) => below(stream, population as u64) as usize,
     }
 }
 
-/// Takes time and memory in proportion to the sample, however large the population is.
-fn distinct(stream: &mut Mt, population: usize, drawn: &mut [i64]) -> Result<()> {
-    if drawn.len() < population / 16 {
-        let mut seen = HashSet::with_capacity(drawn.len());
-        let draws = std::iter::repeat_with(|| any_member(stream, population) as i64);
-        drawn.iter_mut().zip(draws.filter(|&member| seen.insert(member))).for_each(|(slot, member)| *slot = member);
-        return Ok(());
+/// Reservoir sampling, in time and memory that follow the sample however large the population is.
+///
+/// The reservoir starts as the larger of the sample and the rest. Each later member is offered a place in it.
+fn distinct(generator: &mut Generator, population: usize, drawn: &mut [i64]) {
+    let offers = drawn.len().min(population - drawn.len());
+    let room = population - offers;
+    let mut newcomers = HashMap::with_capacity(offers);
+    for (member, left_out) in (room..population).zip(drawn.iter_mut()) {
+        let place = any_member(generator.serial_stream(), member + 1);
+        *left_out = if place < room { newcomers.insert(place, member).unwrap_or(place) } else { member } as i64;
     }
-    let mut members = Scratch::new(population)?;
-    members.iter_mut().zip(0..).for_each(|(slot, member)| *slot = member);
-    for (place, slot) in drawn.iter_mut().enumerate() {
-        members.swap(place, place + any_member(stream, population - place));
-        *slot = members[place];
+    if drawn.len() < room {
+        return;
     }
-    Ok(())
+    // The sample is the reservoir, most of which is still in order. MXNet leaves it so, even for a permutation.
+    for place in 0..room {
+        drawn[place] = newcomers.get(&place).copied().unwrap_or(place) as i64;
+        drawn.swap(place, share_below(&mut generator.streams(1)[0], place + 1));
+    }
 }
 
 /// Each member arrives after an exponential time whose rate is its weight, and the first to arrive are drawn.
 fn distinct_by_weight(context: &Context, weights: &[f64], drawn: &mut [i64]) -> Result<()> {
-    let mut arrivals = Scratch::new(weights.len())?;
-    fill(context, &mut arrivals, |stream, member| -(-uniform::<f64>(stream)).ln_1p() / weights[member]);
+    let points = serial_uniforms::<f32>(context, weights.len())?;
+    let arrivals: Vec<_> = points.iter().zip(weights).map(|(&point, weight)| -f64::from(point).ln() / weight).collect();
     let mut members: Vec<_> = (0..weights.len()).filter(|&member| weights[member] > 0.0).collect();
     let (count, possible) = (drawn.len(), members.len());
     ensure!(count <= possible, Value: "{count} distinct samples cannot be drawn from {possible} with any probability");
@@ -94,10 +95,10 @@ impl Operator for Choice {
             Value: "{count} distinct samples cannot be drawn from {population}"
         );
         if !self.weighted {
-            if !self.replace {
-                return context.with_random(|generator| distinct(&mut generator.streams(1)[0], population, drawn));
-            }
-            fill(context, drawn, |stream, _| any_member(stream, population) as i64);
+            context.with_random(|generator| match self.replace {
+                true => drawn.fill_with(|| any_member(generator.serial_stream(), population) as i64),
+                false => distinct(generator, population, drawn),
+            });
             return Ok(());
         }
         let weights = inputs[inputs.len() - 1].cast::<f64>()?;
@@ -105,14 +106,11 @@ impl Operator for Choice {
             weights.len() == population,
             Value: "{} probabilities do not fit a population of {population}", weights.len()
         );
-        let mut shares = Scratch::new(population)?;
-        shares.copy_from_slice(&weights);
-        accumulate(&mut shares)?;
-        if !self.replace {
-            return distinct_by_weight(context, &weights, drawn);
+        if self.replace {
+            draw_classes(context, &weights, population, drawn)
+        } else {
+            distinct_by_weight(context, &weights, drawn)
         }
-        fill(context, drawn, |stream, _| draw_class(stream, &shares));
-        Ok(())
     }
 
     fn gradient(&self, _: &mut Backward) -> Result<()> {

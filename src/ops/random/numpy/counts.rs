@@ -5,8 +5,11 @@ use mxide_kernels::random::Mt;
 
 use super::shape_of;
 use crate::law::gamma;
-use crate::multinomial::draw_class;
-use crate::source::{fill, random_traits, uniform};
+
+use crate::source::{fill, random_traits, serial_uniforms, uniform};
+
+/// The most trials in all that are drawn one by one, which gives MXNet's counts for a seed at its cost.
+const MOST_SINGLE_TRIALS: usize = 1 << 24;
 
 operator! {
     /// Counts the outcomes of n trials. The last outcome has whatever probability the others leave.
@@ -25,8 +28,8 @@ fn binomial(stream: &mut Mt, mut trials: i64, mut chance: f64) -> i64 {
     let mut count = 0;
     while trials > 16 {
         let (lower, upper) = (trials / 2 + 1, trials - trials / 2);
-        let left = gamma(stream, lower as f64);
-        let median = left / (left + gamma(stream, upper as f64));
+        let left = gamma::<f64>(stream, lower as f64);
+        let median = left / (left + gamma::<f64>(stream, upper as f64));
         if median < chance {
             (count, trials, chance) = (count + lower, upper - 1, (chance - median) / (1.0 - median));
         } else {
@@ -54,17 +57,18 @@ fn count_by_outcome(context: &Context, trials: usize, chances: &[f64], counts: &
     Ok(())
 }
 
-/// For few trials.
-fn count_by_trial(context: &Context, trials: usize, chances: &[f64], counts: &mut [i64]) -> Result<()> {
+/// For few trials. `points` holds a uniform number for each.
+fn count_by_trial(points: &[f64], trials: usize, chances: &[f64], counts: &mut [i64]) {
     let mut shares = chances[..chances.len() - 1].to_vec();
     (1..shares.len()).for_each(|outcome| shares[outcome] += shares[outcome - 1]);
-    let mut drawn = Scratch::new(counts.len() / chances.len() * trials)?;
-    fill(context, &mut drawn, |stream, _| draw_class(stream, &shares));
-    parallel::for_each_row(counts, chances.len(), chances.len() + trials, |row, counts| {
+    // A negative chance must not put the shares out of order.
+    (1..shares.len()).for_each(|outcome| shares[outcome] = shares[outcome].max(shares[outcome - 1]));
+    parallel::for_each_row(counts, chances.len(), chances.len() + 8 * trials, |row, counts| {
         counts.fill(0);
-        drawn[row * trials..][..trials].iter().for_each(|&outcome| counts[outcome as usize] += 1);
+        for &point in &points[row * trials..][..trials] {
+            counts[shares.partition_point(|&share| share <= point)] += 1;
+        }
     });
-    Ok(())
 }
 
 impl Operator for Counts {
@@ -96,15 +100,19 @@ impl Operator for Counts {
 
     fn cpu(&self, context: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
         let chances = self.pvals.as_ref().map_or_else(|| inputs[0].cast::<f64>(), |pvals| Ok(pvals[..].into()))?;
-        if let Some(chance) = chances.iter().find(|chance| !(0.0..=1.0).contains(*chance)) {
-            bail!("a probability must be from 0 to 1, not {chance}");
-        }
         let (counts, outcomes) = (outputs[0].data::<i64>(), chances.len());
         let rounding = if inputs.iter().any(|input| input.dtype.size() == 2) { 1e-2 } else { 1e-6 };
         let total: f64 = chances.iter().sum();
         ensure!(total <= 1.0 + rounding, "the probabilities sum to {total}, which is more than 1");
-        let count = if self.n as usize <= 2 * outcomes { count_by_trial } else { count_by_outcome };
-        count(context, self.n as usize, &chances, counts)
+        let trials = self.n as usize;
+        let all_trials = trials.saturating_mul(counts.len() / outcomes);
+        if all_trials > MOST_SINGLE_TRIALS && trials > 2 * outcomes {
+            return count_by_outcome(context, trials, &chances, counts);
+        }
+        // MXNet also draws a number for each chance that is listed, and drops it.
+        let dropped = if self.pvals.is_some() { outcomes } else { 0 };
+        count_by_trial(&serial_uniforms(context, all_trials + dropped)?, trials, &chances, counts);
+        Ok(())
     }
 
     fn gradient(&self, _: &mut Backward) -> Result<()> {

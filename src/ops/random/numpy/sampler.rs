@@ -6,8 +6,8 @@ use mxide_graph::prelude::*;
 use mxide_kernels::strided::Window;
 
 use super::shape_of;
-use crate::law::gamma;
-use crate::source::{fill_tensor, normal_pair, random_traits, uniform};
+use crate::law::GammaProposals;
+use crate::source::{normal_pair, random_traits, serial_uniforms, uniform};
 
 /// The values that a parameter may have.
 #[derive(Clone, Copy)]
@@ -20,13 +20,14 @@ pub enum Domain {
 
 impl Domain {
     fn check(self, name: &str, values: &[f64]) -> Result<()> {
-        let (range, condition) = match self {
-            Self::Real => (f64::NEG_INFINITY..=f64::INFINITY, "a number"),
-            Self::NotNegative => (0.0..=f64::INFINITY, "at least 0"),
-            Self::Positive => (f64::MIN_POSITIVE..=f64::MAX, "positive and finite"),
-            Self::Probability => (0.0..=1.0, "from 0 to 1"),
+        // NaN passes, and gives NaN.
+        let (is_outside, condition): (fn(f64) -> bool, _) = match self {
+            Self::Real => return Ok(()),
+            Self::NotNegative => (|value| value < 0.0, "at least 0"),
+            Self::Positive => (|value| value <= 0.0, "positive"),
+            Self::Probability => (|value| !value.is_nan() && !(0.0..=1.0).contains(&value), "from 0 to 1"),
         };
-        match values.iter().find(|value| !range.contains(value)) {
+        match values.iter().find(|&&value| is_outside(value)) {
             Some(value) => bail!(Value: "{name} must be {condition}, not {value}"),
             None => Ok(()),
         }
@@ -101,6 +102,30 @@ impl Sampler {
     }
 }
 
+/// Gamma samples of scale 1. Each round draws anew for every sample, open or not, since MXNet's stream runs so.
+fn gammas_in_rounds(context: &Context, count: usize, shape_of: impl Fn(usize) -> f64 + Sync) -> Result<Scratch<f64>> {
+    const OPEN: f64 = -1.0;
+    let mut samples = Scratch::new(count)?;
+    let mut deviates = Scratch::<f64>::new(count)?;
+    samples.fill(OPEN);
+    while samples.contains(&OPEN) {
+        let uniforms = serial_uniforms::<f64>(context, 2 * count)?;
+        context.with_random(|generator| deviates.fill_with(|| normal_pair(generator.serial_stream())[0]));
+        let attempt = |at: usize| {
+            let Some(proposals) = GammaProposals::new(shape_of(at)) else { return f64::NAN };
+            let accepted = proposals.at(deviates[at]).filter(|&(_, log_chance)| uniforms[2 * at].ln() < log_chance);
+            accepted.map_or(OPEN, |(proposal, _)| proposals.finish(proposal, || uniforms[2 * at + 1]))
+        };
+        parallel::for_rows(&mut samples, 1, 16, |first, samples| {
+            (first..)
+                .zip(samples)
+                .filter(|(_, sample)| **sample == OPEN)
+                .for_each(|(at, sample)| *sample = attempt(at));
+        });
+    }
+    Ok(samples)
+}
+
 impl Operator for Sampler {
     fn traits(&self) -> Traits {
         random_traits()
@@ -120,11 +145,11 @@ impl Operator for Sampler {
 
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         let (mut size, is_whole) = (shape_of(&self.size)?, self.size.is_some() && !self.is_batch);
-        let inputs: Option<Vec<_>> = (0..shapes.input_count()).map(|input| shapes.input(input)).collect();
+        let inputs: Option<Vec<_>> = (0..shapes.input_count()).map(|input| shapes.partial_input(input)).collect();
         if let Some(inputs) = inputs {
             let common = inputs.iter().try_fold(Shape::default(), |common, input| common.broadcast(input))?;
             if is_whole {
-                let fits = common.broadcast(&size).is_ok_and(|both| both == size);
+                let fits = common.broadcast(&size).is_ok_and(|both| both.merge(&size).is_some());
                 ensure!(fits, Value: "parameters of shape {common} cannot be broadcast to size {size}");
             } else {
                 size.extend_from_slice(&common);
@@ -146,7 +171,10 @@ impl Operator for Sampler {
             let windows: Vec<_> =
                 parameters.iter().map(|(_, own)| Window::broadcast(own, shape).simplified()).collect();
             let value = |parameter: usize, at| parameters[parameter].0[windows[parameter].locate(at)];
-            return fill_tensor(context, &mut outputs[0], |stream, at| gamma(stream, value(0, at)) * value(1, at));
+            let mut samples = gammas_in_rounds(context, shape.size(), |at| value(0, at))?;
+            samples.iter_mut().enumerate().for_each(|(at, sample)| *sample *= value(1, at));
+            outputs[0].store::<f64>(&samples);
+            return Ok(());
         };
         let (samples, kept) = outputs.split_at_mut(1);
         let mut spare = Scratch::new(if kept.is_empty() { shape.size() } else { 0 })?;
