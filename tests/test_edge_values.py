@@ -219,3 +219,21 @@ def test_large_narrow_arrays_are_reduced_in_parts(axis):
     np.testing.assert_array_equal(mx.np.max(ours, axis).asnumpy(), data.max(axis))
     means = nd.array(data, dtype="float16").mean(axis).asnumpy()
     np.testing.assert_allclose(means.ravel(), data.mean(axis).ravel(), rtol=1e-3, atol=1e-6)
+
+
+def averages_of_a_sparseness_penalty():
+    """After a forward pass, and after the backward pass, with the gradient."""
+    x, average = array([[0.2, 0.9], [0.4, 0.5]]), array([0.5, 0.5])
+    run = mx.sym.IdentityAttachKLSparseReg(mx.sym.var("x"), penalty=1).bind(
+        mx.cpu(), [x], [x * 0], aux_states=[average]
+    )
+    run.forward(is_train=True)
+    before = average.asnumpy()
+    run.backward(x * 0)
+    return np.vstack([before, average.asnumpy(), run.grad_arrays[0].asnumpy()])
+
+
+def test_a_sparseness_penalty_updates_its_average_in_the_backward_pass(original):
+    np.testing.assert_allclose(
+        averages_of_a_sparseness_penalty(), original(averages_of_a_sparseness_penalty), rtol=1e-5
+    )

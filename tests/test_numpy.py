@@ -100,3 +100,10 @@ def test_einsum_has_a_second_derivative():
 def test_einsum_avoids_an_outer_product_that_would_not_fit_in_memory():
     x = mx.np.ones(1_000_000)
     assert mx.np.einsum("i,j,i,j->", x, x, x, x).item() == pytest.approx(1e12)
+
+
+def test_a_fraction_makes_floats_of_integers_unless_it_is_written_in_place():
+    x = mx.np.array([-1, 3], dtype="int32")
+    assert ((x > 0) * 0.5).tolist() == [0, 0.5] and (x * 1.5).dtype == "float32" and (x * 2.0).dtype == "int32"
+    x *= 1.5
+    assert x.tolist() == [-1, 4]

@@ -244,3 +244,14 @@ def test_neighbours_are_sampled_by_their_weights():
     np.testing.assert_allclose(np.bincount(chosen, minlength=4) / 2000, [0, 0.6, 0.4, 0], atol=0.04)
     assert samples[2000].data.asscalar() == chosen[0] + 6
     assert samples[4000].asnumpy().tolist() == weights.asnumpy()[[0, chosen[0]]].tolist()
+
+
+def formats_of_results():
+    x, dense = mx.nd.ones((3, 2)).tostype("row_sparse"), mx.nd.ones((3, 2))
+    kept = [mx.nd.contrib.round_ste(x), mx.nd.contrib.gradientmultiplier(x, scalar=2), mx.nd.random.uniform_like(x)]
+    updated = [mx.nd.sgd_update(x, x, lr=1), mx.nd.sgd_update(x, dense, lr=1), mx.nd.signsgd_update(x, x, lr=1)]
+    return [result.stype for result in kept + updated]
+
+
+def test_results_are_as_sparse_as_the_originals(original):
+    assert formats_of_results() == original(formats_of_results)

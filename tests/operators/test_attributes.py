@@ -66,3 +66,13 @@ def test_an_error_of_inference_says(mistake, words):
 
 def test_a_shape_for_no_input_is_harmless_by_itself():
     assert sym.relu(sym.var("x")).simple_bind(mx.cpu(), x=(2,), label=(3,)).outputs[0].shape == (2,)
+
+
+def mixed_types():
+    inputs = [sym.var(name, dtype=name) for name in ["float32", "float16", "int32", "float64"]]
+    together = [sym.amp_multicast(*inputs, num_outputs=4, cast_narrow=narrow) for narrow in [False, True]]
+    return sym.Group([*together, *(sym.amp_cast(one, "float16") for one in inputs)]).infer_type()[1]
+
+
+def test_mixed_precision_converts_only_what_the_original_converts(original):
+    assert mixed_types() == original(mixed_types)

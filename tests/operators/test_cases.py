@@ -1,5 +1,7 @@
 """Every case of cases/, against the original or NumPy, against finite differences, and against itself."""
 
+import contextlib
+
 import mxnet as mx
 import numpy as np
 import pytest
@@ -118,25 +120,40 @@ def test_an_output_may_overlap_an_input(key):
         assert_same(outputs, expected, case)
 
 
+def outcome_on_empty_arrays(case, arrays):
+    """The outputs and the gradients, which must all be written over the NaN that they start as."""
+    inputs = to_library(arrays)
+    variables = [array for array, source in zip(inputs, case.inputs) if source.differentiable and has_gradient(case)]
+    slopes = [mx.nd.full(variable.shape, np.nan, dtype=variable.dtype) for variable in variables]
+    mx.autograd.mark_variables(variables, slopes)
+    with mx.autograd.record():
+        outputs = call(case, inputs)
+    if variables:
+        mx.autograd.backward(outputs)
+    return [output.asnumpy() for output in outputs], [slope.asnumpy() for slope in slopes]
+
+
 @pytest.mark.parametrize("key", keys(lambda case: case.inputs))
-def test_empty_arrays_give_a_result_or_a_proper_error(key):
+def test_empty_arrays_give_the_inferred_shapes_or_a_proper_error(key):
+    """tests/differential compares the values, and which calls are refused, with the original."""
     case = cases()[key]
     arrays = case.arrays(case.dtypes[0])
     for length in set(arrays[0].shape):
         emptied = [array[tuple(slice(0 if dim == length else None) for dim in array.shape)] for array in arrays]
         with mx.np_shape():
-            inputs = to_library(emptied)
-            for array, source in zip(inputs, case.inputs):
-                if source.differentiable:
-                    array.attach_grad()
             try:
-                with mx.autograd.record():
-                    outputs = call(case, inputs)
-                if has_gradient(case):
-                    mx.autograd.backward(outputs)
-                mx.nd.waitall()
+                outputs, slopes = outcome_on_empty_arrays(case, emptied)
             except (mx.MXNetError, IndexError, ValueError) as error:
-                assert "internal error" not in str(error)
+                assert "operator " in str(error) and "internal error" not in str(error)
+                # A second result may have failed too, and must not be reported to the next test.
+                with contextlib.suppress(mx.MXNetError, IndexError, ValueError):
+                    mx.nd.waitall()
+                continue
+            given = {f"x{index}": array.shape for index, array in enumerate(emptied)}
+            shapes = symbol(case).infer_shape_partial(**given)[1]
+        assert all(shape in (None, output.shape) for shape, output in zip(shapes, outputs))
+        if case.gradient == "true" and not any(output.size for output in outputs):
+            assert not any(slope.any() for slope in slopes)
 
 
 @pytest.mark.parametrize("key", [key for key, case in cases().items() if case.error is not None])

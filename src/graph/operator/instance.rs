@@ -2,7 +2,8 @@ use std::any::Any;
 use std::ops::Deref;
 use std::sync::{Arc, Mutex};
 
-use mxide_tensor::{Error, Result, Shape, Spec, ensure, error, lock};
+use mxide_kernels::formula::Program;
+use mxide_tensor::{DType, Error, Result, Shape, Spec, ensure, error, lock};
 use smallvec::SmallVec;
 
 use super::{Fact, Facts, Names, OpDef, Operator, Registry, Traits};
@@ -161,6 +162,11 @@ impl Op {
     /// See [`Operator::for_inference`].
     pub fn inference_twin(&self) -> Option<&Self> {
         self.0.inference.as_ref()
+    }
+
+    /// Its elementwise definition for a first output of some type.
+    pub fn formula_for(&self, output: DType) -> Option<&Program> {
+        if output.is_float() { self.formula() } else { self.integer_formula().or(self.formula()) }
     }
 
     pub fn downcast<T: Operator>(&self) -> Option<&T> {

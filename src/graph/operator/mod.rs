@@ -183,6 +183,11 @@ pub trait Operator: Any + Send + Sync {
         None
     }
 
+    /// What takes the place of [`formula`](Self::formula) where the first output holds integers, if they differ.
+    fn integer_formula(&self) -> Option<&Program> {
+        None
+    }
+
     /// Adds the nodes that compute the outputs of an operator with [`Traits::is_composite`].
     fn expand(&self, _graph: &mut Graph, _inputs: &[Value], _outputs: &[Spec]) -> Result<Values> {
         bail!("this operator has no expansion")

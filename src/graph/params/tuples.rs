@@ -33,9 +33,14 @@ impl Dims {
         Ok(self.iter().map(|&size| size as usize).collect())
     }
 
+    /// The values as axes of a shape, which may repeat.
+    pub fn any_axes(&self, shape: &Shape) -> Result<Vec<usize>> {
+        self.iter().map(|&axis| shape.axis(axis)).collect()
+    }
+
     /// The values as distinct axes of a shape.
     pub fn axes(&self, shape: &Shape) -> Result<Vec<usize>> {
-        let axes: Vec<_> = self.iter().map(|&axis| shape.axis(axis)).collect::<Result<_>>()?;
+        let axes = self.any_axes(shape)?;
         ensure!((1..axes.len()).all(|at| !axes[..at].contains(&axes[at])), "the axes {self} name an axis twice");
         Ok(axes)
     }

@@ -73,7 +73,7 @@ impl Backward<'_> {
     /// The gradient that follows from being a view, a formula or a composite.
     pub fn by_definition(&mut self) -> Result<()> {
         let op = self.op.clone();
-        match op.formula() {
+        match self.nodes[self.node].outputs.first().and_then(|output| op.formula_for(output.dtype)) {
             Some(program) if op.mutated().is_empty() => self.by_formula(program),
             _ if op.traits().is_view => self.set(0, |g| Ok(g.grad(0))),
             _ if op.traits().is_composite => {

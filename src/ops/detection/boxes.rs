@@ -76,6 +76,8 @@ pub fn within_unit_square<T: Float>(corners: Corners<T>) -> Corners<T> {
 
 /// The number of anchors that all images share.
 pub fn anchor_count(shape: &Shape) -> Result<usize> {
-    let [1, count, 4] = shape[..] else { bail!("the anchors must have shape (1, count, 4), not {shape}") };
+    let [1 | UNKNOWN, count, 4 | UNKNOWN] = shape[..] else {
+        bail!("the anchors must have shape (1, count, 4), not {shape}")
+    };
     Ok(count)
 }

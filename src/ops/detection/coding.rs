@@ -3,7 +3,7 @@
 use mxide_graph::prelude::*;
 
 use crate::boxes::{Format, anchor_count, combined, moved, offsets};
-use crate::step::{Step, WithoutGradient, columns, quads};
+use crate::step::{Step, WithoutGradient, columns, fits, quads};
 
 struct Encode;
 
@@ -65,7 +65,7 @@ params! {
 impl Step for Decode {
     fn shapes(&self, inputs: &[Shape]) -> Result<Vec<Shape>> {
         let (data, anchors) = (&inputs[0], anchor_count(&inputs[1])?);
-        ensure!(data.len() == 3 && data[1..] == [anchors, 4], "data must have shape (batch, {anchors}, 4), not {data}");
+        ensure!(fits(data, [UNKNOWN, anchors, 4]), "data must have shape (batch, {anchors}, 4), not {data}");
         Ok(vec![data.clone()])
     }
 

@@ -3,7 +3,7 @@
 use mxide_graph::prelude::*;
 
 use crate::boxes::{anchor_count, centred, combined, moved, within_unit_square};
-use crate::step::{Step, WithoutGradient, exactly, quads};
+use crate::step::{Step, WithoutGradient, exactly, fits, quads};
 use crate::suppression::{Survivors, limit, rank};
 
 params! {
@@ -64,10 +64,10 @@ impl Detection {
 impl Step for Detection {
     fn shapes(&self, inputs: &[Shape]) -> Result<Vec<Shape>> {
         let (probabilities, offsets, anchors) = (&inputs[0], &inputs[1], anchor_count(&inputs[2])?);
-        let fits = probabilities.len() == 3 && probabilities[2] == anchors;
-        ensure!(fits, "cls_prob must have shape (batch, classes, {anchors}), not {probabilities}");
-        let expected = Shape::from([probabilities[0], 4 * anchors]);
-        ensure!(*offsets == expected, "loc_pred must have shape {expected}, not {offsets}");
+        let has_anchors = fits(probabilities, [UNKNOWN, UNKNOWN, anchors]);
+        ensure!(has_anchors, "cls_prob must have shape (batch, classes, {anchors}), not {probabilities}");
+        let expected = Shape::from([probabilities[0], anchors.saturating_mul(4)]);
+        ensure!(offsets.merge(&expected).is_some(), "loc_pred must have shape {expected}, not {offsets}");
         Ok(vec![[probabilities[0], anchors, 6].into()])
     }
 

@@ -15,7 +15,7 @@ params! {
 
 impl Step for Overlaps {
     fn shapes(&self, inputs: &[Shape]) -> Result<Vec<Shape>> {
-        let ([left @ .., 4], [right @ .., 4]) = (&inputs[0][..], &inputs[1][..]) else {
+        let ([left @ .., 4 | UNKNOWN], [right @ .., 4 | UNKNOWN]) = (&inputs[0][..], &inputs[1][..]) else {
             bail!("shapes {} and {} must both end in 4", inputs[0], inputs[1])
         };
         Ok(vec![left.iter().chain(right).copied().collect()])

@@ -10,7 +10,7 @@ pub trait Step: Send + Sync + 'static {
         0
     }
 
-    /// Checks the parameters and the inputs' shapes, and gives the outputs'.
+    /// Checks the parameters and the inputs' shapes, and gives the outputs'. Dimensions may be unknown.
     fn shapes(&self, inputs: &[Shape]) -> Result<Vec<Shape>>;
 
     /// Sets the shapes of the inputs that follow from others.
@@ -46,7 +46,7 @@ impl<S: Step> Operator for WithoutGradient<S> {
 
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         self.0.infer_inputs(shapes)?;
-        let inputs: Option<Vec<_>> = (0..shapes.input_count()).map(|input| shapes.input(input)).collect();
+        let inputs: Option<Vec<_>> = (0..shapes.input_count()).map(|input| shapes.partial_input(input)).collect();
         let outputs = inputs.map_or(Ok(Vec::new()), |inputs| self.0.shapes(&inputs))?;
         outputs.into_iter().enumerate().try_for_each(|(output, shape)| shapes.set_output(output, shape))
     }
@@ -66,6 +66,11 @@ impl<S: Step> Operator for WithoutGradient<S> {
     fn gradient(&self, _: &mut Backward) -> Result<()> {
         Ok(())
     }
+}
+
+/// Whether a shape has these dimensions, as far as both are known.
+pub fn fits<const N: usize>(shape: &Shape, dims: [usize; N]) -> bool {
+    shape.merge(&dims.into()).is_some()
 }
 
 /// The elements of a tensor whose last axis holds the four numbers of a box.

@@ -3,7 +3,7 @@
 use mxide_graph::prelude::*;
 
 use crate::boxes::{Corners, anchor_count, combined, offsets, overlap};
-use crate::step::{Step, WithoutGradient, exactly, quads};
+use crate::step::{Step, WithoutGradient, exactly, fits, quads};
 use crate::suppression::rank;
 
 /// Below this, an object does not claim even its best anchor.
@@ -32,11 +32,8 @@ struct Object<T> {
 }
 
 /// The labels before the first of class -1.
-fn objects<T: Float>(labels: &[T], width: usize) -> Result<Vec<Object<T>>> {
-    let object = |label: &[T]| {
-        ensure!(label[..5].iter().all(|value| value.is_finite()), "the label {label:?} is not finite");
-        Ok(Object { class: label[0], corners: [label[1], label[2], label[3], label[4]] })
-    };
+fn objects<T: Float>(labels: &[T], width: usize) -> Vec<Object<T>> {
+    let object = |label: &[T]| Object { class: label[0], corners: [label[1], label[2], label[3], label[4]] };
     labels.chunks(width).take_while(|label| label[0] != -T::ONE).map(object).collect()
 }
 
@@ -118,11 +115,14 @@ impl Step for Target {
             bail!("label must have shape (batch, objects, 5 or more), not {labels}")
         };
         let is_mined = self.negative_mining_ratio > 0.0;
-        let fits = scores.len() == 3 && scores[2] == anchors && (!is_mined || scores[0] >= batch);
-        ensure!(fits, "cls_pred must have shape ({batch}, classes, {anchors}), not {scores}");
+        let has_every_image = !is_mined || batch == UNKNOWN || scores.first() >= Some(&batch);
+        ensure!(
+            fits(scores, [UNKNOWN, UNKNOWN, anchors]) && has_every_image,
+            "cls_pred must have shape ({batch}, classes, {anchors}), not {scores}"
+        );
         let threshold = self.negative_mining_thresh;
         ensure!(!is_mined || threshold > 0.0, "negative_mining_thresh must be positive, not {threshold}");
-        Ok([4 * anchors, 4 * anchors, anchors].map(|len| [batch, len].into()).into())
+        Ok([4, 4, 1].map(|each| [batch, anchors.saturating_mul(each)].into()).into())
     }
 
     fn run<T: Float>(&self, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
@@ -132,7 +132,7 @@ impl Step for Target {
         let pairs = shifts.data().chunks_mut(4 * anchors.len()).zip(masks.data().chunks_mut(4 * anchors.len()));
         let images = pairs.zip(classes.data().chunks_mut(anchors.len())).enumerate();
         parallel::try_for_each(images, |(image, ((shifts, masks), classes))| {
-            let objects = objects(&labels.data()[image * label_len..][..label_len], labels.shape[2])?;
+            let objects = objects(&labels.data()[image * label_len..][..label_len], labels.shape[2]);
             let scores = scores.data().get(image * score_len..(image + 1) * score_len).unwrap_or_default();
             self.assign(&objects, anchors, scores, [shifts, masks, classes])
         })

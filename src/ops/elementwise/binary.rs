@@ -1,6 +1,8 @@
 //! Each formula of two arguments is up to four operators: on equal shapes, broadcasting, with a scalar on the right,
 //! and with a scalar on the left.
 
+use std::sync::OnceLock;
+
 use mxide_graph::builtin::Formula;
 use mxide_graph::prelude::*;
 
@@ -11,13 +13,13 @@ struct Row {
     names: [&'static str; 4],
 }
 
-macro_rules! binary {
+macro_rules! rows {
     ($($description:literal, $formula:expr => $names:expr;)+) => {
-        const ROWS: &[Row] = &[$(Row { description: $description, formula: $formula, names: $names }),+];
+        &[$(Row { description: $description, formula: $formula, names: $names }),+]
     };
 }
 
-binary! {
+const ARITHMETIC: &[Row] = rows! {
     "Adds.", |a, b| a + b => [
         "elemwise_add _Plus _add _plus _sparse_elemwise_add",
         "broadcast_add broadcast_plus _sparse_broadcast_add _sparse_broadcast_plus",
@@ -68,7 +70,9 @@ binary! {
         let is_origin = a.hypot(b).eq(0.0);
         select(is_origin, select(is_origin, a * a + b * b, 1.0).sqrt(), a.hypot(b))
     } => ["_hypot _Hypot", "", "", ""];
+};
 
+const COMPARISONS: &[Row] = rows! {
     "1 where equal, and 0 elsewhere.", |a, b| a.eq(b) => [
         "_equal _Equal",
         "broadcast_equal",
@@ -91,18 +95,19 @@ binary! {
         ["_logical_or _Logical_Or", "broadcast_logical_or", "_logical_or_scalar _LogicalOrScalar", ""];
     "1 where exactly one is 0, and 0 elsewhere.", |a, b| a.eq(0.0).ne(b.eq(0.0)) =>
         ["_logical_xor _Logical_Xor", "broadcast_logical_xor", "_logical_xor_scalar _LogicalXorScalar", ""];
-}
+};
 
 pub fn operators() -> Vec<OpDef> {
-    let defs = ROWS.iter().flat_map(|&Row { description, formula, names: [same, broadcast, right, left] }| {
+    let rows = ARITHMETIC.iter().map(|row| (row, true)).chain(COMPARISONS.iter().map(|row| (row, false)));
+    let defs = rows.flat_map(|(&Row { description, formula, names: [same, broadcast, right, left] }, truncates)| {
         let program = move || Program::new(|[a, b]| formula(a, b));
+        let with_scalar =
+            |is_left| move |params| WithScalar::new(params, ScalarFormula { formula, is_left }, truncates);
         [
             OpDef::new(same, description, &["lhs", "rhs"], move |()| Formula(program())),
             OpDef::new(broadcast, description, &["lhs", "rhs"], move |()| Broadcast(program())),
-            OpDef::new(right, description, &["data"], move |params| WithScalar::new(params, formula)),
-            OpDef::new(left, description, &["data"], move |params| {
-                WithScalar::new(params, |x, scalar| formula(scalar, x))
-            }),
+            OpDef::new(right, description, &["data"], with_scalar(false)),
+            OpDef::new(left, description, &["data"], with_scalar(true)),
         ]
     });
     defs.filter(|def| !def.name().is_empty()).collect()
@@ -111,7 +116,7 @@ pub fn operators() -> Vec<OpDef> {
 /// The description and the formula of a broadcasting operator in this table, for another family to declare again.
 pub fn binary_row(name: &str) -> (&'static str, fn(Expr, Expr) -> Expr) {
     let is_named = |row: &&Row| row.names[1].split(' ').next() == Some(name);
-    let row = ROWS.iter().find(is_named).expect("the table has this operator");
+    let row = ARITHMETIC.iter().chain(COMPARISONS).find(is_named).expect("the table has this operator");
     (row.description, row.formula)
 }
 
@@ -158,20 +163,49 @@ impl ScalarParams {
     }
 }
 
-struct WithScalar(Program, ScalarParams);
+/// A formula of two arguments, of which one is a scalar.
+#[derive(Clone, Copy)]
+pub struct ScalarFormula {
+    pub formula: fn(Expr, Expr) -> Expr,
+    pub is_left: bool,
+}
+
+impl ScalarFormula {
+    pub fn program(self, scalar: Scalar) -> Program {
+        let formula = self.formula;
+        Program::new(|[x]| if self.is_left { formula(scalar.into(), x) } else { formula(x, scalar.into()) })
+    }
+}
+
+struct WithScalar {
+    params: ScalarParams,
+    formula: ScalarFormula,
+    program: Program,
+    /// Whether an array of integers meets the scalar without its fraction.
+    truncates: bool,
+    /// Traced on first use, since most arrays hold floats.
+    truncated: OnceLock<Program>,
+}
 
 impl WithScalar {
-    fn new(params: ScalarParams, formula: impl FnOnce(Expr, Expr) -> Expr) -> Self {
-        Self(Program::new(|[x]| formula(x, params.scalar.into())), params)
+    fn new(params: ScalarParams, formula: ScalarFormula, truncates: bool) -> Self {
+        Self { program: formula.program(params.scalar), params, formula, truncates, truncated: OnceLock::new() }
     }
 }
 
 impl Operator for WithScalar {
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
-        self.1.dtypes(dtypes)
+        self.params.dtypes(dtypes)
     }
 
     fn formula(&self) -> Option<&Program> {
-        Some(&self.0)
+        Some(&self.program)
+    }
+
+    /// MXNet converts the scalar to the array's type first. One that would become 0, as in `image * 0.5`, stays.
+    fn integer_formula(&self) -> Option<&Program> {
+        let Scalar::Real(scalar) = self.params.scalar else { return None };
+        let is_truncated = self.truncates && scalar.abs() >= 1.0;
+        is_truncated.then(|| self.truncated.get_or_init(|| self.formula.program(scalar.trunc().into())))
     }
 }

@@ -19,6 +19,10 @@ impl Operator for Identity {
         Traits { is_loss: matches!(self.0, Gradient::Started), ..Traits::view() }
     }
 
+    fn outputs(&self) -> Names {
+        Names::of(&[if matches!(self.0, Gradient::Started) { "loss" } else { "output" }])
+    }
+
     fn gradient(&self, g: &mut Backward) -> Result<()> {
         let spec = g.input_spec(0);
         match self.0 {
@@ -29,6 +33,8 @@ impl Operator for Identity {
     }
 }
 
+static IDENTITY: LazyLock<Program> = LazyLock::new(|| Program::new(|[x]| x));
+
 /// Converts each input to a type, or if there is none, to its output's, which is otherwise its own.
 struct Convert(Option<DType>);
 
@@ -38,7 +44,6 @@ impl Operator for Convert {
     }
 
     fn formula(&self) -> Option<&Program> {
-        static IDENTITY: LazyLock<Program> = LazyLock::new(|| Program::new(|[x]| x));
         Some(&IDENTITY)
     }
 }
@@ -50,15 +55,32 @@ params! {
     }
 }
 
-params! {
-    struct AmpCast {
+/// Mixed precision leaves other types alone, such as the integers of indices, which half precision would round.
+fn is_mixable(dtype: DType) -> bool {
+    matches!(dtype, DType::F32 | DType::F16 | DType::BF16)
+}
+
+operator! {
+    /// Converts float32 or a 16-bit float to another type, for mixed precision. Other types pass unchanged.
+    "amp_cast" ("data") => struct AmpCast {
         /// The result's type.
         dtype: TypeIn<{ types::NUMBERS }>,
     }
 }
 
+impl Operator for AmpCast {
+    fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
+        let Some(input) = dtypes.input(0) else { return Ok(()) };
+        dtypes.set_output(0, if is_mixable(input) { self.dtype.0 } else { input })
+    }
+
+    fn formula(&self) -> Option<&Program> {
+        Some(&IDENTITY)
+    }
+}
+
 operator! {
-    /// Converts floating-point arrays to the widest of their types.
+    /// Converts arrays of float32 and 16-bit floats to the widest of their types. Other types pass unchanged.
     "amp_multicast" ("data[]") => struct AmpMulticast {
         /// The number of inputs, and of outputs.
         num_outputs: i32,
@@ -92,12 +114,12 @@ impl Operator for AmpMulticast {
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
         let known = (0..dtypes.input_count()).flat_map(|index| [dtypes.input(index), dtypes.output(index)]).flatten();
         let is_first_choice = |dtype: &DType| if self.cast_narrow { dtype.size() == 2 } else { dtype.size() > 2 };
-        let Some(common) = known.max_by_key(|dtype| (dtype.is_float(), is_first_choice(dtype), dtype.size())) else {
+        let Some(common) = known.max_by_key(|dtype| (is_mixable(*dtype), is_first_choice(dtype), dtype.size())) else {
             return Ok(());
         };
         (0..dtypes.input_count()).try_for_each(|index| {
             dtypes.suggest_input(index, Some(common));
-            dtypes.set_output(index, common)
+            dtypes.set_output(index, dtypes.input(index).filter(|&own| !is_mixable(own)).unwrap_or(common))
         })
     }
 
@@ -137,9 +159,7 @@ pub fn operators() -> Vec<OpDef> {
         OpDef::new("Cast cast _npi_cast _npx_cast", "Converts to another type.", &["data"], |cast: Cast| {
             Convert(Some(cast.dtype.0))
         }),
-        OpDef::new("amp_cast", "Converts to another type, for mixed precision.", &["data"], |cast: AmpCast| {
-            Convert(Some(cast.dtype.0))
-        }),
+        AmpCast::def(),
         AmpMulticast::def().counted_by(""),
     ]
 }

@@ -8,7 +8,7 @@ mod copy;
 mod parametric;
 mod unary;
 
-pub use binary::{ScalarParams, binary_row, broadcast_inputs};
+pub use binary::{ScalarFormula, ScalarParams, binary_row, broadcast_inputs};
 use mxide_graph::OpDef;
 pub use unary::unary_row;
 

@@ -74,6 +74,10 @@ pub trait Definition: Send + Sync + 'static {
         same_floats(dtypes)
     }
 
+    fn outputs(&self) -> Names {
+        Names::outputs(1)
+    }
+
     /// The output, in any shape of its size.
     fn build(&self, graph: &mut Graph, inputs: &[Value], output: &Spec) -> Result<Value>;
 }
@@ -83,6 +87,10 @@ pub struct Defined<D>(pub D);
 impl<D: Definition> Operator for Defined<D> {
     fn traits(&self) -> Traits {
         Traits::composite()
+    }
+
+    fn outputs(&self) -> Names {
+        self.0.outputs()
     }
 
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
@@ -121,8 +129,15 @@ pub fn map_matrices<const N: usize>(
             let matrices = sources.iter().map(|&(ref data, (_, rows, columns))| {
                 MatRef::from_row_major_slice(&data[index * rows * columns..][..rows * columns], rows, columns)
             });
-            let computed = compute(&matrices.collect::<Vec<_>>());
-            let computed = computed.map_err(|error| error.within(format_args!("matrix {index}")))?;
+            let matrices: Vec<_> = matrices.collect();
+            let computed = match compute(&matrices) {
+                Ok(computed) => computed,
+                // One diverged matrix gives NaN, and leaves the rest of its batch unharmed.
+                Err(_) if !matrices[0].is_all_finite() => {
+                    std::array::from_fn(|output| Mat::full(sizes[output], 1, f64::NAN))
+                }
+                Err(error) => return Err(error.within(format_args!("matrix {index}"))),
+            };
             for ((part, size), matrix) in parts.iter_mut().zip(&sizes).zip(computed) {
                 let elements = matrix.row_iter().flat_map(|row| row.iter());
                 part[(index - first) * size..].iter_mut().zip(elements).for_each(|(slot, value)| *slot = *value);

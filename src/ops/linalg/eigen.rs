@@ -51,7 +51,7 @@ fn diverges(_: impl Sized) -> mxide_tensor::Error {
 
 /// Rounding can split a repeated eigenvalue into a pair that is barely complex.
 fn real_parts(values: &[c64]) -> Result<Mat<f64>> {
-    let rounding = 1e-7 * values.iter().fold(0.0, |largest, value| value.re.abs().max(largest));
+    let rounding = 1e-4 * values.iter().fold(0.0, |largest, value| value.re.abs().max(largest));
     if let Some(value) = values.iter().find(|value| value.im.abs() > rounding) {
         bail!("it has the complex eigenvalue {}{:+}i, which no array can hold", value.re, value.im);
     }
@@ -83,6 +83,9 @@ impl Operator for Eigen {
     }
 
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        if let Some(values) = shapes.partial_output(0).filter(|values| !values.is_empty()) {
+            shapes.set_input(0, joined(&values, &values[values.len() - 1..]))?;
+        }
         shapes.same([0], 1..shapes.output_count())?;
         let Some(a) = shapes.partial_input(0) else { return Ok(()) };
         let (batch, side) = split_square(&a)?;

@@ -59,9 +59,9 @@ impl Operator for Lq {
 
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         shapes.same([0], [0])?;
-        let Some(a) = shapes.input(0) else { return Ok(()) };
+        let Some(a) = shapes.partial_input(0) else { return Ok(()) };
         let (batch, rows, columns) = split(&a)?;
-        ensure!(rows <= columns, "the matrices of shape {a} have more rows than columns");
+        ensure!(rows <= columns || rows == UNKNOWN, "the matrices of shape {a} have more rows than columns");
         shapes.set_output(1, joined(batch, &[rows; 2]))
     }
 

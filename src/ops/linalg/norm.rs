@@ -77,6 +77,10 @@ impl Norm {
 }
 
 impl Definition for Norm {
+    fn outputs(&self) -> Names {
+        Names::numbered("output", 1)
+    }
+
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         let Some(shape) = shapes.partial_input(0) else { return Ok(()) };
         let axes = self.axes(&shape)?;

@@ -26,16 +26,18 @@ pub fn on_diagonal(graph: &mut Graph, vectors: Value, matrices: &Shape, offset: 
 
 /// Sets the output to vectors of a length that follows from a diagonal's.
 fn infer_vectors(shapes: &mut Shapes, offset: i32, len: fn(usize) -> usize) -> Result<()> {
-    let Some(input) = shapes.input(0) else { return Ok(()) };
+    let Some(input) = shapes.partial_input(0) else { return Ok(()) };
     let (batch, side) = split_square(&input)?;
-    shapes.set_output(0, joined(batch, &[len(diagonal_len(side, offset)?)]))
+    let len = if side == UNKNOWN { UNKNOWN } else { len(diagonal_len(side, offset)?) };
+    shapes.set_output(0, joined(batch, &[len]))
 }
 
 /// Sets the output to matrices with a diagonal whose length follows from the vectors'.
 fn infer_matrices(shapes: &mut Shapes, offset: i32, diagonal: fn(usize) -> Result<usize>) -> Result<()> {
-    let Some(input) = shapes.input(0) else { return Ok(()) };
+    let Some(input) = shapes.partial_input(0) else { return Ok(()) };
     let Some((&len, batch)) = input.split_last() else { bail!("shape {input} holds no vectors") };
-    shapes.set_output(0, joined(batch, &[diagonal(len)? + offset.unsigned_abs() as usize; 2]))
+    let side = if len == UNKNOWN { UNKNOWN } else { diagonal(len)? + offset.unsigned_abs() as usize };
+    shapes.set_output(0, joined(batch, &[side; 2]))
 }
 
 params! {

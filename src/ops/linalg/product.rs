@@ -43,15 +43,24 @@ impl Gemm {
         back[axis..last].rotate_right(1);
         Ok([there, back])
     }
+
+    /// For factors whose rows are next to their columns.
+    fn product_shape(&self, a: &Shape, b: &Shape) -> Result<Shape> {
+        let Self { transpose_a, transpose_b, .. } = *self;
+        if a.is_known() && b.is_known() {
+            return MatMul { transpose_a, transpose_b }.shape(a, b);
+        }
+        let last = a.len() - 1;
+        Ok(joined(split(a)?.0, &[a[last - usize::from(!transpose_a)], b[last - usize::from(transpose_b)]]))
+    }
 }
 
 impl Definition for Gemm {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
-        if let (Some(a), Some(b)) = (shapes.input(0), shapes.input(1)) {
+        if let (Some(a), Some(b)) = (shapes.partial_input(0), shapes.partial_input(1)) {
             ensure!(a.len() == b.len(), "shapes {a} and {b} differ in their number of dimensions");
-            let ([there, back], Self { transpose_a, transpose_b, .. }) = (self.orders(&a)?, self.clone());
-            let product = MatMul { transpose_a, transpose_b }.shape(&a.permuted(&there), &b.permuted(&there))?;
-            shapes.set_output(0, product.permuted(&back))?;
+            let [there, back] = self.orders(&a)?;
+            shapes.set_output(0, self.product_shape(&a.permuted(&there), &b.permuted(&there))?.permuted(&back))?;
         }
         shapes.same(2..shapes.input_count(), [0])
     }

@@ -27,9 +27,9 @@ impl Operator for Svd {
 
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         shapes.same([0], [2])?;
-        let Some(a) = shapes.input(0) else { return Ok(()) };
+        let Some(a) = shapes.partial_input(0) else { return Ok(()) };
         let (batch, rows, columns) = split(&a)?;
-        ensure!(rows <= columns, "the matrices of shape {a} have more rows than columns");
+        ensure!(rows <= columns || rows == UNKNOWN, "the matrices of shape {a} have more rows than columns");
         shapes.set_output(0, joined(batch, &[rows; 2]))?;
         shapes.set_output(1, joined(batch, &[rows]))
     }
@@ -122,6 +122,10 @@ struct PseudoInverse {
 
 impl Definition for PseudoInverse {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        if let Some(inverse) = shapes.partial_output(0) {
+            let (batch, rows, columns) = split(&inverse)?;
+            shapes.set_input(0, joined(batch, &[columns, rows]))?;
+        }
         let Some(a) = shapes.partial_input(0) else { return Ok(()) };
         let (batch, rows, columns) = split(&a)?;
         if self.is_symmetric {

@@ -15,12 +15,14 @@ pub fn one_for_each_row(shapes: &mut Shapes, data: &Shape) -> Result<()> {
     shapes.set_input(1, if rows.is_empty() && !shapes.numpy { [1].into() } else { rows })
 }
 
-/// The class that a label names; a fraction is dropped.
-pub fn class(label: f64, classes: usize) -> Result<usize> {
-    ensure!(label > -1.0 && label.trunc() < classes as f64, "label {label} is out of range for {classes} classes");
-    Ok(label as usize)
+/// The class that a label names, if it is in range; a fraction is dropped.
+pub fn class(label: f64, classes: usize) -> Option<usize> {
+    (label > -1.0 && label < classes as f64).then_some(label as usize)
 }
 
+/// The class of each label, for a loss that cannot do without one.
 pub fn classes(labels: Tensor, count: usize) -> Result<Vec<usize>> {
-    labels.cast::<f64>()?.iter().map(|&label| class(label, count)).collect()
+    let required =
+        |&label| class(label, count).ok_or_else(|| error!("label {label} is out of range for {count} classes"));
+    labels.cast::<f64>()?.iter().map(required).collect()
 }

@@ -1,3 +1,4 @@
+use mxide_graph::params::Params;
 use mxide_graph::prelude::*;
 
 use crate::{labels, loss_traits};
@@ -60,10 +61,11 @@ impl Operator for Regression {
 
 pub fn operators() -> Vec<OpDef> {
     let def = |names, description, predict: fn(Expr) -> Expr, slope: fn(Expr) -> Expr| {
-        OpDef::new(names, description, &["data", "label"], move |Scale { grad_scale }| Regression {
-            grad_scale: grad_scale.into(),
-            prediction: Program::new(|[x]| predict(x)),
-            slope,
+        OpDef::from_attrs(names, description, &["data", "label"], Scale::fields, move |attrs| {
+            // MXNet's forward pass reads no attribute, so a model that only predicts may carry any.
+            let known = attrs.clone().into_iter().filter(|(key, _)| key == "grad_scale").collect();
+            let grad_scale = Scale::parse(&known)?.grad_scale.into();
+            Ok(Box::new(Regression { grad_scale, prediction: Program::new(|[x]| predict(x)), slope }))
         })
     };
     vec![

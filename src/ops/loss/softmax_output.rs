@@ -20,7 +20,7 @@ operator! {
         normalization: Normalization = Normalization::Null,
         /// Multiply the gradient by the one that arrives at the output.
         out_grad: bool = false,
-        /// The share of each label's probability that is spread over the other classes.
+        /// The share of each label's probability that is spread over the other classes, unless multi_output is set.
         smooth_alpha: f32 = 0.0,
     }
 }
@@ -155,12 +155,15 @@ impl LabelError {
     pub fn add(self, graph: &mut Graph, probabilities: Value, label: Value) -> Result<Value> {
         let (spec, labels) = (graph.spec(probabilities).clone(), graph.shape(label));
         let [samples, _, positions] = self.0.layout(&spec.shape);
-        ensure!(
-            labels.size() == samples.saturating_mul(positions),
-            "data of shape {} is {samples} samples without preserve_shape, but the label has shape {labels}",
-            spec.shape
-        );
+        // Data of over two axes has more labels than samples without preserve_shape. As in MXNet, the first are used.
+        let has_enough = labels.size() >= samples.saturating_mul(positions);
+        ensure!(has_enough, "data of shape {} is {samples} samples, but the label has shape {labels}", spec.shape);
         Ok(graph.add_one("SoftmaxOutput", self, &[probabilities, label], spec))
+    }
+
+    /// MXNet smooths no labels by position.
+    fn smoothing(&self) -> f64 {
+        if self.0.multi_output { 0.0 } else { self.0.smooth_alpha.into() }
     }
 
     fn is_ignore_label(&self, label: f64) -> bool {
@@ -176,15 +179,11 @@ impl LabelError {
         f64::from(self.0.grad_scale) / divisor.max(1) as f64
     }
 
-    fn compute<T: Float>(&self, probabilities: Tensor, labels: &[f64], errors: &mut [T]) -> Result<()> {
+    fn compute<T: Float>(&self, probabilities: Tensor, labels: &[f64], errors: &mut [T]) {
         let [_, count, positions] = self.0.layout(probabilities.shape);
         // A label out of range names no class. Programs pad with such labels, and MXNet's own tests train on them.
-        let class = |&label: &f64| match labels::class(label, count) {
-            Err(_) if label.is_finite() => Ok(None),
-            class => class.map(Some),
-        };
-        let classes: Vec<_> = labels.iter().map(class).collect::<Result<_>>()?;
-        let alpha = f64::from(self.0.smooth_alpha);
+        let classes: Vec<_> = labels.iter().map(|&label| labels::class(label, count)).collect();
+        let alpha = self.smoothing();
         let [scale, named, others] =
             [self.scale(labels, positions), 1.0 - alpha, alpha / (count.max(2) - 1) as f64].map(T::of_f64);
         parallel::for_each_row(errors, count * positions, count * positions, |sample, errors| {
@@ -198,19 +197,19 @@ impl LabelError {
                 }
             }
         });
-        Ok(())
     }
 }
 
 impl Operator for LabelError {
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
-        with_float!(inputs[0].dtype, T => self.compute::<T>(inputs[0], &inputs[1].cast()?, outputs[0].data()))
+        with_float!(inputs[0].dtype, T => self.compute::<T>(inputs[0], &inputs[1].cast()?, outputs[0].data()));
+        Ok(())
     }
 
     fn gpu(&self, gpu: &Session, _: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
         let ([samples, count, positions], copy) = (self.0.layout(&inputs[0].shape), gpu.download(&inputs[1])?);
-        let (labels, alpha) = (copy.view().cast::<f64>()?, f64::from(self.0.smooth_alpha));
-        if !labels.iter().all(|label| label.is_finite()) {
+        let (labels, alpha) = (copy.view().cast::<f64>()?, self.smoothing());
+        if labels.len() != samples * positions {
             return unsupported();
         }
         let (scale, ignored) = (self.scale(&labels, positions), f64::from(self.0.ignore_label.trunc()));

@@ -24,12 +24,8 @@ impl Operator for SparsenessPenalty {
         Names::of(&["data", "moving_avg"])
     }
 
-    fn outputs(&self) -> Names {
-        Names::of(&["output", "average"])
-    }
-
-    fn hidden_outputs(&self) -> usize {
-        1
+    fn traits(&self) -> Traits {
+        Traits { has_stateful_gradient: true, ..Traits::default() }
     }
 
     fn mutated_inputs(&self) -> Vec<usize> {
@@ -48,32 +44,46 @@ impl Operator for SparsenessPenalty {
         shapes.same([0], [0])?;
         let Some(data) = shapes.partial_input(0) else { return Ok(()) };
         ensure!(data.len() >= 2, "data must have at least 2 dimensions, but has shape {data}");
-        shapes.set_input(1, [data[1]])?;
-        shapes.same([1], [1])
+        shapes.set_input(1, [data[1]])
     }
 
-    fn cpu(&self, context: &Context, _: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
-        let [data, average, moving] = outputs else { bail!("the moving average is missing") };
-        let ((samples, units, positions), momentum) = (data.shape.around(1), f64::from(self.momentum));
-        let mut updated: Vec<_> = moving.view().cast::<f64>()?.iter().map(|old| old * momentum).collect();
-        let weight = (1.0 - momentum) / (samples * positions) as f64;
-        for (index, run) in data.view().cast::<f64>()?.chunks(positions.max(1)).enumerate() {
-            updated[index % units] += weight * run.iter().sum::<f64>();
-        }
-        average.store(&updated);
-        if context.is_train && !data.bytes.is_empty() {
-            moving.store(&updated);
-        }
+    fn cpu(&self, _: &Context, _: &[Tensor], _: &mut [TensorMut]) -> Result<()> {
         Ok(())
     }
 
     fn gradient(&self, g: &mut Backward) -> Result<()> {
         let (target, penalty) = (f64::from(self.sparseness_target), f64::from(self.penalty));
         g.set(0, |g| {
-            let (dy, average, data) = (g.grad(0), g.output(1), g.input_spec(0).shape);
-            let by_unit = data.iter().map(|_| 1).collect::<Shape>().with(1, data[1]);
-            let average = g.reshape(average, by_unit)?;
+            let (dy, data) = (g.grad(0), g.input_spec(0).shape);
+            let by_unit = Spec::new(data.iter().map(|_| 1).collect::<Shape>().with(1, data[1]), g.dtype(dy));
+            let operands = g.inputs();
+            let average = g.add_one("IdentityAttachKLSparseReg", Average(self.momentum.into()), &operands, by_unit);
             g.formula([dy, average], |[dy, mean]| dy + penalty * ((1.0 - target) / (1.0 - mean) - target / mean))
         })
+    }
+}
+
+/// Blends each unit's mean into the moving average, with a momentum, and gives the result. It runs in the backward pass.
+struct Average(f64);
+
+impl Operator for Average {
+    fn mutated_inputs(&self) -> Vec<usize> {
+        vec![1]
+    }
+
+    fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
+        let [average, moving] = outputs else { bail!("the moving average is missing") };
+        let (data, momentum) = (inputs[0], self.0);
+        let (samples, units, positions) = data.shape.around(1);
+        let mut updated: Vec<_> = moving.view().cast::<f64>()?.iter().map(|old| old * momentum).collect();
+        let weight = (1.0 - momentum) / (samples * positions) as f64;
+        for (index, run) in data.cast::<f64>()?.chunks(positions.max(1)).enumerate() {
+            updated[index % units] += weight * run.iter().sum::<f64>();
+        }
+        average.store(&updated);
+        if !data.bytes.is_empty() {
+            moving.store(&updated);
+        }
+        Ok(())
     }
 }

@@ -100,11 +100,12 @@ impl Operator for LeakyRelu {
     fn cpu(&self, context: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
         let (low, width) = (f64::from(self.lower_bound), f64::from(self.upper_bound - self.lower_bound));
         let [output, slopes] = outputs else { unreachable!() };
-        context.with_random(|generator| {
-            let stream = &mut generator.streams(1)[0];
-            let mut fraction = || if context.is_train { f64::from(stream.next_u32()) / 2f64.powi(32) } else { 0.5 };
-            with_float!(slopes.dtype, T => slopes.data::<T>().fill_with(|| T::of_f64(low + width * fraction())));
-        });
+        let mut fractions = OwnedTensor::new(Spec::new(slopes.shape, slopes.dtype))?;
+        if context.is_train {
+            Op::named("_random_uniform_like", &[])?.cpu(context, inputs, &mut [fractions.view_mut()])?;
+        }
+        let slope = Program::new(|[fraction]| low + width * if context.is_train { fraction } else { 0.5.into() });
+        slope.evaluate(&[fractions.view()], &mut [slopes.reborrow()])?;
         Program::new(|[x, slope]| leaky(x, slope)).evaluate(&[inputs[0], slopes.view()], &mut [output.reborrow()])
     }
 

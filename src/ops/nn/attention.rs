@@ -36,6 +36,9 @@ impl Attention {
     fn dims(&self, shape: &Shape, part: Part) -> Result<[usize; 4]> {
         let heads = self.0.heads as usize;
         let [positions, batch, width] = shape[..] else { bail!("shape {shape} must be (position, batch, features)") };
+        if width == UNKNOWN {
+            return Ok([positions, batch, heads, UNKNOWN]);
+        }
         ensure!(
             width % (heads * part.count) == 0,
             "{width} features cannot form {heads} heads of {} parts",
@@ -64,20 +67,22 @@ impl Operator for Attention {
     }
 
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
-        let dims = |part: Part| shapes.input(part.input).map(|shape| self.dims(&shape, part)).transpose();
+        let dims = |part: Part| shapes.partial_input(part.input).map(|shape| self.dims(&shape, part)).transpose();
         match self.1 {
             Product::Scores { queries, keys } => {
                 let (Some(queries), Some(keys)) = (dims(queries)?, dims(keys)?) else { return Ok(()) };
                 ensure!(
-                    queries[1..] == keys[1..],
+                    Shape::of(&queries[1..]).merge(&Shape::of(&keys[1..])).is_some(),
                     "queries of {queries:?} and keys of {keys:?} differ in batch or features"
                 );
-                shapes.set_output(0, [queries[1] * queries[2], queries[0], keys[0]])
+                shapes.set_output(0, [queries[1].saturating_mul(queries[2]), queries[0], keys[0]])
             }
             Product::Mix { values } => {
                 let Some([positions, batch, heads, features]) = dims(values)? else { return Ok(()) };
-                shapes.set_input(1, [batch * heads, if values.count == 3 { positions } else { UNKNOWN }, positions])?;
-                shapes.input(1).map_or(Ok(()), |weights| shapes.set_output(0, [weights[1], batch, heads * features]))
+                let queries = if values.count == 3 { positions } else { UNKNOWN };
+                shapes.set_input(1, [batch.saturating_mul(heads), queries, positions])?;
+                let queries = shapes.partial_input(1).map_or(UNKNOWN, |weights| weights[1]);
+                shapes.set_output(0, [queries, batch, features.saturating_mul(heads)])
             }
         }
     }

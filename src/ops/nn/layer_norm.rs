@@ -34,7 +34,7 @@ impl Operator for LayerNorm {
         shapes.same([0], [0])?;
         let Some(data) = shapes.partial_input(0) else { return Ok(()) };
         let axis = data.axis(self.axis)?;
-        ensure!(data[axis] != 0, "axis {axis} of shape {data} has nothing to normalise");
+
         (1..3).try_for_each(|index| {
             shapes.set_input(index, [data[axis]]).and(shapes.set_output(index, data.with(axis, 1)))
         })
@@ -42,6 +42,10 @@ impl Operator for LayerNorm {
 
     fn expand(&self, graph: &mut Graph, inputs: &[Value], outputs: &[Spec]) -> Result<Values> {
         let (rank, axis) = (outputs[0].shape.len(), outputs[0].shape.axis(self.axis)?);
+        if outputs[0].shape[axis] == 0 {
+            // Nothing has no mean and no deviation.
+            return Ok(outputs.iter().map(|output| graph.constant(f64::NAN, output.clone())).collect());
+        }
         let order: Vec<_> = (0..rank).filter(|&other| other != axis).chain([axis]).collect();
         let rows = graph.permute(inputs[0], &order);
         let specs = outputs.iter().map(|output| Spec::new(output.shape.permuted(&order), output.dtype));

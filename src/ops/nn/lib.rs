@@ -8,6 +8,7 @@ mod fully_connected;
 mod fusion;
 mod layer_norm;
 mod pooling;
+mod pooling_v1;
 mod separable;
 mod softmax;
 mod sync_norm;
@@ -27,6 +28,7 @@ pub fn operators() -> Vec<OpDef> {
         fully_connected::operators,
         layer_norm::operators,
         pooling::operators,
+        pooling_v1::operators,
         softmax::operators,
         sync_norm::operators,
     ];

@@ -5,20 +5,20 @@ use mxide_kernels::sliding::{Slide, Sliding};
 use crate::window::{ImageLayout, per_axis};
 
 choice! {
-    enum Kind { Max = "max", Avg = "avg", Sum = "sum", Lp = "lp" }
+    pub enum Kind { Max = "max", Avg = "avg", Sum = "sum", Lp = "lp" }
 }
 
 choice! {
-    enum Convention { Valid = "valid", Full = "full", Same = "same" }
+    pub enum Convention { Valid = "valid", Full = "full", Same = "same" }
 }
 
 choice! {
-    enum Layout { Ncw = "NCW", Nchw = "NCHW", Ncdhw = "NCDHW", Nwc = "NWC", Nhwc = "NHWC", Ndhwc = "NDHWC" }
+    pub enum Layout { Ncw = "NCW", Nchw = "NCHW", Ncdhw = "NCDHW", Nwc = "NWC", Nhwc = "NHWC", Ndhwc = "NDHWC" }
 }
 
 operator! {
     /// Reduces each window of each channel to one value.
-    "Pooling" | "_npx_pooling" ("data") => struct Pooling {
+    "Pooling" | "_npx_pooling" ("data") => pub struct Pooling {
         /// The window's size along each spatial axis.
         kernel: Dims = Dims::default(),
         /// The reduction.
@@ -49,7 +49,7 @@ impl Pooling {
         ImageLayout::new(self.layout, if self.global_pool { data.len().saturating_sub(2) } else { self.kernel.len() })
     }
 
-    fn slides(&self, size: &Shape) -> Result<Vec<Slide>> {
+    pub fn slides(&self, size: &Shape) -> Result<Vec<Slide>> {
         if self.global_pool {
             return Ok(size.iter().map(|&len| Slide { input: len, kernel: len, ..Slide::UNIT }).collect());
         }
@@ -173,13 +173,5 @@ impl Operator for ChannelsLastPooling {
 }
 
 pub fn operators() -> Vec<OpDef> {
-    let first_version =
-        OpDef::new("Pooling_v1", "The same as Pooling.", &["data"], |same: Pooling| same).listed_as(|arguments| {
-            arguments
-                .retain(|argument| !["cudnn_off", "p_value", "count_include_pad", "layout"].contains(&argument.name));
-            for argument in arguments {
-                argument.type_text = argument.type_text.replace("'lp', ", "").replace("'same', ", "");
-            }
-        });
-    vec![Pooling::def(), first_version]
+    vec![Pooling::def()]
 }

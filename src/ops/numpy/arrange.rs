@@ -6,7 +6,7 @@ use mxide_ops_tensor::rules::derive;
 use mxide_ops_tensor::{Permuted, Permuting, Repeated, Repeating, Sliced, Slicing, reversed};
 
 use crate::building::{along, concat, named_axes};
-use crate::recipe::{Composed, Recipe};
+use crate::recipe::{Composed, Recipe, shapes_by_building};
 
 params! {
     struct Transpose {
@@ -111,6 +111,11 @@ fn rolled(graph: &mut Graph, value: Value, axis: Option<i32>, shift: i64) -> Res
 }
 
 impl Recipe for Roll {
+    fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        shapes.all_same()?;
+        shapes_by_building(shapes, |graph, inputs| self.build(graph, inputs))
+    }
+
     fn build(&self, graph: &mut Graph, inputs: &[Value]) -> Result<Values> {
         let shifts = self.shift.as_ref().ok_or_else(|| error!("shift must be given"))?;
         let axes = match &self.axis {

@@ -26,7 +26,7 @@ pub struct Where(pub [Option<Scalar>; 2]);
 
 impl Recipe for Where {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
-        broadcast_inputs(shapes)
+        if shapes.input_count() == 1 { shapes.all_same() } else { broadcast_inputs(shapes) }
     }
 
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {

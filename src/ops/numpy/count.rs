@@ -77,7 +77,7 @@ impl BinCount {
         let (mut least, mut most) = (0, -1);
         for_each_run(bins, |_, bins| bins.iter().for_each(|&bin| (least, most) = (bin.min(least), bin.max(most))));
         ensure!(least >= 0, "data must not be negative, but holds {least}");
-        let shape = Shape::from([(most as usize).wrapping_add(1).max(self.minlength as usize)]);
+        let shape = Shape::from([(most as usize).wrapping_add(1).max(self.minlength.max(0) as usize)]);
         Spec::new(&shape, DType::I64).check().map(|()| shape)
     }
 }
@@ -103,11 +103,6 @@ fn tally<T: Number>(bins: Tensor, len: usize, add: impl Fn(T, usize) -> T) -> Re
 }
 
 impl Operator for BinCount {
-    fn check(&self) -> Result<()> {
-        ensure!(self.minlength >= 0, "minlength must not be negative, but is {}", self.minlength);
-        Ok(())
-    }
-
     fn traits(&self) -> Traits {
         dynamic()
     }

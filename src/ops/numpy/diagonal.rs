@@ -1,8 +1,8 @@
 //! Diagonals and triangles of matrices.
 
 use mxide_graph::prelude::*;
-use mxide_ops_tensor::rules::derive;
-use mxide_ops_tensor::{Kind, diagonal_window};
+use mxide_ops_tensor::rules::{derive, product};
+use mxide_ops_tensor::{Kind, diagonal_shape, diagonal_window};
 
 use crate::building::{flattened, positions, reduce, without};
 use crate::recipe::{Composed, Recipe};
@@ -25,7 +25,17 @@ params! {
     }
 }
 
+impl Diagonal {
+    fn shape(&self, input: &Shape) -> Result<Shape> {
+        diagonal_shape(input, [self.axis1, self.axis2], self.offset.into())
+    }
+}
+
 impl Recipe for Diagonal {
+    fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        derive(shapes, |input| self.shape(input))
+    }
+
     fn build(&self, graph: &mut Graph, inputs: &[Value]) -> Result<Values> {
         let window = diagonal_window(&graph.shape(inputs[0]), [self.axis1, self.axis2], self.offset.into())?;
         Ok(graph.gather(inputs[0], window).alone())
@@ -35,6 +45,10 @@ impl Recipe for Diagonal {
 struct Trace(Diagonal);
 
 impl Recipe for Trace {
+    fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        derive(shapes, |input| self.0.shape(input).map(|diagonals| without(&diagonals, &[diagonals.len() - 1])))
+    }
+
     fn build(&self, graph: &mut Graph, inputs: &[Value]) -> Result<Values> {
         let diagonal = self.0.build(graph, inputs)?[0];
         let shape = graph.shape(diagonal);
@@ -48,6 +62,10 @@ impl Recipe for Trace {
 struct Spread(Offset);
 
 impl Recipe for Spread {
+    fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        derive(shapes, |input| Ok([product(input).saturating_add(self.0.k.unsigned_abs() as usize); 2].into()))
+    }
+
     fn build(&self, graph: &mut Graph, inputs: &[Value]) -> Result<Values> {
         let line = flattened(graph, inputs[0])?;
         let shape = Shape::from([graph.shape(line)[0] + self.0.k.unsigned_abs() as usize; 2]);
@@ -58,11 +76,20 @@ impl Recipe for Spread {
 struct SpreadOrRead(Spread);
 
 impl Recipe for SpreadOrRead {
+    fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        match shapes.partial_input(0) {
+            Some(matrix) if matrix.len() == 2 => {
+                shapes.set_output(0, diagonal_shape(&matrix, [0, 1], self.0.0.k.into())?)
+            }
+            Some(shape) if shape.len() != 1 => bail!("shape {shape} is neither a vector's nor a matrix's"),
+            _ => self.0.shapes(shapes),
+        }
+    }
+
     fn build(&self, graph: &mut Graph, inputs: &[Value]) -> Result<Values> {
-        match graph.shape(inputs[0]) {
-            shape if shape.len() == 1 => self.0.build(graph, inputs),
-            shape if shape.len() == 2 => Diagonal { offset: self.0.0.k, axis1: 0, axis2: 1 }.build(graph, inputs),
-            shape => bail!("shape {shape} is neither a vector's nor a matrix's"),
+        match graph.shape(inputs[0]).len() {
+            1 => self.0.build(graph, inputs),
+            _ => Diagonal { offset: self.0.0.k, axis1: 0, axis2: 1 }.build(graph, inputs),
         }
     }
 }

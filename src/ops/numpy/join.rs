@@ -5,7 +5,7 @@ use mxide_graph::prelude::*;
 use mxide_ops_tensor::{Concat, SplitAt, Stack};
 
 use crate::building::{concat, with_rank};
-use crate::recipe::{Composed, Recipe, shapes_by_building};
+use crate::recipe::{Composed, Recipe};
 
 params! {
     struct Count {
@@ -44,7 +44,16 @@ impl Recipe for AtLeast {
     }
 
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
+        (1..dtypes.input_count())
+            .for_each(|index| dtypes.suggest_input(index, dtypes.output(index).or(dtypes.input(0))));
         (0..dtypes.input_count()).try_for_each(|index| dtypes.same([index], [index]))
+    }
+
+    fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        for index in 0..shapes.input_count() {
+            shapes.partial_input(index).map_or(Ok(()), |input| shapes.set_output(index, self.1(&input)))?;
+        }
+        Ok(())
     }
 
     fn build(&self, graph: &mut Graph, inputs: &[Value]) -> Result<Values> {
@@ -72,7 +81,7 @@ impl Join {
     /// The shape that an input is joined in.
     fn part(&self, shape: &Shape) -> Shape {
         match self.1 {
-            Joining::Flat => [shape.size()].into(),
+            Joining::Flat => [if shape.is_known() { shape.size() } else { UNKNOWN }].into(),
             Joining::Rows => at_least::<2>(shape),
             Joining::Columns if shape.len() < 2 => [shape.size(), 1].into(),
             Joining::Horizontal => at_least::<1>(shape),
@@ -121,7 +130,18 @@ impl Operator for Join {
         if let Joining::Along(dim) = self.1 {
             return Concat { num_args: self.0, dim }.shapes(shapes);
         }
-        shapes_by_building(shapes, |graph, inputs| self.joined(graph, inputs))
+        let inputs: Vec<_> = (0..shapes.input_count()).map(|input| shapes.partial_input(input)).collect();
+        let mut parts: Vec<_> = inputs.iter().map(|input| Some(self.part(input.as_ref()?))).collect();
+        let Some(concat) = parts.iter().flatten().next().map(|first| self.concat(first)) else { return Ok(()) };
+        let mut whole = [shapes.partial_output(0)];
+        Op::internal("", concat).infer(&mut parts, &mut whole, true)?;
+        // Only an input that is joined as it is learns from the others.
+        for (index, (input, part)) in inputs.iter().zip(parts).enumerate() {
+            if let Some((_, part)) = input.as_ref().zip(part).filter(|(input, part)| input.len() == part.len()) {
+                shapes.set_input(index, part)?;
+            }
+        }
+        whole.into_iter().flatten().try_for_each(|whole| shapes.set_output(0, whole))
     }
 
     fn cpu(&self, context: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
@@ -212,6 +232,8 @@ pub fn operators() -> Vec<OpDef> {
         like_concat("_npi_dstack", "Joins arrays along the third axis.", Joining::Depth),
         OpDef::new("_npi_stack", "Joins arrays of one shape along a new axis.", &["data[]"], |stack: Stack| stack),
         OpDef::new("_npi_hsplit", "Splits the second axis, or a vector's only one.", &["data"], SplitColumns),
-        OpDef::new("_npi_dsplit", "Splits the third axis.", &["data"], |split| SplitAt { axis: 2, ..split }),
+        OpDef::new("_npi_dsplit", "Splits an axis, which front ends set to the third.", &["data"], |split: SplitAt| {
+            split
+        }),
     ]
 }

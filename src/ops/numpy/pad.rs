@@ -67,6 +67,14 @@ impl Recipe for Pad {
         Ok(())
     }
 
+    fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        let Some(input) = shapes.partial_input(0) else { return Ok(()) };
+        let widths = self.widths(&input)?;
+        let padded =
+            |(len, pair): (&usize, &[i64])| len.saturating_add(pair[0] as usize).saturating_add(pair[1] as usize);
+        shapes.set_output(0, input.iter().zip(widths.chunks(2)).map(padded).collect::<Shape>())
+    }
+
     fn build(&self, graph: &mut Graph, inputs: &[Value]) -> Result<Values> {
         let widths = self.widths(&graph.shape(inputs[0]))?;
         if matches!(self.mode, Mode::Constant | Mode::Edge) && !widths.is_empty() {

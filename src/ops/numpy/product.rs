@@ -99,6 +99,10 @@ impl Recipe for Product {
         if let Self::Einsum(params) = self { Names::numbered("arg", params.num_args as usize) } else { declared }
     }
 
+    fn outputs(&self) -> Names {
+        Names::of(&[if matches!(self, Self::MatMul) { "out" } else { "output" }])
+    }
+
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         let inputs: Option<Vec<_>> = (0..shapes.input_count()).map(|input| shapes.partial_input(input)).collect();
         inputs.map_or(Ok(()), |inputs| self.contraction(&inputs)?.shapes(&inputs, shapes))

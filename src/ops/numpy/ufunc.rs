@@ -2,7 +2,7 @@
 
 use mxide_graph::builtin::Formula;
 use mxide_graph::prelude::*;
-use mxide_ops_elementwise::{ScalarParams, binary_row, broadcast_inputs, unary_row};
+use mxide_ops_elementwise::{ScalarFormula, ScalarParams, binary_row, broadcast_inputs, unary_row};
 
 use crate::promotion::Typing::{self, Boolean, Float, Integer, Promoted};
 use crate::recipe::{Composed, Recipe};
@@ -49,6 +49,17 @@ struct Ufunc {
     scalar: Option<ScalarParams>,
 }
 
+/// The front end calls every scalar an integer. A fraction makes integers float32, as division does, unless the output
+/// is given, as in `x *= 0.5`.
+fn dtypes_with_scalar(params: &ScalarParams, dtypes: &mut DTypes) -> Result<()> {
+    let has_fraction = params.is_int && matches!(params.scalar, Scalar::Real(scalar) if scalar.fract() != 0.0);
+    let has_integers = dtypes.input(0).is_some_and(|dtype| !dtype.is_float());
+    if has_fraction && has_integers {
+        return dtypes.set_output(0, dtypes.output(0).unwrap_or(DType::F32));
+    }
+    params.dtypes(dtypes)
+}
+
 impl Operator for Ufunc {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         shapes.numpy = true;
@@ -57,7 +68,7 @@ impl Operator for Ufunc {
 
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
         match &self.scalar {
-            Some(scalar) if self.typing == Promoted => scalar.dtypes(dtypes),
+            Some(scalar) if self.typing == Promoted => dtypes_with_scalar(scalar, dtypes),
             _ => self.typing.apply(dtypes),
         }
     }
@@ -71,9 +82,10 @@ impl Operator for Ufunc {
 fn binary(names: [&'static str; 3], typing: Typing, row: (&'static str, fn(Expr, Expr) -> Expr)) -> [OpDef; 3] {
     let ([arrays, right, left], (about, formula)) = (names, row);
     let with_scalar = move |name, is_left| {
-        OpDef::new(name, about, &["data"], move |params: ScalarParams| {
-            let apply = |x, scalar| if is_left { formula(scalar, x) } else { formula(x, scalar) };
-            Ufunc { program: Program::new(|[x]| apply(x, params.scalar.into())), typing, scalar: Some(params) }
+        OpDef::new(name, about, &["data"], move |params: ScalarParams| Ufunc {
+            program: ScalarFormula { formula, is_left }.program(params.scalar),
+            typing,
+            scalar: Some(params),
         })
     };
     let inputs = if matches!(arrays, "_npi_arctan2" | "_npi_hypot") { &["x1", "x2"] } else { &["lhs", "rhs"] };
@@ -125,6 +137,10 @@ fn binary_operators() -> impl Iterator<Item = OpDef> {
 struct Invert;
 
 impl Recipe for Invert {
+    fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        shapes.all_same()
+    }
+
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
         Integer.apply(dtypes)
     }
@@ -143,6 +159,10 @@ params! {
 }
 
 impl Recipe for Around {
+    fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        shapes.all_same()
+    }
+
     fn build(&self, graph: &mut Graph, inputs: &[Value]) -> Result<Values> {
         let scale = 10f64.powi(self.decimals.saturating_abs());
         let dtype = graph.dtype(inputs[0]);
@@ -177,6 +197,10 @@ params! {
 }
 
 impl Recipe for NanToNum {
+    fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        shapes.all_same()
+    }
+
     fn build(&self, graph: &mut Graph, inputs: &[Value]) -> Result<Values> {
         let greatest = match graph.dtype(inputs[0]) {
             DType::F16 => mxide_tensor::f16::MAX.as_f64(),

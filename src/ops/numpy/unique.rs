@@ -45,6 +45,10 @@ struct Groups(Vec<Group>, Vec<usize>);
 impl Groups {
     fn of<T: Ranked>(data: &[T], [outer, len, inner]: [usize; 3], detail: Detail) -> Result<Self> {
         let width = outer * inner;
+        if width == 0 {
+            // Empty slices are all alike.
+            return Ok(Self::by_key(std::iter::repeat_n((), len), detail));
+        }
         if width == 1 || data.is_empty() {
             return Ok(Self::by_key(data.iter().map(|value| value.key()), detail));
         }
@@ -79,7 +83,7 @@ impl Unique {
     fn layout(&self, input: &Shape) -> Result<(Shape, usize)> {
         let shape = if self.axis.is_none() || input.is_empty() { [input.size()].into() } else { input.clone() };
         let axis = shape.axis(self.axis.unwrap_or(0))?;
-        ensure!(shape.size() > 0 || shape[axis] == 0, "the slices across axis {axis} of shape {shape} are empty");
+
         Ok((shape, axis))
     }
 

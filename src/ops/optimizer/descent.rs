@@ -17,7 +17,8 @@ settings! {
     }
     struct Nesterov { lr: f32, momentum: f32 = 0.0, wd: f32 = 0.0, rescale_grad: f32 = 1.0, clip_gradient: f32 = -1.0 }
     struct SignSgd {
-        lr: f32, wd: f32 = 0.0, rescale_grad: f32 = 1.0,
+        lr: f32, wd: f32 = 0.0,
+        #[ignored = "MXNet takes the sign of the gradient as it is"] rescale_grad: f32 = 1.0,
         #[ignored = "a limit changes no sign"] clip_gradient: f32 = -1.0,
     }
     struct Signum {
@@ -75,8 +76,7 @@ fn nesterov(s: &Nesterov, [weight, grad, velocity]: [Expr; 3]) -> [Expr; 2] {
 }
 
 fn sign_sgd(s: &SignSgd, [weight, grad]: [Expr; 2]) -> [Expr; 1] {
-    let sign = Scaling(s.rescale_grad, -1.0).apply(grad).sign();
-    [weight - decayed(sign, weight, s.wd) * number(s.lr)]
+    [weight - decayed(grad.sign(), weight, s.wd) * number(s.lr)]
 }
 
 fn signum(s: &Signum, [weight, grad, velocity]: [Expr; 3]) -> [Expr; 2] {

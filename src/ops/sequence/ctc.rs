@@ -50,6 +50,11 @@ fn arrivals(states: &[usize], steps: usize, log_probability: impl Fn(usize, usiz
 /// One sample's loss. Its gradient goes to `slopes`, which has a row of zeros for each step.
 fn align<T: Float>(scores: &[&[T]], states: &[usize], slopes: &mut [T]) -> Result<f64> {
     let (steps, width) = (scores.len(), states.len());
+    // Labels that cannot fit into the steps cost nothing, as in MXNet, so one such sample does not spoil a batch.
+    let blanks_needed = states.windows(3).skip(1).step_by(2).filter(|around| around[0] == around[2]).count();
+    if width / 2 + blanks_needed > steps {
+        return Ok(0.0);
+    }
     let log_total = |row: &&[T]| {
         vectorized!(T, |maths| {
             let peak = row.iter().copied().fold(T::LOWEST, |a, b| maths.max(a, b));
@@ -64,7 +69,7 @@ fn align<T: Float>(scores: &[&[T]], states: &[usize], slopes: &mut [T]) -> Resul
     let log_probability = |step: usize, class: usize| scores[step][class].as_f64() - log_totals[step];
     let before = arrivals(states, steps, log_probability)?;
     // Arriving at the final blank after the last step is ending in it or in the last label.
-    let likelihood = if steps == 0 && width > 1 { f64::NEG_INFINITY } else { before[(steps + 1) * width - 1] };
+    let likelihood = before[(steps + 1) * width - 1];
     if likelihood == f64::NEG_INFINITY {
         return Ok(f64::INFINITY);
     }

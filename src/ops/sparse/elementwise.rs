@@ -10,10 +10,19 @@ use crate::settings::setting;
 
 /// These keep their inputs' common format, where they turn zeros into zero.
 const SPARSE_IF_ZERO_STAYS: &str = "_formula abs arcsin arcsinh arctan arctanh cbrt ceil clip degrees expm1 fix floor
-    log1p negative radians relu rint round sign sin sinh sqrt square tan tanh trunc _contrib_round_ste _contrib_sign_ste
-    _contrib_gradientmultiplier _plus_scalar _minus_scalar _equal_scalar _not_equal_scalar _greater_scalar
-    _greater_equal_scalar _lesser_scalar _lesser_equal_scalar elemwise_add elemwise_sub _grad_add _hypot _maximum
-    _minimum";
+    log1p negative radians relu rint round sign sin sinh sqrt square tan tanh trunc _plus_scalar _minus_scalar
+    _equal_scalar _not_equal_scalar _greater_scalar _greater_equal_scalar _lesser_scalar _lesser_equal_scalar
+    elemwise_add elemwise_sub _grad_add _hypot _maximum _minimum";
+
+/// The optimizers whose result is as sparse as the weight.
+const SPARSE_UPDATES: [&str; 6] = [
+    "sgd_update",
+    "sgd_mom_update",
+    "adam_update",
+    "ftrl_update",
+    "_sparse_adagrad_update",
+    "_contrib_group_adagrad_update",
+];
 
 pub fn kernel(op: &Op, inputs: &[Stored]) -> Result<Option<SparseKernel>> {
     let formats: Vec<_> = inputs.iter().map(|input| input.0).collect();
@@ -29,7 +38,13 @@ pub fn kernel(op: &Op, inputs: &[Stored]) -> Result<Option<SparseKernel>> {
         ("_zeros" | "_zeros_without_dtype", []) => Some(zeros(RowSparse)),
         ("_formula", []) if keeps_zeros(op)? => Some(zeros(RowSparse)),
         (
-            "_mul_scalar" | "_div_scalar" | "_scatter_plus_scalar" | "_scatter_minus_scalar",
+            "_mul_scalar"
+            | "_div_scalar"
+            | "_scatter_plus_scalar"
+            | "_scatter_minus_scalar"
+            | "_contrib_round_ste"
+            | "_contrib_sign_ste"
+            | "_contrib_gradientmultiplier",
             &[format @ (Csr | RowSparse)],
         )
         | ("_scatter_elemwise_div", &[format @ RowSparse, _])
@@ -46,9 +61,14 @@ pub fn kernel(op: &Op, inputs: &[Stored]) -> Result<Option<SparseKernel>> {
         ("elemwise_add", [RowSparse, Dense]) => Some(on_rows_of(0, Dense, 1)),
         ("add_n", _) => common.filter(|&format| format == RowSparse).map(|_| SparseKernel::new(RowSparse, sum)),
         ("_contrib_quadratic", [Csr]) if keeps_zeros(op)? => Some(on_cells(Csr, Cells::Of(0))),
+        (name, [RowSparse]) if name.starts_with("_random_") && name.ends_with("_like") => {
+            Some(SparseKernel::through_dense(RowSparse))
+        }
         (name, [weight @ (Dense | RowSparse), gradient, states @ ..]) if name.ends_with("_update") => {
             let is_lazy = *gradient == RowSparse && !states.contains(&Csr) && skips_rows(op, *weight, states)?;
-            Some(if is_lazy { on_rows_of(1, *weight, 0) } else { SparseKernel::through_dense(*weight) })
+            let keeps_format = *gradient != Dense && SPARSE_UPDATES.contains(&name);
+            let format = if keeps_format { *weight } else { Dense };
+            Some(if is_lazy { on_rows_of(1, *weight, 0) } else { SparseKernel::through_dense(format) })
         }
         _ => match common {
             Some(format) if is_listed() && keeps_zeros(op)? => Some(on_cells(format, Cells::InAny)),

@@ -65,7 +65,8 @@ params! {
 impl IndexArray {
     fn axes(&self, input: &Shape) -> Result<Vec<usize>> {
         match &self.axes {
-            Some(axes) => axes.iter().map(|&axis| input.axis(axis)).collect(),
+            // As in MXNet, an axis out of range wraps around.
+            Some(axes) => axes.iter().map(|&axis| input.axis(axis.rem_euclid(input.len().max(1) as i64))).collect(),
             None => Ok((0..input.len()).collect()),
         }
     }
@@ -117,6 +118,9 @@ impl Operator for Ravel {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         let rank = self.grid.dims()?.len();
         if self.is_inverse {
+            if let Some(coordinates) = shapes.partial_output(0).filter(|coordinates| coordinates.len() > 1) {
+                shapes.set_input(0, Shape::of(&coordinates[1..]))?;
+            }
             return derive(shapes, |flat| Ok(joined(&[&[rank], flat])));
         }
         shapes.set_output(0, [UNKNOWN])?;
@@ -128,13 +132,15 @@ impl Operator for Ravel {
         let (dims, given) = (self.grid.dims()?, Overflow::Refuse.read(inputs[0])?);
         let mut results = Scratch::<i64>::zeroed(outputs[0].shape.size())?;
         let count = given.len().min(results.len());
+        // As in MXNet, nothing need lie inside the shape: the first axis has no bound, and the others carry over.
         for (axis, (&len, &stride)) in dims.iter().zip(dims.strides().iter()).enumerate() {
+            let [len, stride] = [len as i64, stride as i64];
             for at in 0..count {
                 if self.is_inverse {
-                    let flat = Overflow::Refuse.resolve(given[at], dims.size())?;
-                    results[axis * count + at] = (flat / stride % len) as i64;
+                    ensure!(stride > 0, "shape {dims} has no elements");
+                    results[axis * count + at] = if axis == 0 { given[at] / stride } else { given[at] / stride % len };
                 } else {
-                    results[at] += (Overflow::Refuse.resolve(given[axis * count + at], len)? * stride) as i64;
+                    results[at] = results[at].wrapping_add(given[axis * count + at].wrapping_mul(stride));
                 }
             }
         }

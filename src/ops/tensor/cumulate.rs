@@ -70,6 +70,9 @@ impl Operator for RunningSum {
     }
 
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        if self.along.axis.is_some() {
+            shapes.all_same()?;
+        }
         derive(shapes, |input| match self.along.axis {
             Some(axis) => input.axis(axis).map(|_| input.clone()),
             None => Ok([product(input)].into()),

@@ -29,6 +29,15 @@ pub fn diagonal_window(shape: &Shape, axes: [i32; 2], k: i64) -> Result<Window> 
     Ok(window)
 }
 
+/// The shape of a [`diagonal_window`], for a shape that may have unknown dimensions.
+pub fn diagonal_shape(shape: &Shape, axes: [i32; 2], k: i64) -> Result<Shape> {
+    let (rows, columns) = (shape.axis(axes[0])?, shape.axis(axes[1])?);
+    ensure!(rows != columns, "axis1 and axis2 are both axis {rows}");
+    let matrix = shape.permuted(&[rows, columns]);
+    let len = if matrix.is_known() { diagonal_window(&matrix, [0, 1], k)?.shape()[0] } else { UNKNOWN };
+    Ok((0..shape.len()).filter(|&at| at != rows && at != columns).map(|at| shape[at]).chain([len]).collect())
+}
+
 impl Diagonal {
     fn window(&self, shape: &Shape, axes: [i32; 2]) -> Result<Window> {
         let window = diagonal_window(shape, axes, self.k.into())?;
@@ -45,9 +54,12 @@ impl Operator for Diagonal {
     }
 
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
-        let Some(input) = shapes.input(0) else { return Ok(()) };
+        let Some(input) = shapes.partial_input(0) else { return Ok(()) };
         if let [len] = input[..] {
             return shapes.set_output(0, [len.saturating_add(self.k.unsigned_abs() as usize); 2]);
+        }
+        if !input.is_known() {
+            return shapes.set_output(0, diagonal_shape(&input, [self.axis1, self.axis2], self.k.into())?);
         }
         shapes.set_output(0, self.window(&input, [self.axis1, self.axis2])?.shape())
     }

@@ -57,6 +57,8 @@ impl Operator for DivSqrtDim {
 
     fn expand(&self, graph: &mut Graph, inputs: &[Value], outputs: &[Spec]) -> Result<Values> {
         let root = outputs[0].shape.last().map_or(1.0, |&dim| (dim as f64).sqrt());
+        // As with any scalar, integers are divided by its whole part.
+        let root = if outputs[0].dtype.is_float() { root } else { root.trunc() };
         Ok(Values::from_slice(&[graph.formula([inputs[0]], |[x]| x / root)?]))
     }
 }

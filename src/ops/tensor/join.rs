@@ -244,13 +244,18 @@ impl Operator for SplitAt {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         let Some(input) = shapes.partial_input(0) else { return Ok(()) };
         let (axis, lens) = self.lens(&input)?;
-        lens.into_iter().enumerate().try_for_each(|(output, len)| {
-            if !self.squeeze_axis {
-                return shapes.set_output(output, input.with(axis, len));
+        for (output, len) in lens.into_iter().enumerate() {
+            let mut part = input.with(axis, len);
+            if self.squeeze_axis {
+                ensure!([1, UNKNOWN].contains(&len), "squeeze_axis needs parts of length 1, but one has {len}");
+                part.remove(axis);
             }
-            ensure!([1, UNKNOWN].contains(&len), "squeeze_axis needs parts of length 1, but one has {len}");
-            shapes.set_output(output, joined(&[&input[..axis], &input[axis + 1..]]))
-        })
+            shapes.set_output(output, part)?;
+            if let Some(part) = shapes.partial_output(output).filter(|_| !self.squeeze_axis) {
+                shapes.set_input(0, part.with(axis, UNKNOWN))?;
+            }
+        }
+        Ok(())
     }
 
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {

@@ -27,7 +27,7 @@ mod slice;
 mod sums;
 mod take;
 
-pub use diagonal::diagonal_window;
+pub use diagonal::{diagonal_shape, diagonal_window};
 pub use extreme::{Along, ArgExtreme};
 pub use fill::{Blank, blank};
 pub use join::{Concat, SplitAt, Stack};

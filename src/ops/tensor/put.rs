@@ -117,15 +117,29 @@ fn row_count(shapes: &Shapes, input: usize) -> Result<usize> {
     Ok(matrix[0])
 }
 
-#[derive(Clone)]
+/// An index outside its row changes nothing.
 struct FillElement;
 
-impl Rules for FillElement {
-    const INDICES: usize = 2;
+impl Operator for FillElement {
+    fn traits(&self) -> Traits {
+        Traits::composite()
+    }
 
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        shapes.same([0], [0])?;
         shapes.set_input(1, [row_count(shapes, 0)?])?;
         shapes.same([1, 2], [])
+    }
+
+    fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
+        typed_but_for_indices(dtypes, 2)
+    }
+
+    fn expand(&self, graph: &mut Graph, inputs: &[Value], outputs: &[Spec]) -> Result<Values> {
+        let Spec { shape, dtype } = &outputs[0];
+        let is_named = graph.call("one_hot", &[("depth", &shape[1]), ("dtype", dtype)], &[inputs[2]])?;
+        let values = graph.reshape(inputs[1], [shape[0], 1])?;
+        Ok(graph.formula([is_named, values, inputs[0]], |[is_named, new, old]| select(is_named, new, old))?.alone())
     }
 }
 
@@ -209,11 +223,11 @@ impl Operator for OneHotLike {
     }
 
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
+        dtypes.suggest_input(1, dtypes.output(0).or(dtypes.input(0)));
         typed_but_for_indices(dtypes, 0)
     }
 
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
-        Indexing::Slices(1, Overflow::Refuse).rows(outputs[0].shape, inputs[0])?;
         encode(inputs[0], [0, 1].map(Scalar::Integer), &mut outputs[0])
     }
 
@@ -242,7 +256,7 @@ pub fn operators() -> Vec<OpDef> {
             "fill_element_0index",
             "The matrix lhs, with an element of mhs in each row, in the column that rhs names.",
             &["lhs", "mhs", "rhs"],
-            |()| Put(Indexing::Elements(Some(1), Overflow::FromEnd), FillElement),
+            |()| FillElement,
         )
         .listed_as(as_arrays),
         OneHot::def(),

@@ -209,7 +209,7 @@ operator! {
 
 impl Operator for Eye {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
-        shapes.set_output(0, Dims(vec![self.N, if self.M == 0 { self.N } else { self.M }]).sizes("[N,M] =", 0)?)
+        shapes.set_output(0, Dims(vec![self.N, if self.M > 0 { self.M } else { self.N }]).sizes("[N,M] =", 0)?)
     }
 
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {

@@ -89,7 +89,7 @@ impl Repeating for BroadcastAxis {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         let Self { axis, size } = self;
         ensure!(axis.len() == size.len(), "axis {axis} and size {size} must be equally long");
-        derive(shapes, |input| stretched(input, axis.axes(input)?.into_iter().zip(size.sizes("size", 0)?.to_vec())))
+        derive(shapes, |input| stretched(input, axis.any_axes(input)?.into_iter().zip(size.sizes("size", 0)?.to_vec())))
     }
 }
 
@@ -113,7 +113,7 @@ impl Repeating for BroadcastLike {
             let are_paired = axes.len() == like_axes.len() && !axes.is_empty();
             ensure!(are_paired, "lhs_axes {axes} and rhs_axes {like_axes} must be equally long, and not empty");
             let lens: Vec<_> = like_axes.iter().map(|&axis| Ok(like[like.axis(axis)?])).collect::<Result<_>>()?;
-            stretched(input, axes.axes(input)?.into_iter().zip(lens))
+            stretched(input, axes.any_axes(input)?.into_iter().zip(lens))
         })
     }
 }

@@ -124,8 +124,9 @@ impl AxisRange {
     /// The axis, the start and the length.
     fn resolve(&self, shape: &Shape) -> Result<(usize, usize, usize)> {
         let axis = shape.axis(self.axis)?;
-        if shape[axis] == UNKNOWN {
-            return Ok((axis, 0, UNKNOWN));
+        // Any range of an empty axis is empty.
+        if matches!(shape[axis], 0 | UNKNOWN) {
+            return Ok((axis, 0, shape[axis]));
         }
         let len = shape[axis] as i64;
         let [begin, end] =
@@ -189,11 +190,11 @@ params! {
 impl Slicing for Reverse {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         shapes.all_same()?;
-        shapes.partial_input(0).map_or(Ok(()), |input| self.axis.axes(&input).map(drop))
+        shapes.partial_input(0).map_or(Ok(()), |input| self.axis.any_axes(&input).map(drop))
     }
 
     fn window(&self, input: &Shape, _: &Shape) -> Result<Window> {
-        Ok(reversed(input, &self.axis.axes(input)?))
+        Ok(reversed(input, &self.axis.any_axes(input)?))
     }
 }
 
@@ -224,7 +225,7 @@ impl Operator for Assign {
 
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         shapes.same([0], [0])?;
-        let Some(slice) = shapes.input(0).map(|input| self.0.shape(&input)).transpose()? else { return Ok(()) };
+        let Some(slice) = shapes.partial_input(0).map(|input| self.0.shape(&input)).transpose()? else { return Ok(()) };
         if self.1.is_none() { shapes.set_input(1, slice) } else { Ok(()) }
     }
 

@@ -72,7 +72,7 @@ impl Operator for GridGenerator {
             shapes.set_input(0, [UNKNOWN, 2, UNKNOWN, UNKNOWN])?;
             return shapes.all_same();
         }
-        let [height, width] = images::pair("target_shape", &self.target_shape, 1)?;
+        let [height, width] = images::first_pair("target_shape", &self.target_shape, 1)?;
         shapes.set_input(0, [UNKNOWN, 6])?;
         shapes.set_output(0, [shapes.partial_input(0).map_or(UNKNOWN, |data| data[0]), 2, height, width])
     }
@@ -118,14 +118,14 @@ impl Operator for SpatialTransformer {
     }
 
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
-        let size = images::pair("target_shape", &self.target_shape, 1)?;
+        let size = images::first_pair("target_shape", &self.target_shape, 1)?;
         let Some(data) = images::input(shapes, 0)? else { return Ok(()) };
         shapes.set_input(1, [data[0], 6])?;
         shapes.set_output(0, resized(&data, size))
     }
 
     fn expand(&self, graph: &mut Graph, inputs: &[Value], outputs: &[Spec]) -> Result<Values> {
-        let grid = affine_grid(graph, inputs[1], images::pair("target_shape", &self.target_shape, 1)?)?;
+        let grid = affine_grid(graph, inputs[1], images::first_pair("target_shape", &self.target_shape, 1)?)?;
         let sampler = BilinearSampler { cudnn_off: None };
         Ok(Value::alone(graph.add_one("BilinearSampler", sampler, &[inputs[0], grid], outputs[0].clone())))
     }

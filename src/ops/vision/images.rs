@@ -20,6 +20,11 @@ pub fn pair(name: &str, dims: &Dims, least: i64) -> Result<[usize; 2]> {
     dims.sizes(name, least).map(|sizes| [sizes[0], sizes[1]])
 }
 
+/// As [`pair`], for a parameter whose further values MXNet drops.
+pub fn first_pair(name: &str, dims: &Dims, least: i64) -> Result<[usize; 2]> {
+    pair(name, &Dims(dims.iter().copied().take(2).collect()), least)
+}
+
 /// The output has the first input's type. The others have it too, unless they say otherwise.
 pub fn dtypes_of_first(dtypes: &mut DTypes) -> Result<()> {
     (1..dtypes.input_count()).for_each(|input| dtypes.suggest_input(input, dtypes.input(0)));

@@ -22,10 +22,10 @@ fn standardize(graph: &mut Graph, inputs: &[Value], groups: usize, eps: f32) -> 
     let data = graph.reshape(data, [shape[0], groups, len])?;
 
     let sum = graph.sum_to(data, each)?;
-    let mean = graph.formula([sum], |[sum]| sum / len as f64)?;
+    let mean = graph.formula([sum], |[sum]| sum / len.max(1) as f64)?;
     let squares = graph.formula([data, mean], |[x, mean]| (x - mean) * (x - mean))?;
     let squares = graph.sum_to(squares, each)?;
-    let deviation = graph.formula([squares], |[sum]| (sum / len as f64 + f64::from(eps)).sqrt())?;
+    let deviation = graph.formula([squares], |[sum]| (sum / len.max(1) as f64 + f64::from(eps)).sqrt())?;
     let factor = graph.formula([gamma, deviation], |[gamma, deviation]| gamma / deviation)?;
     let output = graph.formula([data, mean, factor, beta], |[x, mean, factor, beta]| (x - mean) * factor + beta)?;
     Ok([output, mean, deviation].into_iter().collect())
@@ -143,14 +143,14 @@ operator! {
         beta: f32 = 0.75,
         /// The constant term.
         knorm: f32 = 2.0,
-        /// The number of channels in a neighbourhood, which is odd.
+        /// The number of channels in a neighbourhood. An even number spans one less, so as to stay centred.
         nsize: u32,
     }
 }
 
 impl Operator for LocalResponse {
     fn check(&self) -> Result<()> {
-        ensure!(self.nsize % 2 == 1, "nsize must be odd, but is {}", self.nsize);
+        ensure!(self.nsize > 0, "nsize must be positive");
         Ok(())
     }
 
@@ -166,7 +166,8 @@ impl Operator for LocalResponse {
         let [alpha, beta, knorm] = [self.alpha / self.nsize as f32, self.beta, self.knorm].map(f64::from);
         let data = widened(graph, inputs[0]);
         let squares = graph.formula([data], |[x]| x * x)?;
-        let sums = blend::along(graph, squares, 1, outputs[0].shape[1], Rule::Neighbours(self.nsize as usize / 2))?;
+        let sums =
+            blend::along(graph, squares, 1, outputs[0].shape[1], Rule::Neighbours((self.nsize as usize - 1) / 2))?;
         // Unlike a power, the exponential and the logarithm are vectorised.
         graph.formula([data, sums], |[x, sum]| x * (-beta * (knorm + alpha * sum).ln()).exp()).map(Value::alone)
     }

@@ -19,10 +19,10 @@ impl Operator for AdaptivePooling {
     }
 
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
-        let size = match self.output_size.sizes("output_size", 1)?[..] {
+        let size = match self.output_size[..] {
             [] => [1, 1],
-            [both] => [both, both],
-            _ => images::pair("output_size", &self.output_size, 1)?,
+            [both] => images::pair("output_size", &Dims(vec![both; 2]), 1)?,
+            _ => images::first_pair("output_size", &self.output_size, 1)?,
         };
         images::input(shapes, 0)?.map_or(Ok(()), |data| shapes.set_output(0, resized(&data, size)))
     }

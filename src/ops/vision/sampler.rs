@@ -24,7 +24,7 @@ impl<T: Float> Point<T> {
     fn new(x: T, y: T, height: usize, width: usize) -> Self {
         let around = |coordinate: T, len: usize| {
             let place = (coordinate + T::ONE) * half_span(len);
-            let first = place.floor().as_i64();
+            let first = if place.is_nan() { i64::MIN } else { place.floor().as_i64() };
             let inside = |index: i64| usize::try_from(index).ok().filter(|&index| index < len);
             ([inside(first), inside(first.saturating_add(1))], place - place.floor())
         };

@@ -15,7 +15,7 @@ pub fn run(gpu: &Session, op: &Op, context: &Context, inputs: &[View], outputs: 
         return Ok(());
     }
     let native = || {
-        if let Some(program) = op.formula() {
+        if let Some(program) = op.formula_for(outputs[0].dtype) {
             return gpu.evaluate(program, inputs, outputs);
         } else if op.traits().is_view {
             return gpu.copy(&inputs[0], &outputs[0]);

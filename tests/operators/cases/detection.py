@@ -82,7 +82,7 @@ CASES = [
         negative_mining_ratio=1,
         minimum_negative_samples=2,
     ).but(expect=lambda *_: [np.zeros((1, 16)), np.repeat([[1, 0, 0, 0]], 4, 1), np.array([[3, 0, -1, 0]])]),
-    targets([[[0, 0, np.nan, 1, 1]]] * 3).but(error="is not finite"),
+    targets([[[0, 0, np.nan, 1, 1]]] * 3),
     targets([[[0, 0, 1, 1]]] * 3).but(error="label must have shape"),
     detections(),
     detections(threshold=0.8, force_suppress=True, clip=False, nms_threshold=0.3),

@@ -43,6 +43,11 @@ CASES = [
     case("broadcast_add", normal(40, 1, 3), normal(50, 1)),
     case("broadcast_mul", normal(20, 33, 100), normal(1, 33, 1)),
     case("_plus_scalar", x, scalar=0.5, is_int=False).but(dtypes=("int32",)),
+    *[
+        case(f"_{name}_scalar", y, scalar=2.9).but(dtypes=("int32", "int64"))
+        for name in ["plus", "minus", "rminus", "mul", "div", "rdiv", "mod", "rmod", "power", "rpower", "hypot"]
+    ],
+    case("_mul_scalar", constant([200, 5]), scalar=0.5).but(dtypes=("uint8",), expect=lambda x: x // 2),
     case("_power_scalar", values([0, 2]), scalar=0).but(expect=np.ones_like),
     case("_lesser_scalar", constant([1, 2]), scalar=1.5).but(dtypes=("int32",), expect=lambda x: x < 1.5),
     case("elemwise_div", constant([6, 5]), constant([3, 0])).but(dtypes=("int32",), expect=lambda *_: np.array([2, 0])),
@@ -59,6 +64,7 @@ CASES = [
     *[case("Cast", y, dtype=dtype).but(dtypes=NUMBERS, gradient=None) for dtype in [*NUMBERS, "bool"]],
     case("Cast", x, dtype="float64"),
     case("amp_cast", x, dtype="float16").but(dtypes=("float32",), expect=lambda x: x, gradient="defined"),
+    case("amp_cast", constant([4097]), dtype="float16").but(dtypes=("int32", "float64"), expect=lambda x: x),
     case("amp_multicast", x, constant(y, "float16"), num_outputs=2).but(expect=lambda *both: both, gradient=None),
     case("elemwise_add", normal(2, 3), normal(3, 2)).but(error=r"rhs has shape \(3,2\), but must have \(2,3\)"),
     case("broadcast_add", normal(2, 3), normal(2)).but(error=r"\(2,3\) and \(2,\) cannot be broadcast"),

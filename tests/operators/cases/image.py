@@ -54,5 +54,8 @@ CASES = [
     fixed("saturation", image, 0.25).but(expect=lambda x: x / 4 + 0.75 * (x @ GREY)[..., None]),
     case("_image_random_color_jitter", image, brightness=0, contrast=0, saturation=0, hue=0).but(expect=lambda x: x),
     case("_image_adjust_lighting", image, alpha=(0.5, -1, 2)).but(dtypes=("float32", "uint8")),
+    case("_image_random_color_jitter", image, brightness=0.4, contrast=0.3, saturation=0, hue=0).but(dtypes=SINGLE),
+    case("_image_random_brightness", image, min_factor=0.5, max_factor=1.5).but(dtypes=SINGLE),
+    case("_image_random_lighting", image, alpha_std=0.1).but(dtypes=SINGLE),
     case("_image_random_lighting", image, alpha_std=0).but(expect=lambda x: x),
 ]

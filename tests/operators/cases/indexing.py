@@ -45,11 +45,16 @@ CASES = [
     case("fill_element_0index", matrix, normal(3), constant([3, 0, 1])).but(
         expect=lambda a, values, at: assigned(a, (range(3), at.astype(int)), values)
     ),
+    case("fill_element_0index", matrix, normal(3), constant([4, -1, 1])).but(
+        expect=lambda a, values, _: assigned(a, (2, 1), values[2])
+    ),
     case("one_hot", outside, depth=3),
     case("one_hot", indices(4, 5), depth=4, on_value=3, off_value=-1, dtype="int8").but(dtypes=NUMBERS),
     case("one_hot", outside, depth=-1).but(error="depth must not be negative"),
     case("_onehot_encode", constant([3, 0, 1]), constant(matrix)).but(expect=lambda at, _: np.eye(4)[at.astype(int)]),
-    case("_onehot_encode", constant([4, 0, 1]), matrix).but(error="index 4 is out of bounds"),
+    case("_onehot_encode", constant([4, -1, 1]), constant(matrix)).but(
+        expect=lambda *_: np.eye(4)[[0, 0, 1]] * [0, 1, 1, 1]
+    ),
     case("_contrib_boolean_mask", x, constant([1, 0, 2])).but(dtypes=NUMBERS),
     case("_contrib_boolean_mask", x, constant([1, 0, 0, 1]), axis=1).but(expect=lambda a, mask: a[:, mask != 0]),
     case("_contrib_boolean_mask", x, constant([1, 0])).but(error="does not fit"),
@@ -59,9 +64,9 @@ CASES = [
     case("where", constant([1, 0], "float32"), constant([2**53 + 1, 0]), constant([0, 3])).but(dtypes=("int64",)),
     case("where", constant([1, 0]), x, x).but(error=r"condition has shape \(2,\)"),
     case("_ravel_multi_index", constant([[2, 0, 1], [3, 1, 0]]), shape=(3, 4)).but(dtypes=NUMBERS),
-    case("_ravel_multi_index", constant([[2], [4]]), shape=(3, 4)).but(error="index 4 is out of bounds"),
+    case("_ravel_multi_index", constant([[2, -1], [4, 0]]), shape=(3, 4)),
     *[case("_unravel_index", constant([11, 0, 6]), shape=(rows, 2, 2)).but(dtypes=NUMBERS) for rows in [3, -1]],
-    case("_unravel_index", constant([12]), shape=(3, 4)).but(error="index 12 is out of bounds"),
-    *[case("_contrib_index_array", constant(x), **axes) for axes in [{}, {"axes": (-1, 0)}]],
+    case("_unravel_index", constant([12, -5]), shape=(3, 4)),
+    *[case("_contrib_index_array", constant(x), **axes) for axes in [{}, {"axes": (-1, 0)}, {"axes": (7,)}]],
     *[case(name, constant(x)).but(dtypes=NUMBERS) for name in ["shape_array", "size_array"]],
 ]

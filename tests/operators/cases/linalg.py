@@ -45,7 +45,7 @@ CASES = [
     *[wide("potrf", square, lower=lower).but(gradient="defined") for lower in BOTH],
     wide("potrf", dominant(150, 150)).but(gradient="defined"),
     wide("potrf", constant([[1, 2], [2, 1]])).but(error="matrix 0: it is not positive definite"),
-    wide("potrf", constant([[1, 0], [0, np.nan]])).but(error="not positive definite"),
+    wide("potrf", constant([[1, 0], [0, np.nan]])).but(expect=lambda a: a * np.nan),
     wide("potrf", normal(2, 3)).but(error="not square"),
     *[wide("potri", square, lower=lower) for lower in BOTH],
     wide("potri", constant([[1, 0], [2, 0]])).but(error="singular"),
@@ -53,7 +53,7 @@ CASES = [
     wide("gelqf", normal(3, 2)).but(error="more rows than columns"),
     wide("syevd", normal(2, 5, 5)).but(gradient="defined"),
     wide("syevd", constant([[2, 1], [1, 2]])),
-    wide("syevd", constant([[1, 0], [np.nan, 1]])).but(error="not finite"),
+    wide("syevd", constant([[1, 0], [np.nan, 1]])).but(expect=lambda a: [a * np.nan, a[0] * np.nan]),
     *[wide("sumlogdiag", uniform(1, 2, *shape)) for shape in [(3, 3), (2, 1, 4, 4)]],
     *[
         wide(name, source, offset=offset, **params)

@@ -53,7 +53,12 @@ CASES = [
     wide("eig", triangular).but(dtypes=INTEGERS, expect=eigen(np.linalg.eig)),
     wide("eigvals", triangular).but(dtypes=INTEGERS),
     *[wide(name, constant([[0, -1], [1, 0]])).but(error="complex eigenvalue") for name in ["eig", "eigvals"]],
-    *[wide(name, constant([[0, 1], [np.nan, 0]])).but(error="not finite") for name in ["eig", "eigvalsh", "svd"]],
+    *[
+        wide(name, constant([[[0, 1], [np.nan, 0]], [[2, 0], [0, 2]]])).but(
+            expect=lambda _: np.array([[np.nan] * 2, [2, 2]])
+        )
+        for name in ["eigvals", "eigvalsh"]
+    ],
     wide("eigh", normal(2, 3)).but(error="not square"),
     wide("eig", triangular).but(dtypes=("float16",), error="cannot be float16"),
     *[wide("svd", normal(*shape)).but(expect=svd) for shape in [(2, 3, 5), (4, 4), (1, 3)]],

@@ -14,7 +14,9 @@ REGRESSIONS = ["LinearRegressionOutput", "LogisticRegressionOutput", "MAERegress
 CASES = [
     layer("SoftmaxOutput", x, label),
     layer("SoftmaxOutput", x, label).but(is_train=False),
-    layer("SoftmaxOutput", x, constant([1, -1, 5, 3])),
+    *[layer(name, x, constant([1, -1, 5, np.nan])) for name in ["SoftmaxOutput", "SVMOutput"]],
+    layer("SoftmaxOutput", volume, indices(12, 2, 3), normalization="batch"),
+    layer("SoftmaxOutput", volume, indices(3, 2, 4), multi_output=True, smooth_alpha=0.2),
     layer("SoftmaxOutput", x, label, smooth_alpha=0.2, grad_scale=3),
     # The original multiplies by its own output instead of by the gradient that arrives.
     layer("SoftmaxOutput", x, label, out_grad=True).but(compare_gradient=False),
@@ -35,8 +37,9 @@ CASES = [
     case("softmax_cross_entropy", x, label).but(compare_gradient=False),
     case("softmax_cross_entropy", values([[0, 50]]), constant([0])).but(expect=lambda data, label: 50),
     case("softmax_cross_entropy", x, constant([0, 5, 0, 0])).but(error="label 5 is out of range for 5 classes"),
-    layer("IdentityAttachKLSparseReg", uniform(0, 1, 4, 3), constant(np.full(3, 0.4)), penalty=0.5).but(
-        is_train=False, dtypes=("float32",)
+    # Without momentum, a second pass gives the same gradient.
+    layer("IdentityAttachKLSparseReg", uniform(0, 1, 4, 3), constant([0.4] * 3), penalty=0.5, momentum=0).but(
+        dtypes=("float32",)
     ),
     layer("IdentityAttachKLSparseReg", x, label, momentum=2).but(error="momentum must be between"),
 ]

@@ -104,7 +104,17 @@ CASES = [
     case("Pooling", values([[[[np.nan, 1], [2, 3]]]]), kernel=(2, 2)).but(
         expect=lambda x: x.max(keepdims=True), gradient=None
     ),
-    case("Pooling_v1", IMAGES, kernel=(2, 2), stride=(2, 2)).but(dtypes=WIDE),
+    *[
+        case("Pooling_v1", IMAGES, pool_type=kind, **params).but(dtypes=WIDE)
+        for kind in ["max", "avg", "sum"]
+        for params in [
+            {"kernel": (2, 3), "stride": (2, 2), "pooling_convention": "full"},
+            {"kernel": (3, 2), "pad": (1, 1)},
+            {"global_pool": True, "pad": (1, 1)},
+        ]
+    ],
+    # Every element that equals a maximum gets its gradient.
+    case("Pooling_v1", values([[[[1, 1, -2], [0, 1, -1]]]]), kernel=(2, 2), pad=(0, 1)).but(gradient="defined"),
     case("Pooling", IMAGES, kernel=(9, 9)).but(error="larger than the padded images"),
     batch_norm((4, 3, 5, 2), fix_gamma=False),
     batch_norm((4, 3, 5, 2), fix_gamma=False).but(is_train=True),

@@ -34,6 +34,7 @@ CASES = [
     case("_npi_ldexp", whole, constant([-1, 2, 0])).but(dtypes=("int32", "int64")),
     case("_npi_add", normal(), normal()),
     case("_npi_add", normal(0, 3), normal(1, 3)).but(compare_gradient=False),
+    case("_npi_multiply_scalar", whole, scalar=1.5).but(dtypes=("int32", "bool"), expect=lambda x: x * 1.5),
     case("_npi_add_scalar", whole, scalar=0.5, is_int=False).but(dtypes=("int32", "bool")),
     *[
         case(name, constant(y), constant(column, other)).but(dtypes=FLOATS)

@@ -73,7 +73,7 @@ CASES = [
     ],
     case("_npi_unique", repeats, return_counts=True).but(dtypes=WIDE),
     case("_npi_unique", constant(2.0)).but(dtypes=WIDE),
-    case("_npi_unique", empty, axis=0).but(error="are empty"),
+    case("_npi_unique", empty, axis=0).but(expect=lambda empty: empty[:1]),
     *[case("_npx_nonzero", data).but(dtypes=(*WIDE, "bool")) for data in [indices(2, 3, 4, 5), constant(1), empty]],
     case("_npi_bincount", indices(6, 20)).but(dtypes=INTEGERS),
     case("_npi_bincount", indices(6, 20, dtype="int32"), normal(20), has_weights=True, minlength=9).but(

@@ -104,7 +104,8 @@ CASES = [
     ctc([[0, 3, 3], [-1, -1, -1]], [5, 3], blank_label="last", use_data_lengths=True),
     ctc([[1, 3, 3], [2, 2, 1]], [2, 3], use_label_lengths=True),
     ctc([[1, 3, 3], [2, 2, 1]], [6, 4], [3, 2], use_data_lengths=True, use_label_lengths=True),
-    ctc([[1, 1, 1, 1]] * 2).but(expect=lambda *_: np.full(2, np.inf), gradient=None),
+    # The original leaves the gradient of the first, which cannot fit, unwritten.
+    ctc([[1, 1, 1, 1], [1, 2, 2, 0]]).but(compare_gradient=False),
     ctc([[1], [5]]).but(error="label 5 is out of range for 5 classes"),
     ctc([[1], [2]], [7, 1], use_data_lengths=True).but(error=r"data_lengths\[0\] is 7"),
     ctc([[1], [2]], [1, 2], use_label_lengths=True).but(error=r"label_lengths\[1\] is 2"),

@@ -73,7 +73,7 @@ impl Operator for Border {
 
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         let Some(shape) = images(shapes, false)? else { return Ok(()) };
-        let grown = |len: usize, before: i32, after: i32| len + before as usize + after as usize;
+        let grown = |len: usize, before: i32, after: i32| len.saturating_add(before as usize + after as usize);
         let size @ [height, width] = [grown(shape[0], self.top, self.bot), grown(shape[1], self.left, self.right)];
         check_growth(size)?;
         shapes.set_output(0, [height, width, shape[2]])

@@ -22,7 +22,9 @@ fn plan(interp: i32, from: [usize; 2], to: [usize; 2]) -> Result<Resizing> {
 /// The shape rule of a resizing.
 fn set_resized(shapes: &mut Shapes, input: &Shape, interp: i32, size: [usize; 2]) -> Result<()> {
     check_growth(size)?;
-    Interpolation::for_resizing(interp, size_of(input), size)?;
+    if input.is_known() {
+        Interpolation::for_resizing(interp, size_of(input), size)?;
+    }
     shapes.set_output(0, with_size(input, size))
 }
 
@@ -111,6 +113,7 @@ impl Operator for Resize {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         let Some(shape) = images(shapes, true)? else { return Ok(()) };
         let size = match self.size.sizes("size", 1)?[..] {
+            [_] if self.keep_ratio && size_of(&shape).contains(&UNKNOWN) => [UNKNOWN; 2],
             [side] if self.keep_ratio => with_shorter_side(size_of(&shape), side),
             [side] => [side, side],
             [width, height] => [height, width],
@@ -193,7 +196,7 @@ impl Operator for Flip {
 
     fn cpu(&self, context: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
         let (mut window, len) = (Window::whole(inputs[0].shape), inputs[0].shape[self.axis]);
-        if !self.is_random || context.with_random(|generator| generator.streams(1)[0].chance(0.5)) {
+        if !self.is_random || context.with_random(|generator| !generator.serial_stream().coin()) {
             window = window.slice(self.axis, len - 1, len, -1);
         }
         strided::gather_tensor(inputs[0], &window, &mut outputs[0]);

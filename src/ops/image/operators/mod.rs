@@ -18,9 +18,9 @@ pub fn operators() -> Vec<OpDef> {
     arrays_only.into_iter().chain(single).chain(geometry::operators()).chain(colours::operators()).collect()
 }
 
-/// The first input's shape once it is known, which is that of an image or, if `may_be_batch`, of several.
+/// The first input's shape once its rank is known, which is that of an image or, if `may_be_batch`, of several.
 fn images(shapes: &Shapes, may_be_batch: bool) -> Result<Option<Shape>> {
-    let Some(shape) = shapes.input(0) else { return Ok(None) };
+    let Some(shape) = shapes.partial_input(0) else { return Ok(None) };
     let batch = if may_be_batch { ", or 4 for a batch" } else { "" };
     let fits = shape.len() == 3 || may_be_batch && shape.len() == 4;
     ensure!(fits, "an image must have 3 dimensions{batch}, but the shape is {shape}");
@@ -29,11 +29,11 @@ fn images(shapes: &Shapes, may_be_batch: bool) -> Result<Option<Shape>> {
 
 /// Keeps an image whose size the parameters choose within the limit on pixels. It may have none.
 fn check_growth(size: [usize; 2]) -> Result<()> {
-    if size.contains(&0) { Ok(()) } else { Image::check_size(size) }
+    if size.contains(&0) || size.contains(&UNKNOWN) { Ok(()) } else { Image::check_size(size) }
 }
 
 fn check_channels(shape: &Shape, axis: usize) -> Result<()> {
-    ensure!(matches!(shape[axis], 1 | 3), "axis {axis} must hold 1 or 3 channels, but the shape is {shape}");
+    ensure!(matches!(shape[axis], 1 | 3 | UNKNOWN), "axis {axis} must hold 1 or 3 channels, but the shape is {shape}");
     Ok(())
 }
 

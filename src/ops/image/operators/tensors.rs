@@ -63,7 +63,7 @@ impl Operator for Normalize {
         let axis = shape.len() - 3;
         for (name, values) in [("mean", &self.mean.0), ("std", &self.std.0)] {
             let is_uniform = values.first().is_some_and(|first| values.iter().all(|value| value == first));
-            let fits = is_uniform || values.len() == shape[axis];
+            let fits = is_uniform || [values.len(), UNKNOWN].contains(&shape[axis]);
             ensure!(fits, "{name} must have 1 or {} values for shape {shape}, but is {values:?}", shape[axis]);
         }
         check_channels(&shape, axis)

@@ -101,6 +101,9 @@ impl Operator for Convolution {
     }
 
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        if let Some(offsets) = shapes.partial_input(1).filter(|offsets| !offsets.is_empty()) {
+            shapes.set_input(0, [offsets[0], UNKNOWN, UNKNOWN, UNKNOWN])?;
+        }
         let Some(data) = images::input(shapes, 0)?.filter(|data| !data[1..].contains(&UNKNOWN)) else { return Ok(()) };
         let Patches { slides: [down, across], groups, offset_groups, .. } = self.patches(&data)?;
         let filters = images::positive("num_filter", self.settings.num_filter)?;

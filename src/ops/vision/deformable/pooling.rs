@@ -97,7 +97,7 @@ impl Pooling {
         let [pooled, groups, parts] = [self.pooled_size, self.group_size, self.parts()].map(|count| count as usize);
         let (data, trans) = (inputs[0].shape, inputs.get(2).map(Tensor::cast::<T>).transpose()?);
         let classes = inputs.get(2).map_or(1, |trans| trans.shape[1] / 2);
-        plans(data, inputs[1], |region, edges: &[T]| {
+        plans(data, inputs[1], false, |region, edges: &[T]| {
             let [across, down] = [0, 1].map(|axis| whole_pixels(edges[axis], edges[axis + 2], self.spatial_scale));
             let bin = |index: usize| {
                 let (class, row, column) = (index / (pooled * pooled), index / pooled % pooled, index % pooled);

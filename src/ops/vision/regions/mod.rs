@@ -18,6 +18,8 @@ pub trait Pooling: Send + Sync + 'static {
     const COLUMNS: usize;
     /// Whether the terms are the same for all channels, whatever they hold.
     const IS_LINEAR: bool = true;
+    /// Whether a region whose image lies past the batch is padding too, rather than a mistake.
+    const PADS_PAST_THE_BATCH: bool = false;
     /// What is worked out once for all the channels of a region.
     type Plan: Send + Sync;
 
@@ -37,6 +39,7 @@ pub type Plans<P> = Vec<Option<(usize, P)>>;
 pub fn plans<T: Float, P: Send>(
     data: &Shape,
     regions: Tensor,
+    pads_past_the_batch: bool,
     plan: impl Fn(usize, &[T]) -> Result<P> + Sync,
 ) -> Result<Plans<P>> {
     let (rows, mut plans) = (regions.cast::<T>()?, Vec::new());
@@ -46,6 +49,9 @@ pub fn plans<T: Float, P: Send>(
         for (index, slot) in (first..).zip(plans) {
             let row = &rows[index * regions.shape[1]..][..regions.shape[1]];
             let Ok(image) = usize::try_from(row[0].as_i64()) else { continue };
+            if pads_past_the_batch && image >= data[0] {
+                continue;
+            }
             ensure!(row.iter().all(|value| value.is_finite()), "the region {row:?} is not finite");
             ensure!(image < data[0], "a region's image index {} is out of range for a batch of {}", row[0], data[0]);
             *slot = Some((image, plan(index, &row[1..])?));
@@ -60,7 +66,7 @@ struct Pooled<P>(P);
 impl<P: Pooling> Pooled<P> {
     fn plans<T: Float>(&self, inputs: &[Tensor]) -> Result<Plans<P::Plan>> {
         let data = inputs[0].shape;
-        plans(data, inputs[1], |_, region: &[T]| self.0.plan(region, [data[2], data[3]]))
+        plans(data, inputs[1], P::PADS_PAST_THE_BATCH, |_, region: &[T]| self.0.plan(region, [data[2], data[3]]))
     }
 
     fn forward<T: Float>(&self, inputs: &[Tensor], output: &mut TensorMut) -> Result<()> {

@@ -15,6 +15,8 @@ const MOST_SAMPLES: f64 = 65536.0;
 pub trait Binning: Send + Sync + 'static {
     /// See [`Pooling::IS_LINEAR`].
     const IS_LINEAR: bool = true;
+    /// See [`Pooling::PADS_PAST_THE_BATCH`].
+    const PADS_PAST_THE_BATCH: bool = false;
     /// What a bin covers along one axis.
     type Side: Send + Sync;
 
@@ -43,6 +45,7 @@ pub struct Upright<B>(pub B);
 impl<B: Binning> Pooling for Upright<B> {
     const COLUMNS: usize = 5;
     const IS_LINEAR: bool = B::IS_LINEAR;
+    const PADS_PAST_THE_BATCH: bool = B::PADS_PAST_THE_BATCH;
     /// The rows and the columns of bins, each with its part of the distance to a bin's own channel.
     type Plan = [Vec<(usize, B::Side)>; 2];
 
@@ -50,7 +53,8 @@ impl<B: Binning> Pooling for Upright<B> {
         let ([height, width], [down, across]) = (self.0.size()?, self.0.groups()?);
         let group = down.saturating_mul(across);
         if channels == UNKNOWN {
-            return Ok([UNKNOWN, height, width]);
+            let asked = self.0.channels().and_then(|asked| usize::try_from(asked).ok());
+            return Ok([asked.unwrap_or(UNKNOWN), height, width]);
         }
         ensure!(channels.is_multiple_of(group), "{channels} channels cannot be shared by {group} bins");
         if let Some(asked) = self.0.channels().filter(|&asked| i64::from(asked) != (channels / group) as i64) {
@@ -94,6 +98,7 @@ params! {
 
 impl Binning for RoiPooling {
     const IS_LINEAR: bool = false;
+    const PADS_PAST_THE_BATCH: bool = true;
     type Side = Range<usize>;
 
     fn size(&self) -> Result<[usize; 2]> {
