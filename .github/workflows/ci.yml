@@ -42,7 +42,7 @@ jobs:
           rustup default 1.95.0
           rustup target add aarch64-unknown-linux-gnu
           sudo apt-get update -q
-          sudo apt-get install -qy cmake openmpi-bin mpich qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross
+          sudo apt-get install -qy cmake golang-go openmpi-bin mpich qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross
       # This builds both wheels and both tarballs, and tries each as a user would.
       - run: make test-install
       - uses: actions/upload-artifact@v4

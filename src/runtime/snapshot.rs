@@ -16,9 +16,11 @@ struct Part {
     copy: OnceLock<Result<Buffer>>,
 }
 
+type Parts = Mutex<Vec<Weak<Part>>>;
+
 /// The parts of one storage that must be copied before it changes.
 #[derive(Default)]
-pub struct Snapshots(OnceLock<Box<Mutex<Vec<Weak<Part>>>>>);
+pub struct Snapshots(OnceLock<Box<Parts>>);
 
 impl Snapshots {
     pub fn are_possible(&self) -> bool {

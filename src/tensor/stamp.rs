@@ -17,9 +17,11 @@ pub trait Derived: Send + Sync {
     fn forget(&self);
 }
 
+type List = Mutex<Vec<Weak<dyn Derived>>>;
+
 /// What was derived from one version of an array. Most arrays have nothing, and then a write costs one load.
 #[derive(Debug, Default)]
-pub struct Dependents(OnceLock<Box<Mutex<Vec<Weak<dyn Derived>>>>>);
+pub struct Dependents(OnceLock<Box<List>>);
 
 impl Dependents {
     pub fn add(&self, derived: Weak<dyn Derived>) {
