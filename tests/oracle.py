@@ -1,5 +1,6 @@
 """Runs functions on the original library, in a process of its own: two libraries of one name cannot share one."""
 
+import contextlib
 import importlib
 import os
 import pickle
@@ -64,6 +65,9 @@ def serve():
             reply = True, getattr(importlib.import_module(module), name)(*arguments)
         except Exception:
             reply = False, traceback.format_exc()
+        # An error that one call left behind would surface in another test's wait.
+        with contextlib.suppress(mxnet.MXNetError):
+            mxnet.nd.waitall()
         pickle.dump(reply, replies)
         replies.flush()
 

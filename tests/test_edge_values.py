@@ -230,6 +230,7 @@ def averages_of_a_sparseness_penalty():
     run.forward(is_train=True)
     before = average.asnumpy()
     run.backward(x * 0)
+    mx.nd.waitall()
     return np.vstack([before, average.asnumpy(), run.grad_arrays[0].asnumpy()])
 
 

@@ -12,7 +12,7 @@ use crate::{Array, Compiled, Monitor, NDArray, Request, autograd, dispatch, invo
 impl Executor {
     pub fn forward(&self, is_train: bool) -> Result<()> {
         // First, so that the last pass's memory can serve this one.
-        self.family.make_room();
+        self.family.make_room_for(&self.trace);
         *lock(&self.trace) = Trace::Nothing;
         let monitor = lock(&self.monitor).clone();
         let options = *lock(&self.options);

@@ -62,9 +62,10 @@ impl Family {
         }
     }
 
-    fn make_room(&self) {
+    fn make_room_for(&self, own: &Arc<Mutex<Trace>>) {
         let traces = std::mem::take(&mut *lock(&self.differentiated));
-        traces.iter().filter_map(Weak::upgrade).for_each(|trace| *lock(&trace) = Trace::Displaced);
+        let others = traces.iter().filter_map(Weak::upgrade).filter(|trace| !Arc::ptr_eq(trace, own));
+        others.for_each(|trace| *lock(&trace) = Trace::Displaced);
     }
 }
 

@@ -59,7 +59,9 @@ impl Operator for Summarise {
     }
 
     fn expand(&self, graph: &mut Graph, inputs: &[Value], outputs: &[Spec]) -> Result<Values> {
-        let (shape, x) = (graph.shape(inputs[0]), graph.cast(inputs[0], graph.dtype(inputs[0]).as_float()));
+        // Data that lies far from 0 needs every digit of its mean.
+        let x = graph.cast(inputs[0], DType::F64);
+        let shape = graph.shape(x);
         if shape.size() == 0 {
             return Ok(graph.constant(0.0, outputs[0].clone()).alone());
         }
