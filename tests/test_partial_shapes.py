@@ -29,3 +29,15 @@ def test_what_depends_on_an_unknown_dimension_stays_unknown():
     with mx.np_shape():
         assert sym.diag(X).infer_shape_partial(x=(-1, 4))[1] == [(-1,)]
         assert sym.linalg.makediag(X).infer_shape_partial(x=(2, -1))[1] == [(2, -1, -1)]
+
+
+def test_where_says_nothing_until_its_condition_is_known():
+    chosen = sym.where(sym.var("condition"), X, Y)
+    assert chosen.infer_shape_partial(condition=(0, 2), x=(0, 2), y=(0, 2))[1] == [()]
+    assert chosen.infer_shape_partial(condition=(0,), x=(2, 2), y=(2, 2))[1] == [()]
+    assert chosen.infer_shape_partial(condition=(2,), x=(2, 3))[1] == [(2, 3)]
+
+
+def test_a_slice_of_an_unknown_dimension_is_unknown():
+    assert sym.slice_axis(X, axis=1, begin=0, end=5).infer_shape_partial(x=(10, 0))[1] == [(10, 0)]
+    assert sym.slice_axis(X, axis=0, begin=0, end=5).infer_shape_partial(x=(10, 0))[1] == [(5, 0)]

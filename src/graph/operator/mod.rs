@@ -79,6 +79,8 @@ pub struct Traits {
     pub has_stateful_gradient: bool,
     /// Its output shapes come from [`Operator::dynamic_shapes`].
     pub is_dynamic: bool,
+    /// Partial inference reports no more than its rule says, where programs rely on that.
+    pub withholds_partial_shapes: bool,
     /// It is a program over arrays, which the runtime runs outside any plan.
     pub is_procedure: bool,
     /// It may give a sparse array though its inputs are dense.

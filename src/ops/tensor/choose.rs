@@ -31,7 +31,7 @@ fn choose_elements<T: Element>(condition: Tensor, x: &[T], y: &[T], output: &mut
 
 impl Operator for Where {
     fn traits(&self) -> Traits {
-        Traits::on(Operands::Any)
+        Traits { withholds_partial_shapes: true, ..Traits::on(Operands::Any) }
     }
 
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {

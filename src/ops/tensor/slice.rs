@@ -72,7 +72,7 @@ pub struct Sliced<S>(pub S);
 
 impl<S: Slicing> Operator for Sliced<S> {
     fn traits(&self) -> Traits {
-        Traits::on(Operands::Any)
+        Traits { withholds_partial_shapes: true, ..Traits::on(Operands::Any) }
     }
 
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
