@@ -16,9 +16,10 @@ pub struct Buffer {
     pub(crate) foreign_owner: Option<Box<dyn Any + Send + Sync>>,
 }
 
-// SAFETY: the buffer owns its bytes, and lends them out by Rust's usual rules.
+// SAFETY: only `start` stands in the way. It points into `block`, or into memory that `foreign_owner` keeps, and both of
+// those are `Send`.
 unsafe impl Send for Buffer {}
-// SAFETY: as for `Send`.
+// SAFETY: safe code can write the bytes only through `&mut Buffer`, so threads that share a buffer only read.
 unsafe impl Sync for Buffer {}
 
 impl Buffer {
@@ -44,7 +45,8 @@ impl Buffer {
     /// Wraps memory that something else allocated, and drops `owner` when done with it.
     ///
     /// # Safety
-    /// The `len` bytes at `start` stay valid while `owner` lives, and are aligned for the elements that they hold.
+    /// The `len` bytes at `start` are initialised, stay valid while `owner` lives, and are aligned for the elements that
+    /// they hold. Nothing else writes them while the buffer lends them, or reads them while it lends them mutably.
     pub unsafe fn from_foreign(start: NonNull<u8>, len: usize, owner: Box<dyn Any + Send + Sync>) -> Self {
         Self { start, len, block: None, foreign_owner: Some(owner) }
     }
@@ -59,14 +61,16 @@ impl Deref for Buffer {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
-        // SAFETY: the bytes are initialised, and live as long as the buffer.
+        // SAFETY: a block has at least `len` bytes, which were zeroed when it was made, and the buffer owns it. For other
+        // memory, the caller of `from_foreign` promised as much. The loan ends before the buffer does.
         unsafe { std::slice::from_raw_parts(self.start.as_ptr(), self.len) }
     }
 }
 
 impl DerefMut for Buffer {
     fn deref_mut(&mut self) -> &mut [u8] {
-        // SAFETY: as for `deref`, and `&mut self` makes the loan exclusive.
+        // SAFETY: the bytes are valid for the reasons in `deref`. Every loan of them borrows the buffer, so `&mut self`
+        // rules out another.
         unsafe { std::slice::from_raw_parts_mut(self.start.as_ptr(), self.len) }
     }
 }

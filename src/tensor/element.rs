@@ -42,9 +42,9 @@ pub trait Float: Number + num_traits::Float + num_traits::FloatConst {}
 #[repr(transparent)]
 pub struct Bool(pub u8);
 
-// SAFETY: a transparent wrapper of a byte.
+// SAFETY: it has the layout of a `u8`, and zero is a `u8`.
 unsafe impl Zeroable for Bool {}
-// SAFETY: a transparent wrapper of a byte.
+// SAFETY: it has the layout of a `u8`, so it has no padding, and it gives a meaning to all 256 values.
 unsafe impl Pod for Bool {}
 
 macro_rules! elements {
@@ -115,7 +115,7 @@ fn convert_run<S: Element, T: Element>(source: &[u8], target: &mut [u8]) {
         fn with_avx2<S: Element, T: Element>(source: &[u8], target: &mut [u8]) {
             convert_each::<S, T>(source, target);
         }
-        // SAFETY: the processor has AVX2.
+        // SAFETY: the function needs nothing but AVX2, which the condition above has found in this processor.
         return unsafe { with_avx2::<S, T>(source, target) };
     }
     convert_each::<S, T>(source, target);

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use crate::{Buffer, DType, Element, Result, Shape, Spec, Stamp, convert, error};
+use crate::{Buffer, DType, Element, Result, Shape, Spec, Stamp, convert, fallible};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Tensor<'a> {
@@ -49,9 +49,7 @@ impl<'a> Tensor<'a> {
         if self.dtype == T::DTYPE {
             return Ok(Cow::Borrowed(self.data()));
         }
-        let (mut converted, len) = (Vec::new(), self.bytes.len() / self.dtype.size());
-        converted.try_reserve_exact(len).map_err(|_| error!("out of memory: cannot convert {len} elements"))?;
-        converted.resize(len, T::default());
+        let mut converted = fallible::filled(T::default(), self.bytes.len() / self.dtype.size())?;
         convert(self.dtype, self.bytes, T::DTYPE, bytemuck::cast_slice_mut(&mut converted));
         Ok(Cow::Owned(converted))
     }
