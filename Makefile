@@ -19,7 +19,7 @@ CBINDGEN := $(if $(findstring $(CBINDGEN_VERSION),$(shell cbindgen --version 2>/
 INSTALLED := $(if $(filter v1,$(ABI)),dist,$(if $(filter legacy,$(ABI)),dist/legacy))
 
 .PHONY: all install portable dist wheel demo haskell-demo test test-slow test-valgrind test-aarch64 test-s3 test-install \
-  test-network test-fuzz test-large lint headers bench bench-cluster sweep clean
+  test-network test-fuzz test-large test-model lint headers bench bench-cluster sweep clean
 
 # $(call need,PROGRAM,PACKAGE)
 need = @command -v $(1) >/dev/null || { echo "Install $(2)." >&2; exit 1; }
@@ -95,7 +95,12 @@ test: lint build/demo build/conformance build/conformance-legacy $(VENV)/ready
 	MXIDE_ISA=portable $(CARGO) test --release --locked --workspace -q
 	$(VENV)/bin/python -m pytest -q -n 2 --dist worksteal
 
-test-slow: test-valgrind haskell-demo test-aarch64 test-s3 test-install test-network test-fuzz
+# Optimising the model checker would take longer than running it.
+test-model:
+	$(CARGO) clippy --locked -p mxide-engine --features model-check --test model -- -D warnings
+	CARGO_PROFILE_DEV_OPT_LEVEL=0 $(CARGO) test --locked -p mxide-engine --features model-check --test model
+
+test-slow: test-model test-valgrind haskell-demo test-aarch64 test-s3 test-install test-network test-fuzz
 
 test-valgrind: build/conformance
 	MXIDE_ISA=avx2 LD_LIBRARY_PATH=dist/lib valgrind -q --error-exitcode=1 build/conformance

@@ -14,6 +14,7 @@ export CARGO_TARGET_DIR=build/aarch64 QEMU_LD_PREFIX=/usr/aarch64-linux-gnu
 export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc
 export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER=qemu-aarch64
 cargo test -q --locked --target $target -p mxide-kernels
+cargo test -q --locked --target $target -p mxide-engine --test pool
 cargo build -q --locked --target $target -p mxide-capi
 library=$CARGO_TARGET_DIR/$target/debug
 aarch64-linux-gnu-gcc -std=c99 -O1 -D_XOPEN_SOURCE=700 capi-tests/*.c -Iinclude -L$library -lmxnet -lm -pthread \

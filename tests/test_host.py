@@ -13,6 +13,7 @@ SCRIPTS = """fork_and_wait_while_threads_compute exit_with_work_in_flight exit_w
 @pytest.mark.parametrize("script", SCRIPTS.split())
 def test_it_ends_well(tmp_path, script):
     variables = environment(OURS, OMP_NUM_THREADS="2", OPENBLAS_NUM_THREADS="1", MALLOC_ARENA_MAX="1")
+    variables["MXNET_MP_WORKER_NTHREADS"] = "2"
     command = [sys.executable, ROOT / "tests/host_scripts.py", script]
     subprocess.run(command, env=variables, cwd=tmp_path, check=True, timeout=300)
 

@@ -54,4 +54,18 @@ if os.fork() == 0:
     os._exit(0 if (pending[0, 0].asscalar(), work()) == (900, 700) else 1)
 print(os.wait()[1], work())
 """
-    assert run(script, OMP_NUM_THREADS="2") == ["0", "700.0"]
+    assert run(script, OMP_NUM_THREADS="2", MXNET_MP_WORKER_NTHREADS="2") == ["0", "700.0"]
+
+
+@pytest.mark.parametrize(
+    ("variables", "call", "helpers"),
+    [({}, "", "0"), ({"MXNET_MP_WORKER_NTHREADS": "2"}, "", "1"), ({}, "mx.base._LIB.MXSetNumOMPThreads(3)", "2")],
+)
+def test_a_forked_worker_starts_no_pool_unless_it_is_told_to(variables, call, helpers):
+    script = f"""
+if os.fork() == 0:
+    {call}
+    settle(); print(threads('kernel'), flush=True); os._exit(0)
+os.wait(); settle(); print(threads('kernel'))
+"""
+    assert run(script, OMP_NUM_THREADS="4", **variables) == [helpers, "3"]

@@ -102,7 +102,8 @@ extern "C" fn in_child() {
     if let Some(mut held) = HELD.take() {
         held.scheduler.forget_threads();
     }
-    crate::pool::forget();
+    crate::current_pool::forget();
+    crate::threads::become_forked_worker();
     CALLERS.store(IS_IN_CALL.get().into(), SeqCst);
     FORKERS.store(0, SeqCst);
 }

@@ -2,14 +2,18 @@
 //!
 //! No thread starts before the first piece of work that needs one.
 
+mod current_pool;
 mod failures;
+mod float_mode;
 mod fork;
 pub mod parallel;
 mod pool;
 mod queue;
 mod scheduler;
+mod sync;
 mod threads;
 
+pub use float_mode::FlushSubnormals;
 pub use fork::{between_forks, hold_across_fork};
 pub use queue::Access;
 pub use scheduler::{Completion, Size, Var, push, push_async, run_now, wait_all};

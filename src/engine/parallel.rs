@@ -7,7 +7,7 @@ use std::sync::Mutex;
 
 use mxide_tensor::{Result, lock};
 
-use crate::{pool, thread_count};
+use crate::{current_pool, thread_count};
 
 /// The least cost that is worth a task of its own.
 const GRAIN: usize = 1 << 14;
@@ -16,7 +16,7 @@ const TASKS_PER_THREAD: usize = 8;
 
 /// Calls `task` with each index below `count`, one task each.
 pub fn for_each_index(count: usize, task: impl Fn(usize) + Sync) {
-    pool::run(count, &task);
+    current_pool::run(count, &task);
 }
 
 /// Calls `task` with each item, one task each. Items may hold `&mut` parts of several outputs.
@@ -27,7 +27,7 @@ pub fn for_each<T: Send>(items: impl IntoIterator<Item = T>, task: impl Fn(T) + 
         return task(first);
     }
     let items: Vec<_> = std::iter::once(first).chain(items).map(|item| Mutex::new(Some(item))).collect();
-    pool::run(items.len(), &|index| lock(&items[index]).take().into_iter().for_each(&task));
+    current_pool::run(items.len(), &|index| lock(&items[index]).take().into_iter().for_each(&task));
 }
 
 /// As [`for_each`], for tasks that can fail. All of them run, and one of the errors is returned.

@@ -1,27 +1,36 @@
-//! The threads that share one kernel's work.
+//! The threads that share the kernels' work.
 //!
 //! Layers follow each other within microseconds, so helpers spin briefly before they sleep. The caller works too and
 //! never waits for a helper that has not joined, so a slow wake-up costs parallelism but no time beyond that.
+//!
+//! When several jobs run at once, the threads are dealt to them like cards, the callers first. So each job has an equal
+//! part, and no more threads work than one job would have. Between two tasks a helper looks whether a job has come or
+//! gone, which costs one load, and if so it takes its place in the new deal. A helper whose job has run out of tasks
+//! helps the others.
 
 use std::any::Any;
+use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
-use std::sync::atomic::{AtomicPtr, AtomicU64, AtomicUsize};
-use std::sync::{Mutex, TryLockError};
-use std::thread::{self, Thread};
-use std::time::{Duration, Instant};
+use std::ptr::null_mut;
+use std::sync::OnceLock;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::time::Duration;
 
-use mxide_tensor::lock;
 use smallvec::SmallVec;
 
-use crate::thread_count;
+use crate::float_mode::FloatMode;
+use crate::sync::{AtomicPtr, AtomicU64, AtomicUsize, Instant, Mutex, lock, spawn, spin_loop, thread, thread_local};
+use crate::threads::{MAX_THREADS, thread_count};
 
 const SPIN: Duration = Duration::from_micros(300);
+const HELPER_STACK: usize = 2 << 20;
+/// How many jobs can have helpers at once. Further callers work alone.
+const SLOTS: usize = 32;
 
-// The gate: a job's serial number, whether helpers may still join it, and how many have.
-const JOINED: u64 = 0xffff;
-const OPEN: u64 = 1 << 16;
-const SERIAL: u64 = 1 << 17;
+thread_local! {
+    /// Whether this thread is in a task. A loop inside one stays on its thread, as the others have tasks of their own.
+    static IS_IN_TASK: Cell<bool> = const { Cell::new(false) };
+}
 
 /// The tasks that one thread starts on, so that it meets the same part of the data from layer to layer.
 #[repr(align(128))]
@@ -33,20 +42,33 @@ struct Share {
 struct Job<'a> {
     task: &'a (dyn Fn(usize) + Sync),
     shares: SmallVec<[Share; 4]>,
+    /// The caller's, so that a result does not depend on which thread computes it.
+    float_mode: FloatMode,
     panic: Mutex<Option<Box<dyn Any + Send>>>,
 }
 
-impl Job<'_> {
-    /// Runs this thread's share, then whatever is left of the others.
-    fn work(&self, thread: usize) {
-        let Some((before, from_own)) = self.shares.split_at_checked(thread).filter(|parts| !parts.1.is_empty()) else {
-            return;
+impl<'a> Job<'a> {
+    fn new(count: usize, threads: usize, task: &'a (dyn Fn(usize) + Sync)) -> Self {
+        let share = |thread: usize| Share {
+            next: AtomicUsize::new(count * thread / threads),
+            end: count * (thread + 1) / threads,
         };
+        let shares = (0..threads).map(share).collect();
+        Self { task, shares, float_mode: FloatMode::current(), panic: Mutex::new(None) }
+    }
+
+    /// Runs this thread's share, then whatever is left of the others, for as long as it `may_stay`.
+    fn work(&self, thread: usize, may_stay: impl Fn() -> bool) {
+        let (before, from_own) = self.shares.split_at(thread % self.shares.len());
         let outcome = catch_unwind(AssertUnwindSafe(|| {
             for share in from_own.iter().chain(before) {
-                std::iter::repeat_with(|| share.next.fetch_add(1, Relaxed))
-                    .take_while(|&index| index < share.end)
-                    .for_each(self.task);
+                while may_stay() {
+                    let index = share.next.fetch_add(1, Relaxed);
+                    if index >= share.end {
+                        break;
+                    }
+                    (self.task)(index);
+                }
             }
         }));
         if let Err(panic) = outcome {
@@ -55,93 +77,183 @@ impl Job<'_> {
     }
 }
 
+/// Where a job is offered.
 #[derive(Default)]
-struct Pool {
-    gate: AtomicU64,
+struct Slot {
+    /// Null while the slot is free.
     job: AtomicPtr<Job<'static>>,
-    /// Held by the thread whose job is running.
-    helpers: Mutex<Vec<Thread>>,
+    /// The helpers that may be using the job.
+    joined: AtomicUsize,
 }
 
-static POOL: AtomicPtr<Pool> = AtomicPtr::new(std::ptr::null_mut());
+/// A bit for each slot whose job helpers may join. Above those is a count of all jobs, to tell each from the last.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Roster(u64);
 
-fn pool() -> &'static Pool {
-    if POOL.load(Acquire).is_null() {
-        // A thread that loses this race leaks an empty pool, once.
-        let _ = POOL.compare_exchange(std::ptr::null_mut(), Box::leak(Box::default()), SeqCst, SeqCst);
+impl Roster {
+    const ONE_MORE_JOB: u64 = 1 << SLOTS;
+
+    fn open_slots(self) -> u64 {
+        self.0 % Self::ONE_MORE_JOB
     }
-    // SAFETY: pools are leaked, so the pointer stays valid.
-    unsafe { &*POOL.load(Acquire) }
+
+    fn len(self) -> usize {
+        self.open_slots().count_ones() as usize
+    }
+
+    /// The open slots, from the one that `thread` is dealt to.
+    fn slots_for(self, thread: usize) -> impl Iterator<Item = usize> {
+        let used = (u64::BITS - self.open_slots().leading_zeros()) as usize;
+        let open = (0..used).filter(move |slot| self.0 & (1 << slot) != 0);
+        open.cycle().skip(thread % self.len()).take(self.len())
+    }
 }
 
-/// Abandons the pool, whose threads a forked child does not have.
-pub fn forget() {
-    POOL.store(std::ptr::null_mut(), SeqCst);
+/// The roster and the first slot share a cache line, which is all that a helper must fetch to find a lone job.
+#[repr(C, align(128))]
+pub struct Pool {
+    roster: AtomicU64,
+    slots: [Slot; SLOTS],
+    /// By their numbers, which start at 1, since a lone caller is thread 0.
+    helpers: Box<[OnceLock<thread::Thread>]>,
+    helper_count: AtomicUsize,
+    /// Held while helpers are started.
+    hiring: Mutex<()>,
 }
 
 impl Pool {
+    /// Helpers never end, so a pool is never freed.
+    pub fn leaked() -> &'static Self {
+        Box::leak(Box::new(Self {
+            roster: AtomicU64::new(0),
+            slots: Default::default(),
+            helpers: (0..MAX_THREADS).map(|_| OnceLock::new()).collect(),
+            helper_count: AtomicUsize::new(0),
+            hiring: Mutex::new(()),
+        }))
+    }
+
+    /// Calls `task` with each index below `count`, which is not zero.
+    pub fn run(&'static self, count: usize, task: &(dyn Fn(usize) + Sync)) {
+        if IS_IN_TASK.replace(true) {
+            return (0..count).for_each(task);
+        }
+        let job = Job::new(count, thread_count().min(count), task);
+        match self.take_slot(&job) {
+            Some(slot) => self.lead(slot, &job),
+            None => job.work(0, || true),
+        }
+        IS_IN_TASK.set(false);
+        if let Ok(Some(panic)) = job.panic.into_inner() {
+            resume_unwind(panic);
+        }
+    }
+
+    fn take_slot(&self, job: &Job) -> Option<usize> {
+        let job = std::ptr::from_ref(job).cast_mut().cast();
+        for (index, slot) in self.slots.iter().enumerate() {
+            let exchange = slot.job.compare_exchange(null_mut(), job, Acquire, Relaxed);
+            if exchange.is_ok() {
+                return Some(index);
+            }
+        }
+        None
+    }
+
+    /// Offers the job, works on it, and frees the slot when no helper can be using it. Nothing in here unwinds.
+    fn lead(&'static self, slot: usize, job: &Job) {
+        let bit = 1 << slot;
+        let others = Roster(self.roster.fetch_add(Roster::ONE_MORE_JOB + bit, SeqCst)).len();
+        // With others, there is a new deal for every helper.
+        let threads = if others == 0 { job.shares.len() } else { thread_count() };
+        self.wake(others + 1..threads);
+        job.work(0, || true);
+
+        let others = Roster(self.roster.fetch_sub(bit, SeqCst)).len() - 1;
+        if others > 0 {
+            // A helper that made room for this thread can work again.
+            self.wake(others..thread_count());
+        }
+        let mut spins = 0u32;
+        while self.slots[slot].joined.load(SeqCst) != 0 {
+            spins = spins.saturating_add(1);
+            // A helper that takes this long may be waiting for our processor.
+            if spins > 2000 { thread::yield_now() } else { spin_loop() }
+        }
+        self.slots[slot].job.store(null_mut(), Release);
+    }
+
+    fn wake(&'static self, threads: std::ops::Range<usize>) {
+        if threads.is_empty() {
+            return;
+        }
+        if self.helper_count.load(Relaxed) + 1 < threads.end {
+            self.hire(threads.end);
+        }
+        // A helper that has not signed in yet is awake.
+        self.helpers[threads].iter().filter_map(OnceLock::get).for_each(thread::Thread::unpark);
+    }
+
+    /// Starts the helpers whose numbers are below `threads`, or as many as the system allows.
+    #[cold]
+    fn hire(&'static self, threads: usize) {
+        let _hiring = lock(&self.hiring);
+        for thread in self.helper_count.load(Relaxed) + 1..threads {
+            let has_started = spawn("mxide-kernel", HELPER_STACK, move || self.help(thread));
+            if !has_started {
+                return;
+            }
+            self.helper_count.store(thread, Relaxed);
+        }
+    }
+
     fn help(&self, thread: usize) {
-        let (mut last_serial, mut idle_since) = (0, Instant::now());
+        self.helpers[thread].get_or_init(thread::current);
+        IS_IN_TASK.set(true);
+        let mut served = Roster(0);
+        let mut idle_since = Instant::now();
         loop {
-            let gate = self.gate.load(Acquire);
-            if gate / SERIAL == last_serial || gate & OPEN == 0 {
-                if idle_since.elapsed() > SPIN {
-                    thread::park();
+            let roster = Roster(self.roster.load(Relaxed));
+            if roster != served {
+                served = roster;
+                let was_wanted = self.serve(thread, roster);
+                if was_wanted {
                     idle_since = Instant::now();
                 }
-                std::hint::spin_loop();
-            } else if self.gate.compare_exchange(gate, gate + 1, SeqCst, Relaxed).is_ok() {
-                // SAFETY: the job's owner does not return while this thread is counted as joined.
-                let job = unsafe { &*self.job.load(Acquire) };
-                let had_share = thread < job.shares.len();
-                job.work(thread);
-                self.gate.fetch_sub(1, SeqCst);
-                last_serial = gate / SERIAL;
-                if had_share {
-                    idle_since = Instant::now();
-                }
+            } else if idle_since.elapsed() > SPIN {
+                thread::park();
+                idle_since = Instant::now();
+            } else {
+                spin_loop();
             }
         }
     }
 
-    fn lead(&self, job: &Job, helpers: &[Thread]) {
-        self.job.store(std::ptr::from_ref(job).cast_mut().cast(), SeqCst);
-        self.gate.fetch_add(SERIAL + OPEN, SeqCst);
-        helpers.iter().for_each(Thread::unpark);
-        job.work(0);
-        self.gate.fetch_and(!OPEN, SeqCst);
-        let mut spins = 0u32;
-        while self.gate.load(Acquire) & JOINED != 0 {
-            spins = spins.saturating_add(1);
-            // A helper that takes this long may be waiting for our processor.
-            if spins > 2000 { thread::yield_now() } else { std::hint::spin_loop() }
+    /// Works until the roster's jobs have no tasks left, or it is out of date. Returns whether a job had use for it.
+    fn serve(&self, thread: usize, roster: Roster) -> bool {
+        // The callers take the places of the first threads.
+        let callers = roster.len();
+        if callers == 0 || thread < callers || thread >= thread_count() {
+            return false;
         }
-    }
-}
-
-/// Calls `task` with each index below `count`. If the pool is busy, the calling thread does it all.
-pub fn run(count: usize, task: &(dyn Fn(usize) + Sync)) {
-    let threads = thread_count().min(count);
-    if threads <= 1 {
-        return (0..count).for_each(task);
-    }
-    let pool = pool();
-    let mut helpers = match pool.helpers.try_lock() {
-        Ok(helpers) => helpers,
-        Err(TryLockError::Poisoned(poisoned)) => poisoned.into_inner(),
-        Err(TryLockError::WouldBlock) => return (0..count).for_each(task),
-    };
-    for thread in helpers.len() + 1..threads {
-        match thread::Builder::new().name("mxide-kernel".into()).spawn(move || pool.help(thread)) {
-            Ok(helper) => helpers.push(helper.thread().clone()),
-            Err(_) => break,
+        let is_current = || Roster(self.roster.load(SeqCst)) == roster;
+        let mut was_wanted = false;
+        for slot in roster.slots_for(thread).map(|slot| &self.slots[slot]) {
+            slot.joined.fetch_add(1, SeqCst);
+            if is_current() {
+                // SAFETY: the slot was open after this thread was counted. Its caller stored the job before opening it,
+                // and after closing it keeps the job alive until the count is zero. These steps are all sequentially
+                // consistent, so the caller cannot miss this thread's count.
+                let job = unsafe { &*slot.job.load(Relaxed) };
+                let place_in_job = thread / callers;
+                if place_in_job < job.shares.len() {
+                    job.float_mode.adopt();
+                    job.work(thread, is_current);
+                    was_wanted = true;
+                }
+            }
+            slot.joined.fetch_sub(1, SeqCst);
         }
-    }
-    let share = |thread: usize| Share { next: (count * thread / threads).into(), end: count * (thread + 1) / threads };
-    let job = Job { task, shares: (0..threads).map(share).collect(), panic: Mutex::new(None) };
-    pool.lead(&job, &helpers[..helpers.len().min(threads - 1)]);
-    drop(helpers);
-    if let Some(panic) = lock(&job.panic).take() {
-        resume_unwind(panic);
+        was_wanted
     }
 }

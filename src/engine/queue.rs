@@ -3,32 +3,37 @@
 use std::collections::VecDeque;
 
 use mxide_tensor::Error;
-use slotmap::{SecondaryMap, SlotMap, new_key_type};
+use slotmap::{SlotMap, new_key_type};
 use smallvec::SmallVec;
 
-use crate::Var;
 use crate::failures::{Failure, Failures};
+use crate::scheduler::{Var, VarShare};
 
 new_key_type! {
     pub struct VarKey;
     pub struct TaskKey;
 }
 
-/// The variables that one operation reads and writes.
+/// The variables that one operation reads and writes. It keeps them alive, so a [`Var`] may be dropped at any time.
+///
+/// Dropping a variable's last share takes the scheduler's lock, so the last copy of this must go outside it.
 #[derive(Clone, Default)]
-pub struct Access(Uses);
+pub struct Access(SmallVec<[Use; 6]>);
 
-/// Each variable, and whether it is written.
-type Uses = SmallVec<[(VarKey, bool); 6]>;
+#[derive(Clone)]
+struct Use {
+    var: VarShare,
+    is_write: bool,
+}
 
 impl Access {
-    /// A variable that is both read and written counts as written. All must outlive the operation.
+    /// A variable that is both read and written counts as written.
     pub fn new<'a>(reads: impl IntoIterator<Item = &'a Var>, writes: impl IntoIterator<Item = &'a Var>) -> Self {
-        let mut uses = Uses::new();
-        writes.into_iter().for_each(|var| uses.push((var.key(), true)));
-        reads.into_iter().for_each(|var| uses.push((var.key(), false)));
-        uses.sort_unstable_by_key(|&(var, is_write)| (var, !is_write));
-        uses.dedup_by_key(|(var, _)| *var);
+        let mut uses = SmallVec::<[Use; 6]>::new();
+        writes.into_iter().for_each(|var| uses.push(Use { var: var.share(), is_write: true }));
+        reads.into_iter().for_each(|var| uses.push(Use { var: var.share(), is_write: false }));
+        uses.sort_unstable_by_key(|each| (each.var.key(), !each.is_write));
+        uses.dedup_by_key(|each| each.var.key());
         Self(uses)
     }
 
@@ -38,6 +43,11 @@ impl Access {
 
     pub fn write(var: &Var) -> Self {
         Self::new([], [var])
+    }
+
+    /// Each variable, and whether it is written.
+    fn uses(&self) -> impl Iterator<Item = (VarKey, bool)> {
+        self.0.iter().map(|each| (each.var.key(), each.is_write))
     }
 }
 
@@ -81,8 +91,6 @@ pub struct Queue<W> {
     tasks: SlotMap<TaskKey, Task<W>>,
     ready: VecDeque<TaskKey>,
     failures: Failures,
-    /// Variables that were dropped while an operation still held them.
-    orphans: SecondaryMap<VarKey, ()>,
 }
 
 impl<W> Default for Queue<W> {
@@ -92,7 +100,6 @@ impl<W> Default for Queue<W> {
             tasks: SlotMap::default(),
             ready: VecDeque::new(),
             failures: Failures::default(),
-            orphans: SecondaryMap::new(),
         }
     }
 }
@@ -102,23 +109,19 @@ impl<W> Queue<W> {
         self.vars.insert(VarState { can_fail, ..VarState::default() })
     }
 
+    /// No operation holds the variable or waits for it, since each has a share in it.
     pub fn remove_var(&mut self, var: VarKey) {
-        if self.vars[var].admits(true) && self.vars[var].waiting.is_empty() {
-            self.vars.remove(var);
-            self.orphans.remove(var);
-        } else {
-            self.orphans.insert(var, ());
-        }
+        self.vars.remove(var);
     }
 
     /// Takes the variables if nothing is ahead on any of them.
     pub fn try_acquire(&mut self, access: &Access) -> bool {
-        let is_free = access.0.iter().all(|&(var, is_write)| {
+        let is_free = access.uses().all(|(var, is_write)| {
             let var = &self.vars[var];
             var.admits(is_write) && var.waiting.is_empty()
         });
         if is_free {
-            access.0.iter().for_each(|&(var, is_write)| self.vars[var].enter(is_write));
+            access.uses().for_each(|(var, is_write)| self.vars[var].enter(is_write));
         }
         is_free
     }
@@ -126,7 +129,7 @@ impl<W> Queue<W> {
     pub fn enqueue(&mut self, access: Access, work: Option<W>, is_urgent: bool) -> TaskKey {
         let key = self.tasks.insert(Task { blockers: 0, access, work, is_urgent });
         let task = &mut self.tasks[key];
-        for &(var, is_write) in &task.access.0 {
+        for (var, is_write) in task.access.uses() {
             let var = &mut self.vars[var];
             if var.admits(is_write) && var.waiting.is_empty() {
                 var.enter(is_write);
@@ -141,9 +144,13 @@ impl<W> Queue<W> {
         key
     }
 
-    /// Ends the wait of a task without work if it now holds its variables.
-    pub fn claim(&mut self, task: TaskKey) -> bool {
-        self.tasks[task].blockers == 0 && self.tasks.remove(task).is_some()
+    pub fn holds_its_variables(&self, task: TaskKey) -> bool {
+        self.tasks[task].blockers == 0
+    }
+
+    /// Ends the wait of a task without work, which holds its variables.
+    pub fn claim(&mut self, task: TaskKey) -> Access {
+        self.tasks.remove(task).expect("only its own thread removes a task without work").access
     }
 
     pub fn has_ready(&self) -> bool {
@@ -169,7 +176,7 @@ impl<W> Queue<W> {
             Outcome::Skipped => self.failure(access).cloned(),
         };
         let mut freed_a_thread = false;
-        for &(key, is_write) in &access.0 {
+        for (key, is_write) in access.uses() {
             let var = &mut self.vars[key];
             if is_write {
                 var.is_written = false;
@@ -189,15 +196,12 @@ impl<W> Queue<W> {
                     None => freed_a_thread = true,
                 }
             }
-            if self.orphans.contains_key(key) {
-                self.remove_var(key);
-            }
         }
         freed_a_thread
     }
 
     fn failure(&self, access: &Access) -> Option<&Failure> {
-        let mut failures = access.0.iter().filter_map(|&(var, _)| self.vars[var].failure.as_ref());
+        let mut failures = access.uses().filter_map(|(var, _)| self.vars[var].failure.as_ref());
         failures.find(|failure| self.failures.is_open(failure))
     }
 

@@ -1,15 +1,18 @@
 //! Runs operations in the order that [`Queue`] allows: small ones on the caller, the rest on a worker thread.
 
 use std::cell::Cell;
-use std::sync::{Condvar, LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, PoisonError};
 
-use mxide_tensor::{Error, Result, error, lock};
+use mxide_tensor::{Error, Result, error};
 
 use crate::queue::{Access, Outcome, Queue, VarKey};
+use crate::sync::{Condvar, LazyLock, Mutex, MutexGuard, lock, spawn, thread_local};
 use crate::threads::{is_naive, lane_count, worker_count};
 
 /// A caller that runs this far ahead of the workers waits for them, which bounds the queue's memory.
-const MOST_QUEUED: usize = 1024;
+/// Tests reach it within a few operations.
+const MOST_QUEUED: usize = if cfg!(test) { 4 } else { 1024 };
+const WORKER_STACK: usize = 8 << 20;
 
 type Work = Box<dyn FnOnce(Completion) + Send>;
 
@@ -45,26 +48,44 @@ thread_local! {
 
 /// Something that operations read and write, such as an array's memory.
 #[derive(Debug)]
-pub struct Var(VarKey);
+pub struct Var(VarShare);
 
 impl Var {
     /// A variable that orders operations but does not pass one's failure on to the next.
     pub fn for_ordering() -> Self {
-        Self(lock(&STATE).queue.add_var(false))
+        Self(VarShare::new(false))
     }
 
-    pub(crate) fn key(&self) -> VarKey {
-        self.0
+    pub(crate) fn share(&self) -> VarShare {
+        self.0.clone()
     }
 }
 
 impl Default for Var {
     fn default() -> Self {
-        Self(lock(&STATE).queue.add_var(true))
+        Self(VarShare::new(true))
     }
 }
 
-impl Drop for Var {
+/// Keeps a variable in the queue. Its [`Var`] has one, and so has every [`Access`] that names it.
+#[derive(Clone, Debug)]
+pub struct VarShare(Arc<Registration>);
+
+impl VarShare {
+    fn new(can_fail: bool) -> Self {
+        let key = lock(&STATE).queue.add_var(can_fail);
+        Self(Arc::new(Registration(key)))
+    }
+
+    pub fn key(&self) -> VarKey {
+        self.0.0
+    }
+}
+
+#[derive(Debug)]
+struct Registration(VarKey);
+
+impl Drop for Registration {
     fn drop(&mut self) {
         lock(&STATE).queue.remove_var(self.0);
     }
@@ -92,6 +113,9 @@ impl Completion {
             let mut state = lock(&STATE);
             state.unfinished -= 1;
             state.release(&access, outcome);
+            // The access may have a variable's last share, whose removal takes the lock.
+            drop(state);
+            drop(access);
         }
     }
 }
@@ -123,9 +147,8 @@ impl State {
 
     /// If no worker can be started, waiting threads do the work.
     fn wake_worker(&mut self) {
-        let spawn = || std::thread::Builder::new().name("mxide-engine".into()).stack_size(8 << 20).spawn(serve);
         if self.idle_workers == 0 && self.workers < worker_count() {
-            self.workers += usize::from(spawn().is_ok());
+            self.workers += usize::from(spawn("mxide-engine", WORKER_STACK, serve));
         } else if self.idle_workers > 0 && self.busy_lanes < lane_count() {
             WORK_IS_READY.notify_one();
         }
@@ -133,7 +156,11 @@ impl State {
 
     /// Forgets the threads that a forked child does not have.
     pub fn forget_threads(&mut self) {
-        (self.workers, self.idle_workers, self.waiters, self.nested_waiters, self.throttled) = (0, 0, 0, 0, 0);
+        self.workers = 0;
+        self.idle_workers = 0;
+        self.waiters = 0;
+        self.nested_waiters = 0;
+        self.throttled = 0;
         self.busy_lanes = self.busy_lanes.min(usize::from(IS_NESTED.get()));
     }
 }
@@ -179,8 +206,8 @@ fn start(state: Locked, access: Access, work: impl FnOnce(Completion)) {
 }
 
 /// Blocks until `is_over`, running queued work meanwhile if a lane is free or the wait would block its own lane.
-fn wait_until(mut state: Locked, mut is_over: impl FnMut(&mut State) -> bool) -> Locked {
-    while !is_over(&mut state) {
+fn wait_until(mut state: Locked, is_over: impl Fn(&State) -> bool) -> Locked {
+    while !is_over(&state) {
         if state.queue.has_ready() && (IS_NESTED.get() || state.busy_lanes < lane_count()) {
             state = run_next(state);
         } else {
@@ -207,7 +234,9 @@ pub fn push_async(access: Access, size: Size, work: impl FnOnce(Completion) + Se
     let naive_access = is_naive().then(|| access.clone());
     let mut state = lock(&STATE);
     state.unfinished += 1;
-    if (size != Size::Large || is_naive() || IS_NESTED.get()) && state.queue.try_acquire(&access) {
+    let may_run_here = size != Size::Large || is_naive() || IS_NESTED.get();
+    let is_acquired = may_run_here && state.queue.try_acquire(&access);
+    if is_acquired {
         start(state, access, work);
     } else {
         state.queue.enqueue(access, Some(Box::new(work)), size == Size::Handover);
@@ -230,11 +259,13 @@ pub fn push_async(access: Access, size: Size, work: impl FnOnce(Completion) + Se
 }
 
 /// Waits for everything ahead on the variables, then runs `work` on this thread unless one of them has failed.
-pub fn run_now<T>(access: Access, work: impl FnOnce() -> Result<T>) -> Result<T> {
+pub fn run_now<T>(mut access: Access, work: impl FnOnce() -> Result<T>) -> Result<T> {
     let mut state = lock(&STATE);
-    if !state.queue.try_acquire(&access) {
-        let task = state.queue.enqueue(access.clone(), None, false);
-        state = wait_until(state, |state| state.queue.claim(task));
+    let is_acquired = state.queue.try_acquire(&access);
+    if !is_acquired {
+        let task = state.queue.enqueue(access, None, false);
+        state = wait_until(state, |state| state.queue.holds_its_variables(task));
+        access = state.queue.claim(task);
     }
     let failure = state.queue.take_failure(&access);
     state.unfinished += 1;
@@ -259,62 +290,4 @@ pub fn lock_when_idle() -> Locked {
 /// Waits for all operations, and reports the first error that nothing has reported yet.
 pub fn wait_all() -> Result<()> {
     if IS_NESTED.get() { Ok(()) } else { lock_when_idle().queue.take_any_failure().map_or(Ok(()), Err) }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::sync::Arc;
-
-    use super::*;
-
-    #[test]
-    fn random_programs_give_the_result_of_running_them_in_order() {
-        let cells: Arc<Vec<(Var, Mutex<u64>)>> = Arc::new((0..5).map(|_| Default::default()).collect());
-        let (mut expected, mut seed) = ([0u64; 5], 1u64);
-        let update = |old: u64, read: u64, step: u64| old.wrapping_mul(31).wrapping_add(read ^ step);
-        for step in 0..20_000 {
-            seed = seed.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
-            let (from, to) = ((seed >> 33) as usize % 5, (seed >> 43) as usize % 5);
-            let size = if seed >> 62 == 0 { Size::Large } else { Size::Small };
-            expected[to] = update(expected[to], expected[from], step);
-            let shared = cells.clone();
-            let work = move || {
-                let read = *lock(&shared[from].1);
-                let mut cell = lock(&shared[to].1);
-                *cell = update(*cell, read, step);
-                Ok(())
-            };
-            push(Access::new([&cells[from].0], [&cells[to].0]), size, work).unwrap();
-            if step % 1999 == 0 {
-                assert_eq!(run_now(Access::read(&cells[to].0), || Ok(*lock(&cells[to].1))), Ok(expected[to]));
-            }
-        }
-        for (cell, expected) in cells.iter().zip(expected) {
-            assert_eq!(run_now(Access::read(&cell.0), || Ok(*lock(&cell.1))), Ok(expected));
-        }
-    }
-
-    #[test]
-    fn an_error_follows_the_data_and_is_reported_once() {
-        let (a, b) = (Var::default(), Var::default());
-        push(Access::write(&a), Size::Large, || Err(error!("first"))).unwrap();
-        push(Access::new([&a], [&b]), Size::Small, || panic!("must be skipped")).unwrap();
-        assert_eq!(run_now(Access::read(&b), || Ok(())), Err(error!("first")));
-        assert_eq!(run_now(Access::read(&a), || Ok(())), Ok(()));
-    }
-
-    #[test]
-    fn an_operation_may_wait_for_work_that_is_queued_behind_it() {
-        let (outer, inner) = (Var::default(), Arc::new(Var::default()));
-        let (queued, is_queued) = std::sync::mpsc::channel();
-        let awaited = inner.clone();
-        let wait = move || {
-            is_queued.recv().unwrap();
-            run_now(Access::read(&awaited), wait_all)
-        };
-        push(Access::write(&outer), Size::Large, wait).unwrap();
-        push(Access::write(&inner), Size::Large, || Ok(())).unwrap();
-        queued.send(()).unwrap();
-        assert_eq!(run_now(Access::read(&outer), || Ok(7)), Ok(7));
-    }
 }

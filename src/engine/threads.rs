@@ -1,11 +1,12 @@
 //! How many threads to use, from the environment and the machine.
 
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 pub const MAX_THREADS: usize = 256;
 
 static THREADS: AtomicUsize = AtomicUsize::new(0);
+static IS_FORKED: AtomicBool = AtomicBool::new(false);
 
 fn positive_variable(name: &str) -> Option<usize> {
     // OMP_NUM_THREADS may list a count for each level of nesting.
@@ -21,10 +22,24 @@ fn processors() -> usize {
 /// The threads that one kernel is split over.
 pub fn thread_count() -> usize {
     if THREADS.load(Relaxed) == 0 {
-        let default = || processors().min(positive_variable("MXNET_OMP_MAX_THREADS").unwrap_or(usize::MAX));
-        set_thread_count(positive_variable("OMP_NUM_THREADS").unwrap_or_else(default));
+        set_thread_count(default_thread_count());
     }
     THREADS.load(Relaxed)
+}
+
+#[cold]
+fn default_thread_count() -> usize {
+    if IS_FORKED.load(Relaxed) {
+        return positive_variable("MXNET_MP_WORKER_NTHREADS").unwrap_or(1);
+    }
+    let allowed = || processors().min(positive_variable("MXNET_OMP_MAX_THREADS").unwrap_or(usize::MAX));
+    positive_variable("OMP_NUM_THREADS").unwrap_or_else(allowed)
+}
+
+/// Drops the parent's count. A forked child is usually one of many workers, which must not each claim every processor.
+pub fn become_forked_worker() {
+    IS_FORKED.store(true, Relaxed);
+    THREADS.store(0, Relaxed);
 }
 
 pub fn set_thread_count(count: usize) {
