@@ -12,15 +12,15 @@ mod symbol;
 mod typed;
 
 pub use operator::{
-    ChannelsLast, Context, DTypes, Fact, Facts, Names, Op, OpDef, Operands, Operator, Pass, Registry, Shapes, Traits,
-    run,
+    ChannelsLast, Compute, Context, DTypes, Dynamic, Expand, Fact, Facts, Kernel, Names, Op, OpDef, Operands, Operator,
+    Pass, Registry, Shapes, Signature, Signed, Traits, run,
 };
 pub use operator::{Formats, Operand, Outcome, SparseCall, SparseKernel, Stored, install_sparse_rules};
 pub use params::Attrs;
 pub use symbol::{
     GRADIENT_OPERATOR, Inferred, InputKind, NnvmGraph, StoragePlan, Subgraph, Symbol, Topology, VERSION, infer_leading,
 };
-pub use typed::{Backward, Graph, Layer, Node, Saved, Value, Values, builtin};
+pub use typed::{Backward, BackwardKernel, Graph, Layer, Node, Saved, Value, Values, builtin};
 
 /// Everything that a file of operators usually needs.
 pub mod prelude {
@@ -34,7 +34,7 @@ pub mod prelude {
 
     pub use crate::params::{Bounds, Dims, MaybeDims, Tuple, TypeIn, TypeOrNone, types};
     pub use crate::{
-        Backward, ChannelsLast, Context, DTypes, Graph, Names, Op, OpDef, Operands, Operator, Saved, Shapes, Traits,
-        Value, Values, choice, operator, params,
+        Backward, BackwardKernel, ChannelsLast, Compute, Context, DTypes, Dynamic, Expand, Graph, Kernel, Names, Op,
+        OpDef, Operands, Operator, Saved, Shapes, Signature, Signed, Traits, Value, Values, choice, operator, params,
     };
 }

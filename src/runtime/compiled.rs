@@ -103,9 +103,8 @@ fn split_off_backward(forward: &mut Graph, wanted: &[bool]) -> Result<(Op, Vec<S
     known.extend(forward.inputs.iter().enumerate().map(|(index, &input)| (input, Source::Input(index))));
     known.extend(seeds.iter().enumerate().map(|(index, seed)| (seed.1, Source::Gradient(index))));
     // Views are made again, since saving one would copy it.
-    let is_forward = |index: usize| {
-        index < forward.nodes.len() && !forward.nodes[index].op.as_ref().is_some_and(|op| op.traits().is_view)
-    };
+    let is_forward =
+        |index: usize| index < forward.nodes.len() && !forward.nodes[index].op.as_ref().is_some_and(|op| op.is_view());
     for index in (0..forward.nodes.len()).filter(|&index| is_forward(index)) {
         (whole.nodes[index].op, whole.nodes[index].inputs) = (None, Values::new());
     }
@@ -131,11 +130,7 @@ fn split_off_backward(forward: &mut Graph, wanted: &[bool]) -> Result<(Op, Vec<S
     Ok((Op::internal("", Plan::new(backward)?), sources))
 }
 
-impl Operator for Training {
-    fn traits(&self) -> Traits {
-        self.forward.traits()
-    }
-
+impl Signature for Training {
     fn inputs(&self, declared: Names) -> Names {
         self.forward.inputs(declared)
     }
@@ -159,13 +154,15 @@ impl Operator for Training {
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
         self.forward.dtypes(dtypes)
     }
+}
 
-    fn cpu(&self, context: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
-        self.forward.cpu(context, inputs, outputs)
+impl Operator for Training {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
     }
 
-    fn gpu(&self, gpu: &Session, context: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
-        self.forward.gpu(gpu, context, inputs, outputs)
+    fn traits(&self) -> Traits {
+        self.forward.traits()
     }
 
     fn gradient(&self, g: &mut Backward) -> Result<()> {
@@ -184,5 +181,19 @@ impl Operator for Training {
         let gradients = g.apply(backward, &operands)?;
         let inputs = (0..self.wanted.len()).filter(|&input| self.wanted[input]);
         inputs.zip(gradients).try_for_each(|(input, gradient)| g.set(input, |_| Ok(gradient)))
+    }
+}
+
+impl Kernel for Training {
+    fn operands(&self) -> Operands {
+        Operands::Any
+    }
+
+    fn cpu(&self, context: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
+        self.forward.cpu(context, inputs, outputs)
+    }
+
+    fn gpu(&self, gpu: &Session, context: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
+        self.forward.gpu(gpu, context, inputs, outputs)
     }
 }

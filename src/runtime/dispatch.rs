@@ -10,7 +10,7 @@ use mxide_kernels::strided::copy;
 use mxide_tensor::{Buffer, OwnedTensor, Result, Tensor, TensorMut, bail};
 use smallvec::SmallVec;
 
-use crate::overlap::Targets;
+use crate::overlap::{Reading, Routing};
 use crate::profiler::Watch;
 use crate::{Array, gpu, sparse};
 
@@ -111,35 +111,41 @@ pub(crate) fn dispatch_dense(
     })
 }
 
-/// Where a kernel finds an input.
+/// An input in host memory, as its [`Reading`] says.
 enum Source<'a> {
     Locked(RwLockReadGuard<'a, Buffer>),
-    /// A copy, since the kernel would overwrite the original.
     Copied(Box<OwnedTensor>),
     InPlace(usize),
+}
+
+impl<'a> Source<'a> {
+    fn of(input: &'a Array, reading: Reading) -> Result<Self> {
+        // Even in place, since this clears memory that has never been written.
+        let memory = input.storage().read()?;
+        Ok(match reading {
+            Reading::Direct => Self::Locked(memory),
+            Reading::InPlace(target) => Self::InPlace(target),
+            Reading::Copied => Self::Copied(OwnedTensor::converted(input.tensor(&memory), input.spec().dtype)?.into()),
+        })
+    }
 }
 
 impl Call {
     /// Lists are filled by plain loops here: collecting them through `Result` takes longer than a small kernel.
     fn execute(&self) -> Result<()> {
         let Self { op, context, inputs, targets } = self;
-        let overlaps = Targets::new(targets);
+        let routing = Routing::new(op, inputs.len(), targets);
         let mut staged = Vec::new();
-        for target in (0..targets.len()).filter(|&target| overlaps.is_staged(target)) {
+        for &target in routing.staged() {
             staged.push((target, OwnedTensor::new(targets[target].0.spec().clone())?));
         }
         {
-            let is_direct = |target: usize| staged.binary_search_by_key(&target, |staged| staged.0).is_err();
-            let (mut sources, mut locks) = (List::new(), List::new());
-            // For each input, how many outputs start as a copy of it.
-            let mut starts = SmallVec::<[u32; 8]>::from_elem(0, inputs.len());
-            (0..targets.len())
-                .filter_map(|target| op.start_of(target, targets.len()))
-                .for_each(|input| starts[input] += 1);
+            let mut sources = List::new();
             for (index, input) in inputs.iter().enumerate() {
-                sources.push(self.source(index, overlaps.first_sharing(input, is_direct), starts[index])?);
+                sources.push(Source::of(input, routing.reading(index, input))?);
             }
-            for (_, (array, _)) in targets.iter().enumerate().filter(|&(target, _)| is_direct(target)) {
+            let mut locks = List::new();
+            for (_, (array, _)) in targets.iter().enumerate().filter(|&(target, _)| routing.is_direct(target)) {
                 locks.push(array.storage().write(array.spec().bytes())?);
             }
             let (mut tensors, mut outputs) = (List::new(), List::new());
@@ -160,18 +166,6 @@ impl Call {
             run(op, context, &tensors, &mut outputs)?;
         }
         staged.iter().try_for_each(|(target, result)| commit(result.view(), &targets[*target].0, targets[*target].1))
-    }
-
-    /// `overwriter` is the target that the kernel writes to the input's memory, if there is one.
-    fn source(&self, index: usize, overwriter: Option<usize>, starts: u32) -> Result<Source<'_>> {
-        let (op, input, targets) = (&self.op, &self.inputs[index], &self.targets);
-        let memory = input.storage().read()?;
-        let Some(target) = overwriter else { return Ok(Source::Locked(memory)) };
-        let only_seeds_it = || starts == 1 && op.start_of(target, targets.len()) == Some(index);
-        if targets[target].0.is_same_as(input) && (op.formula().is_some() || op.traits().is_view || only_seeds_it()) {
-            return Ok(Source::InPlace(target));
-        }
-        Ok(Source::Copied(OwnedTensor::converted(input.tensor(&memory), input.spec().dtype)?.into()))
     }
 }
 

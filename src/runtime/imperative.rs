@@ -1,7 +1,7 @@
 //! Calls one operator now: infers and allocates its outputs, schedules it, and records it for autograd.
 
 use mxide_engine::{Access, run_now};
-use mxide_graph::{Context, Graph, Op};
+use mxide_graph::{Compute, Context, Dynamic, Graph, Op};
 use mxide_tensor::{Device, Result, Shape, Spec, ensure, error};
 use smallvec::SmallVec;
 
@@ -65,8 +65,8 @@ pub(crate) fn invoke_for_all(
             .map(|(shape, dtype)| Some(Spec::new(shape.filter(Shape::is_known)?, dtype?)));
         return deliver(procedure.call(mode, inputs, &specs.collect::<Vec<_>>())?, given);
     }
-    let specs = if op.traits().is_dynamic {
-        dynamic_specs(op, &context, &arrays, expected)?.into()
+    let specs = if let Compute::Dynamic(kernel) = op.compute() {
+        dynamic_specs(op, kernel, &context, &arrays, expected)?.into()
     } else {
         op.recall_outputs(arrays.iter().map(Array::spec), expected, mode.numpy)?
     };
@@ -123,9 +123,12 @@ fn dispatch_any(op: &Op, context: Context, inputs: List<Array>, outputs: &[Array
     let compile = |specs: &[Spec]| {
         let mut graph = Graph::new(context.numpy);
         let values: Vec<_> = specs[..inputs.len()].iter().map(|spec| graph.add_input(spec.clone())).collect();
-        graph.outputs = op.expand(&mut graph, &values, &specs[inputs.len()..])?.to_vec();
-        for (index, spec) in specs[inputs.len()..].iter().enumerate() {
-            graph.outputs[index] = graph.conform(graph.outputs[index], spec)?;
+        // The caller names the operator in an error.
+        let Compute::Composite(composite) = op.compute() else { unreachable!() };
+        let outputs = &specs[inputs.len()..];
+        for (value, spec) in composite.expand(&mut graph, &values, outputs)?.into_iter().zip(outputs) {
+            let output = graph.conform(value, spec)?;
+            graph.outputs.push(output);
         }
         Ok(Op::internal(op.name(), Plan::new(graph)?))
     };
@@ -135,8 +138,7 @@ fn dispatch_any(op: &Op, context: Context, inputs: List<Array>, outputs: &[Array
         stored.iter().any(|input| input.0.is_sparse())
             && op.sparse_kernel(&stored).is_ok_and(|kernel| kernel.run.is_some())
     };
-    let plan =
-        (op.traits().is_composite && !has_sparse_kernel()).then(|| op.compiled_for(specs(), compile)).transpose()?;
+    let plan = (op.is_composite() && !has_sparse_kernel()).then(|| op.compiled_for(specs(), compile)).transpose()?;
     let targets = outputs.iter().map(|output| (output.clone(), Request::Write));
     dispatch(plan.as_ref().unwrap_or(op), context, inputs, targets)
 }
@@ -144,6 +146,7 @@ fn dispatch_any(op: &Op, context: Context, inputs: List<Array>, outputs: &[Array
 /// Waits for the inputs, since their values decide the outputs' shapes.
 fn dynamic_specs<'a>(
     op: &Op,
+    kernel: &dyn Dynamic,
     context: &Context,
     inputs: &[Array],
     expected: impl Fn(usize) -> Option<&'a Spec>,
@@ -153,7 +156,7 @@ fn dynamic_specs<'a>(
     let inputs: Vec<_> = inputs.iter().map(Array::to_dense).collect::<Result<_>>()?;
     let shapes = run_now(Access::new(inputs.iter().map(Array::var), []), || {
         let loaded: Vec<_> = inputs.iter().map(Array::load).collect::<Result<_>>()?;
-        op.dynamic_shapes(context, &loaded.iter().map(|input| input.operand().dense()).collect::<Result<Vec<_>>>()?)
+        kernel.dynamic_shapes(context, &loaded.iter().map(|input| input.operand().dense()).collect::<Result<Vec<_>>>()?)
     })?;
     let spec = |(index, (shape, dtype)): (usize, (_, Option<_>))| {
         let spec = Spec { shape, dtype: dtype.ok_or_else(|| error!("the type of output {index} cannot be inferred"))? };

@@ -1,8 +1,11 @@
-//! Finds the arrays of an operation that share memory with its targets, in a time that follows their number.
+//! Decides, for every device, how a kernel is spared from overlapping memory and from `req=add`. The time that it takes
+//! follows the number of arrays.
 
 use std::sync::Arc;
 
+use mxide_graph::{Compute, Op};
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 use crate::storage::Storage;
 use crate::{Array, Request};
@@ -10,6 +13,70 @@ use crate::{Array, Request};
 /// With no more targets than this, comparing each is the quickest.
 const FEW: usize = 8;
 
+/// Where a kernel finds an input.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reading {
+    Direct,
+    /// In this target, which is the same array.
+    InPlace(usize),
+    /// In a copy, since the kernel would overwrite the original.
+    Copied,
+}
+
+/// The ways in and out of one call's kernel.
+pub struct Routing<'a> {
+    op: &'a Op,
+    targets: Targets<'a>,
+    /// The targets whose results wait in temporaries, in ascending order.
+    staged: Vec<usize>,
+    /// For each input, how many targets start as a copy of it.
+    starts: SmallVec<[u32; 8]>,
+}
+
+impl<'a> Routing<'a> {
+    /// `targets` are the outputs, and then the mutated inputs.
+    #[inline]
+    pub fn new(op: &'a Op, input_count: usize, targets: &'a [(Array, Request)]) -> Self {
+        let count = targets.len();
+        let targets = Targets::new(targets);
+        let mut staged = Vec::new();
+        let mut starts = SmallVec::from_elem(0, input_count);
+        for target in 0..count {
+            if targets.is_staged(target) {
+                staged.push(target);
+            }
+            if let Some(input) = op.start_of(target, count) {
+                starts[input] += 1;
+            }
+        }
+        Self { op, targets, staged, starts }
+    }
+
+    pub fn staged(&self) -> &[usize] {
+        &self.staged
+    }
+
+    pub fn is_direct(&self, target: usize) -> bool {
+        self.staged.binary_search(&target).is_err()
+    }
+
+    #[inline]
+    pub fn reading(&self, index: usize, input: &Array) -> Reading {
+        let Some(target) = self.targets.first_sharing(input, |target| self.is_direct(target)) else {
+            return Reading::Direct;
+        };
+        let all = self.targets.all;
+        let is_elementwise = matches!(self.op.compute(), Compute::Formula(_) | Compute::View);
+        let only_seeds_it = || self.starts[index] == 1 && self.op.start_of(target, all.len()) == Some(index);
+        if all[target].0.is_same_as(input) && (is_elementwise || only_seeds_it()) {
+            Reading::InPlace(target)
+        } else {
+            Reading::Copied
+        }
+    }
+}
+
+/// Finds the targets that share memory with an array.
 pub struct Targets<'a> {
     all: &'a [(Array, Request)],
     /// `None` if there are few.
@@ -51,7 +118,7 @@ impl<'a> Targets<'a> {
     }
 
     /// Whether a target's result must wait in a temporary: it is added, or an earlier target has the same memory.
-    pub fn is_staged(&self, target: usize) -> bool {
+    fn is_staged(&self, target: usize) -> bool {
         let (array, request) = &self.all[target];
         *request == Request::Add || self.first_sharing(array, |_| true).is_some_and(|first| first < target)
     }

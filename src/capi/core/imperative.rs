@@ -62,7 +62,7 @@ pub(crate) fn parse(creator: AtomicSymbolCreator, input_count: usize, parameters
         attrs.entry(def.count_key().into()).or_insert_with(|| input_count.to_string());
     }
     let op = Op::parse(def, attrs)?;
-    if !op.traits().is_procedure {
+    if !op.is_opaque() {
         let _ = PARSED.try_with(|parsed| {
             let mut parsed = parsed.borrow_mut();
             if parsed.len() == MOST_PARSED {

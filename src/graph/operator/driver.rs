@@ -14,23 +14,25 @@ pub fn run(op: &Op, context: &Context, inputs: &[Tensor], outputs: &mut [TensorM
         return program.evaluate(inputs, outputs);
     }
     let count = outputs.len();
+    let is_view = op.is_view();
     for (index, output) in outputs.iter_mut().enumerate() {
-        let start = if op.traits().is_view { Some(0) } else { op.start_of(index, count) };
+        let start = if is_view { Some(0) } else { op.start_of(index, count) };
         if let Some(input) = start.map(|input| inputs[input]).filter(|input| input.held_by != Some(index)) {
             copy(input, output);
         }
     }
-    if op.traits().is_view {
+    if is_view {
         return Ok(());
     }
-    let widen: fn(DType) -> DType = match op.traits().operands {
+    let kernel = op.require_kernel()?;
+    let widen: fn(DType) -> DType = match kernel.operands() {
         Operands::Floats => DType::as_float,
         Operands::Numbers => DType::as_number,
-        Operands::Any => return op.cpu(context, inputs, outputs),
+        Operands::Any => return kernel.cpu(context, inputs, outputs),
     };
     let mut dtypes = inputs.iter().map(|input| input.dtype).chain(outputs.iter().map(|output| output.dtype));
     if dtypes.all(|dtype| widen(dtype) == dtype) {
-        op.cpu(context, inputs, outputs)
+        kernel.cpu(context, inputs, outputs)
     } else {
         run_widened(op, context, inputs, outputs, widen)
     }
@@ -65,7 +67,7 @@ fn run_widened(
     let pairs = outputs.iter_mut().zip(&mut wide_outputs);
     let mut targets: Vec<_> =
         pairs.map(|(output, wide)| wide.as_mut().map_or(output.reborrow(), OwnedTensor::view_mut)).collect();
-    op.cpu(context, &inputs, &mut targets)?;
+    op.require_kernel()?.cpu(context, &inputs, &mut targets)?;
 
     for (output, wide) in outputs.iter_mut().zip(&wide_outputs) {
         if let Some(wide) = wide {

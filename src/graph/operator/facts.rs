@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use mxide_tensor::{DType, Error, Result, Shape, error};
 
-use super::{Op, Operator};
+use super::{Op, Signature};
 use crate::params::Dims;
 
 pub trait Fact: Clone + PartialEq + Display {
@@ -14,7 +14,7 @@ pub trait Fact: Clone + PartialEq + Display {
     fn is_complete(&self) -> bool;
     /// What both say together, unless they disagree.
     fn merge(&self, other: &Self) -> Option<Self>;
-    fn apply_rule(operator: &dyn Operator, facts: &mut Facts<Self>) -> Result<()>;
+    fn apply_rule(signature: &dyn Signature, facts: &mut Facts<Self>) -> Result<()>;
     /// As it is without NumPy semantics.
     fn to_legacy(self) -> Self {
         self
@@ -37,8 +37,8 @@ impl Fact for Shape {
         Shape::merge(self, other)
     }
 
-    fn apply_rule(operator: &dyn Operator, facts: &mut Shapes) -> Result<()> {
-        operator.shapes(facts)
+    fn apply_rule(signature: &dyn Signature, facts: &mut Shapes) -> Result<()> {
+        signature.shapes(facts)
     }
 
     fn to_legacy(self) -> Self {
@@ -62,8 +62,8 @@ impl Fact for DType {
         (self == other).then_some(*self)
     }
 
-    fn apply_rule(operator: &dyn Operator, facts: &mut DTypes) -> Result<()> {
-        operator.dtypes(facts)
+    fn apply_rule(signature: &dyn Signature, facts: &mut DTypes) -> Result<()> {
+        signature.dtypes(facts)
     }
 }
 

@@ -6,7 +6,7 @@ use mxide_kernels::formula::Program;
 use mxide_tensor::{DType, Error, Result, Shape, Spec, ensure, error, lock};
 use smallvec::SmallVec;
 
-use super::{Fact, Facts, Names, OpDef, Operator, Registry, Traits};
+use super::{Compute, Fact, Facts, Kernel, Names, OpDef, Operator, Registry, Traits};
 use crate::params::plain_attrs;
 use crate::passes::{Call, read_by_gradient};
 use crate::{Attrs, Symbol};
@@ -71,11 +71,12 @@ impl Op {
             let nesting = subgraphs.iter().try_fold(0, |most, body| nesting_of(body).map(|own| most.max(own + 1)))?;
             ensure!(nesting <= MOST_NESTING, "subgraphs nested {nesting} deep exceed the limit of {MOST_NESTING}");
             let mut operator = def.build(&attrs)?;
-            operator.check()?;
+            operator.signature().check()?;
             if !subgraphs.is_empty() {
-                let count = operator.subgraph_count();
+                let count = operator.signature().subgraph_count();
                 ensure!(subgraphs.len() == count, "it takes {count} subgraphs, not {}", subgraphs.len());
-                operator.set_subgraphs(&subgraphs)?;
+                let signature = operator.signature_mut().ok_or_else(|| error!("it takes no subgraphs"))?;
+                signature.set_subgraphs(&subgraphs)?;
             }
             let op = Self::assemble(def.name(), operator, def.input_names(), Some((def, attrs, subgraphs)), nesting);
             let ends = op.input_count().max(op.output_count());
@@ -92,14 +93,17 @@ impl Op {
         source: Option<(&'static OpDef, Attrs, Vec<Symbol>)>,
         nesting: usize,
     ) -> Self {
+        let signature = operator.signature();
+        let mut traits = operator.traits();
+        traits.makes_sparse |= matches!(operator.compute(), Compute::Sparse);
         Self(Arc::new(Instance {
             name,
             source,
-            traits: operator.traits(),
+            traits,
             nesting,
-            inputs: operator.inputs(declared),
-            outputs: operator.outputs(),
-            mutated: operator.mutated_inputs(),
+            inputs: signature.inputs(declared),
+            outputs: signature.outputs(),
+            mutated: signature.mutated_inputs(),
             inference: operator.for_inference(),
             operator,
             compiled: Mutex::default(),
@@ -111,7 +115,7 @@ impl Op {
     /// This operator for one more executor: itself, unless it is a procedure, which may have state.
     pub fn fresh(&self) -> Result<Self> {
         match &self.0.source {
-            Some((def, attrs, subgraphs)) if self.0.traits.is_procedure => {
+            Some((def, attrs, subgraphs)) if self.is_opaque() => {
                 Self::with_subgraphs(def, attrs.clone(), subgraphs.clone())
             }
             _ => Ok(self.clone()),
@@ -152,7 +156,7 @@ impl Op {
     }
 
     pub fn visible_output_count(&self) -> usize {
-        self.output_count() - self.hidden_outputs()
+        self.output_count() - self.signature().hidden_outputs()
     }
 
     pub fn mutated(&self) -> &[usize] {
@@ -162,6 +166,45 @@ impl Op {
     /// See [`Operator::for_inference`].
     pub fn inference_twin(&self) -> Option<&Self> {
         self.0.inference.as_ref()
+    }
+
+    pub fn is_view(&self) -> bool {
+        matches!(self.compute(), Compute::View)
+    }
+
+    pub fn is_composite(&self) -> bool {
+        matches!(self.compute(), Compute::Composite(_))
+    }
+
+    pub fn is_opaque(&self) -> bool {
+        matches!(self.compute(), Compute::Opaque)
+    }
+
+    pub fn formula(&self) -> Option<&Program> {
+        if let Compute::Formula(program) = self.compute() { Some(program) } else { None }
+    }
+
+    pub fn kernel(&self) -> Option<&dyn Kernel> {
+        match self.compute() {
+            Compute::Kernel(kernel) => Some(kernel),
+            Compute::Dynamic(kernel) => Some(kernel),
+            _ => None,
+        }
+    }
+
+    /// For a caller that knows it to have one.
+    pub fn require_kernel(&self) -> Result<&dyn Kernel> {
+        self.kernel().ok_or_else(|| error!("it has no kernel for dense arrays"))
+    }
+
+    /// See [`Kernel::for_adding`].
+    pub fn for_adding(&self) -> Option<Self> {
+        self.kernel()?.for_adding()
+    }
+
+    /// See [`Kernel::cache_key`].
+    pub fn cache_key(&self) -> Option<String> {
+        self.kernel()?.cache_key()
     }
 
     /// Its elementwise definition for a first output of some type.
@@ -176,7 +219,7 @@ impl Op {
     /// The input that a kernel's output starts as, counting the mutated inputs that follow the true outputs.
     pub fn start_of(&self, output: usize, output_count: usize) -> Option<usize> {
         let first_mutated = output_count - self.mutated().len();
-        if output < first_mutated { self.seed(output) } else { Some(self.mutated()[output - first_mutated]) }
+        if output < first_mutated { self.kernel()?.seed(output) } else { Some(self.mutated()[output - first_mutated]) }
     }
 
     /// Remembers what `compile` made of a composite operator for the last few specs that it met.
@@ -218,7 +261,7 @@ impl Op {
         numpy: bool,
     ) -> Result<()> {
         let mut facts = Facts { op: self, node, inputs, outputs, numpy };
-        F::apply_rule(&**self, &mut facts).map_err(|error| facts.with_inputs(error))
+        F::apply_rule(self.signature(), &mut facts).map_err(|error| facts.with_inputs(error))
     }
 
     /// The outputs for known inputs. `given` says what is already known of an output.

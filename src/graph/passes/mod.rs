@@ -36,7 +36,7 @@ fn use_inference_twins(graph: &mut Graph) -> Result<()> {
         if hidden.iter().any(|&count| count > 0) {
             return Ok(None);
         }
-        if twin.traits().is_view && *graph.spec(inputs[0]) == visible[0] {
+        if twin.is_view() && *graph.spec(inputs[0]) == visible[0] {
             return Ok(Some(inputs[..1].into()));
         }
         graph.add_expanded(twin, inputs, visible).map(Some)

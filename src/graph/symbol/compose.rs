@@ -30,7 +30,7 @@ impl NodeData {
 
 pub(super) fn set_initializers(op: &Op, inputs: &[Entry]) {
     for (index, input) in inputs.iter().enumerate() {
-        if let Some(initializer) = op.initializer(index) {
+        if let Some(initializer) = op.signature().initializer(index) {
             let mut input = input.node.data();
             if input.op.is_none() {
                 input.attrs.entry("__init__".into()).or_insert_with(|| initializer.into());
@@ -96,8 +96,8 @@ impl Symbol {
 }
 
 fn feed(data: &mut NodeData, op: &Op, positional: &[Symbol], named: &[(&str, Symbol)]) -> Result<Op> {
-    let Some((subgraphs, positional)) = positional.split_at_checked(op.subgraph_count()) else {
-        bail!("its first {} arguments must be its subgraphs", op.subgraph_count());
+    let Some((subgraphs, positional)) = positional.split_at_checked(op.signature().subgraph_count()) else {
+        bail!("its first {} arguments must be its subgraphs", op.signature().subgraph_count());
     };
     let op = match op.source() {
         Some((def, _)) if !subgraphs.is_empty() => Op::with_subgraphs(def, data.attrs.clone(), subgraphs.to_vec())?,

@@ -36,7 +36,7 @@ impl Topology {
         let mut shapes = inferred.clone();
         for node in &self.nodes {
             // A front end's callbacks are not shown invented shapes.
-            let may_try = |op: &&Op| !op.traits().is_procedure && !op.traits().withholds_partial_shapes;
+            let may_try = |op: &&Op| !op.is_opaque() && !op.signature().withholds_partial_shapes();
             let Some(op) = node.op.as_ref().filter(may_try) else { continue };
             let inputs: Vec<_> = node.inputs.iter().map(|&input| shapes[input].clone()).collect();
             let is_open = |value: usize| !shapes[value].as_ref().is_some_and(Shape::is_known);

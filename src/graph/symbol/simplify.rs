@@ -22,7 +22,7 @@ impl Symbol {
         for node in &topology.nodes {
             let is_pure = |op: &&Op| {
                 let traits = op.traits();
-                !(traits.is_random || traits.is_procedure || traits.is_loss || !op.subgraphs().is_empty())
+                !(traits.is_random || op.is_opaque() || traits.is_loss || !op.subgraphs().is_empty())
             };
             // Inference may give two nodes without inputs different shapes.
             let is_settled = !node.inputs.is_empty() && !node.inputs.iter().any(|&input| is_written[input]);

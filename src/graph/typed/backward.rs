@@ -75,8 +75,8 @@ impl Backward<'_> {
         let op = self.op.clone();
         match self.nodes[self.node].outputs.first().and_then(|output| op.formula_for(output.dtype)) {
             Some(program) if op.mutated().is_empty() => self.by_formula(program),
-            _ if op.traits().is_view => self.set(0, |g| Ok(g.grad(0))),
-            _ if op.traits().is_composite => {
+            _ if op.is_view() => self.set(0, |g| Ok(g.grad(0))),
+            _ if op.is_composite() => {
                 self.by_expansion(|graph, inputs, outputs| graph.add_expanded(&op, inputs, outputs))
             }
             _ => bail!("it has no gradient"),

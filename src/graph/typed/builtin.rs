@@ -9,25 +9,42 @@ use crate::prelude::*;
 
 pub struct Formula(pub Program);
 
+impl Signature for Formula {}
+
 impl Operator for Formula {
-    fn formula(&self) -> Option<&Program> {
-        Some(&self.0)
+    fn compute(&self) -> Compute<'_> {
+        Compute::Formula(&self.0)
     }
 }
 
 pub struct Reshape;
 
+impl Signature for Reshape {}
+
 impl Operator for Reshape {
-    fn traits(&self) -> Traits {
-        Traits::view()
+    fn compute(&self) -> Compute<'_> {
+        Compute::View
     }
 }
 
 pub struct SumTo;
 
+impl Signature for SumTo {}
+
 impl Operator for SumTo {
-    fn traits(&self) -> Traits {
-        Traits::on(Operands::Numbers)
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+
+    fn gradient(&self, g: &mut Backward) -> Result<()> {
+        let (dy, x) = (g.grad(0), g.input_spec(0));
+        g.set(0, |g| Ok(g.broadcast(dy, x)))
+    }
+}
+
+impl Kernel for SumTo {
+    fn operands(&self) -> Operands {
+        Operands::Numbers
     }
 
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
@@ -37,11 +54,6 @@ impl Operator for SumTo {
 
     fn gpu(&self, gpu: &Session, _: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
         gpu.reduce(Reduction::Sum, &outputs[0], [&inputs[0]], |[x]| x)
-    }
-
-    fn gradient(&self, g: &mut Backward) -> Result<()> {
-        let (dy, x) = (g.grad(0), g.input_spec(0));
-        g.set(0, |g| Ok(g.broadcast(dy, x)))
     }
 }
 
@@ -62,9 +74,22 @@ impl Permute {
     }
 }
 
+impl Signature for Permute {}
+
 impl Operator for Permute {
-    fn traits(&self) -> Traits {
-        Traits { is_view: !self.moves_data, ..Traits::on(Operands::Any) }
+    fn compute(&self) -> Compute<'_> {
+        if self.moves_data { Compute::Kernel(self) } else { Compute::View }
+    }
+
+    fn gradient(&self, g: &mut Backward) -> Result<()> {
+        let dy = g.grad(0);
+        g.set(0, |g| Ok(g.permute(dy, &Self::inverse(&self.order))))
+    }
+}
+
+impl Kernel for Permute {
+    fn operands(&self) -> Operands {
+        Operands::Any
     }
 
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
@@ -75,18 +100,26 @@ impl Operator for Permute {
     fn gpu(&self, gpu: &Session, _: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
         gpu.copy(&inputs[0].permuted(&self.order), &outputs[0])
     }
-
-    fn gradient(&self, g: &mut Backward) -> Result<()> {
-        let dy = g.grad(0);
-        g.set(0, |g| Ok(g.permute(dy, &Self::inverse(&self.order))))
-    }
 }
 
 pub struct Gather(pub Window);
 
+impl Signature for Gather {}
+
 impl Operator for Gather {
-    fn traits(&self) -> Traits {
-        Traits::on(Operands::Any)
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+
+    fn gradient(&self, g: &mut Backward) -> Result<()> {
+        let (dy, x) = (g.grad(0), g.input_spec(0));
+        g.set(0, |g| Ok(g.scatter(dy, self.0.clone(), x.shape)))
+    }
+}
+
+impl Kernel for Gather {
+    fn operands(&self) -> Operands {
+        Operands::Any
     }
 
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
@@ -97,18 +130,26 @@ impl Operator for Gather {
     fn gpu(&self, gpu: &Session, _: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
         gpu.copy(&inputs[0].through(self.0.clone()), &outputs[0])
     }
-
-    fn gradient(&self, g: &mut Backward) -> Result<()> {
-        let (dy, x) = (g.grad(0), g.input_spec(0));
-        g.set(0, |g| Ok(g.scatter(dy, self.0.clone(), x.shape)))
-    }
 }
 
 pub struct Scatter(pub Window);
 
+impl Signature for Scatter {}
+
 impl Operator for Scatter {
-    fn traits(&self) -> Traits {
-        Traits::on(Operands::Any)
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+
+    fn gradient(&self, g: &mut Backward) -> Result<()> {
+        let dy = g.grad(0);
+        g.set(0, |g| Ok(g.gather(dy, self.0.clone())))
+    }
+}
+
+impl Kernel for Scatter {
+    fn operands(&self) -> Operands {
+        Operands::Any
     }
 
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
@@ -120,11 +161,6 @@ impl Operator for Scatter {
     fn gpu(&self, gpu: &Session, _: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
         gpu.clear(&outputs[0])?;
         gpu.copy(&inputs[0], &outputs[0].through(self.0.clone()))
-    }
-
-    fn gradient(&self, g: &mut Backward) -> Result<()> {
-        let dy = g.grad(0);
-        g.set(0, |g| Ok(g.gather(dy, self.0.clone())))
     }
 }
 
@@ -171,9 +207,28 @@ fn matrix_in<'a, T: Float>(tensor: &Tensor<'a>, index: usize) -> Matrix<'a, T> {
     Matrix::new(&tensor.data()[index * rows * columns..][..rows * columns], rows, columns)
 }
 
+impl Signature for MatMul {}
+
 impl Operator for MatMul {
-    fn traits(&self) -> Traits {
-        Traits::on(Operands::Numbers)
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+
+    fn gradient(&self, g: &mut Backward) -> Result<()> {
+        let (a, b, dy) = (g.input(0), g.input(1), g.grad(0));
+        let Self { transpose_a, transpose_b } = *self;
+        g.set(0, |g| {
+            if transpose_a { g.matmul((b, transpose_b), (dy, true)) } else { g.matmul((dy, false), (b, !transpose_b)) }
+        })?;
+        g.set(1, |g| {
+            if transpose_b { g.matmul((dy, true), (a, transpose_a)) } else { g.matmul((a, !transpose_a), (dy, false)) }
+        })
+    }
+}
+
+impl Kernel for MatMul {
+    fn operands(&self) -> Operands {
+        Operands::Numbers
     }
 
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
@@ -199,16 +254,5 @@ impl Operator for MatMul {
     fn gpu(&self, gpu: &Session, _: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
         let (a, b) = (inputs[0].transposed_if(self.transpose_a), inputs[1].transposed_if(self.transpose_b));
         gpu.matmul(&a, &b, &outputs[0], false)
-    }
-
-    fn gradient(&self, g: &mut Backward) -> Result<()> {
-        let (a, b, dy) = (g.input(0), g.input(1), g.grad(0));
-        let Self { transpose_a, transpose_b } = *self;
-        g.set(0, |g| {
-            if transpose_a { g.matmul((b, transpose_b), (dy, true)) } else { g.matmul((dy, false), (b, !transpose_b)) }
-        })?;
-        g.set(1, |g| {
-            if transpose_b { g.matmul((dy, true), (a, transpose_a)) } else { g.matmul((a, !transpose_a), (dy, false)) }
-        })
     }
 }

@@ -2,7 +2,24 @@
 
 use crate::prelude::*;
 
-/// What [`Operator::backward`] may read. Tensors that were not saved have a shape and a type, but no elements.
+/// Computes an operator's gradients in one go.
+pub trait BackwardKernel {
+    /// Writes every element of each gradient that is asked for.
+    fn backward(&self, context: &Context, saved: &Saved<Tensor>, gradients: &mut [Option<TensorMut>]) -> Result<()>;
+
+    fn gpu_backward(&self, _gpu: &Session, _saved: &Saved<View>, _gradients: &[Option<View>]) -> Result<()> {
+        unsupported()
+    }
+}
+
+/// Finds the [`BackwardKernel`] in an operator of a known type.
+type Finder = fn(&Op) -> Option<&dyn BackwardKernel>;
+
+fn finder<K: Operator + BackwardKernel>() -> Finder {
+    |op| Some(op.downcast::<K>()?)
+}
+
+/// What [`BackwardKernel::backward`] may read. Tensors that were not saved have a shape and a type, but no elements.
 pub struct Saved<T> {
     pub inputs: Vec<T>,
     pub outputs: Vec<T>,
@@ -13,6 +30,7 @@ pub struct Saved<T> {
 /// The node's inputs are the gradients, then the saved inputs, then the saved outputs.
 struct KernelGradient {
     forward: Op,
+    find_kernel: Finder,
     inputs: Vec<Spec>,
     outputs: Vec<Spec>,
     grad_count: usize,
@@ -24,24 +42,26 @@ struct KernelGradient {
 }
 
 impl Backward<'_> {
-    /// Has [`Operator::backward`] compute the gradients of the `differentiable` inputs. There is no second derivative.
-    pub fn by_kernel(
+    /// Has the operator's own kernel compute the gradients of the `differentiable` inputs. There is no second derivative.
+    pub fn by_kernel<K: Operator + BackwardKernel>(
         &mut self,
+        _operator: &K,
         differentiable: &[usize],
         saved_inputs: &[usize],
         saved_outputs: &[usize],
     ) -> Result<()> {
-        self.add_kernel(differentiable, saved_inputs, saved_outputs, false)
+        self.add_kernel(finder::<K>(), differentiable, saved_inputs, saved_outputs, false)
     }
 
     /// As [`by_kernel`](Self::by_kernel), with derivatives of every order, for an operator that is linear in its first
     /// input. The other inputs, such as indices, are saved and have no gradient.
-    pub fn by_adjoint(&mut self) -> Result<()> {
-        self.add_kernel(&[0], &(1..self.input_count()).collect::<Vec<_>>(), &[], true)
+    pub fn by_adjoint<K: Operator + BackwardKernel>(&mut self, _operator: &K) -> Result<()> {
+        self.add_kernel(finder::<K>(), &[0], &(1..self.input_count()).collect::<Vec<_>>(), &[], true)
     }
 
     fn add_kernel(
         &mut self,
+        find_kernel: Finder,
         differentiable: &[usize],
         inputs: &[usize],
         outputs: &[usize],
@@ -61,6 +81,7 @@ impl Backward<'_> {
         let specs: Vec<_> = wanted.iter().map(|&input| self.input_spec(input)).collect();
         let kernel = KernelGradient {
             forward: self.op.clone(),
+            find_kernel,
             inputs: self.specs(&self.inputs()),
             outputs: self.nodes[self.node].outputs.to_vec(),
             grad_count,
@@ -75,35 +96,15 @@ impl Backward<'_> {
     }
 }
 
-impl Operator for KernelGradient {
-    fn traits(&self) -> Traits {
-        // Adding up gradients takes arithmetic even where the forward pass only moves data.
-        let operands = self.forward.traits().operands;
-        Traits::on(if operands == Operands::Any && self.is_adjoint { Operands::Numbers } else { operands })
-    }
-
+impl Signature for KernelGradient {
     fn outputs(&self) -> Names {
         Names::outputs(self.wanted.len())
     }
+}
 
-    fn cpu(&self, context: &Context, operands: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
-        let saved = self.saved(operands, |spec| Tensor::new(spec, &[]));
-        if saved.grads.iter().all(|grad| grad.bytes.is_empty()) {
-            outputs.iter_mut().for_each(|output| output.bytes.fill(0));
-            return Ok(());
-        }
-        let mut gradients: Vec<_> = self.inputs.iter().map(|_| None).collect();
-        self.wanted.iter().zip(outputs).for_each(|(&input, output)| gradients[input] = Some(output.reborrow()));
-        self.forward.backward(context, &saved, &mut gradients)
-    }
-
-    fn gpu(&self, gpu: &Session, _: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
-        let (saved, mut gradients) = (self.saved(inputs, |spec| View::at(0, spec)), vec![None; self.inputs.len()]);
-        if saved.grads.iter().all(|grad| grad.shape.size() == 0) {
-            return outputs.iter().try_for_each(|output| gpu.clear(output));
-        }
-        self.wanted.iter().zip(outputs).for_each(|(&input, output)| gradients[input] = Some(output.clone()));
-        self.forward.gpu_backward(gpu, &saved, &gradients)
+impl Operator for KernelGradient {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
     }
 
     fn gradient(&self, g: &mut Backward) -> Result<()> {
@@ -114,7 +115,39 @@ impl Operator for KernelGradient {
     }
 }
 
+impl Kernel for KernelGradient {
+    fn operands(&self) -> Operands {
+        // Adding up gradients takes arithmetic even where the forward pass only moves data.
+        let operands = self.forward.kernel().map_or(Operands::Any, Kernel::operands);
+        if operands == Operands::Any && self.is_adjoint { Operands::Numbers } else { operands }
+    }
+
+    fn cpu(&self, context: &Context, operands: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
+        let saved = self.saved(operands, |spec| Tensor::new(spec, &[]));
+        if saved.grads.iter().all(|grad| grad.bytes.is_empty()) {
+            outputs.iter_mut().for_each(|output| output.bytes.fill(0));
+            return Ok(());
+        }
+        let mut gradients: Vec<_> = self.inputs.iter().map(|_| None).collect();
+        self.wanted.iter().zip(outputs).for_each(|(&input, output)| gradients[input] = Some(output.reborrow()));
+        self.kernel()?.backward(context, &saved, &mut gradients)
+    }
+
+    fn gpu(&self, gpu: &Session, _: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
+        let (saved, mut gradients) = (self.saved(inputs, |spec| View::at(0, spec)), vec![None; self.inputs.len()]);
+        if saved.grads.iter().all(|grad| grad.shape.size() == 0) {
+            return outputs.iter().try_for_each(|output| gpu.clear(output));
+        }
+        self.wanted.iter().zip(outputs).for_each(|(&input, output)| gradients[input] = Some(output.clone()));
+        self.kernel()?.gpu_backward(gpu, &saved, &gradients)
+    }
+}
+
 impl KernelGradient {
+    fn kernel(&self) -> Result<&dyn BackwardKernel> {
+        (self.find_kernel)(&self.forward).ok_or_else(|| error!("its gradient names another operator's kernel"))
+    }
+
     fn saved<'a, T: Clone>(&'a self, operands: &[T], absent: impl Fn(&'a Spec) -> T) -> Saved<T> {
         let mut rest = operands[self.grad_count..].iter();
         let mut fill_in = |specs: &'a [Spec], indices: &[usize]| {

@@ -7,12 +7,12 @@ mod kernel_gradient;
 mod layer;
 
 pub use backward::Backward;
-pub use kernel_gradient::Saved;
+pub use kernel_gradient::{BackwardKernel, Saved};
 pub use layer::Layer;
 use mxide_tensor::{DType, Result, Shape, Spec, ensure, error};
 use smallvec::SmallVec;
 
-use crate::{Inferred, Op, Topology};
+use crate::{Compute, Inferred, Op, Topology};
 
 /// One output of a [`Node`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -68,7 +68,7 @@ impl Graph {
             let inputs: Values = node.inputs.iter().map(|&input| values[input]).collect();
             match &node.op {
                 None => values.push(graph.add_input(specs[0].clone())),
-                Some(op) if op.traits().is_procedure => return Ok(None),
+                Some(op) if op.is_opaque() => return Ok(None),
                 Some(op) => values.extend(graph.add_expanded(op, &inputs, &specs)?),
             }
         }
@@ -111,12 +111,12 @@ impl Graph {
 
     /// As [`add`](Self::add), but a composite operator is replaced by its definition.
     pub fn add_expanded(&mut self, op: &Op, inputs: &[Value], outputs: &[Spec]) -> Result<Values> {
-        if !op.traits().is_composite {
+        let Compute::Composite(composite) = op.compute() else {
             return Ok(self.add(op.clone(), inputs, outputs.iter().cloned()));
-        }
+        };
         let name = self.layer.clone();
         let mut expand = || {
-            let values = op.expand(self, inputs, outputs)?;
+            let values = composite.expand(self, inputs, outputs)?;
             ensure!(values.len() == outputs.len(), "its expansion has {} outputs", values.len());
             values.iter().zip(outputs).map(|(&value, spec)| self.conform(value, spec)).collect::<Result<_>>()
         };

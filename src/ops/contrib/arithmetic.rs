@@ -4,14 +4,16 @@ use mxide_graph::prelude::*;
 
 struct Broadcast(Program);
 
-impl Operator for Broadcast {
+impl Signature for Broadcast {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         let Some((left, right)) = shapes.partial_input(0).zip(shapes.partial_input(1)) else { return Ok(()) };
         shapes.set_output(0, left.broadcast(&right)?)
     }
+}
 
-    fn formula(&self) -> Option<&Program> {
-        Some(&self.0)
+impl Operator for Broadcast {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Formula(&self.0)
     }
 }
 

@@ -38,25 +38,33 @@ impl Fourier {
     }
 }
 
-impl Operator for Fourier {
+impl Signature for Fourier {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         let Some(data) = shapes.input(0) else { return Ok(()) };
         let last = data.axis(-1)?;
         ensure!(!self.is_inverse || data[last].is_multiple_of(2), "the last axis of shape {data} does not hold pairs");
         shapes.set_output(0, data.with(last, if self.is_inverse { data[last] / 2 } else { data[last] * 2 }))
     }
+}
 
-    fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
-        let last = inputs[0].shape.len() - 1;
-        let len = inputs[0].shape[last].min(outputs[0].shape[last]);
-        with_float!(inputs[0].dtype, T => self.transform::<T>(inputs[0].data(), outputs[0].data(), len));
-        Ok(())
+impl Operator for Fourier {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
     }
 
     /// Each is the other's transpose.
     fn gradient(&self, g: &mut Backward) -> Result<()> {
         let (dy, spec) = (g.grad(0), g.input_spec(0));
         g.set(0, |g| Ok(g.add_one("_fourier", Self { is_inverse: !self.is_inverse }, &[dy], spec)))
+    }
+}
+
+impl Kernel for Fourier {
+    fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
+        let last = inputs[0].shape.len() - 1;
+        let len = inputs[0].shape[last].min(outputs[0].shape[last]);
+        with_float!(inputs[0].dtype, T => self.transform::<T>(inputs[0].data(), outputs[0].data(), len));
+        Ok(())
     }
 }
 

@@ -29,7 +29,7 @@ fn sum_of_squares(graph: &mut Graph, arrays: &[Value]) -> Result<Value> {
     })
 }
 
-impl Operator for ClipByNorm {
+impl Signature for ClipByNorm {
     fn check(&self) -> Result<()> {
         ensure!(self.num_args > 0, "it needs at least one input");
         ensure!(self.max_norm > 0.0, "max_norm must be positive, not {}", self.max_norm);
@@ -37,10 +37,6 @@ impl Operator for ClipByNorm {
             ensure!(self.is_global && norm >= 0.0, "global_norm ({norm}) must be at least 0, and needs is_global");
         }
         Ok(())
-    }
-
-    fn traits(&self) -> Traits {
-        Traits::composite()
     }
 
     fn inputs(&self, _: Names) -> Names {
@@ -58,7 +54,15 @@ impl Operator for ClipByNorm {
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
         (0..dtypes.input_count()).try_for_each(|array| dtypes.same([array], [array]))
     }
+}
 
+impl Operator for ClipByNorm {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Composite(self)
+    }
+}
+
+impl Expand for ClipByNorm {
     fn expand(&self, graph: &mut Graph, inputs: &[Value], _: &[Spec]) -> Result<Values> {
         let mut outputs = Values::new();
         for arrays in inputs.chunks(if self.is_global { inputs.len() } else { 1 }) {

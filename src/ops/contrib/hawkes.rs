@@ -121,11 +121,7 @@ fn store_columns<T: Float>(table: &[T], width: usize, columns: std::ops::Range<u
     target.store(&sums);
 }
 
-impl Operator for Hawkes {
-    fn traits(&self) -> Traits {
-        Traits::on(Operands::Any)
-    }
-
+impl Signature for Hawkes {
     fn outputs(&self) -> Names {
         Names::of(&["output", "out_state"])
     }
@@ -149,6 +145,22 @@ impl Operator for Hawkes {
             _ => Ok(()),
         }
     }
+}
+
+impl Operator for Hawkes {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+
+    fn gradient(&self, g: &mut Backward) -> Result<()> {
+        g.by_kernel(self, &[0, 1, 2, 3, 4, 7], &[0, 1, 2, 3, 4, MARKS, 6, 7], &[])
+    }
+}
+
+impl Kernel for Hawkes {
+    fn operands(&self) -> Operands {
+        Operands::Any
+    }
 
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
         let width = 1 + inputs[1].shape[0];
@@ -161,11 +173,9 @@ impl Operator for Hawkes {
         });
         Ok(())
     }
+}
 
-    fn gradient(&self, g: &mut Backward) -> Result<()> {
-        g.by_kernel(&[0, 1, 2, 3, 4, 7], &[0, 1, 2, 3, 4, MARKS, 6, 7], &[])
-    }
-
+impl BackwardKernel for Hawkes {
     fn backward(&self, _: &Context, saved: &Saved<Tensor>, gradients: &mut [Option<TensorMut>]) -> Result<()> {
         let (marks, longest) = (saved.inputs[1].shape[0], saved.inputs[MARKS].shape[1]);
         let width = 4 * marks + longest + 1;

@@ -70,16 +70,12 @@ impl Loss {
     }
 }
 
-impl Operator for Loss {
+impl Signature for Loss {
     fn check(&self) -> Result<()> {
         let Self { label_smoothing: smoothing, epsilon, delta, .. } = *self;
         ensure!((0.0..=1.0).contains(&smoothing), "label_smoothing must be from 0 to 1, not {smoothing}");
         ensure!(epsilon >= 0.0 && delta >= 0.0, "epsilon ({epsilon}) and delta ({delta}) must be at least 0");
         Ok(())
-    }
-
-    fn traits(&self) -> Traits {
-        Traits::composite()
     }
 
     fn inputs(&self, declared: Names) -> Names {
@@ -105,7 +101,15 @@ impl Operator for Loss {
             _ => Ok(()),
         }
     }
+}
 
+impl Operator for Loss {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Composite(self)
+    }
+}
+
+impl Expand for Loss {
     fn expand(&self, graph: &mut Graph, inputs: &[Value], outputs: &[Spec]) -> Result<Values> {
         let (shape, mut x) = (graph.shape(inputs[0]), graph.cast(inputs[0], outputs[0].dtype.as_float()));
         let (axis, terms_shape) = (self.summed_axis(&shape)?, self.terms_shape(&shape)?);

@@ -100,11 +100,7 @@ impl Pad {
     }
 }
 
-impl Operator for Pad {
-    fn traits(&self) -> Traits {
-        Traits::composite()
-    }
-
+impl Signature for Pad {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         let Some(data) = shapes.input(0) else { return Ok(()) };
         let mut padded = data.clone();
@@ -116,7 +112,15 @@ impl Operator for Pad {
         }
         shapes.set_output(0, padded)
     }
+}
 
+impl Operator for Pad {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Composite(self)
+    }
+}
+
+impl Expand for Pad {
     fn expand(&self, graph: &mut Graph, inputs: &[Value], _: &[Spec]) -> Result<Values> {
         let shape = graph.shape(inputs[0]);
         let padded = self.axes(&shape)?.try_fold(inputs[0], |data, (axis, [before, after])| {

@@ -28,7 +28,7 @@ impl Sketch {
     }
 }
 
-impl Operator for Sketch {
+impl Signature for Sketch {
     fn check(&self) -> Result<()> {
         ensure!(self.out_dim > 0, "out_dim must be positive, not {}", self.out_dim);
         Ok(())
@@ -48,7 +48,19 @@ impl Operator for Sketch {
         (1..3).for_each(|input| dtypes.suggest_input(input, dtypes.input(0)));
         dtypes.same([0], [0])
     }
+}
 
+impl Operator for Sketch {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+
+    fn gradient(&self, g: &mut Backward) -> Result<()> {
+        g.by_adjoint(self)
+    }
+}
+
+impl Kernel for Sketch {
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
         let len = self.out_dim as usize;
         with_float!(inputs[0].dtype, T => {
@@ -60,11 +72,9 @@ impl Operator for Sketch {
         });
         Ok(())
     }
+}
 
-    fn gradient(&self, g: &mut Backward) -> Result<()> {
-        g.by_adjoint()
-    }
-
+impl BackwardKernel for Sketch {
     fn backward(&self, _: &Context, saved: &Saved<Tensor>, gradients: &mut [Option<TensorMut>]) -> Result<()> {
         let Some(gradient) = &mut gradients[0] else { return Ok(()) };
         with_float!(gradient.dtype, T => {

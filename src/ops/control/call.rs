@@ -15,7 +15,7 @@ impl Call {
     }
 }
 
-impl Operator for Call {
+impl Signature for Call {
     fn inputs(&self, _: Names) -> Names {
         self.0.iter().flat_map(|body| &body.topology().variables).map(|variable| variable.name.to_string()).collect()
     }

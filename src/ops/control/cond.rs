@@ -36,7 +36,7 @@ impl Cond {
     }
 }
 
-impl Operator for Cond {
+impl Signature for Cond {
     fn check(&self) -> Result<()> {
         let CondParams { num_args, num_outputs, .. } = self.params;
         ensure!(num_args >= 3 && num_outputs > 0, "num_args={num_args} or num_outputs={num_outputs} is too small");

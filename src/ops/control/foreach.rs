@@ -48,7 +48,7 @@ impl Foreach {
     }
 }
 
-impl Operator for Foreach {
+impl Signature for Foreach {
     fn check(&self) -> Result<()> {
         let ForeachParams { num_args, num_outputs, num_out_data, in_state_locs, in_data_locs, remain_locs } =
             &self.params;

@@ -27,14 +27,10 @@ impl Gradient {
     }
 }
 
-impl Operator for Gradient {
+impl Signature for Gradient {
     fn check(&self) -> Result<()> {
         ensure!(self.params.num_args > 1 && !self.params.wrt.is_empty(), "it needs an input to differentiate by");
         positions(&self.params.wrt, "wrt", self.params.num_args as usize - 1).map(drop)
-    }
-
-    fn traits(&self) -> Traits {
-        Traits::composite()
     }
 
     fn inputs(&self, _: Names) -> Names {
@@ -69,7 +65,15 @@ impl Operator for Gradient {
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
         self.infer(dtypes)
     }
+}
 
+impl Operator for Gradient {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Composite(self)
+    }
+}
+
+impl Expand for Gradient {
     fn expand(&self, graph: &mut Graph, inputs: &[Value], outputs: &[Spec]) -> Result<Values> {
         let topology = composed(&self.body)?.topology();
         let body =

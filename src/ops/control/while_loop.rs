@@ -51,7 +51,7 @@ impl WhileLoop {
     }
 }
 
-impl Operator for WhileLoop {
+impl Signature for WhileLoop {
     fn check(&self) -> Result<()> {
         let WhileParams { num_args, num_outputs, num_out_data, max_iterations, func_var_locs, .. } = &self.params;
         ensure!(

@@ -112,7 +112,7 @@ impl Nms {
     }
 }
 
-impl Operator for Nms {
+impl Signature for Nms {
     /// The second output says which row each one of the first was.
     fn outputs(&self) -> Names {
         Names::outputs(2)
@@ -134,17 +134,27 @@ impl Operator for Nms {
         same_floats(dtypes, 1)?;
         dtypes.set_output(1, DType::F64)
     }
+}
 
+impl Operator for Nms {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+
+    fn gradient(&self, g: &mut Backward) -> Result<()> {
+        g.by_kernel(self, &[0], &[], &[1])
+    }
+}
+
+impl Kernel for Nms {
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
         let [output, sources] = outputs else { unreachable!() };
         with_float!(output.dtype, T => self.forward::<T>(inputs[0], output.data(), sources.data()));
         Ok(())
     }
+}
 
-    fn gradient(&self, g: &mut Backward) -> Result<()> {
-        g.by_kernel(&[0], &[], &[1])
-    }
-
+impl BackwardKernel for Nms {
     fn backward(&self, _: &Context, saved: &Saved<Tensor>, gradients: &mut [Option<TensorMut>]) -> Result<()> {
         let Some(gradient) = &mut gradients[0] else { return Ok(()) };
         with_float!(gradient.dtype, T => self.scatter::<T>(saved.grads[0], saved.outputs[1].data(), gradient.data()));

@@ -35,7 +35,7 @@ pub fn same_floats(dtypes: &mut DTypes, outputs: usize) -> Result<()> {
     }
 }
 
-impl<S: Step> Operator for WithoutGradient<S> {
+impl<S: Step> Signature for WithoutGradient<S> {
     fn outputs(&self) -> Names {
         Names::of(S::OUTPUTS)
     }
@@ -54,17 +54,25 @@ impl<S: Step> Operator for WithoutGradient<S> {
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
         same_floats(dtypes, S::OUTPUTS.len())
     }
+}
 
+impl<S: Step> Operator for WithoutGradient<S> {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+
+    fn gradient(&self, _: &mut Backward) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl<S: Step> Kernel for WithoutGradient<S> {
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
         with_float!(inputs[0].dtype, T => self.0.run::<T>(inputs, outputs))
     }
 
     fn gpu(&self, gpu: &Session, _: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
         self.0.run_on(gpu, inputs, outputs)
-    }
-
-    fn gradient(&self, _: &mut Backward) -> Result<()> {
-        Ok(())
     }
 }
 

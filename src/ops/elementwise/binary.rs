@@ -132,13 +132,15 @@ pub fn broadcast_inputs(shapes: &mut Shapes) -> Result<()> {
 
 struct Broadcast(Program);
 
-impl Operator for Broadcast {
+impl Signature for Broadcast {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         broadcast_inputs(shapes)
     }
+}
 
-    fn formula(&self) -> Option<&Program> {
-        Some(&self.0)
+impl Operator for Broadcast {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Formula(&self.0)
     }
 }
 
@@ -193,13 +195,15 @@ impl WithScalar {
     }
 }
 
-impl Operator for WithScalar {
+impl Signature for WithScalar {
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
         self.params.dtypes(dtypes)
     }
+}
 
-    fn formula(&self) -> Option<&Program> {
-        Some(&self.program)
+impl Operator for WithScalar {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Formula(&self.program)
     }
 
     /// MXNet converts the scalar to the array's type first. One that would become 0, as in `image * 0.5`, stays.

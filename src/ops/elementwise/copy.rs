@@ -14,13 +14,19 @@ enum Gradient {
 
 struct Identity(Gradient);
 
-impl Operator for Identity {
-    fn traits(&self) -> Traits {
-        Traits { is_loss: matches!(self.0, Gradient::Started), ..Traits::view() }
-    }
-
+impl Signature for Identity {
     fn outputs(&self) -> Names {
         Names::of(&[if matches!(self.0, Gradient::Started) { "loss" } else { "output" }])
+    }
+}
+
+impl Operator for Identity {
+    fn compute(&self) -> Compute<'_> {
+        Compute::View
+    }
+
+    fn traits(&self) -> Traits {
+        Traits { is_loss: matches!(self.0, Gradient::Started), ..Traits::default() }
     }
 
     fn gradient(&self, g: &mut Backward) -> Result<()> {
@@ -38,13 +44,15 @@ static IDENTITY: LazyLock<Program> = LazyLock::new(|| Program::new(|[x]| x));
 /// Converts each input to a type, or if there is none, to its output's, which is otherwise its own.
 struct Convert(Option<DType>);
 
-impl Operator for Convert {
+impl Signature for Convert {
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
         self.0.or(dtypes.output(0)).or(dtypes.input(0)).map_or(Ok(()), |dtype| dtypes.set_output(0, dtype))
     }
+}
 
-    fn formula(&self) -> Option<&Program> {
-        Some(&IDENTITY)
+impl Operator for Convert {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Formula(&IDENTITY)
     }
 }
 
@@ -68,14 +76,16 @@ operator! {
     }
 }
 
-impl Operator for AmpCast {
+impl Signature for AmpCast {
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
         let Some(input) = dtypes.input(0) else { return Ok(()) };
         dtypes.set_output(0, if is_mixable(input) { self.dtype.0 } else { input })
     }
+}
 
-    fn formula(&self) -> Option<&Program> {
-        Some(&IDENTITY)
+impl Operator for AmpCast {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Formula(&IDENTITY)
     }
 }
 
@@ -89,14 +99,10 @@ operator! {
     }
 }
 
-impl Operator for AmpMulticast {
+impl Signature for AmpMulticast {
     fn check(&self) -> Result<()> {
         ensure!(self.num_outputs > 0, "num_outputs must be positive, but is {}", self.num_outputs);
         Ok(())
-    }
-
-    fn traits(&self) -> Traits {
-        Traits::composite()
     }
 
     fn inputs(&self, _: Names) -> Names {
@@ -122,7 +128,15 @@ impl Operator for AmpMulticast {
             dtypes.set_output(index, dtypes.input(index).filter(|&own| !is_mixable(own)).unwrap_or(common))
         })
     }
+}
 
+impl Operator for AmpMulticast {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Composite(self)
+    }
+}
+
+impl Expand for AmpMulticast {
     /// The outputs are converted to their types by themselves.
     fn expand(&self, _: &mut Graph, inputs: &[Value], _: &[Spec]) -> Result<Values> {
         Ok(inputs.into())

@@ -67,20 +67,24 @@ pub fn operators() -> Vec<OpDef> {
 
 struct AddN(Terms);
 
-impl Operator for AddN {
+impl Signature for AddN {
     fn check(&self) -> Result<()> {
         ensure!(self.0.num_args > 0, "it needs at least one input");
         Ok(())
     }
 
-    fn traits(&self) -> Traits {
-        Traits::composite()
-    }
-
     fn inputs(&self, _: Names) -> Names {
         Names::numbered("arg", self.0.num_args as usize)
     }
+}
 
+impl Operator for AddN {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Composite(self)
+    }
+}
+
+impl Expand for AddN {
     fn expand(&self, graph: &mut Graph, inputs: &[Value], outputs: &[Spec]) -> Result<Values> {
         // A few terms at a time keep each program, and the work of differentiating it, small.
         const TERMS: usize = 7;

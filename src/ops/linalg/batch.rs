@@ -84,11 +84,7 @@ pub trait Definition: Send + Sync + 'static {
 
 pub struct Defined<D>(pub D);
 
-impl<D: Definition> Operator for Defined<D> {
-    fn traits(&self) -> Traits {
-        Traits::composite()
-    }
-
+impl<D: Definition> Signature for Defined<D> {
     fn outputs(&self) -> Names {
         self.0.outputs()
     }
@@ -100,7 +96,15 @@ impl<D: Definition> Operator for Defined<D> {
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
         self.0.dtypes(dtypes)
     }
+}
 
+impl<D: Definition> Operator for Defined<D> {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Composite(self)
+    }
+}
+
+impl<D: Definition> Expand for Defined<D> {
     fn expand(&self, graph: &mut Graph, inputs: &[Value], outputs: &[Spec]) -> Result<Values> {
         let output = self.0.build(graph, inputs, &outputs[0])?;
         Ok(graph.reshape(output, &outputs[0].shape)?.alone())

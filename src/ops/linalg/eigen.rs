@@ -73,11 +73,7 @@ struct Eigen {
     has_vectors: bool,
 }
 
-impl Operator for Eigen {
-    fn traits(&self) -> Traits {
-        Traits::on(Operands::Any)
-    }
-
+impl Signature for Eigen {
     fn outputs(&self) -> Names {
         Names::outputs(1 + usize::from(self.has_vectors))
     }
@@ -95,6 +91,22 @@ impl Operator for Eigen {
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
         promoted(dtypes, 1)
     }
+}
+
+impl Operator for Eigen {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+
+    fn gradient(&self, _: &mut Backward) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl Kernel for Eigen {
+    fn operands(&self) -> Operands {
+        Operands::Any
+    }
 
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
         fn lower<'a>(a: &[MatRef<'a, f64>], half: Half) -> MatRef<'a, f64> {
@@ -106,10 +118,6 @@ impl Operator for Eigen {
             (None, true) => map_matrices(inputs, outputs, |a| general_eigen(a[0])),
             (None, false) => map_matrices(inputs, outputs, |a| Ok([general_values(a[0])?])),
         }
-    }
-
-    fn gradient(&self, _: &mut Backward) -> Result<()> {
-        Ok(())
     }
 }
 

@@ -17,7 +17,7 @@ const UNDO_TRANSPOSE: Solve = Solve { transpose: true, rightside: false, lower: 
 
 struct Cholesky(Factor);
 
-impl Operator for Cholesky {
+impl Signature for Cholesky {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         same_squares(shapes)
     }
@@ -25,13 +25,11 @@ impl Operator for Cholesky {
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
         same_floats(dtypes)
     }
+}
 
-    fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
-        map_matrices(inputs, outputs, |a| {
-            let side = if self.0.lower { Side::Lower } else { Side::Upper };
-            let factors = a[0].llt(side).map_err(|_| error!("it is not positive definite"))?;
-            Ok([if self.0.lower { factors.L() } else { factors.L().transpose() }.to_owned()])
-        })
+impl Operator for Cholesky {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
     }
 
     /// The symmetric gradient, though only one triangle is read.
@@ -47,12 +45,22 @@ impl Operator for Cholesky {
     }
 }
 
+impl Kernel for Cholesky {
+    fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
+        map_matrices(inputs, outputs, |a| {
+            let side = if self.0.lower { Side::Lower } else { Side::Upper };
+            let factors = a[0].llt(side).map_err(|_| error!("it is not positive definite"))?;
+            Ok([if self.0.lower { factors.L() } else { factors.L().transpose() }.to_owned()])
+        })
+    }
+}
+
 operator! {
     /// Q with orthonormal rows and a lower triangular L, such that A = L Q.
     "_linalg_gelqf" | "linalg_gelqf" ("A") => struct Lq {}
 }
 
-impl Operator for Lq {
+impl Signature for Lq {
     fn outputs(&self) -> Names {
         Names::outputs(2)
     }
@@ -68,12 +76,11 @@ impl Operator for Lq {
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
         same_floats(dtypes)
     }
+}
 
-    fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
-        map_matrices(inputs, outputs, |a| {
-            let factors = a[0].transpose().qr();
-            Ok([factors.compute_thin_Q().transpose().to_owned(), factors.thin_R().transpose().to_owned()])
-        })
+impl Operator for Lq {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
     }
 
     fn gradient(&self, g: &mut Backward) -> Result<()> {
@@ -89,12 +96,21 @@ impl Operator for Lq {
     }
 }
 
+impl Kernel for Lq {
+    fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
+        map_matrices(inputs, outputs, |a| {
+            let factors = a[0].transpose().qr();
+            Ok([factors.compute_thin_Q().transpose().to_owned(), factors.thin_R().transpose().to_owned()])
+        })
+    }
+}
+
 operator! {
     /// The eigenvectors of a symmetric matrix, as rows, and its eigenvalues in rising order.
     "_linalg_syevd" ("A") => struct Eigen {}
 }
 
-impl Operator for Eigen {
+impl Signature for Eigen {
     fn outputs(&self) -> Names {
         Names::outputs(2)
     }
@@ -109,12 +125,11 @@ impl Operator for Eigen {
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
         same_floats(dtypes)
     }
+}
 
-    fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
-        map_matrices(inputs, outputs, |a| {
-            let [values, vectors] = symmetric_eigen(a[0])?;
-            Ok([vectors.transpose().to_owned(), values])
-        })
+impl Operator for Eigen {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
     }
 
     /// The symmetric gradient. Turns between the vectors of equal eigenvalues have none.
@@ -135,6 +150,15 @@ impl Operator for Eigen {
             })?;
             let left = g.matmul((u, true), (inner, false))?;
             g.matmul((left, false), (u, false))
+        })
+    }
+}
+
+impl Kernel for Eigen {
+    fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
+        map_matrices(inputs, outputs, |a| {
+            let [values, vectors] = symmetric_eigen(a[0])?;
+            Ok([vectors.transpose().to_owned(), values])
         })
     }
 }

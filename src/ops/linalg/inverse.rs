@@ -40,7 +40,7 @@ fn eliminate(a: MatRef<f64>) -> Option<Mat<f64>> {
     Some(Mat::from_fn(side, side, |row, column| rows[row][SMALL + column] / rows[row][row]))
 }
 
-impl Operator for Inverse {
+impl Signature for Inverse {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         same_squares(shapes)
     }
@@ -48,13 +48,11 @@ impl Operator for Inverse {
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
         same_floats(dtypes)
     }
+}
 
-    fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
-        map_matrices(inputs, outputs, |a| {
-            let inverse = if a[0].nrows() <= SMALL { eliminate(a[0]) } else { by_factors(a[0]) };
-            ensure!(inverse.is_some() || !self.is_checked, "it is singular");
-            Ok([inverse.unwrap_or_else(|| Mat::zeros(a[0].nrows(), a[0].ncols()))])
-        })
+impl Operator for Inverse {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
     }
 
     fn gradient(&self, g: &mut Backward) -> Result<()> {
@@ -63,6 +61,16 @@ impl Operator for Inverse {
             let left = g.matmul((inverse, true), (dy, false))?;
             let both = g.matmul((left, false), (inverse, true))?;
             scaled(g, both, -1.0)
+        })
+    }
+}
+
+impl Kernel for Inverse {
+    fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
+        map_matrices(inputs, outputs, |a| {
+            let inverse = if a[0].nrows() <= SMALL { eliminate(a[0]) } else { by_factors(a[0]) };
+            ensure!(inverse.is_some() || !self.is_checked, "it is singular");
+            Ok([inverse.unwrap_or_else(|| Mat::zeros(a[0].nrows(), a[0].ncols()))])
         })
     }
 }
@@ -89,7 +97,7 @@ struct Determinant {
     is_logarithmic: bool,
 }
 
-impl Operator for Determinant {
+impl Signature for Determinant {
     fn outputs(&self) -> Names {
         Names::numbered("output", 1 + usize::from(self.is_logarithmic))
     }
@@ -103,17 +111,11 @@ impl Operator for Determinant {
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
         same_floats(dtypes)
     }
+}
 
-    fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
-        let single = |value| Mat::full(1, 1, value);
-        if !self.is_logarithmic {
-            return map_matrices(inputs, outputs, |a| Ok([single(determinant_factors(a[0]).iter().product())]));
-        }
-        map_matrices(inputs, outputs, |a| {
-            let factors = determinant_factors(a[0]);
-            let sign = factors.iter().map(|&factor| if factor == 0.0 { 0.0 } else { factor.signum() }).product();
-            Ok([sign, factors.iter().map(|factor| factor.abs().ln()).sum()].map(single))
-        })
+impl Operator for Determinant {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
     }
 
     /// As MXNet documents, a singular matrix gets no gradient.
@@ -126,6 +128,20 @@ impl Operator for Determinant {
             let inverse = g.add_one("_linalg_inverse", Inverse { is_checked: false }, &[a], spec);
             let operands = [transposed(g, inverse), g.reshape(slope, per_matrix)?];
             g.formula(operands, |[inverse, slope]| inverse * slope)
+        })
+    }
+}
+
+impl Kernel for Determinant {
+    fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
+        let single = |value| Mat::full(1, 1, value);
+        if !self.is_logarithmic {
+            return map_matrices(inputs, outputs, |a| Ok([single(determinant_factors(a[0]).iter().product())]));
+        }
+        map_matrices(inputs, outputs, |a| {
+            let factors = determinant_factors(a[0]);
+            let sign = factors.iter().map(|&factor| if factor == 0.0 { 0.0 } else { factor.signum() }).product();
+            Ok([sign, factors.iter().map(|factor| factor.abs().ln()).sum()].map(single))
         })
     }
 }

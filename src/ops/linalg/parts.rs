@@ -123,11 +123,7 @@ enum Motion {
 /// Copies a triangle, and leaves zeros everywhere else.
 struct Move(Triangle, Motion);
 
-impl Operator for Move {
-    fn traits(&self) -> Traits {
-        Traits::on(Operands::Any)
-    }
-
+impl Signature for Move {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         let side = |len: usize| {
             let side = len.saturating_mul(2).isqrt();
@@ -139,6 +135,28 @@ impl Operator for Move {
             Motion::Unpack => infer_matrices(shapes, self.0.offset, side),
             Motion::Keep => shapes.all_same(),
         }
+    }
+}
+
+impl Operator for Move {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+
+    fn gradient(&self, g: &mut Backward) -> Result<()> {
+        let back = match self.1 {
+            Motion::Pack => Motion::Unpack,
+            Motion::Unpack => Motion::Pack,
+            Motion::Keep => Motion::Keep,
+        };
+        let (dy, spec) = (g.grad(0), g.input_spec(0));
+        g.set(0, |g| Ok(g.add_one("_triangle", Self(self.0.clone(), back), &[dy], spec)))
+    }
+}
+
+impl Kernel for Move {
+    fn operands(&self) -> Operands {
+        Operands::Any
     }
 
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
@@ -157,16 +175,6 @@ impl Operator for Move {
             moves.for_each(|(from, to)| target[to] = source[from]);
         });
         Ok(())
-    }
-
-    fn gradient(&self, g: &mut Backward) -> Result<()> {
-        let back = match self.1 {
-            Motion::Pack => Motion::Unpack,
-            Motion::Unpack => Motion::Pack,
-            Motion::Keep => Motion::Keep,
-        };
-        let (dy, spec) = (g.grad(0), g.input_spec(0));
-        g.set(0, |g| Ok(g.add_one("_triangle", Self(self.0.clone(), back), &[dy], spec)))
     }
 }
 

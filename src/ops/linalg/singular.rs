@@ -20,7 +20,7 @@ operator! {
     "_npi_svd" ("A") => pub struct Svd {}
 }
 
-impl Operator for Svd {
+impl Signature for Svd {
     fn outputs(&self) -> Names {
         Names::outputs(3)
     }
@@ -37,15 +37,11 @@ impl Operator for Svd {
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
         same_floats(dtypes)
     }
+}
 
-    fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
-        map_matrices(inputs, outputs, |a| {
-            let (svd, (rows, columns)) = (decompose(a[0])?, a[0].shape());
-            let signs: Vec<_> = svd.V().col_iter().map(leading_sign).collect();
-            let u = Mat::from_fn(rows, rows, |row, column| svd.U()[(row, column)] * signs[column]);
-            let v = Mat::from_fn(rows, columns, |row, column| svd.V()[(column, row)] * signs[row]);
-            Ok([u, svd.S().column_vector().as_mat().to_owned(), v])
-        })
+impl Operator for Svd {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
     }
 
     /// Turns between the vectors of equal singular values, and the vectors of those that are 0, have no gradient.
@@ -77,10 +73,35 @@ impl Operator for Svd {
     }
 }
 
+impl Kernel for Svd {
+    fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
+        map_matrices(inputs, outputs, |a| {
+            let (svd, (rows, columns)) = (decompose(a[0])?, a[0].shape());
+            let signs: Vec<_> = svd.V().col_iter().map(leading_sign).collect();
+            let u = Mat::from_fn(rows, rows, |row, column| svd.U()[(row, column)] * signs[column]);
+            let v = Mat::from_fn(rows, columns, |row, column| svd.V()[(column, row)] * signs[row]);
+            Ok([u, svd.S().column_vector().as_mat().to_owned(), v])
+        })
+    }
+}
+
 /// Its second input has one element for each matrix: the share of the largest singular value that counts as 0.
 struct InvertAboveCutoff;
 
+impl Signature for InvertAboveCutoff {}
+
 impl Operator for InvertAboveCutoff {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+
+    /// MXNet's has none.
+    fn gradient(&self, _: &mut Backward) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl Kernel for InvertAboveCutoff {
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
         map_matrices(inputs, outputs, |matrices| {
             let (svd, rcond) = (decompose(matrices[0])?, matrices[1][(0, 0)]);
@@ -90,11 +111,6 @@ impl Operator for InvertAboveCutoff {
             let divided = Mat::from_fn(svd.V().nrows(), rank, |row, column| svd.V()[(row, column)] / values[column]);
             Ok([divided * svd.U().subcols(0, rank).transpose()])
         })
-    }
-
-    /// MXNet's has none.
-    fn gradient(&self, _: &mut Backward) -> Result<()> {
-        Ok(())
     }
 }
 

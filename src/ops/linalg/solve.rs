@@ -27,7 +27,28 @@ pub fn is_singular(triangular: MatRef<f64>) -> bool {
     triangular.diagonal().column_vector().iter().any(|&pivot| pivot == 0.0)
 }
 
+impl Signature for Solve {}
+
 impl Operator for Solve {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+
+    fn gradient(&self, g: &mut Backward) -> Result<()> {
+        let (a, x, dx) = (g.input(0), g.output(0), g.grad(0));
+        let db = Self { transpose: !self.transpose, ..*self }.apply(g, a, dx);
+        g.set(1, |_| Ok(db))?;
+        g.set(0, |g| {
+            let slope =
+                if self.rightside { g.matmul((x, true), (db, false)) } else { g.matmul((db, false), (x, true)) }?;
+            let slope = transposed_if(g, slope, self.transpose);
+            let slope = triangle(g, slope, self.lower);
+            scaled(g, slope, -1.0)
+        })
+    }
+}
+
+impl Kernel for Solve {
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
         // Solving from the right is solving the transposed system from the left.
         let is_flipped = self.transpose != self.rightside;
@@ -42,19 +63,6 @@ impl Operator for Solve {
                 a.solve_lower_triangular_in_place(unknowns);
             }
             Ok([result])
-        })
-    }
-
-    fn gradient(&self, g: &mut Backward) -> Result<()> {
-        let (a, x, dx) = (g.input(0), g.output(0), g.grad(0));
-        let db = Self { transpose: !self.transpose, ..*self }.apply(g, a, dx);
-        g.set(1, |_| Ok(db))?;
-        g.set(0, |g| {
-            let slope =
-                if self.rightside { g.matmul((x, true), (db, false)) } else { g.matmul((db, false), (x, true)) }?;
-            let slope = transposed_if(g, slope, self.transpose);
-            let slope = triangle(g, slope, self.lower);
-            scaled(g, slope, -1.0)
         })
     }
 }

@@ -13,13 +13,11 @@ fn divide(graph: &mut Graph, a: Value, b: Value) -> Value {
     graph.add_one("_npi_solve", Divide, &[a, b], graph.spec(b).clone())
 }
 
+impl Signature for Divide {}
+
 impl Operator for Divide {
-    fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
-        map_matrices(inputs, outputs, |matrices| {
-            let factors = matrices[0].partial_piv_lu();
-            ensure!(!is_singular(factors.U()), "it is singular");
-            Ok([factors.solve(matrices[1])])
-        })
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
     }
 
     fn gradient(&self, g: &mut Backward) -> Result<()> {
@@ -30,6 +28,16 @@ impl Operator for Divide {
         g.set(0, |g| {
             let slope = g.matmul((db, false), (x, true))?;
             scaled(g, slope, -1.0)
+        })
+    }
+}
+
+impl Kernel for Divide {
+    fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
+        map_matrices(inputs, outputs, |matrices| {
+            let factors = matrices[0].partial_piv_lu();
+            ensure!(!is_singular(factors.U()), "it is singular");
+            Ok([factors.solve(matrices[1])])
         })
     }
 }

@@ -20,7 +20,7 @@ fn total<T: Float>(data: &[T], width: usize, classes: &[usize]) -> f64 {
     losses.iter().fold(0.0, |total, loss| total + loss)
 }
 
-impl Operator for SoftmaxCrossEntropy {
+impl Signature for SoftmaxCrossEntropy {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         if let Some(data) = shapes.partial_input(0) {
             ensure!(data.len() == 2, "data must have 2 dimensions, but has shape {data}");
@@ -32,12 +32,11 @@ impl Operator for SoftmaxCrossEntropy {
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
         labels::dtypes(dtypes)
     }
+}
 
-    fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
-        let width = inputs[0].shape[1];
-        let classes = labels::classes(inputs[1], width)?;
-        outputs[0].store(&[with_float!(inputs[0].dtype, T => total::<T>(inputs[0].data(), width, &classes))]);
-        Ok(())
+impl Operator for SoftmaxCrossEntropy {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
     }
 
     fn gradient(&self, g: &mut Backward) -> Result<()> {
@@ -47,5 +46,14 @@ impl Operator for SoftmaxCrossEntropy {
             let error = LabelError::plain().add(g, probabilities, label)?;
             g.formula([error, dy], |[error, dy]| error * dy)
         })
+    }
+}
+
+impl Kernel for SoftmaxCrossEntropy {
+    fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
+        let width = inputs[0].shape[1];
+        let classes = labels::classes(inputs[1], width)?;
+        outputs[0].store(&[with_float!(inputs[0].dtype, T => total::<T>(inputs[0].data(), width, &classes))]);
+        Ok(())
     }
 }

@@ -15,10 +15,6 @@ choice! {
     enum Normalization { Batch = "batch", Null = "null", Valid = "valid" }
 }
 
-fn loss_traits(traits: Traits) -> Traits {
-    Traits { is_loss: true, ..traits }
-}
-
 pub fn operators() -> Vec<OpDef> {
     let single = [
         cross_entropy::SoftmaxCrossEntropy::def(),

@@ -1,6 +1,6 @@
 use mxide_graph::prelude::*;
 
-use crate::{Normalization, loss_traits};
+use crate::Normalization;
 
 operator! {
     /// Passes data on and treats it as a loss, whose gradient is constant.
@@ -14,9 +14,15 @@ operator! {
     }
 }
 
+impl Signature for MakeLoss {}
+
 impl Operator for MakeLoss {
+    fn compute(&self) -> Compute<'_> {
+        Compute::View
+    }
+
     fn traits(&self) -> Traits {
-        loss_traits(Traits::view())
+        Traits::LOSS
     }
 
     fn gradient(&self, g: &mut Backward) -> Result<()> {

@@ -1,7 +1,7 @@
 use mxide_graph::params::Params;
 use mxide_graph::prelude::*;
 
-use crate::{labels, loss_traits};
+use crate::labels;
 
 params! {
     struct Scale {
@@ -17,11 +17,7 @@ struct Regression {
     slope: fn(Expr) -> Expr,
 }
 
-impl Operator for Regression {
-    fn traits(&self) -> Traits {
-        loss_traits(Traits::default())
-    }
-
+impl Signature for Regression {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         shapes.same([0], [0])?;
         let Some(data) = shapes.input(0) else { return Ok(()) };
@@ -40,13 +36,15 @@ impl Operator for Regression {
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
         labels::dtypes(dtypes)
     }
+}
 
-    fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
-        self.prediction.evaluate(&inputs[..1], outputs)
+impl Operator for Regression {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
     }
 
-    fn gpu(&self, gpu: &Session, _: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
-        gpu.evaluate(&self.prediction, &inputs[..1], outputs)
+    fn traits(&self) -> Traits {
+        Traits::LOSS
     }
 
     fn gradient(&self, g: &mut Backward) -> Result<()> {
@@ -56,6 +54,16 @@ impl Operator for Regression {
             let label = g.reshape(label, shape)?;
             g.formula([output, label], |[output, label]| (self.slope)(output - label) * scale)
         })
+    }
+}
+
+impl Kernel for Regression {
+    fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
+        self.prediction.evaluate(&inputs[..1], outputs)
+    }
+
+    fn gpu(&self, gpu: &Session, _: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
+        gpu.evaluate(&self.prediction, &inputs[..1], outputs)
     }
 }
 

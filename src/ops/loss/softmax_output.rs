@@ -1,7 +1,7 @@
 use mxide_graph::prelude::*;
 use mxide_kernels::softmax::Softmax;
 
-use crate::{Normalization, labels, loss_traits};
+use crate::{Normalization, labels};
 
 operator! {
     /// Computes a softmax, and as its gradient that of the cross entropy with the label.
@@ -50,15 +50,11 @@ impl SoftmaxOutput {
     }
 }
 
-impl Operator for SoftmaxOutput {
+impl Signature for SoftmaxOutput {
     fn check(&self) -> Result<()> {
         let alpha = self.smooth_alpha;
         ensure!((0.0..=1.0).contains(&alpha), "smooth_alpha must be between 0 and 1, but is {alpha}");
         Ok(())
-    }
-
-    fn traits(&self) -> Traits {
-        loss_traits(Traits::default())
     }
 
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
@@ -77,21 +73,15 @@ impl Operator for SoftmaxOutput {
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
         labels::dtypes(dtypes)
     }
+}
 
-    fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
-        let (data, [_, classes, positions]) = (inputs[0], self.layout(inputs[0].shape));
-        with_float!(data.dtype, T => Softmax::<T>::new(classes, positions).run(data.data(), outputs[0].data()));
-        Ok(())
+impl Operator for SoftmaxOutput {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
     }
 
-    fn gpu(&self, gpu: &Session, context: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
-        let layout = self.layout(&inputs[0].shape);
-        Op::named("softmax", &[("axis", &1)])?.gpu(
-            gpu,
-            context,
-            &[inputs[0].reshaped(layout)],
-            &[outputs[0].reshaped(layout)],
-        )
+    fn traits(&self) -> Traits {
+        Traits::LOSS
     }
 
     fn gradient(&self, g: &mut Backward) -> Result<()> {
@@ -112,14 +102,28 @@ impl Operator for SoftmaxOutput {
     }
 }
 
+impl Kernel for SoftmaxOutput {
+    fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
+        let (data, [_, classes, positions]) = (inputs[0], self.layout(inputs[0].shape));
+        with_float!(data.dtype, T => Softmax::<T>::new(classes, positions).run(data.data(), outputs[0].data()));
+        Ok(())
+    }
+
+    fn gpu(&self, gpu: &Session, context: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
+        let layout = self.layout(&inputs[0].shape);
+        Op::named("softmax", &[("axis", &1)])?.require_kernel()?.gpu(
+            gpu,
+            context,
+            &[inputs[0].reshaped(layout)],
+            &[outputs[0].reshaped(layout)],
+        )
+    }
+}
+
 /// Leaves the label unread, so that a plan need not be given one.
 struct WithoutLabel(SoftmaxOutput);
 
-impl Operator for WithoutLabel {
-    fn traits(&self) -> Traits {
-        Traits::composite()
-    }
-
+impl Signature for WithoutLabel {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         shapes.same([0], [0])
     }
@@ -127,7 +131,15 @@ impl Operator for WithoutLabel {
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
         labels::dtypes(dtypes)
     }
+}
 
+impl Operator for WithoutLabel {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Composite(self)
+    }
+}
+
+impl Expand for WithoutLabel {
     fn expand(&self, graph: &mut Graph, inputs: &[Value], outputs: &[Spec]) -> Result<Values> {
         let data = graph.reshape(inputs[0], self.0.layout(&outputs[0].shape))?;
         let probabilities = graph.call("softmax", &[("axis", &1)], &[data])?;
@@ -200,7 +212,15 @@ impl LabelError {
     }
 }
 
+impl Signature for LabelError {}
+
 impl Operator for LabelError {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+}
+
+impl Kernel for LabelError {
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
         with_float!(inputs[0].dtype, T => self.compute::<T>(inputs[0], &inputs[1].cast()?, outputs[0].data()));
         Ok(())

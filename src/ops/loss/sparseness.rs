@@ -12,7 +12,7 @@ operator! {
     }
 }
 
-impl Operator for SparsenessPenalty {
+impl Signature for SparsenessPenalty {
     fn check(&self) -> Result<()> {
         for (name, value) in [("sparseness_target", self.sparseness_target), ("momentum", self.momentum)] {
             ensure!((0.0..=1.0).contains(&value), "{name} must be between 0 and 1, but is {value}");
@@ -24,16 +24,8 @@ impl Operator for SparsenessPenalty {
         Names::of(&["data", "moving_avg"])
     }
 
-    fn traits(&self) -> Traits {
-        Traits { has_stateful_gradient: true, ..Traits::default() }
-    }
-
     fn mutated_inputs(&self) -> Vec<usize> {
         vec![1]
-    }
-
-    fn seed(&self, output: usize) -> Option<usize> {
-        (output == 0).then_some(0)
     }
 
     fn initializer(&self, input: usize) -> Option<&'static str> {
@@ -46,9 +38,15 @@ impl Operator for SparsenessPenalty {
         ensure!(data.len() >= 2, "data must have at least 2 dimensions, but has shape {data}");
         shapes.set_input(1, [data[1]])
     }
+}
 
-    fn cpu(&self, _: &Context, _: &[Tensor], _: &mut [TensorMut]) -> Result<()> {
-        Ok(())
+impl Operator for SparsenessPenalty {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+
+    fn traits(&self) -> Traits {
+        Traits { has_stateful_gradient: true, ..Traits::default() }
     }
 
     fn gradient(&self, g: &mut Backward) -> Result<()> {
@@ -63,14 +61,32 @@ impl Operator for SparsenessPenalty {
     }
 }
 
+impl Kernel for SparsenessPenalty {
+    fn seed(&self, output: usize) -> Option<usize> {
+        (output == 0).then_some(0)
+    }
+
+    fn cpu(&self, _: &Context, _: &[Tensor], _: &mut [TensorMut]) -> Result<()> {
+        Ok(())
+    }
+}
+
 /// Blends each unit's mean into the moving average, with a momentum, and gives the result. It runs in the backward pass.
 struct Average(f64);
 
-impl Operator for Average {
+impl Signature for Average {
     fn mutated_inputs(&self) -> Vec<usize> {
         vec![1]
     }
+}
 
+impl Operator for Average {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+}
+
+impl Kernel for Average {
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
         let [average, moving] = outputs else { bail!("the moving average is missing") };
         let (data, momentum) = (inputs[0], self.0);

@@ -1,6 +1,6 @@
 use mxide_graph::prelude::*;
 
-use crate::{labels, loss_traits};
+use crate::labels;
 
 operator! {
     /// Passes data on, with the gradient of a hinge loss of each class against the rest.
@@ -23,15 +23,7 @@ impl SvmOutput {
     }
 }
 
-impl Operator for SvmOutput {
-    fn traits(&self) -> Traits {
-        loss_traits(Traits::default())
-    }
-
-    fn seed(&self, _: usize) -> Option<usize> {
-        Some(0)
-    }
-
+impl Signature for SvmOutput {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         shapes.same([0], [0])?;
         shapes.partial_input(0).map_or(Ok(()), |data| labels::one_for_each_row(shapes, &data))
@@ -40,15 +32,33 @@ impl Operator for SvmOutput {
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
         labels::dtypes(dtypes)
     }
+}
+
+impl Operator for SvmOutput {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+
+    fn traits(&self) -> Traits {
+        Traits::LOSS
+    }
+
+    fn gradient(&self, g: &mut Backward) -> Result<()> {
+        g.by_kernel(self, &[0], &[1], &[0])
+    }
+}
+
+impl Kernel for SvmOutput {
+    fn seed(&self, _: usize) -> Option<usize> {
+        Some(0)
+    }
 
     fn cpu(&self, _: &Context, _: &[Tensor], _: &mut [TensorMut]) -> Result<()> {
         Ok(())
     }
+}
 
-    fn gradient(&self, g: &mut Backward) -> Result<()> {
-        g.by_kernel(&[0], &[1], &[0])
-    }
-
+impl BackwardKernel for SvmOutput {
     fn backward(&self, _: &Context, saved: &Saved<Tensor>, gradients: &mut [Option<TensorMut>]) -> Result<()> {
         let (scores, Some(gradient)) = (saved.outputs[0], &mut gradients[0]) else { return Ok(()) };
         let width = scores.shape.last().copied().unwrap_or(1);

@@ -37,11 +37,7 @@ operator! {
     }
 }
 
-impl Operator for LeakyRelu {
-    fn traits(&self) -> Traits {
-        if self.act_type == Leak::Rrelu { Traits { is_random: true, ..Traits::default() } } else { Traits::composite() }
-    }
-
+impl Signature for LeakyRelu {
     fn inputs(&self, declared: Names) -> Names {
         declared.first(if self.act_type == Leak::Prelu { 2 } else { 1 })
     }
@@ -69,7 +65,27 @@ impl Operator for LeakyRelu {
             _ => Ok(()),
         }
     }
+}
 
+impl Operator for LeakyRelu {
+    fn compute(&self) -> Compute<'_> {
+        if self.act_type == Leak::Rrelu { Compute::Kernel(self) } else { Compute::Composite(self) }
+    }
+
+    fn traits(&self) -> Traits {
+        Traits { is_random: self.act_type == Leak::Rrelu, ..Traits::default() }
+    }
+
+    fn gradient(&self, g: &mut Backward) -> Result<()> {
+        if self.act_type != Leak::Rrelu {
+            return g.by_definition();
+        }
+        let operands = [g.grad(0), g.input(0), g.output(1)];
+        g.set(0, |g| g.formula(operands, |[dy, x, slope]| select(x.gt(0.0), dy, dy * slope)))
+    }
+}
+
+impl Expand for LeakyRelu {
     fn expand(&self, graph: &mut Graph, inputs: &[Value], outputs: &[Spec]) -> Result<Values> {
         const SELU_SCALE: f64 = 1.050_700_987_355_480_5;
         const SELU_SLOPE: f64 = 1.673_263_242_354_377_2;
@@ -96,25 +112,23 @@ impl Operator for LeakyRelu {
         };
         Ok(result?.alone())
     }
+}
 
+impl Kernel for LeakyRelu {
     fn cpu(&self, context: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
         let (low, width) = (f64::from(self.lower_bound), f64::from(self.upper_bound - self.lower_bound));
         let [output, slopes] = outputs else { unreachable!() };
         let mut fractions = OwnedTensor::new(Spec::new(slopes.shape, slopes.dtype))?;
         if context.is_train {
-            Op::named("_random_uniform_like", &[])?.cpu(context, inputs, &mut [fractions.view_mut()])?;
+            Op::named("_random_uniform_like", &[])?.require_kernel()?.cpu(
+                context,
+                inputs,
+                &mut [fractions.view_mut()],
+            )?;
         }
         let slope = Program::new(|[fraction]| low + width * if context.is_train { fraction } else { 0.5.into() });
         slope.evaluate(&[fractions.view()], &mut [slopes.reborrow()])?;
         Program::new(|[x, slope]| leaky(x, slope)).evaluate(&[inputs[0], slopes.view()], &mut [output.reborrow()])
-    }
-
-    fn gradient(&self, g: &mut Backward) -> Result<()> {
-        if self.act_type != Leak::Rrelu {
-            return g.by_definition();
-        }
-        let operands = [g.grad(0), g.input(0), g.output(1)];
-        g.set(0, |g| g.formula(operands, |[dy, x, slope]| select(x.gt(0.0), dy, dy * slope)))
     }
 }
 

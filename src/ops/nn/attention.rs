@@ -56,14 +56,10 @@ impl Attention {
     }
 }
 
-impl Operator for Attention {
+impl Signature for Attention {
     fn check(&self) -> Result<()> {
         ensure!(self.0.heads > 0, "heads must be positive, but is {}", self.0.heads);
         Ok(())
-    }
-
-    fn traits(&self) -> Traits {
-        Traits::composite()
     }
 
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
@@ -86,7 +82,15 @@ impl Operator for Attention {
             }
         }
     }
+}
 
+impl Operator for Attention {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Composite(self)
+    }
+}
+
+impl Expand for Attention {
     fn expand(&self, graph: &mut Graph, inputs: &[Value], _: &[Spec]) -> Result<Values> {
         let result = match self.1 {
             Product::Scores { queries, keys } => {

@@ -27,7 +27,7 @@ impl FullyConnected {
     }
 }
 
-impl Operator for FullyConnected {
+impl Signature for FullyConnected {
     fn check(&self) -> Result<()> {
         ensure!(self.num_hidden > 0, "num_hidden must be positive, but is {}", self.num_hidden);
         Ok(())
@@ -50,7 +50,24 @@ impl Operator for FullyConnected {
         let output = shapes.partial_output(0).unwrap_or_default();
         shapes.set_input(0, output[..axis].iter().chain(sample.iter()).copied().collect::<Shape>())
     }
+}
 
+impl Operator for FullyConnected {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+
+    fn gradient(&self, g: &mut Backward) -> Result<()> {
+        let (data, weight, dy) = (g.input(0), g.input(1), g.grad(0));
+        let ([rows, depth], hidden) = (self.as_matrix(&g.shape(data)), self.num_hidden as usize);
+        let (data, dy) = (g.reshape(data, [rows, depth])?, g.reshape(dy, [rows, hidden])?);
+        g.set(0, |g| g.matmul((dy, false), (weight, false)))?;
+        g.set(1, |g| g.matmul((dy, true), (data, false)))?;
+        if self.no_bias { Ok(()) } else { g.set(2, |g| g.sum_to(dy, [hidden])) }
+    }
+}
+
+impl Kernel for FullyConnected {
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
         let [rows, depth] = self.as_matrix(inputs[0].shape);
         with_float!(inputs[0].dtype, T => {
@@ -65,15 +82,6 @@ impl Operator for FullyConnected {
         gpu.matmul(&data, &inputs[1].transposed_if(true), output, false)?;
         let add = |bias: &View| gpu.set(output, [output, &bias.reshaped([bias.shape[0]])], |[sum, bias]| sum + bias);
         inputs.get(2).map_or(Ok(()), add)
-    }
-
-    fn gradient(&self, g: &mut Backward) -> Result<()> {
-        let (data, weight, dy) = (g.input(0), g.input(1), g.grad(0));
-        let ([rows, depth], hidden) = (self.as_matrix(&g.shape(data)), self.num_hidden as usize);
-        let (data, dy) = (g.reshape(data, [rows, depth])?, g.reshape(dy, [rows, hidden])?);
-        g.set(0, |g| g.matmul((dy, false), (weight, false)))?;
-        g.set(1, |g| g.matmul((dy, true), (data, false)))?;
-        if self.no_bias { Ok(()) } else { g.set(2, |g| g.sum_to(dy, [hidden])) }
     }
 }
 

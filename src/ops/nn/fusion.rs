@@ -150,7 +150,15 @@ struct Pack {
     norm: Option<BatchNorm>,
 }
 
+impl Signature for Pack {}
+
 impl Operator for Pack {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+}
+
+impl Kernel for Pack {
     fn cache_key(&self) -> Option<String> {
         Some(format!("pack {} {:?}", self.geometry.groups, self.norm))
     }
@@ -208,7 +216,15 @@ impl Fused {
     }
 }
 
+impl Signature for Fused {}
+
 impl Operator for Fused {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+}
+
+impl Kernel for Fused {
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
         let Layer { convolution, packed, epilogue } = self.take_layer(&mut &inputs[1..]);
         convolution.forward_packed(inputs[0].data(), packed, outputs[0].data(), &epilogue)

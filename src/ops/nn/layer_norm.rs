@@ -17,11 +17,7 @@ operator! {
     }
 }
 
-impl Operator for LayerNorm {
-    fn traits(&self) -> Traits {
-        Traits::composite()
-    }
-
+impl Signature for LayerNorm {
     fn outputs(&self) -> Names {
         Names::of(&["output", "mean", "std"])
     }
@@ -39,7 +35,15 @@ impl Operator for LayerNorm {
             shapes.set_input(index, [data[axis]]).and(shapes.set_output(index, data.with(axis, 1)))
         })
     }
+}
 
+impl Operator for LayerNorm {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Composite(self)
+    }
+}
+
+impl Expand for LayerNorm {
     fn expand(&self, graph: &mut Graph, inputs: &[Value], outputs: &[Spec]) -> Result<Values> {
         let (rank, axis) = (outputs[0].shape.len(), outputs[0].shape.axis(self.axis)?);
         if outputs[0].shape[axis] == 0 {
@@ -57,26 +61,11 @@ impl Operator for LayerNorm {
 /// Along the last axis, with this `eps`.
 struct Rows(f32);
 
-impl Operator for Rows {
-    fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
-        let [output, means, deviations] = outputs else { unreachable!() };
-        with_float!(inputs[0].dtype, T => {
-            let [x, gamma, beta] = [0, 1, 2].map(|input| inputs[input].data::<T>());
-            layer_norm(x, gamma, beta, self.0.cast(), [output.data(), means.data(), deviations.data()]);
-        });
-        Ok(())
-    }
+impl Signature for Rows {}
 
-    fn gpu(&self, gpu: &Session, _: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
-        let (x, kept, len, eps) = (&inputs[0], &outputs[1].shape, inputs[1].shape[0] as f64, f64::from(self.0));
-        let mean = gpu.temporary(kept, x.dtype.as_float())?;
-        mean_on_gpu(gpu, x, &mean)?;
-        let variance = gpu.reduced(Reduction::Sum, kept, [x, &mean], |[x, mean]| (x - mean) * (x - mean) / len)?;
-        gpu.copy(&mean, &outputs[1])?;
-        gpu.set(&outputs[2], [&variance], |[variance]| (variance + eps).sqrt())?;
-        gpu.set(&outputs[0], [x, &mean, &variance, &inputs[1], &inputs[2]], |[x, mean, variance, gamma, beta]| {
-            (x - mean) / (variance + eps).sqrt() * gamma + beta
-        })
+impl Operator for Rows {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
     }
 
     fn gradient(&self, g: &mut Backward) -> Result<()> {
@@ -98,6 +87,29 @@ impl Operator for Rows {
         })?;
         g.set(1, |g| g.formula([dy, normalized], |[a, b]| a * b))?;
         g.set(2, |_| Ok(dy))
+    }
+}
+
+impl Kernel for Rows {
+    fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
+        let [output, means, deviations] = outputs else { unreachable!() };
+        with_float!(inputs[0].dtype, T => {
+            let [x, gamma, beta] = [0, 1, 2].map(|input| inputs[input].data::<T>());
+            layer_norm(x, gamma, beta, self.0.cast(), [output.data(), means.data(), deviations.data()]);
+        });
+        Ok(())
+    }
+
+    fn gpu(&self, gpu: &Session, _: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
+        let (x, kept, len, eps) = (&inputs[0], &outputs[1].shape, inputs[1].shape[0] as f64, f64::from(self.0));
+        let mean = gpu.temporary(kept, x.dtype.as_float())?;
+        mean_on_gpu(gpu, x, &mean)?;
+        let variance = gpu.reduced(Reduction::Sum, kept, [x, &mean], |[x, mean]| (x - mean) * (x - mean) / len)?;
+        gpu.copy(&mean, &outputs[1])?;
+        gpu.set(&outputs[2], [&variance], |[variance]| (variance + eps).sqrt())?;
+        gpu.set(&outputs[0], [x, &mean, &variance, &inputs[1], &inputs[2]], |[x, mean, variance, gamma, beta]| {
+            (x - mean) / (variance + eps).sqrt() * gamma + beta
+        })
     }
 }
 

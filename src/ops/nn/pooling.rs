@@ -73,7 +73,7 @@ impl Pooling {
     }
 }
 
-impl Operator for Pooling {
+impl Signature for Pooling {
     fn check(&self) -> Result<()> {
         ensure!(
             self.pool_type != Kind::Lp || self.p_value.is_some_and(|p| p > 0),
@@ -88,17 +88,21 @@ impl Operator for Pooling {
         Ok(())
     }
 
-    fn traits(&self) -> Traits {
-        Traits::composite()
-    }
-
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         let Some(data) = shapes.partial_input(0) else { return Ok(()) };
         let layout = self.image_layout(&data)?;
         let (batch, channels, size) = layout.split(&data)?;
         shapes.set_output(0, layout.join(batch, channels, self.slides(&size)?.iter().map(|slide| slide.output)))
     }
+}
 
+impl Operator for Pooling {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Composite(self)
+    }
+}
+
+impl Expand for Pooling {
     fn expand(&self, graph: &mut Graph, inputs: &[Value], outputs: &[Spec]) -> Result<Values> {
         let data = graph.shape(inputs[0]);
         let layout = self.image_layout(&data)?;
@@ -126,9 +130,17 @@ impl Operator for Pooling {
 /// A maximum of 8-bit images, which need not become floats for it.
 struct ByteMaximum(Sliding);
 
+impl Signature for ByteMaximum {}
+
 impl Operator for ByteMaximum {
-    fn traits(&self) -> Traits {
-        Traits::on(Operands::Any)
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+}
+
+impl Kernel for ByteMaximum {
+    fn operands(&self) -> Operands {
+        Operands::Any
     }
 
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
@@ -139,12 +151,24 @@ impl Operator for ByteMaximum {
 
 struct ChannelsLastPooling(kernels::Pooling, DType);
 
+impl Signature for ChannelsLastPooling {}
+
 impl Operator for ChannelsLastPooling {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+
     fn for_inference(&self) -> Option<Op> {
         let is_byte_maximum = self.0.pool == Pool::Max && matches!(self.1, DType::U8 | DType::I8);
         is_byte_maximum.then(|| Op::internal("Pooling", ByteMaximum(self.0.sliding)))
     }
 
+    fn gradient(&self, g: &mut Backward) -> Result<()> {
+        if self.0.pool == Pool::Max { g.by_kernel(self, &[0], &[0], &[0]) } else { g.by_adjoint(self) }
+    }
+}
+
+impl Kernel for ChannelsLastPooling {
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
         with_float!(inputs[0].dtype, T => self.0.forward::<T>(inputs[0].data(), outputs[0].data()));
         Ok(())
@@ -153,11 +177,9 @@ impl Operator for ChannelsLastPooling {
     fn gpu(&self, gpu: &Session, _: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
         gpu.pool(&self.0, &inputs[0], &outputs[0])
     }
+}
 
-    fn gradient(&self, g: &mut Backward) -> Result<()> {
-        if self.0.pool == Pool::Max { g.by_kernel(&[0], &[0], &[0]) } else { g.by_adjoint() }
-    }
-
+impl BackwardKernel for ChannelsLastPooling {
     fn backward(&self, _: &Context, saved: &Saved<Tensor>, gradients: &mut [Option<TensorMut>]) -> Result<()> {
         let Some(dx) = &mut gradients[0] else { return Ok(()) };
         with_float!(dx.dtype, T => {

@@ -65,15 +65,19 @@ fn padded(graph: &mut Graph, images: Value, slides: &[Slide]) -> Result<Value> {
     graph.call("Pad", &[("mode", &"constant"), ("pad_width", &widths)], &[images])
 }
 
-impl Operator for FirstPooling {
-    fn traits(&self) -> Traits {
-        Traits::composite()
-    }
-
+impl Signature for FirstPooling {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         self.successor(self.pad.clone()).shapes(shapes)
     }
+}
 
+impl Operator for FirstPooling {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Composite(self)
+    }
+}
+
+impl Expand for FirstPooling {
     fn expand(&self, graph: &mut Graph, inputs: &[Value], outputs: &[Spec]) -> Result<Values> {
         let slides = self.successor(self.pad.clone()).slides(&Shape::of(&graph.shape(inputs[0])[2..]))?;
         let wide = Spec::new(&outputs[0].shape, outputs[0].dtype.as_float());
@@ -122,15 +126,19 @@ impl SharedPeaks {
     }
 }
 
+impl Signature for SharedPeaks {}
+
 impl Operator for SharedPeaks {
-    fn traits(&self) -> Traits {
-        Traits::view()
+    fn compute(&self) -> Compute<'_> {
+        Compute::View
     }
 
     fn gradient(&self, g: &mut Backward) -> Result<()> {
-        g.by_kernel(&[1], &[0, 1], &[])
+        g.by_kernel(self, &[1], &[0, 1], &[])
     }
+}
 
+impl BackwardKernel for SharedPeaks {
     fn backward(&self, _: &Context, saved: &Saved<Tensor>, gradients: &mut [Option<TensorMut>]) -> Result<()> {
         let Some(gradient) = &mut gradients[1] else { return Ok(()) };
         with_float!(gradient.dtype, T => self.spread::<T>(saved, gradient));

@@ -42,7 +42,15 @@ struct Joined {
     project: Option<Fused>,
 }
 
+impl Signature for Joined {}
+
 impl Operator for Joined {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+}
+
+impl Kernel for Joined {
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
         let mut parameters = &inputs[1..];
         let mut take = |fused: Fused| fused.take_layer(&mut parameters);

@@ -57,7 +57,7 @@ impl Softmax {
     }
 }
 
-impl Operator for Softmax {
+impl Signature for Softmax {
     fn check(&self) -> Result<()> {
         ensure!(!self.has_length() || (self.sign > 0.0 && !self.is_log), "use_length is only for softmax itself");
         Ok(())
@@ -83,7 +83,30 @@ impl Operator for Softmax {
         (0..dtypes.input_count()).for_each(|input| dtypes.suggest_input(input, dtypes.output(0)));
         Ok(())
     }
+}
 
+impl Operator for Softmax {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+
+    fn gradient(&self, g: &mut Backward) -> Result<()> {
+        let (y, dy, scale) = (g.output(0), g.grad(0), self.scale());
+        let rows = g.shape(y).with(g.shape(y).axis(self.params.axis)?, 1);
+        g.set(0, |g| {
+            if self.is_log {
+                let total = g.sum_to(dy, rows)?;
+                return g.formula([dy, y, total], |[dy, y, total]| (dy - y.exp() * total) * scale);
+            }
+            let wide = Spec::new(g.shape(y), g.dtype(y).as_float());
+            let products = g.program(Program::new(|[dy, y]| dy * y), &[dy, y], wide);
+            let total = g.sum_to(products, rows)?;
+            g.formula([dy, y, total], |[dy, y, total]| y * (dy - total) * scale)
+        })
+    }
+}
+
+impl Kernel for Softmax {
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
         if inputs[0].dtype == outputs[0].dtype {
             return with_float!(inputs[0].dtype, T => self.run::<T>(inputs, outputs[0].data()));
@@ -117,21 +140,6 @@ impl Operator for Softmax {
             select(counts, if self.is_log { shifted - total.ln() } else { shifted.exp() / total }, 0.0)
         })
     }
-
-    fn gradient(&self, g: &mut Backward) -> Result<()> {
-        let (y, dy, scale) = (g.output(0), g.grad(0), self.scale());
-        let rows = g.shape(y).with(g.shape(y).axis(self.params.axis)?, 1);
-        g.set(0, |g| {
-            if self.is_log {
-                let total = g.sum_to(dy, rows)?;
-                return g.formula([dy, y, total], |[dy, y, total]| (dy - y.exp() * total) * scale);
-            }
-            let wide = Spec::new(g.shape(y), g.dtype(y).as_float());
-            let products = g.program(Program::new(|[dy, y]| dy * y), &[dy, y], wide);
-            let total = g.sum_to(products, rows)?;
-            g.formula([dy, y, total], |[dy, y, total]| y * (dy - total) * scale)
-        })
-    }
 }
 
 choice! {
@@ -146,11 +154,15 @@ operator! {
     }
 }
 
-impl Operator for SoftmaxActivation {
-    fn traits(&self) -> Traits {
-        Traits::composite()
-    }
+impl Signature for SoftmaxActivation {}
 
+impl Operator for SoftmaxActivation {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Composite(self)
+    }
+}
+
+impl Expand for SoftmaxActivation {
     fn expand(&self, graph: &mut Graph, inputs: &[Value], outputs: &[Spec]) -> Result<Values> {
         let shape = &outputs[0].shape;
         // A vector is one sample.

@@ -6,11 +6,7 @@ use mxide_tensor::Bool;
 /// An operator whose output is the boolean scalar that a function gives.
 struct Question<F>(F);
 
-impl<F: Fn(&[Tensor]) -> Result<bool> + Send + Sync + 'static> Operator for Question<F> {
-    fn traits(&self) -> Traits {
-        Traits::on(Operands::Any)
-    }
-
+impl<F: Fn(&[Tensor]) -> Result<bool> + Send + Sync + 'static> Signature for Question<F> {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         shapes.numpy = true;
         shapes.set_output(0, Shape::default())
@@ -19,13 +15,25 @@ impl<F: Fn(&[Tensor]) -> Result<bool> + Send + Sync + 'static> Operator for Ques
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
         dtypes.set_output(0, DType::Bool)
     }
+}
 
-    fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
-        outputs[0].store(&[Bool(self.0(inputs)?.into())]);
-        Ok(())
+impl<F: Fn(&[Tensor]) -> Result<bool> + Send + Sync + 'static> Operator for Question<F> {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
     }
 
     fn gradient(&self, _: &mut Backward) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl<F: Fn(&[Tensor]) -> Result<bool> + Send + Sync + 'static> Kernel for Question<F> {
+    fn operands(&self) -> Operands {
+        Operands::Any
+    }
+
+    fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
+        outputs[0].store(&[Bool(self.0(inputs)?.into())]);
         Ok(())
     }
 }

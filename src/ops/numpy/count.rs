@@ -4,10 +4,6 @@ use mxide_graph::prelude::*;
 use mxide_kernels::strided::copy;
 use mxide_ops_tensor::{Indexing, Overflow, count_true, true_positions};
 
-pub fn dynamic() -> Traits {
-    Traits { is_dynamic: true, ..Traits::on(Operands::Any) }
-}
-
 /// A graph may have been given the shape of a dynamic output, and wrongly.
 pub fn check_found(found: &Shape, output: &TensorMut) -> Result<()> {
     ensure!(found == output.shape, "the result has shape {found}, but the output has {}", output.shape);
@@ -19,11 +15,7 @@ operator! {
     "_npx_nonzero" | "_npi_nonzero" ("x") => struct Nonzero {}
 }
 
-impl Operator for Nonzero {
-    fn traits(&self) -> Traits {
-        dynamic()
-    }
-
+impl Signature for Nonzero {
     fn shapes(&self, _: &mut Shapes) -> Result<()> {
         Ok(())
     }
@@ -31,9 +23,27 @@ impl Operator for Nonzero {
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
         dtypes.set_output(0, DType::I64)
     }
+}
 
+impl Operator for Nonzero {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Dynamic(self)
+    }
+
+    fn gradient(&self, _: &mut Backward) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl Dynamic for Nonzero {
     fn dynamic_shapes(&self, _: &Context, inputs: &[Tensor]) -> Result<Vec<Shape>> {
         Ok(vec![[count_true(&inputs[0].cast()?), inputs[0].shape.len().max(1)].into()])
+    }
+}
+
+impl Kernel for Nonzero {
+    fn operands(&self) -> Operands {
+        Operands::Any
     }
 
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
@@ -54,10 +64,6 @@ impl Operator for Nonzero {
                 row[rank - 1] = (position - line.start) as i64;
             }
         });
-        Ok(())
-    }
-
-    fn gradient(&self, _: &mut Backward) -> Result<()> {
         Ok(())
     }
 }
@@ -102,11 +108,7 @@ fn tally<T: Number>(bins: Tensor, len: usize, add: impl Fn(T, usize) -> T) -> Re
     Ok(totals)
 }
 
-impl Operator for BinCount {
-    fn traits(&self) -> Traits {
-        dynamic()
-    }
-
+impl Signature for BinCount {
     fn inputs(&self, declared: Names) -> Names {
         declared.first(1 + usize::from(self.has_weights))
     }
@@ -124,9 +126,31 @@ impl Operator for BinCount {
         }
         dtypes.same([usize::from(self.has_weights)], [0])
     }
+}
 
+impl Operator for BinCount {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Dynamic(self)
+    }
+
+    fn gradient(&self, g: &mut Backward) -> Result<()> {
+        if self.has_weights {
+            Indexing::Slices(0, Overflow::Refuse).set_part_gradient(g, 1, g.input(0))
+        } else {
+            Ok(())
+        }
+    }
+}
+
+impl Dynamic for BinCount {
     fn dynamic_shapes(&self, _: &Context, inputs: &[Tensor]) -> Result<Vec<Shape>> {
         Ok(vec![self.shape(inputs[0])?])
+    }
+}
+
+impl Kernel for BinCount {
+    fn operands(&self) -> Operands {
+        Operands::Any
     }
 
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
@@ -152,14 +176,6 @@ impl Operator for BinCount {
             }
         }
         Ok(())
-    }
-
-    fn gradient(&self, g: &mut Backward) -> Result<()> {
-        if self.has_weights {
-            Indexing::Slices(0, Overflow::Refuse).set_part_gradient(g, 1, g.input(0))
-        } else {
-            Ok(())
-        }
     }
 }
 

@@ -159,13 +159,15 @@ params! {
 
 struct Refilled(Program, Option<DType>);
 
-impl Operator for Refilled {
+impl Signature for Refilled {
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
         typed_by(dtypes, self.1, |dtype| dtype)
     }
+}
 
-    fn formula(&self) -> Option<&Program> {
-        Some(&self.0)
+impl Operator for Refilled {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Formula(&self.0)
     }
 }
 

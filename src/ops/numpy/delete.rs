@@ -75,11 +75,7 @@ impl Delete {
     }
 }
 
-impl Operator for Delete {
-    fn traits(&self) -> Traits {
-        Traits { is_dynamic: self.has_input(), ..Traits::on(Operands::Any) }
-    }
-
+impl Signature for Delete {
     fn inputs(&self, declared: Names) -> Names {
         declared.first(1 + usize::from(self.has_input()))
     }
@@ -93,10 +89,28 @@ impl Operator for Delete {
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
         typed_as_first(dtypes)
     }
+}
 
+impl Operator for Delete {
+    fn compute(&self) -> Compute<'_> {
+        if self.has_input() { Compute::Dynamic(self) } else { Compute::Kernel(self) }
+    }
+
+    fn gradient(&self, g: &mut Backward) -> Result<()> {
+        g.by_adjoint(self)
+    }
+}
+
+impl Dynamic for Delete {
     fn dynamic_shapes(&self, _: &Context, inputs: &[Tensor]) -> Result<Vec<Shape>> {
         let (shape, axis) = self.layout(inputs[0].shape)?;
         Ok(vec![shape.with(axis, shape[axis] - self.deleted(inputs, shape[axis])?.len())])
+    }
+}
+
+impl Kernel for Delete {
+    fn operands(&self) -> Operands {
+        Operands::Any
     }
 
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
@@ -105,11 +119,9 @@ impl Operator for Delete {
         with_bits!(inputs[0].dtype, T => rows.read::<T>(inputs[0].bits(), outputs[0].bits()));
         Ok(())
     }
+}
 
-    fn gradient(&self, g: &mut Backward) -> Result<()> {
-        g.by_adjoint()
-    }
-
+impl BackwardKernel for Delete {
     fn backward(&self, _: &Context, saved: &Saved<Tensor>, gradients: &mut [Option<TensorMut>]) -> Result<()> {
         let Some(gradient) = &mut gradients[0] else { return Ok(()) };
         let rows = self.kept(&saved.inputs)?.0;

@@ -97,17 +97,31 @@ impl Recipe for SpreadOrRead {
 /// A vector stands for the square matrix that has it in every row.
 struct LowerTriangle(Offset);
 
-impl Operator for LowerTriangle {
-    fn traits(&self) -> Traits {
-        Traits::on(Operands::Any)
-    }
-
+impl Signature for LowerTriangle {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         derive(shapes, |input| match input[..] {
             [] => bail!("a scalar has no triangle"),
             [len] => Ok([len, len].into()),
             _ => Ok(input.clone()),
         })
+    }
+}
+
+impl Operator for LowerTriangle {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+
+    fn gradient(&self, g: &mut Backward) -> Result<()> {
+        let dy = g.grad(0);
+        let spec = g.spec(dy).clone();
+        g.set(0, |g| Ok(g.add_one("_npi_tril", Self(self.0.clone()), &[dy], spec)))
+    }
+}
+
+impl Kernel for LowerTriangle {
+    fn operands(&self) -> Operands {
+        Operands::Any
     }
 
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
@@ -120,12 +134,6 @@ impl Operator for LowerTriangle {
             cleared.fill(0);
         });
         Ok(())
-    }
-
-    fn gradient(&self, g: &mut Backward) -> Result<()> {
-        let dy = g.grad(0);
-        let spec = g.spec(dy).clone();
-        g.set(0, |g| Ok(g.add_one("_npi_tril", Self(self.0.clone()), &[dy], spec)))
     }
 }
 

@@ -34,9 +34,21 @@ enum Places {
 /// For old slices followed by new ones, the order that puts each new one before the old one that its input names.
 struct Interleave;
 
+impl Signature for Interleave {}
+
 impl Operator for Interleave {
-    fn traits(&self) -> Traits {
-        Traits::on(Operands::Any)
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+
+    fn gradient(&self, _: &mut Backward) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl Kernel for Interleave {
+    fn operands(&self) -> Operands {
+        Operands::Any
     }
 
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
@@ -50,10 +62,6 @@ impl Operator for Interleave {
             let new = located.next_if(|&(place, _)| place == old.start).map(|(_, new)| new);
             *source = new.or_else(|| old.next()).unwrap_or(0) as i64;
         }
-        Ok(())
-    }
-
-    fn gradient(&self, _: &mut Backward) -> Result<()> {
         Ok(())
     }
 }

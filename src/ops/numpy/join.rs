@@ -109,13 +109,9 @@ impl Join {
     }
 }
 
-impl Operator for Join {
+impl Signature for Join {
     fn check(&self) -> Result<()> {
         check_count(self.0)
-    }
-
-    fn traits(&self) -> Traits {
-        Traits::on(Operands::Any)
     }
 
     fn inputs(&self, _: Names) -> Names {
@@ -143,6 +139,22 @@ impl Operator for Join {
         }
         whole.into_iter().flatten().try_for_each(|whole| shapes.set_output(0, whole))
     }
+}
+
+impl Operator for Join {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+
+    fn gradient(&self, g: &mut Backward) -> Result<()> {
+        g.by_expansion(|graph, inputs, _| self.joined(graph, inputs))
+    }
+}
+
+impl Kernel for Join {
+    fn operands(&self) -> Operands {
+        Operands::Any
+    }
 
     fn cpu(&self, context: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
         let shapes: Vec<_> = inputs.iter().map(|input| self.part(input.shape)).collect();
@@ -153,10 +165,6 @@ impl Operator for Join {
     fn gpu(&self, gpu: &Session, context: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
         let parts: Vec<_> = inputs.iter().map(|input| input.reshaped(self.part(&input.shape))).collect();
         self.concat(&parts[0].shape).gpu(gpu, context, &parts, outputs)
-    }
-
-    fn gradient(&self, g: &mut Backward) -> Result<()> {
-        g.by_expansion(|graph, inputs, _| self.joined(graph, inputs))
     }
 }
 
@@ -178,13 +186,9 @@ impl SplitColumns {
     }
 }
 
-impl Operator for SplitColumns {
+impl Signature for SplitColumns {
     fn check(&self) -> Result<()> {
         self.0.check()
-    }
-
-    fn traits(&self) -> Traits {
-        self.0.traits()
     }
 
     fn outputs(&self) -> Names {
@@ -194,6 +198,22 @@ impl Operator for SplitColumns {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         shapes.partial_input(0).map_or(Ok(()), |input| self.for_shape(&input).shapes(shapes))
     }
+}
+
+impl Operator for SplitColumns {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+
+    fn gradient(&self, g: &mut Backward) -> Result<()> {
+        self.for_shape(&g.input_spec(0).shape).gradient(g)
+    }
+}
+
+impl Kernel for SplitColumns {
+    fn operands(&self) -> Operands {
+        self.0.operands()
+    }
 
     fn cpu(&self, context: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
         self.for_shape(inputs[0].shape).cpu(context, inputs, outputs)
@@ -201,10 +221,6 @@ impl Operator for SplitColumns {
 
     fn gpu(&self, gpu: &Session, context: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
         self.for_shape(&inputs[0].shape).gpu(gpu, context, inputs, outputs)
-    }
-
-    fn gradient(&self, g: &mut Backward) -> Result<()> {
-        self.for_shape(&g.input_spec(0).shape).gradient(g)
     }
 }
 

@@ -58,15 +58,7 @@ impl AssignTensor {
     }
 }
 
-impl Operator for AssignTensor {
-    fn traits(&self) -> Traits {
-        Traits::on(Operands::Any)
-    }
-
-    fn seed(&self, _: usize) -> Option<usize> {
-        Some(0)
-    }
-
+impl Signature for AssignTensor {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         shapes.same([0], [0])?;
         let (Some(data), Some(mask)) = (shapes.input(0), shapes.input(1)) else { return Ok(()) };
@@ -75,6 +67,29 @@ impl Operator for AssignTensor {
 
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
         typed_but_for_indices(dtypes, 1)
+    }
+}
+
+impl Operator for AssignTensor {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+
+    fn gradient(&self, g: &mut Backward) -> Result<()> {
+        let (operands, clear) =
+            ([g.grad(0), g.input(1)], AssignScalar { value: 0.0.into(), start_axis: self.start_axis });
+        g.set(0, |g| Ok(clear.build(g, &operands)?[0]))?;
+        g.by_kernel(self, &[2], &[1], &[])
+    }
+}
+
+impl Kernel for AssignTensor {
+    fn operands(&self) -> Operands {
+        Operands::Any
+    }
+
+    fn seed(&self, _: usize) -> Option<usize> {
+        Some(0)
     }
 
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
@@ -88,14 +103,9 @@ impl Operator for AssignTensor {
         with_bits!(value.dtype, T => rows.write::<T>(part.view().bits(), outputs[0].bits()));
         Ok(())
     }
+}
 
-    fn gradient(&self, g: &mut Backward) -> Result<()> {
-        let (operands, clear) =
-            ([g.grad(0), g.input(1)], AssignScalar { value: 0.0.into(), start_axis: self.start_axis });
-        g.set(0, |g| Ok(clear.build(g, &operands)?[0]))?;
-        g.by_kernel(&[2], &[1], &[])
-    }
-
+impl BackwardKernel for AssignTensor {
     fn backward(&self, _: &Context, saved: &Saved<Tensor>, gradients: &mut [Option<TensorMut>]) -> Result<()> {
         let (Some(gradient), dy) = (&mut gradients[2], saved.grads[0]) else { return Ok(()) };
         let (rows, shape) = self.chosen(dy.shape, saved.inputs[1])?;

@@ -28,7 +28,19 @@ params! {
 /// Turns percentages into positions, which may have fractions, among some sorted elements.
 struct Locate(Between, usize);
 
+impl Signature for Locate {}
+
 impl Operator for Locate {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+
+    fn gradient(&self, _: &mut Backward) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl Kernel for Locate {
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
         for (position, &percentage) in outputs[0].data::<f64>().iter_mut().zip(inputs[0].cast::<f64>()?.iter()) {
             ensure!((0.0..=100.0).contains(&percentage), "a percentile must be from 0 to 100, but is {percentage}");
@@ -41,10 +53,6 @@ impl Operator for Locate {
                 Between::Nearest => exact.round(),
             };
         }
-        Ok(())
-    }
-
-    fn gradient(&self, _: &mut Backward) -> Result<()> {
         Ok(())
     }
 }

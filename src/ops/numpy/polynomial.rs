@@ -22,24 +22,16 @@ fn evaluate<T: Number>(coefficients: &[T], points: &[T], values: &mut [T], step:
     });
 }
 
-impl Operator for Polynomial {
-    fn traits(&self) -> Traits {
-        Traits::on(Operands::Numbers)
-    }
-
+impl Signature for Polynomial {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         shapes.set_input(0, Shape::unknown(1))?;
         shapes.same([1], [0])
     }
+}
 
-    fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
-        let (p, x) = (inputs[0], inputs[1]);
-        if x.dtype.is_float() {
-            with_float!(x.dtype, T => evaluate::<T>(p.data(), x.data(), outputs[0].data(), |sum, x, c| sum * x + c));
-        } else {
-            evaluate::<i64>(p.data(), x.data(), outputs[0].data(), |sum, x, c| sum.wrapping_mul(x).wrapping_add(c));
-        }
-        Ok(())
+impl Operator for Polynomial {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
     }
 
     fn gradient(&self, g: &mut Backward) -> Result<()> {
@@ -60,5 +52,21 @@ impl Operator for Polynomial {
             let slope = g.add_one("_npi_polyval", Self {}, &[derived, x], spec);
             g.formula([dy, slope], |[dy, slope]| dy * slope)
         })
+    }
+}
+
+impl Kernel for Polynomial {
+    fn operands(&self) -> Operands {
+        Operands::Numbers
+    }
+
+    fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
+        let (p, x) = (inputs[0], inputs[1]);
+        if x.dtype.is_float() {
+            with_float!(x.dtype, T => evaluate::<T>(p.data(), x.data(), outputs[0].data(), |sum, x, c| sum * x + c));
+        } else {
+            evaluate::<i64>(p.data(), x.data(), outputs[0].data(), |sum, x, c| sum.wrapping_mul(x).wrapping_add(c));
+        }
+        Ok(())
     }
 }

@@ -49,13 +49,9 @@ pub fn shapes_by_building(
 
 pub struct Composed<R>(pub R);
 
-impl<R: Recipe> Operator for Composed<R> {
+impl<R: Recipe> Signature for Composed<R> {
     fn check(&self) -> Result<()> {
         self.0.check()
-    }
-
-    fn traits(&self) -> Traits {
-        Traits::composite()
     }
 
     fn inputs(&self, declared: Names) -> Names {
@@ -78,7 +74,15 @@ impl<R: Recipe> Operator for Composed<R> {
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
         self.0.dtypes(dtypes)
     }
+}
 
+impl<R: Recipe> Operator for Composed<R> {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Composite(self)
+    }
+}
+
+impl<R: Recipe> Expand for Composed<R> {
     fn expand(&self, graph: &mut Graph, inputs: &[Value], _: &[Spec]) -> Result<Values> {
         self.0.build(graph, inputs)
     }

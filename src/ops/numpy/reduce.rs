@@ -150,11 +150,7 @@ impl<const IS_ALL: bool> Recipe for Truth<IS_ALL> {
 
 struct Search<const IS_MAX: bool>(Along);
 
-impl<const IS_MAX: bool> Operator for Search<IS_MAX> {
-    fn traits(&self) -> Traits {
-        Traits::on(Operands::Any)
-    }
-
+impl<const IS_MAX: bool> Signature for Search<IS_MAX> {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         let over = Over { axis: self.0.axis.map(|axis| Dims(vec![axis.into()])), keepdims: self.0.keepdims };
         shapes.numpy = true;
@@ -167,6 +163,22 @@ impl<const IS_MAX: bool> Operator for Search<IS_MAX> {
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
         dtypes.set_output(0, DType::I64)
     }
+}
+
+impl<const IS_MAX: bool> Operator for Search<IS_MAX> {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+
+    fn gradient(&self, _: &mut Backward) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl<const IS_MAX: bool> Kernel for Search<IS_MAX> {
+    fn operands(&self) -> Operands {
+        Operands::Any
+    }
 
     fn cpu(&self, context: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
         let axis = self.0.axis.filter(|_| !inputs[0].shape.is_empty());
@@ -176,10 +188,6 @@ impl<const IS_MAX: bool> Operator for Search<IS_MAX> {
     fn gpu(&self, gpu: &Session, context: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
         let axis = self.0.axis.filter(|_| !inputs[0].shape.is_empty());
         ArgExtreme::<IS_MAX>(Along { axis, ..self.0 }).gpu(gpu, context, inputs, outputs)
-    }
-
-    fn gradient(&self, _: &mut Backward) -> Result<()> {
-        Ok(())
     }
 }
 

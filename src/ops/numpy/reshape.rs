@@ -83,16 +83,12 @@ impl Reshape {
     }
 }
 
-impl Operator for Reshape {
+impl Signature for Reshape {
     fn check(&self) -> Result<()> {
         let (Coded { newshape, order, .. }, least) = (&self.params, self.least_code);
         ensure!(newshape.iter().all(|&code| code >= least), "no value of newshape {newshape} may be below {least}");
         ensure!(order == "C", NotImplemented: "order must be C, not {order}");
         Ok(())
-    }
-
-    fn traits(&self) -> Traits {
-        Traits::view()
     }
 
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
@@ -106,6 +102,12 @@ impl Operator for Reshape {
     }
 }
 
+impl Operator for Reshape {
+    fn compute(&self) -> Compute<'_> {
+        Compute::View
+    }
+}
+
 operator! {
     /// Removes axes of length 1.
     "_np_squeeze" ("a") => struct Squeeze {
@@ -114,11 +116,7 @@ operator! {
     }
 }
 
-impl Operator for Squeeze {
-    fn traits(&self) -> Traits {
-        Traits::view()
-    }
-
+impl Signature for Squeeze {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         let Some(input) = shapes.partial_input(0) else { return Ok(()) };
         let named = self.axis.as_ref().filter(|axes| !(input.is_empty() && matches!(axes[..], [0 | -1])));
@@ -126,6 +124,12 @@ impl Operator for Squeeze {
         shapes.numpy = true;
         shapes.set_input(0, reduced(&input, &axes, true))?;
         shapes.set_output(0, without(&input, &axes))
+    }
+}
+
+impl Operator for Squeeze {
+    fn compute(&self) -> Compute<'_> {
+        Compute::View
     }
 }
 

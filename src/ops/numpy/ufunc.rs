@@ -60,7 +60,7 @@ fn dtypes_with_scalar(params: &ScalarParams, dtypes: &mut DTypes) -> Result<()> 
     params.dtypes(dtypes)
 }
 
-impl Operator for Ufunc {
+impl Signature for Ufunc {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         shapes.numpy = true;
         if shapes.input_count() == 1 { shapes.all_same() } else { broadcast_inputs(shapes) }
@@ -72,9 +72,11 @@ impl Operator for Ufunc {
             _ => self.typing.apply(dtypes),
         }
     }
+}
 
-    fn formula(&self) -> Option<&Program> {
-        Some(&self.program)
+impl Operator for Ufunc {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Formula(&self.program)
     }
 }
 

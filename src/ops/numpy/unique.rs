@@ -7,7 +7,7 @@ use mxide_kernels::strided::{Window, gather};
 use mxide_ops_tensor::{Ranked, Rows};
 use rustc_hash::FxHashMap;
 
-use crate::count::{check_found, dynamic};
+use crate::count::check_found;
 
 operator! {
     /// The distinct elements, or the distinct slices across an axis, in order.
@@ -99,11 +99,7 @@ impl Unique {
     }
 }
 
-impl Operator for Unique {
-    fn traits(&self) -> Traits {
-        dynamic()
-    }
-
+impl Signature for Unique {
     fn outputs(&self) -> Names {
         let extras = [self.return_index, self.return_inverse, self.return_counts];
         Names::outputs(1 + extras.into_iter().filter(|&is_asked| is_asked).count())
@@ -117,9 +113,27 @@ impl Operator for Unique {
         dtypes.same([0], [0])?;
         (1..dtypes.output_count()).try_for_each(|output| dtypes.set_output(output, DType::I64))
     }
+}
 
+impl Operator for Unique {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Dynamic(self)
+    }
+
+    fn gradient(&self, _: &mut Backward) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl Dynamic for Unique {
     fn dynamic_shapes(&self, _: &Context, inputs: &[Tensor]) -> Result<Vec<Shape>> {
         Ok(self.search(inputs[0], Detail::Count)?.1)
+    }
+}
+
+impl Kernel for Unique {
+    fn operands(&self) -> Operands {
+        Operands::Any
     }
 
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
@@ -140,10 +154,6 @@ impl Operator for Unique {
             next_if(true).iter_mut().zip(membership).for_each(|(place, number)| *place = places[number]);
         }
         next_if(self.return_counts).iter_mut().zip(&groups).for_each(|(count, group)| *count = group.count as i64);
-        Ok(())
-    }
-
-    fn gradient(&self, _: &mut Backward) -> Result<()> {
         Ok(())
     }
 }

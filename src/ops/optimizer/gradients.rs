@@ -64,13 +64,9 @@ impl OnArrays {
     }
 }
 
-impl Operator for OnArrays {
+impl Signature for OnArrays {
     fn check(&self) -> Result<()> {
         self.1.map_or(Ok(()), check_count)
-    }
-
-    fn traits(&self) -> Traits {
-        Traits::on(Operands::Any)
     }
 
     fn inputs(&self, declared: Names) -> Names {
@@ -92,6 +88,18 @@ impl Operator for OnArrays {
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
         (1..self.count()).for_each(|input| dtypes.suggest_input(input, dtypes.input(0)));
         self.output_len().map_or(Ok(()), |_| dtypes.set_output(0, DType::F32))
+    }
+}
+
+impl Operator for OnArrays {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+}
+
+impl Kernel for OnArrays {
+    fn operands(&self) -> Operands {
+        Operands::Any
     }
 
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {

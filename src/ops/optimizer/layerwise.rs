@@ -91,16 +91,12 @@ impl MultiLamb {
     }
 }
 
-impl Operator for MultiLamb {
+impl Signature for MultiLamb {
     fn check(&self) -> Result<()> {
         self.ends.check()?;
         let Lamb { learning_rates, wds, step_count, .. } = &self.settings;
         let lengths = [("learning_rates", learning_rates.len()), ("wds", wds.len()), ("step_count", step_count.len())];
         lengths.into_iter().try_for_each(|(name, len)| check_length(name, len, self.ends.count()))
-    }
-
-    fn traits(&self) -> Traits {
-        self.ends.traits()
     }
 
     fn inputs(&self, declared: Names) -> Names {
@@ -115,16 +111,28 @@ impl Operator for MultiLamb {
         self.ends.mutated_inputs()
     }
 
-    fn seed(&self, output: usize) -> Option<usize> {
-        self.ends.seed(output)
-    }
-
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         self.ends.shapes(shapes)
     }
 
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
         self.ends.dtypes(dtypes)
+    }
+}
+
+impl Operator for MultiLamb {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+}
+
+impl Kernel for MultiLamb {
+    fn operands(&self) -> Operands {
+        self.ends.operands()
+    }
+
+    fn seed(&self, output: usize) -> Option<usize> {
+        self.ends.seed(output)
     }
 
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
@@ -164,13 +172,9 @@ impl GroupAdaGrad {
     }
 }
 
-impl Operator for GroupAdaGrad {
+impl Signature for GroupAdaGrad {
     fn mutated_inputs(&self) -> Vec<usize> {
         vec![2]
-    }
-
-    fn seed(&self, _: usize) -> Option<usize> {
-        Some(0)
     }
 
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
@@ -181,6 +185,18 @@ impl Operator for GroupAdaGrad {
             Some(history) if history.size() == weight[0] => Ok(()),
             _ => shapes.set_input(2, [weight[0], 1]),
         }
+    }
+}
+
+impl Operator for GroupAdaGrad {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+}
+
+impl Kernel for GroupAdaGrad {
+    fn seed(&self, _: usize) -> Option<usize> {
+        Some(0)
     }
 
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {

@@ -65,17 +65,13 @@ pub fn check_length(name: &str, len: usize, weight_count: usize) -> Result<()> {
     Ok(())
 }
 
-impl Operator for Multi {
+impl Signature for Multi {
     fn check(&self) -> Result<()> {
         check_count(self.weight_count)?;
         self.named_scalars().try_for_each(|(name, numbers)| match numbers {
             Numbers::Listed(values) => check_length(name, values.len(), self.count()),
             _ => Ok(()),
         })
-    }
-
-    fn traits(&self) -> Traits {
-        Traits::on(Operands::Any)
     }
 
     fn inputs(&self, _: Names) -> Names {
@@ -93,10 +89,6 @@ impl Operator for Multi {
         firsts.flat_map(|first| self.rule.mutated.iter().map(move |input| first + input)).collect()
     }
 
-    fn seed(&self, output: usize) -> Option<usize> {
-        Some(output * self.stride())
-    }
-
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         self.scalar_inputs().try_for_each(|(input, (name, size))| expect_numbers(shapes, input, name, size))?;
         (0..self.count()).try_for_each(|weight| self.rule.array_shapes(shapes, weight * self.stride(), weight))
@@ -105,6 +97,22 @@ impl Operator for Multi {
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
         self.scalar_inputs().for_each(|(input, _)| dtypes.suggest_input(input, Some(DType::F32)));
         (0..self.count()).try_for_each(|weight| self.rule.array_dtypes(dtypes, weight * self.stride(), weight))
+    }
+}
+
+impl Operator for Multi {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+}
+
+impl Kernel for Multi {
+    fn operands(&self) -> Operands {
+        Operands::Any
+    }
+
+    fn seed(&self, output: usize) -> Option<usize> {
+        Some(output * self.stride())
     }
 
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {

@@ -138,11 +138,7 @@ pub fn expect_numbers(shapes: &mut Shapes, input: usize, name: &str, count: usiz
     Ok(())
 }
 
-impl Operator for Rule {
-    fn traits(&self) -> Traits {
-        Traits::on(Operands::Any)
-    }
-
+impl Signature for Rule {
     fn mutated_inputs(&self) -> Vec<usize> {
         self.mutated.clone()
     }
@@ -157,9 +153,11 @@ impl Operator for Rule {
         self.places(0, |role| role == Role::Scalar).for_each(|input| dtypes.suggest_input(input, Some(DType::F32)));
         self.array_dtypes(dtypes, 0, 0)
     }
+}
 
-    fn formula(&self) -> Option<&Program> {
-        Some(&self.program)
+impl Operator for Rule {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Formula(&self.program)
     }
 }
 

@@ -21,11 +21,7 @@ operator! {
     }
 }
 
-impl Operator for Add {
-    fn traits(&self) -> Traits {
-        Traits::composite()
-    }
-
+impl Signature for Add {
     fn outputs(&self) -> Names {
         with_range()
     }
@@ -39,7 +35,15 @@ impl Operator for Add {
         let outcome = Outcome::new(false, ends, common_bytes(dtypes, 2)?);
         remaining_dtypes(dtypes, 2, outcome.dtype())
     }
+}
 
+impl Operator for Add {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Composite(self)
+    }
+}
+
+impl Expand for Add {
     fn expand(&self, graph: &mut Graph, inputs: &[Value], outputs: &[Spec]) -> Result<Values> {
         let (terms, dtype) = (operands(inputs), outputs[0].dtype);
         let range = match calibration(self.min_calib_range, self.max_calib_range) {
@@ -77,11 +81,7 @@ impl Multiply {
     }
 }
 
-impl Operator for Multiply {
-    fn traits(&self) -> Traits {
-        Traits::composite()
-    }
-
+impl Signature for Multiply {
     fn outputs(&self) -> Names {
         self.outcome().names()
     }
@@ -93,7 +93,15 @@ impl Operator for Multiply {
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
         common_bytes(dtypes, 2).and(remaining_dtypes(dtypes, 2, self.outcome().dtype()))
     }
+}
 
+impl Operator for Multiply {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Composite(self)
+    }
+}
+
+impl Expand for Multiply {
     fn expand(&self, graph: &mut Graph, inputs: &[Value], _: &[Spec]) -> Result<Values> {
         let (factors, unit) = (operands(inputs).map(|factor| factor.real(graph)), Unit::of(graph, operands(inputs)));
         let product = graph.formula(factors, |[a, b]| a * b)?;

@@ -42,13 +42,9 @@ impl Attention {
     }
 }
 
-impl Operator for Attention {
+impl Signature for Attention {
     fn check(&self) -> Result<()> {
         self.float().map(drop)
-    }
-
-    fn traits(&self) -> Traits {
-        Traits::composite()
     }
 
     /// Files carry the float operator as a subgraph, which says no more than the parameters do.
@@ -76,7 +72,15 @@ impl Operator for Attention {
         }
         common_bytes(dtypes, self.tensors()).and(remaining_dtypes(dtypes, self.tensors(), self.outcome().dtype()))
     }
+}
 
+impl Operator for Attention {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Composite(self)
+    }
+}
+
+impl Expand for Attention {
     fn expand(&self, graph: &mut Graph, inputs: &[Value], _: &[Spec]) -> Result<Values> {
         if !self.settings.quantized {
             return graph.apply(&self.float()?, inputs);

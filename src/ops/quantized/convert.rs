@@ -70,11 +70,7 @@ enum Conversion {
     Dequantize,
 }
 
-impl Operator for Conversion {
-    fn traits(&self) -> Traits {
-        Traits::composite()
-    }
-
+impl Signature for Conversion {
     fn outputs(&self) -> Names {
         match self {
             Self::Asymmetric(_) => Names::of(&["output", "scale", "shift"]),
@@ -99,7 +95,15 @@ impl Operator for Conversion {
             Self::Dequantize => byte_input(dtypes, 0).and(remaining_dtypes(dtypes, 1, DType::F32)),
         }
     }
+}
 
+impl Operator for Conversion {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Composite(self)
+    }
+}
+
+impl Expand for Conversion {
     fn expand(&self, graph: &mut Graph, inputs: &[Value], _: &[Spec]) -> Result<Values> {
         let (data, given) = (inputs[0], || Levels::among(inputs, 0, 1));
         Ok(match *self {

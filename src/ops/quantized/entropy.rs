@@ -43,7 +43,7 @@ fn divergence(counts: &[f32], first: usize, last: usize, levels: usize) -> Optio
     Some(smoothed(clipped)?.iter().zip(smoothed(quantized)?).map(|(p, q)| p * (p / q).ln()).sum())
 }
 
-impl Operator for CalibrateEntropy {
+impl Signature for CalibrateEntropy {
     fn check(&self) -> Result<()> {
         ensure!(self.num_quantized_bins > 0, "num_quantized_bins must be positive, but is {}", self.num_quantized_bins);
         Ok(())
@@ -66,7 +66,19 @@ impl Operator for CalibrateEntropy {
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
         remaining_dtypes(dtypes, 0, DType::F32)
     }
+}
 
+impl Operator for CalibrateEntropy {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+
+    fn gradient(&self, _: &mut Backward) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl Kernel for CalibrateEntropy {
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
         let (counts, levels) = (inputs[0].data::<f32>(), self.num_quantized_bins as usize);
         if let Some(count) = counts.iter().find(|count| !(0.0..f32::INFINITY).contains(count)) {
@@ -82,10 +94,6 @@ impl Operator for CalibrateEntropy {
         let best = (0..costs.len()).fold(0, |best, index| if costs[index] < costs[best] { index } else { best });
         outputs[0].data()[0] = inputs[1].data::<f32>()[middle + least + best + 1];
         outputs[1].data()[0] = (costs[best] as f32).min(f32::MAX);
-        Ok(())
-    }
-
-    fn gradient(&self, _: &mut Backward) -> Result<()> {
         Ok(())
     }
 }

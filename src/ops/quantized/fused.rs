@@ -120,11 +120,7 @@ impl Fused {
     }
 }
 
-impl Operator for Fused {
-    fn traits(&self) -> Traits {
-        Traits::composite()
-    }
-
+impl Signature for Fused {
     fn subgraph_count(&self) -> usize {
         1
     }
@@ -173,7 +169,15 @@ impl Operator for Fused {
         }
         remaining_dtypes(dtypes, self.tensors(), self.outcome().dtype())
     }
+}
 
+impl Operator for Fused {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Composite(self)
+    }
+}
+
+impl Expand for Fused {
     fn expand(&self, graph: &mut Graph, inputs: &[Value], outputs: &[Spec]) -> Result<Values> {
         let Some(chain) = &self.chain else { return self.subgraph()?.expand(graph, inputs) };
         let (tensors, outcome, sums) = (self.tensors(), self.outcome(), usize::from(chain.has_sum));

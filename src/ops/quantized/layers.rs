@@ -69,7 +69,7 @@ impl Quantized {
     }
 }
 
-impl Operator for Quantized {
+impl Signature for Quantized {
     fn check(&self) -> Result<()> {
         let (key, allowed): (_, &[_]) = match self.kind {
             Kind::Relu => ("act_type", &["relu"]),
@@ -80,10 +80,6 @@ impl Operator for Quantized {
             Some(chosen) => bail!("{key} must be {}, but is {chosen}", allowed.join(" or ")),
             None => Ok(()),
         }
-    }
-
-    fn traits(&self) -> Traits {
-        Traits::composite()
     }
 
     fn inputs(&self, declared: Names) -> Names {
@@ -126,7 +122,15 @@ impl Operator for Quantized {
         }
         remaining_dtypes(dtypes, first_float, output)
     }
+}
 
+impl Operator for Quantized {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Composite(self)
+    }
+}
+
+impl Expand for Quantized {
     fn expand(&self, graph: &mut Graph, inputs: &[Value], outputs: &[Spec]) -> Result<Values> {
         let tensors = self.float.input_count();
         let data = match self.kind {

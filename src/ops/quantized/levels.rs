@@ -123,16 +123,11 @@ impl Rescale {
     }
 }
 
-impl Operator for Rescale {
-    fn traits(&self) -> Traits {
-        Traits::on(Operands::Any)
-    }
+impl Signature for Rescale {}
 
-    fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
-        let (tensors, factors) = inputs.split_at(inputs.len() / 2);
-        let terms: Vec<_> = tensors.iter().zip(factors).map(|(&data, factor)| Term::new(data, first(factor))).collect();
-        rescale(&terms, [self.least(), f32::INFINITY], &mut outputs[0]);
-        Ok(())
+impl Operator for Rescale {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
     }
 
     fn gradient(&self, _: &mut Backward) -> Result<()> {
@@ -141,5 +136,18 @@ impl Operator for Rescale {
 
     fn channels_last(&self, inputs: &[Spec]) -> Option<ChannelsLast> {
         Some(ChannelsLast { op: Op::internal("_rescale", *self), images: inputs.len() / 2 })
+    }
+}
+
+impl Kernel for Rescale {
+    fn operands(&self) -> Operands {
+        Operands::Any
+    }
+
+    fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
+        let (tensors, factors) = inputs.split_at(inputs.len() / 2);
+        let terms: Vec<_> = tensors.iter().zip(factors).map(|(&data, factor)| Term::new(data, first(factor))).collect();
+        rescale(&terms, [self.least(), f32::INFINITY], &mut outputs[0]);
+        Ok(())
     }
 }

@@ -71,9 +71,21 @@ impl Pack {
     }
 }
 
+impl Signature for Pack {}
+
 impl Operator for Pack {
-    fn traits(&self) -> Traits {
-        Traits::on(Operands::Any)
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+
+    fn gradient(&self, _: &mut Backward) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl Kernel for Pack {
+    fn operands(&self) -> Operands {
+        Operands::Any
     }
 
     fn cache_key(&self) -> Option<String> {
@@ -92,10 +104,6 @@ impl Operator for Pack {
                 self.pack_floats(inputs, norm.as_ref(), *is_per_channel, outputs[0].data())?;
             }
         }
-        Ok(())
-    }
-
-    fn gradient(&self, _: &mut Backward) -> Result<()> {
         Ok(())
     }
 }

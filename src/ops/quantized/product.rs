@@ -107,9 +107,21 @@ impl Product {
     pub const FACTOR: usize = 3;
 }
 
+impl Signature for Product {}
+
 impl Operator for Product {
-    fn traits(&self) -> Traits {
-        Traits::on(Operands::Any)
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+
+    fn gradient(&self, _: &mut Backward) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl Kernel for Product {
+    fn operands(&self) -> Operands {
+        Operands::Any
     }
 
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
@@ -126,9 +138,5 @@ impl Operator for Product {
         let bounds = self.bounds.map(|bound| if bound.is_finite() { bound * factor } else { bound });
         let epilogue = Epilogue { offsets: &offsets, scales: &scales, bias: &bias, residual, bounds };
         convolve(&self.geometry, inputs[0], filters, &epilogue, &mut outputs[0])
-    }
-
-    fn gradient(&self, _: &mut Backward) -> Result<()> {
-        Ok(())
     }
 }

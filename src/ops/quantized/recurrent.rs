@@ -19,16 +19,12 @@ impl Lstm {
     }
 }
 
-impl Operator for Lstm {
+impl Signature for Lstm {
     fn check(&self) -> Result<()> {
         let mode = attr(&self.0, "mode").unwrap_or_default();
         ensure!(mode == "lstm", "mode must be lstm, but is {mode}");
         ensure!(self.0.input_count() == TENSORS, "use_sequence_length must be false");
         Ok(())
-    }
-
-    fn traits(&self) -> Traits {
-        Traits::composite()
     }
 
     fn inputs(&self, _: Names) -> Names {
@@ -48,7 +44,15 @@ impl Operator for Lstm {
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
         dtypes.set_input(0, DType::U8).and(remaining_dtypes(dtypes, 1, DType::F32))
     }
+}
 
+impl Operator for Lstm {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Composite(self)
+    }
+}
+
+impl Expand for Lstm {
     fn expand(&self, graph: &mut Graph, inputs: &[Value], outputs: &[Spec]) -> Result<Values> {
         let one = constant(graph, 1.0);
         let operands = [scaled(graph, inputs[0], one, DType::F32), inputs[TENSORS], inputs[TENSORS + 1]];

@@ -9,7 +9,15 @@ fn one_float() -> Spec {
 
 struct Constant(f32);
 
+impl Signature for Constant {}
+
 impl Operator for Constant {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+}
+
+impl Kernel for Constant {
     fn cache_key(&self) -> Option<String> {
         Some(format!("constant {}", self.0.to_bits()))
     }
@@ -32,13 +40,21 @@ type Function = dyn Fn(&[Tensor]) -> f32 + Send + Sync;
 
 struct Computed(Box<Function>);
 
+impl Signature for Computed {}
+
 impl Operator for Computed {
-    fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
-        outputs[0].data()[0] = self.0(inputs);
-        Ok(())
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
     }
 
     fn gradient(&self, _: &mut Backward) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl Kernel for Computed {
+    fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
+        outputs[0].data()[0] = self.0(inputs);
         Ok(())
     }
 }
@@ -68,17 +84,25 @@ pub fn ratio(dividend: f32, divisor: f32) -> f32 {
 
 struct Extremes;
 
+impl Signature for Extremes {}
+
 impl Operator for Extremes {
-    fn traits(&self) -> Traits {
-        Traits::on(Operands::Any)
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+
+    fn gradient(&self, _: &mut Backward) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl Kernel for Extremes {
+    fn operands(&self) -> Operands {
+        Operands::Any
     }
 
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
         outputs.iter_mut().zip(extremes(inputs[0])).for_each(|(output, extreme)| output.data()[0] = extreme);
-        Ok(())
-    }
-
-    fn gradient(&self, _: &mut Backward) -> Result<()> {
         Ok(())
     }
 }

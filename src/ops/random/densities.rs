@@ -86,15 +86,19 @@ fn aligned(graph: &mut Graph, parameter: Value, samples: Value, event_rank: usiz
 
 struct Density(Scale, LogDensity);
 
-impl Operator for Density {
-    fn traits(&self) -> Traits {
-        Traits::composite()
-    }
-
+impl Signature for Density {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         infer_shapes(shapes, 0)
     }
+}
 
+impl Operator for Density {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Composite(self)
+    }
+}
+
+impl Expand for Density {
     fn expand(&self, graph: &mut Graph, inputs: &[Value], _: &[Spec]) -> Result<Values> {
         let first = aligned(graph, inputs[1], inputs[0], 0)?;
         let last = inputs.get(2).map_or(Ok(first), |&second| aligned(graph, second, inputs[0], 0))?;
@@ -105,15 +109,19 @@ impl Operator for Density {
 
 struct Dirichlet(Scale);
 
-impl Operator for Dirichlet {
-    fn traits(&self) -> Traits {
-        Traits::composite()
-    }
-
+impl Signature for Dirichlet {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         infer_shapes(shapes, 1)
     }
+}
 
+impl Operator for Dirichlet {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Composite(self)
+    }
+}
+
+impl Expand for Dirichlet {
     fn expand(&self, graph: &mut Graph, inputs: &[Value], outputs: &[Spec]) -> Result<Values> {
         let [x, alpha] = [inputs[0], inputs[1]].map(|input| graph.cast(input, outputs[0].dtype.as_float()));
         let alpha = aligned(graph, alpha, x, 1)?;

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use mxide_graph::prelude::*;
 use mxide_kernels::strided::copy;
 
-use crate::source::{Precision, fill_tensor, random_traits};
+use crate::source::{Precision, fill_tensor};
 
 choice! {
     pub enum Mode { Training = "training", Always = "always" }
@@ -35,14 +35,10 @@ impl Dropout {
     }
 }
 
-impl Operator for Dropout {
+impl Signature for Dropout {
     fn check(&self) -> Result<()> {
         ensure!((0.0..=1.0).contains(&self.p), "p must be from 0 to 1, not {}", self.p);
         Ok(())
-    }
-
-    fn traits(&self) -> Traits {
-        random_traits()
     }
 
     fn outputs(&self) -> Names {
@@ -58,6 +54,31 @@ impl Operator for Dropout {
         let Some(data) = shapes.partial_input(0) else { return Ok(()) };
         let share = |mask: Shape, &axis| data.axis(axis).map(|axis| mask.with(axis, 1));
         shapes.set_output(1, self.axes.iter().try_fold(data.clone(), share)?)
+    }
+}
+
+impl Operator for Dropout {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+
+    fn traits(&self) -> Traits {
+        Traits::RANDOM
+    }
+
+    fn gradient(&self, g: &mut Backward) -> Result<()> {
+        let operands = [g.grad(0), g.output(1)];
+        g.set(0, |g| g.formula(operands, |[dy, mask]| dy * mask))
+    }
+
+    fn for_inference(&self) -> Option<Op> {
+        (!self.drops(false)).then(|| Op::internal("Dropout", Unchanged))
+    }
+}
+
+impl Kernel for Dropout {
+    fn operands(&self) -> Operands {
+        Operands::Any
     }
 
     fn cpu(&self, context: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
@@ -87,21 +108,14 @@ impl Operator for Dropout {
         gpu.set(mask, [&context.uniform_on(gpu, &mask.shape, DType::F32)], |[chance]| chance.lt(kept) / kept)?;
         gpu.set(output, [x, mask], |[x, mask]| x * mask)
     }
-
-    fn gradient(&self, g: &mut Backward) -> Result<()> {
-        let operands = [g.grad(0), g.output(1)];
-        g.set(0, |g| g.formula(operands, |[dy, mask]| dy * mask))
-    }
-
-    fn for_inference(&self) -> Option<Op> {
-        (!self.drops(false)).then(|| Op::internal("Dropout", Unchanged))
-    }
 }
 
 struct Unchanged;
 
+impl Signature for Unchanged {}
+
 impl Operator for Unchanged {
-    fn traits(&self) -> Traits {
-        Traits::view()
+    fn compute(&self) -> Compute<'_> {
+        Compute::View
     }
 }

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use mxide_graph::prelude::*;
 
 use crate::samplers::set_output_type;
-use crate::source::{below, fill, random_traits, share_below, uniform};
+use crate::source::{below, fill, share_below, uniform};
 
 operator! {
     /// Integers from low up to but not including high, all equally likely.
@@ -24,17 +24,33 @@ operator! {
     }
 }
 
-impl Operator for RandInt {
-    fn traits(&self) -> Traits {
-        random_traits()
-    }
-
+impl Signature for RandInt {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         shapes.set_output_to_param(0, self.shape.0.as_ref())
     }
 
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
         set_output_type(dtypes, self.dtype.0, DType::I32)
+    }
+}
+
+impl Operator for RandInt {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+
+    fn traits(&self) -> Traits {
+        Traits::RANDOM
+    }
+
+    fn gradient(&self, _: &mut Backward) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl Kernel for RandInt {
+    fn operands(&self) -> Operands {
+        Operands::Any
     }
 
     fn cpu(&self, context: &Context, _: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
@@ -50,10 +66,6 @@ impl Operator for RandInt {
         }
         Ok(())
     }
-
-    fn gradient(&self, _: &mut Backward) -> Result<()> {
-        Ok(())
-    }
 }
 
 operator! {
@@ -61,9 +73,21 @@ operator! {
     "_shuffle" | "_npi_shuffle" | "shuffle" ("data") => pub struct Shuffle {}
 }
 
+impl Signature for Shuffle {}
+
 impl Operator for Shuffle {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+
     fn traits(&self) -> Traits {
-        random_traits()
+        Traits::RANDOM
+    }
+}
+
+impl Kernel for Shuffle {
+    fn operands(&self) -> Operands {
+        Operands::Any
     }
 
     fn seed(&self, _: usize) -> Option<usize> {
@@ -99,11 +123,7 @@ operator! {
     }
 }
 
-impl Operator for UniqueZipfian {
-    fn traits(&self) -> Traits {
-        random_traits()
-    }
-
+impl Signature for UniqueZipfian {
     fn outputs(&self) -> Names {
         Names::outputs(2)
     }
@@ -119,6 +139,26 @@ impl Operator for UniqueZipfian {
 
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
         (0..2).try_for_each(|output| dtypes.set_output(output, DType::I64))
+    }
+}
+
+impl Operator for UniqueZipfian {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+
+    fn traits(&self) -> Traits {
+        Traits::RANDOM
+    }
+
+    fn gradient(&self, _: &mut Backward) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl Kernel for UniqueZipfian {
+    fn operands(&self) -> Operands {
+        Operands::Any
     }
 
     fn cpu(&self, context: &Context, _: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
@@ -141,10 +181,6 @@ impl Operator for UniqueZipfian {
                 }
             });
         });
-        Ok(())
-    }
-
-    fn gradient(&self, _: &mut Backward) -> Result<()> {
         Ok(())
     }
 }

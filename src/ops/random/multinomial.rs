@@ -2,7 +2,7 @@
 
 use mxide_graph::prelude::*;
 
-use crate::source::{random_traits, serial_uniforms};
+use crate::source::serial_uniforms;
 
 operator! {
     /// Draws classes in proportion to the weights along the last axis.
@@ -67,11 +67,7 @@ fn places(weights: &Shape, classes: &[i64]) -> impl Iterator<Item = usize> {
     classes.iter().enumerate().map(move |(sample, &class)| sample / each * width + class as usize)
 }
 
-impl Operator for Multinomial {
-    fn traits(&self) -> Traits {
-        random_traits()
-    }
-
+impl Signature for Multinomial {
     fn outputs(&self) -> Names {
         Names::outputs(1 + usize::from(self.get_prob))
     }
@@ -91,6 +87,26 @@ impl Operator for Multinomial {
         dtypes.set_output(0, self.dtype.0)?;
         dtypes.same([0], 1..dtypes.output_count())
     }
+}
+
+impl Operator for Multinomial {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+
+    fn traits(&self) -> Traits {
+        Traits::RANDOM
+    }
+
+    fn gradient(&self, g: &mut Backward) -> Result<()> {
+        if self.get_prob { g.by_kernel(self, &[0], &[0], &[0]) } else { Ok(()) }
+    }
+}
+
+impl Kernel for Multinomial {
+    fn operands(&self) -> Operands {
+        Operands::Any
+    }
 
     fn cpu(&self, context: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
         let (weights, shape) = (inputs[0].cast::<f64>()?, inputs[0].shape);
@@ -109,11 +125,9 @@ impl Operator for Multinomial {
         }
         Ok(())
     }
+}
 
-    fn gradient(&self, g: &mut Backward) -> Result<()> {
-        if self.get_prob { g.by_kernel(&[0], &[0], &[0]) } else { Ok(()) }
-    }
-
+impl BackwardKernel for Multinomial {
     fn backward(&self, _: &Context, saved: &Saved<Tensor>, gradients: &mut [Option<TensorMut>]) -> Result<()> {
         let Some(gradient) = &mut gradients[0] else { return Ok(()) };
         let (weights, classes) = (saved.inputs[0].cast::<f64>()?, saved.outputs[0].cast::<i64>()?);

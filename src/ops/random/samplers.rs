@@ -4,7 +4,7 @@ use mxide_graph::params::Field;
 use mxide_graph::prelude::*;
 
 use crate::law::{Law, Parameters};
-use crate::source::{Precision, fill_tensor, random_traits};
+use crate::source::{Precision, fill_tensor};
 
 type FloatType = TypeOrNone<{ types::FLOATS }>;
 
@@ -25,11 +25,7 @@ struct FromNumbers {
     layout: Option<(MaybeDims, FloatType)>,
 }
 
-impl Operator for FromNumbers {
-    fn traits(&self) -> Traits {
-        random_traits()
-    }
-
+impl Signature for FromNumbers {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         match &self.layout {
             Some((shape, _)) => shapes.set_output_to_param(0, shape.0.as_ref()),
@@ -42,6 +38,26 @@ impl Operator for FromNumbers {
             Some((_, dtype)) => set_output_type(dtypes, dtype.0, DType::F32),
             None => dtypes.all_same(),
         }
+    }
+}
+
+impl Operator for FromNumbers {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+
+    fn traits(&self) -> Traits {
+        Traits::RANDOM
+    }
+
+    fn gradient(&self, _: &mut Backward) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl Kernel for FromNumbers {
+    fn operands(&self) -> Operands {
+        Operands::Any
     }
 
     fn cpu(&self, context: &Context, _: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
@@ -61,10 +77,6 @@ impl Operator for FromNumbers {
         }
         self.law.fill_on(gpu, context, parameters.map(|value| View::number(value as f32)).each_ref(), &outputs[0])
     }
-
-    fn gradient(&self, _: &mut Backward) -> Result<()> {
-        Ok(())
-    }
 }
 
 params! {
@@ -83,11 +95,7 @@ struct FromArrays {
     batch: Batch,
 }
 
-impl Operator for FromArrays {
-    fn traits(&self) -> Traits {
-        random_traits()
-    }
-
+impl Signature for FromArrays {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         let each = self.batch.shape.sizes("shape", (!shapes.numpy).into())?;
         if let Some(output) = shapes.partial_output(0).filter(|output| output.len() > each.len()) {
@@ -101,6 +109,26 @@ impl Operator for FromArrays {
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
         dtypes.same(0..self.names.len(), [])?;
         set_output_type(dtypes, self.batch.dtype.0, DType::F32)
+    }
+}
+
+impl Operator for FromArrays {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+
+    fn traits(&self) -> Traits {
+        Traits::RANDOM
+    }
+
+    fn gradient(&self, _: &mut Backward) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl Kernel for FromArrays {
+    fn operands(&self) -> Operands {
+        Operands::Any
     }
 
     fn cpu(&self, context: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
@@ -116,10 +144,6 @@ impl Operator for FromArrays {
         let (count, given) = (inputs[0].shape.size(), [&inputs[0], &inputs[inputs.len() - 1]]);
         let rows = outputs[0].reshaped([count, outputs[0].shape.size() / count]);
         self.law.fill_on(gpu, context, given.map(|view| view.reshaped([count, 1])).each_ref(), &rows)
-    }
-
-    fn gradient(&self, _: &mut Backward) -> Result<()> {
-        Ok(())
     }
 }
 

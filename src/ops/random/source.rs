@@ -11,10 +11,6 @@ const ELEMENTS_PER_STREAM: usize = 64;
 const DRAW_COST: usize = 16;
 const WORD_RANGE: f64 = (1u64 << 32) as f64;
 
-pub fn random_traits() -> Traits {
-    Traits { is_random: true, ..Traits::on(Operands::Any) }
-}
-
 /// A number in [0, 1), from one word for f32 and from two for f64.
 #[inline]
 pub fn uniform<T: Float>(stream: &mut Mt) -> T {

@@ -124,7 +124,7 @@ impl CtcLoss {
     }
 }
 
-impl Operator for CtcLoss {
+impl Signature for CtcLoss {
     fn inputs(&self, declared: Names) -> Names {
         let used = declared.iter().zip([true, true, self.use_data_lengths, self.use_label_lengths]);
         used.filter(|(_, is_used)| *is_used).map(|(name, _)| name.into_owned()).collect()
@@ -150,9 +150,11 @@ impl Operator for CtcLoss {
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
         lengths::dtypes(dtypes, 1)
     }
+}
 
-    fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
-        with_float!(inputs[0].dtype, T => self.compute::<T>(inputs, outputs))
+impl Operator for CtcLoss {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
     }
 
     fn gradient(&self, g: &mut Backward) -> Result<()> {
@@ -161,5 +163,11 @@ impl Operator for CtcLoss {
             let dy = g.reshape(dy, [batch, 1])?;
             g.formula([slopes, dy], |[slope, dy]| slope * dy)
         })
+    }
+}
+
+impl Kernel for CtcLoss {
+    fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
+        with_float!(inputs[0].dtype, T => self.compute::<T>(inputs, outputs))
     }
 }

@@ -91,22 +91,14 @@ fn take_rows(data: Tensor, output: &mut TensorMut, source: impl Fn(usize) -> usi
     });
 }
 
-impl Operator for Padded {
+impl Signature for Padded {
     fn check(&self) -> Result<()> {
         ensure!(matches!(self.axis, 0 | 1), "axis must be 0 or 1, but is {}", self.axis);
         Ok(())
     }
 
-    fn traits(&self) -> Traits {
-        Traits::on(Operands::Any)
-    }
-
     fn inputs(&self, declared: Names) -> Names {
         declared.first(1 + usize::from(self.has_lengths))
-    }
-
-    fn seed(&self, _: usize) -> Option<usize> {
-        matches!(self.action, Action::Mask(_)).then_some(0)
     }
 
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
@@ -122,6 +114,35 @@ impl Operator for Padded {
 
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
         lengths::dtypes(dtypes, 1)
+    }
+}
+
+impl Operator for Padded {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+
+    fn gradient(&self, g: &mut Backward) -> Result<()> {
+        let (name, action) = match self.action {
+            Action::Mask(_) => ("SequenceMask", Action::Mask(0.0)),
+            Action::Reverse => ("SequenceReverse", Action::Reverse),
+            Action::Last => return g.by_adjoint(self),
+        };
+        g.set(0, |g| {
+            let (mut operands, spec) = (g.inputs(), g.input_spec(0));
+            operands[0] = g.grad(0);
+            Ok(g.add_one(name, Self { action, ..*self }, &operands, spec))
+        })
+    }
+}
+
+impl Kernel for Padded {
+    fn operands(&self) -> Operands {
+        Operands::Any
+    }
+
+    fn seed(&self, _: usize) -> Option<usize> {
+        matches!(self.action, Action::Mask(_)).then_some(0)
     }
 
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
@@ -157,20 +178,9 @@ impl Operator for Padded {
             select(step.lt(length.trunc()), x, f64::from(value))
         })
     }
+}
 
-    fn gradient(&self, g: &mut Backward) -> Result<()> {
-        let (name, action) = match self.action {
-            Action::Mask(_) => ("SequenceMask", Action::Mask(0.0)),
-            Action::Reverse => ("SequenceReverse", Action::Reverse),
-            Action::Last => return g.by_adjoint(),
-        };
-        g.set(0, |g| {
-            let (mut operands, spec) = (g.inputs(), g.input_spec(0));
-            operands[0] = g.grad(0);
-            Ok(g.add_one(name, Self { action, ..*self }, &operands, spec))
-        })
-    }
-
+impl BackwardKernel for Padded {
     fn backward(&self, _: &Context, saved: &Saved<Tensor>, gradients: &mut [Option<TensorMut>]) -> Result<()> {
         let Some(gradient) = &mut gradients[0] else { return Ok(()) };
         let width = gradient.shape.size_of(2..) * gradient.dtype.size();

@@ -7,7 +7,7 @@ use mxide_tensor::SparseTensor;
 use mxide_tensor::sparse::index_tensor;
 use rustc_hash::FxHashMap;
 
-use crate::inspect::{expect_matrices, sparse_only};
+use crate::inspect::expect_matrices;
 use crate::rows::checked;
 
 /// A graph that is being built, vertex by vertex.
@@ -74,14 +74,10 @@ operator! {
     }
 }
 
-impl Operator for Subgraph {
+impl Signature for Subgraph {
     fn check(&self) -> Result<()> {
         ensure!(self.num_args > 1, "it needs a graph and a list of vertices, but num_args is {}", self.num_args);
         Ok(())
-    }
-
-    fn traits(&self) -> Traits {
-        sparse_only()
     }
 
     fn inputs(&self, _: Names) -> Names {
@@ -102,6 +98,12 @@ impl Operator for Subgraph {
 
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
         all_int64(dtypes)
+    }
+}
+
+impl Operator for Subgraph {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Sparse
     }
 
     fn sparse(&self, inputs: &[Stored]) -> Result<Option<SparseKernel>> {
@@ -130,16 +132,12 @@ operator! {
     }
 }
 
-impl Operator for Compact {
+impl Signature for Compact {
     fn check(&self) -> Result<()> {
         let (Self { num_args, .. }, sizes) = (self, &self.graph_sizes.0);
         let fits = !sizes.is_empty() && *num_args as usize == 2 * sizes.len() && sizes.iter().all(|&size| size >= 0);
         ensure!(fits, "graph_sizes {sizes:?} must hold a size for every two of the {num_args} inputs");
         Ok(())
-    }
-
-    fn traits(&self) -> Traits {
-        sparse_only()
     }
 
     fn inputs(&self, _: Names) -> Names {
@@ -157,6 +155,12 @@ impl Operator for Compact {
 
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
         all_int64(dtypes)
+    }
+}
+
+impl Operator for Compact {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Sparse
     }
 
     fn sparse(&self, inputs: &[Stored]) -> Result<Option<SparseKernel>> {

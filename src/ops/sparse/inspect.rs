@@ -7,11 +7,6 @@ use mxide_tensor::sparse::index_tensor;
 
 use crate::rows::checked;
 
-/// Marks an operator that has only a sparse kernel.
-pub fn sparse_only() -> Traits {
-    Traits { makes_sparse: true, ..Traits::on(Operands::Any) }
-}
-
 /// Fails unless the first `count` inputs are csr, and the others dense.
 pub fn expect_matrices(inputs: &[Stored], count: usize) -> Result<()> {
     for (index, (format, _)) in inputs.iter().enumerate() {
@@ -34,11 +29,7 @@ operator! {
     }
 }
 
-impl Operator for CountStored {
-    fn traits(&self) -> Traits {
-        sparse_only()
-    }
-
+impl Signature for CountStored {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         let Some(shape) = matrix_shape(shapes, 0)? else { return Ok(()) };
         shapes.set_output(0, [self.axis.map_or(Ok(1), |axis| shape.axis(axis).map(|axis| shape[1 - axis]))?])
@@ -46,6 +37,12 @@ impl Operator for CountStored {
 
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
         dtypes.set_output(0, DType::I64)
+    }
+}
+
+impl Operator for CountStored {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Sparse
     }
 
     fn sparse(&self, inputs: &[Stored]) -> Result<Option<SparseKernel>> {
@@ -70,11 +67,7 @@ operator! {
     "_contrib_edge_id" ("data", "u", "v") => struct EdgeId {}
 }
 
-impl Operator for EdgeId {
-    fn traits(&self) -> Traits {
-        sparse_only()
-    }
-
+impl Signature for EdgeId {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         shapes.set_input(1, Shape::unknown(1))?;
         shapes.same([1, 2], [0])
@@ -82,6 +75,12 @@ impl Operator for EdgeId {
 
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
         dtypes.same([0], [0])
+    }
+}
+
+impl Operator for EdgeId {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Sparse
     }
 
     fn sparse(&self, inputs: &[Stored]) -> Result<Option<SparseKernel>> {
@@ -107,14 +106,16 @@ operator! {
     "_contrib_dgl_adjacency" ("data") => struct Adjacency {}
 }
 
-impl Operator for Adjacency {
-    fn traits(&self) -> Traits {
-        sparse_only()
-    }
-
+impl Signature for Adjacency {
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
         dtypes.suggest_input(0, Some(DType::I64));
         dtypes.set_output(0, DType::F32)
+    }
+}
+
+impl Operator for Adjacency {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Sparse
     }
 
     fn sparse(&self, inputs: &[Stored]) -> Result<Option<SparseKernel>> {

@@ -31,11 +31,7 @@ operator! {
     "_sparse_retain" ("data", "indices") => pub struct Retain {}
 }
 
-impl Operator for Retain {
-    fn traits(&self) -> Traits {
-        Traits { makes_sparse: true, ..Traits::on(Operands::Any) }
-    }
-
+impl Signature for Retain {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         shapes.same([0], [0])
     }
@@ -43,6 +39,12 @@ impl Operator for Retain {
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
         dtypes.suggest_input(1, Some(DType::I64));
         dtypes.same([0], [0])
+    }
+}
+
+impl Operator for Retain {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Sparse
     }
 
     fn sparse(&self, inputs: &[Stored]) -> Result<Option<SparseKernel>> {

@@ -8,7 +8,7 @@ use mxide_tensor::Format::{Csr, Dense};
 use mxide_tensor::SparseTensor;
 
 use crate::graphs::Edges;
-use crate::inspect::{expect_matrices, matrix_shape, sparse_only};
+use crate::inspect::{expect_matrices, matrix_shape};
 use crate::rows::checked;
 
 params! {
@@ -127,7 +127,7 @@ fn fill<T>(target: &mut [T], values: impl Iterator<Item = T>) {
     target.iter_mut().zip(values).for_each(|(target, value)| *target = value);
 }
 
-impl Operator for Sampler {
+impl Signature for Sampler {
     fn check(&self) -> Result<()> {
         let Reach { num_args, num_hops, num_neighbor, max_num_vertices } = self.reach;
         ensure!(num_args > self.first_seeds() as i32, "num_args is {num_args}, which leaves no list of seeds");
@@ -136,10 +136,6 @@ impl Operator for Sampler {
             "num_hops {num_hops}, num_neighbor {num_neighbor} or max_num_vertices {max_num_vertices} is out of range"
         );
         Ok(())
-    }
-
-    fn traits(&self) -> Traits {
-        Traits { is_random: true, ..sparse_only() }
     }
 
     fn inputs(&self, _: Names) -> Names {
@@ -169,6 +165,16 @@ impl Operator for Sampler {
         (0..dtypes.input_count()).try_for_each(|input| dtypes.set_input(input, dtype(input == 1)))?;
         (0..dtypes.output_count())
             .try_for_each(|output| dtypes.set_output(output, dtype(output / self.sample_count() == 2)))
+    }
+}
+
+impl Operator for Sampler {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Sparse
+    }
+
+    fn traits(&self) -> Traits {
+        Traits::RANDOM
     }
 
     fn sparse(&self, inputs: &[Stored]) -> Result<Option<SparseKernel>> {

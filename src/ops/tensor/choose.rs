@@ -29,11 +29,7 @@ fn choose_elements<T: Element>(condition: Tensor, x: &[T], y: &[T], output: &mut
     });
 }
 
-impl Operator for Where {
-    fn traits(&self) -> Traits {
-        Traits { withholds_partial_shapes: true, ..Traits::on(Operands::Any) }
-    }
-
+impl Signature for Where {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         let Some(condition) = shapes.input(0) else { return Ok(()) };
         shapes.same([1, 2], [0])?;
@@ -44,6 +40,31 @@ impl Operator for Where {
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
         dtypes.suggest_input(0, dtypes.input(1));
         typed_but_for_indices(dtypes, 0)
+    }
+
+    fn withholds_partial_shapes(&self) -> bool {
+        true
+    }
+}
+
+impl Operator for Where {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+
+    fn gradient(&self, g: &mut Backward) -> Result<()> {
+        let (condition, dy) = (g.input(0), g.grad(0));
+        let mut lined_up = g.shape(condition);
+        lined_up.resize(g.shape(dy).len(), 1);
+        let condition = g.reshape(condition, lined_up)?;
+        g.set(1, |g| g.formula([dy, condition], |[dy, condition]| select(condition, dy, 0.0)))?;
+        g.set(2, |g| g.formula([dy, condition], |[dy, condition]| select(condition, 0.0, dy)))
+    }
+}
+
+impl Kernel for Where {
+    fn operands(&self) -> Operands {
+        Operands::Any
     }
 
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
@@ -66,14 +87,5 @@ impl Operator for Where {
         let [x, y, output] =
             [&inputs[1], &inputs[2], &outputs[0]].map(|view| view.reshaped([count, view.shape.size() / count]));
         gpu.set(&output, [&flags, &x, &y], |[flag, x, y]| select(flag, x, y))
-    }
-
-    fn gradient(&self, g: &mut Backward) -> Result<()> {
-        let (condition, dy) = (g.input(0), g.grad(0));
-        let mut lined_up = g.shape(condition);
-        lined_up.resize(g.shape(dy).len(), 1);
-        let condition = g.reshape(condition, lined_up)?;
-        g.set(1, |g| g.formula([dy, condition], |[dy, condition]| select(condition, dy, 0.0)))?;
-        g.set(2, |g| g.formula([dy, condition], |[dy, condition]| select(condition, 0.0, dy)))
     }
 }

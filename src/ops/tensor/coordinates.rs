@@ -13,17 +13,29 @@ trait Describing: Send + Sync + 'static {
 
 struct Described<D>(D);
 
-impl<D: Describing> Operator for Described<D> {
-    fn traits(&self) -> Traits {
-        Traits::on(Operands::Any)
-    }
-
+impl<D: Describing> Signature for Described<D> {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         derive(shapes, |input| self.0.shape(input))
     }
 
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
         dtypes.set_output(0, DType::I64)
+    }
+}
+
+impl<D: Describing> Operator for Described<D> {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+
+    fn gradient(&self, _: &mut Backward) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl<D: Describing> Kernel for Described<D> {
+    fn operands(&self) -> Operands {
+        Operands::Any
     }
 
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
@@ -34,10 +46,6 @@ impl<D: Describing> Operator for Described<D> {
         let mut description = OwnedTensor::new(outputs[0].spec())?;
         self.0.describe(&inputs[0].shape, description.view_mut().data())?;
         gpu.write(&description.buffer, &outputs[0])
-    }
-
-    fn gradient(&self, _: &mut Backward) -> Result<()> {
-        Ok(())
     }
 }
 
@@ -110,11 +118,7 @@ struct Ravel {
     is_inverse: bool,
 }
 
-impl Operator for Ravel {
-    fn traits(&self) -> Traits {
-        Traits::on(Operands::Any)
-    }
-
+impl Signature for Ravel {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         let rank = self.grid.dims()?.len();
         if self.is_inverse {
@@ -126,6 +130,22 @@ impl Operator for Ravel {
         shapes.set_output(0, [UNKNOWN])?;
         shapes.set_input(0, [rank, shapes.output(0).map_or(UNKNOWN, |flat| flat[0])])?;
         derive(shapes, |coordinates| Ok([coordinates[1]].into()))
+    }
+}
+
+impl Operator for Ravel {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+
+    fn gradient(&self, _: &mut Backward) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl Kernel for Ravel {
+    fn operands(&self) -> Operands {
+        Operands::Any
     }
 
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
@@ -145,10 +165,6 @@ impl Operator for Ravel {
             }
         }
         store_indices(&results, &mut outputs[0])
-    }
-
-    fn gradient(&self, _: &mut Backward) -> Result<()> {
-        Ok(())
     }
 }
 

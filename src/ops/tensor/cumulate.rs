@@ -64,11 +64,7 @@ impl RunningSum {
     }
 }
 
-impl Operator for RunningSum {
-    fn traits(&self) -> Traits {
-        Traits::on(Operands::Any)
-    }
-
+impl Signature for RunningSum {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         if self.along.axis.is_some() {
             shapes.all_same()?;
@@ -82,6 +78,24 @@ impl Operator for RunningSum {
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
         let natural = dtypes.input(0).map(|dtype| if dtype == DType::Bool { DType::I64 } else { dtype });
         self.along.dtype.map(|dtype| dtype.0).or(natural).map_or(Ok(()), |dtype| dtypes.set_output(0, dtype))
+    }
+}
+
+impl Operator for RunningSum {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+
+    fn gradient(&self, g: &mut Backward) -> Result<()> {
+        let (dy, opposite) = (g.grad(0), Self { along: self.along.clone(), is_backwards: !self.is_backwards });
+        let spec = g.spec(dy).clone();
+        g.set(0, |g| Ok(g.add_one("_np_cumsum", opposite, &[dy], spec)))
+    }
+}
+
+impl Kernel for RunningSum {
+    fn operands(&self) -> Operands {
+        Operands::Any
     }
 
     fn cpu(&self, context: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
@@ -98,12 +112,6 @@ impl Operator for RunningSum {
         let (outer, len, inner) = around(&inputs[0].shape, self.along.axis)?;
         let terms = gpu.dense(&inputs[0].reshaped([outer, len, inner]), outputs[0].dtype)?;
         gpu.running_sum(&terms, &outputs[0], self.is_backwards)
-    }
-
-    fn gradient(&self, g: &mut Backward) -> Result<()> {
-        let (dy, opposite) = (g.grad(0), Self { along: self.along.clone(), is_backwards: !self.is_backwards });
-        let spec = g.spec(dy).clone();
-        g.set(0, |g| Ok(g.add_one("_np_cumsum", opposite, &[dy], spec)))
     }
 }
 

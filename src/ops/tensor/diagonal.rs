@@ -48,11 +48,7 @@ impl Diagonal {
     }
 }
 
-impl Operator for Diagonal {
-    fn traits(&self) -> Traits {
-        Traits::composite()
-    }
-
+impl Signature for Diagonal {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         let Some(input) = shapes.partial_input(0) else { return Ok(()) };
         if let [len] = input[..] {
@@ -63,7 +59,15 @@ impl Operator for Diagonal {
         }
         shapes.set_output(0, self.window(&input, [self.axis1, self.axis2])?.shape())
     }
+}
 
+impl Operator for Diagonal {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Composite(self)
+    }
+}
+
+impl Expand for Diagonal {
     fn expand(&self, graph: &mut Graph, inputs: &[Value], outputs: &[Spec]) -> Result<Values> {
         let (input, output) = (graph.shape(inputs[0]), &outputs[0].shape);
         let result = if input.len() == 1 {

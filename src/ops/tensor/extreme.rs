@@ -66,11 +66,7 @@ impl<const IS_MAX: bool> ArgExtreme<IS_MAX> {
     }
 }
 
-impl<const IS_MAX: bool> Operator for ArgExtreme<IS_MAX> {
-    fn traits(&self) -> Traits {
-        Traits::on(Operands::Any)
-    }
-
+impl<const IS_MAX: bool> Signature for ArgExtreme<IS_MAX> {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         derive(shapes, |input| {
             let axes = match self.0.axis {
@@ -79,6 +75,22 @@ impl<const IS_MAX: bool> Operator for ArgExtreme<IS_MAX> {
             };
             Ok(reduced(input, &axes, self.0.keepdims))
         })
+    }
+}
+
+impl<const IS_MAX: bool> Operator for ArgExtreme<IS_MAX> {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+
+    fn gradient(&self, _: &mut Backward) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl<const IS_MAX: bool> Kernel for ArgExtreme<IS_MAX> {
+    fn operands(&self) -> Operands {
+        Operands::Any
     }
 
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
@@ -100,10 +112,6 @@ impl<const IS_MAX: bool> Operator for ArgExtreme<IS_MAX> {
         }
         let how = if IS_MAX { Reduction::Max } else { Reduction::Min };
         gpu.find_extreme(how, &inputs[0].reshaped([outer, len, inner]), &outputs[0])
-    }
-
-    fn gradient(&self, _: &mut Backward) -> Result<()> {
-        Ok(())
     }
 }
 

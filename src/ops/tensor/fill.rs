@@ -58,7 +58,7 @@ impl Fill {
     }
 }
 
-impl Operator for Fill {
+impl Signature for Fill {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         shapes.set_output_to_param(0, self.shape.as_ref())
     }
@@ -66,16 +66,18 @@ impl Operator for Fill {
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
         if self.dtype == -1 { Ok(()) } else { dtypes.set_output(0, DType::from_code(self.dtype)?) }
     }
+}
 
-    fn formula(&self) -> Option<&Program> {
-        Some(&self.program)
+impl Operator for Fill {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Formula(&self.program)
     }
 }
 
 /// Fills the output that it is given, or else makes one element.
 struct Refill(Program);
 
-impl Operator for Refill {
+impl Signature for Refill {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         shapes.set_output(0, shapes.partial_output(0).unwrap_or([1].into()))
     }
@@ -83,9 +85,11 @@ impl Operator for Refill {
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
         dtypes.set_output(0, dtypes.output(0).unwrap_or(DType::F32))
     }
+}
 
-    fn formula(&self) -> Option<&Program> {
-        Some(&self.0)
+impl Operator for Refill {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Formula(&self.0)
     }
 }
 

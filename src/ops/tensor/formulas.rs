@@ -9,18 +9,26 @@ use crate::rules::Storage;
 /// A formula whose gradient is the one that arrives, times a factor.
 struct StraightThrough(Program, Scalar);
 
-impl Operator for StraightThrough {
-    fn traits(&self) -> Traits {
-        Traits::on(Operands::Any)
-    }
+impl Signature for StraightThrough {}
 
-    fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
-        self.0.evaluate(inputs, outputs)
+impl Operator for StraightThrough {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
     }
 
     fn gradient(&self, g: &mut Backward) -> Result<()> {
         let dy = g.grad(0);
         g.set(0, |g| g.formula([dy], |[dy]| dy * self.1))
+    }
+}
+
+impl Kernel for StraightThrough {
+    fn operands(&self) -> Operands {
+        Operands::Any
+    }
+
+    fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
+        self.0.evaluate(inputs, outputs)
     }
 }
 
@@ -50,11 +58,15 @@ operator! {
     "_contrib_div_sqrt_dim" ("data") => struct DivSqrtDim {}
 }
 
-impl Operator for DivSqrtDim {
-    fn traits(&self) -> Traits {
-        Traits::composite()
-    }
+impl Signature for DivSqrtDim {}
 
+impl Operator for DivSqrtDim {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Composite(self)
+    }
+}
+
+impl Expand for DivSqrtDim {
     fn expand(&self, graph: &mut Graph, inputs: &[Value], outputs: &[Spec]) -> Result<Values> {
         let root = outputs[0].shape.last().map_or(1.0, |&dim| (dim as f64).sqrt());
         // As with any scalar, integers are divided by its whole part.
@@ -75,7 +87,7 @@ operator! {
     }
 }
 
-impl Operator for AllClose {
+impl Signature for AllClose {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         shapes.same([0, 1], [])?;
         // MXNet's result is a scalar even without NumPy's semantics.
@@ -87,7 +99,19 @@ impl Operator for AllClose {
         dtypes.same([0, 1], [])?;
         dtypes.set_output(0, DType::U8)
     }
+}
 
+impl Operator for AllClose {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+
+    fn gradient(&self, _: &mut Backward) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl Kernel for AllClose {
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
         let is_close = Program::new(|[a, b]| {
             let is_near = (a - b).abs().le(b.abs() * f64::from(self.rtol) + f64::from(self.atol));
@@ -101,10 +125,6 @@ impl Operator for AllClose {
         outputs[0].store(&all);
         Ok(())
     }
-
-    fn gradient(&self, _: &mut Backward) -> Result<()> {
-        Ok(())
-    }
 }
 
 operator! {
@@ -115,9 +135,15 @@ operator! {
     }
 }
 
+impl Signature for CastStorage {}
+
 impl Operator for CastStorage {
+    fn compute(&self) -> Compute<'_> {
+        Compute::View
+    }
+
     fn traits(&self) -> Traits {
-        Traits { makes_sparse: self.stype.is_sparse(), ..Traits::view() }
+        Traits { makes_sparse: self.stype.is_sparse(), ..Traits::default() }
     }
 }
 

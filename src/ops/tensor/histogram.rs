@@ -34,7 +34,7 @@ fn count<T: Number>(data: &[T], edges: &[T], counts: &mut [i64]) -> Result<()> {
     Ok(())
 }
 
-impl Operator for Histogram {
+impl Signature for Histogram {
     fn check(&self) -> Result<()> {
         match (self.bin_cnt, self.range.as_deref()) {
             (Some(count), Some(range)) => {
@@ -46,10 +46,6 @@ impl Operator for Histogram {
             _ => bail!("bin_cnt and range must be given together"),
         }
         Ok(())
-    }
-
-    fn traits(&self) -> Traits {
-        Traits::on(Operands::Numbers)
     }
 
     fn inputs(&self, declared: Names) -> Names {
@@ -74,6 +70,22 @@ impl Operator for Histogram {
         dtypes.set_output(0, DType::I64)?;
         dtypes.same(0..dtypes.input_count(), [1])
     }
+}
+
+impl Operator for Histogram {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+
+    fn gradient(&self, _: &mut Backward) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl Kernel for Histogram {
+    fn operands(&self) -> Operands {
+        Operands::Numbers
+    }
 
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
         let (data, [counts, edges]) = (inputs[0], outputs) else { bail!("it has two outputs") };
@@ -89,9 +101,5 @@ impl Operator for Histogram {
             }
         }
         with_number!(data.dtype, T => count::<T>(data.data(), edges.data(), counts.data()))
-    }
-
-    fn gradient(&self, _: &mut Backward) -> Result<()> {
-        Ok(())
     }
 }

@@ -67,13 +67,9 @@ operator! {
     }
 }
 
-impl Operator for Concat {
+impl Signature for Concat {
     fn check(&self) -> Result<()> {
         check_count(self.num_args)
-    }
-
-    fn traits(&self) -> Traits {
-        Traits::on(Operands::Any)
     }
 
     fn inputs(&self, _: Names) -> Names {
@@ -96,15 +92,11 @@ impl Operator for Concat {
         let lens = inputs.iter().map(|input| input.as_ref().map_or(UNKNOWN, |input| input[axis]));
         shapes.set_output(0, common.with(axis, lens.fold(0, usize::saturating_add)))
     }
+}
 
-    fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
-        let axis = outputs[0].shape.axis(self.dim)?;
-        join(inputs, &mut outputs[0], axis, inputs.iter().map(|input| input.shape[axis]));
-        Ok(())
-    }
-
-    fn gpu(&self, gpu: &Session, _: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
-        copy_pieces(gpu, &outputs[0], inputs, outputs[0].shape.axis(self.dim)?, true)
+impl Operator for Concat {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
     }
 
     fn gradient(&self, g: &mut Backward) -> Result<()> {
@@ -122,6 +114,22 @@ impl Operator for Concat {
     }
 }
 
+impl Kernel for Concat {
+    fn operands(&self) -> Operands {
+        Operands::Any
+    }
+
+    fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
+        let axis = outputs[0].shape.axis(self.dim)?;
+        join(inputs, &mut outputs[0], axis, inputs.iter().map(|input| input.shape[axis]));
+        Ok(())
+    }
+
+    fn gpu(&self, gpu: &Session, _: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
+        copy_pieces(gpu, &outputs[0], inputs, outputs[0].shape.axis(self.dim)?, true)
+    }
+}
+
 operator! {
     /// Splits an array into equal parts along an axis.
     "SliceChannel" | "split" ("data") => struct Split {
@@ -134,14 +142,10 @@ operator! {
     }
 }
 
-impl Operator for Split {
+impl Signature for Split {
     fn check(&self) -> Result<()> {
         ensure!(self.num_outputs > 0, "num_outputs must be positive, but is {}", self.num_outputs);
         Ok(())
-    }
-
-    fn traits(&self) -> Traits {
-        Traits::on(Operands::Any)
     }
 
     fn outputs(&self) -> Names {
@@ -173,6 +177,24 @@ impl Operator for Split {
         }
         shapes.set_input(0, whole.with(axis, whole[axis].saturating_mul(count)))
     }
+}
+
+impl Operator for Split {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+
+    fn gradient(&self, g: &mut Backward) -> Result<()> {
+        let (whole, count) = (g.input_spec(0).shape, g.output_count());
+        let axis = whole.axis(self.axis)?;
+        join_gradients(g, axis, std::iter::repeat_n(whole[axis] / count, count))
+    }
+}
+
+impl Kernel for Split {
+    fn operands(&self) -> Operands {
+        Operands::Any
+    }
 
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
         let (whole, axis) = (inputs[0].shape, inputs[0].shape.axis(self.axis)?);
@@ -182,12 +204,6 @@ impl Operator for Split {
 
     fn gpu(&self, gpu: &Session, _: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
         copy_pieces(gpu, &inputs[0], outputs, inputs[0].shape.axis(self.axis)?, false)
-    }
-
-    fn gradient(&self, g: &mut Backward) -> Result<()> {
-        let (whole, count) = (g.input_spec(0).shape, g.output_count());
-        let axis = whole.axis(self.axis)?;
-        join_gradients(g, axis, std::iter::repeat_n(whole[axis] / count, count))
     }
 }
 
@@ -227,14 +243,10 @@ impl SplitAt {
     }
 }
 
-impl Operator for SplitAt {
+impl Signature for SplitAt {
     fn check(&self) -> Result<()> {
         ensure!(self.count() > 0, "it needs indices, or a positive number of sections");
         Ok(())
-    }
-
-    fn traits(&self) -> Traits {
-        Traits::on(Operands::Any)
     }
 
     fn outputs(&self) -> Names {
@@ -257,6 +269,23 @@ impl Operator for SplitAt {
         }
         Ok(())
     }
+}
+
+impl Operator for SplitAt {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+
+    fn gradient(&self, g: &mut Backward) -> Result<()> {
+        let (axis, lens) = self.lens(&g.input_spec(0).shape)?;
+        join_gradients(g, axis, lens)
+    }
+}
+
+impl Kernel for SplitAt {
+    fn operands(&self) -> Operands {
+        Operands::Any
+    }
 
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
         self.lens(inputs[0].shape).map(|(axis, lens)| split(inputs[0], outputs, axis, lens))
@@ -264,11 +293,6 @@ impl Operator for SplitAt {
 
     fn gpu(&self, gpu: &Session, _: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
         copy_pieces(gpu, &inputs[0], outputs, inputs[0].shape.axis(self.axis)?, false)
-    }
-
-    fn gradient(&self, g: &mut Backward) -> Result<()> {
-        let (axis, lens) = self.lens(&g.input_spec(0).shape)?;
-        join_gradients(g, axis, lens)
     }
 }
 
@@ -282,13 +306,9 @@ operator! {
     }
 }
 
-impl Operator for Stack {
+impl Signature for Stack {
     fn check(&self) -> Result<()> {
         check_count(self.num_args)
-    }
-
-    fn traits(&self) -> Traits {
-        Traits::on(Operands::Any)
     }
 
     fn inputs(&self, _: Names) -> Names {
@@ -303,13 +323,11 @@ impl Operator for Stack {
             Ok(joined(&[before, &[count], after]))
         })
     }
+}
 
-    fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
-        outputs[0].shape.axis(self.axis).map(|axis| join(inputs, &mut outputs[0], axis, std::iter::repeat(1)))
-    }
-
-    fn gpu(&self, gpu: &Session, _: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
-        copy_pieces(gpu, &outputs[0], inputs, outputs[0].shape.axis(self.axis)?, true)
+impl Operator for Stack {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
     }
 
     fn gradient(&self, g: &mut Backward) -> Result<()> {
@@ -319,17 +337,27 @@ impl Operator for Stack {
     }
 }
 
+impl Kernel for Stack {
+    fn operands(&self) -> Operands {
+        Operands::Any
+    }
+
+    fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
+        outputs[0].shape.axis(self.axis).map(|axis| join(inputs, &mut outputs[0], axis, std::iter::repeat(1)))
+    }
+
+    fn gpu(&self, gpu: &Session, _: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
+        copy_pieces(gpu, &outputs[0], inputs, outputs[0].shape.axis(self.axis)?, true)
+    }
+}
+
 /// A [`Concat`] that shares what its output's length leaves over among the one or two inputs of unknown length: the
 /// input weights of a recurrent layer's directions.
 struct ParameterConcat(Concat);
 
-impl Operator for ParameterConcat {
+impl Signature for ParameterConcat {
     fn check(&self) -> Result<()> {
         self.0.check()
-    }
-
-    fn traits(&self) -> Traits {
-        Traits::composite()
     }
 
     fn inputs(&self, declared: Names) -> Names {
@@ -349,7 +377,15 @@ impl Operator for ParameterConcat {
         let rest = rest.ok_or_else(|| error!("inputs with a length of {known} so far cannot make shape {output}"))?;
         unknown.iter().try_for_each(|&input| shapes.set_input(input, output.with(axis, rest / unknown.len())))
     }
+}
 
+impl Operator for ParameterConcat {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Composite(self)
+    }
+}
+
+impl Expand for ParameterConcat {
     fn expand(&self, graph: &mut Graph, inputs: &[Value], outputs: &[Spec]) -> Result<Values> {
         Ok(graph.add(Op::internal("Concat", self.0.clone()), inputs, outputs.to_vec()))
     }

@@ -150,11 +150,7 @@ impl<R> Lookup<R> {
     }
 }
 
-impl<R: Rules> Operator for Lookup<R> {
-    fn traits(&self) -> Traits {
-        Traits { has_sparse_gradient: self.rules.has_sparse_gradient(), ..Traits::on(Operands::Any) }
-    }
-
+impl<R: Rules> Signature for Lookup<R> {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         self.rules.shapes(shapes)
     }
@@ -162,14 +158,15 @@ impl<R: Rules> Operator for Lookup<R> {
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
         self.rules.dtypes(dtypes)
     }
+}
 
-    fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
-        self.indexing.read(inputs[1 - R::INDICES], inputs[R::INDICES], &mut outputs[0])
+impl<R: Rules> Operator for Lookup<R> {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
     }
 
-    fn gpu(&self, gpu: &Session, _: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
-        let (whole, positions) = self.indexing.on_gpu(gpu, &inputs[1 - R::INDICES], &inputs[R::INDICES])?;
-        gpu.take_rows(&whole, &positions, &outputs[0])
+    fn traits(&self) -> Traits {
+        Traits { has_sparse_gradient: self.rules.has_sparse_gradient(), ..Traits::default() }
     }
 
     fn gradient(&self, g: &mut Backward) -> Result<()> {
@@ -184,15 +181,46 @@ impl<R: Rules> Operator for Lookup<R> {
     }
 }
 
+impl<R: Rules> Kernel for Lookup<R> {
+    fn operands(&self) -> Operands {
+        Operands::Any
+    }
+
+    fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
+        self.indexing.read(inputs[1 - R::INDICES], inputs[R::INDICES], &mut outputs[0])
+    }
+
+    fn gpu(&self, gpu: &Session, _: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
+        let (whole, positions) = self.indexing.on_gpu(gpu, &inputs[1 - R::INDICES], &inputs[R::INDICES])?;
+        gpu.take_rows(&whole, &positions, &outputs[0])
+    }
+}
+
 /// Zeros, with its first input added at the indices in its second.
 struct Accumulate {
     indexing: Indexing,
     is_sparse: bool,
 }
 
+impl Signature for Accumulate {}
+
 impl Operator for Accumulate {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+
     fn traits(&self) -> Traits {
-        Traits { makes_sparse: self.is_sparse, ..Traits::on(Operands::Numbers) }
+        Traits { makes_sparse: self.is_sparse, ..Traits::default() }
+    }
+
+    fn gradient(&self, g: &mut Backward) -> Result<()> {
+        self.indexing.set_part_gradient(g, 0, g.input(1))
+    }
+}
+
+impl Kernel for Accumulate {
+    fn operands(&self) -> Operands {
+        Operands::Numbers
     }
 
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
@@ -206,10 +234,6 @@ impl Operator for Accumulate {
         gpu.sum_rows(&inputs[0], &positions, &whole)
     }
 
-    fn gradient(&self, g: &mut Backward) -> Result<()> {
-        self.indexing.set_part_gradient(g, 0, g.input(1))
-    }
-
     fn for_adding(&self) -> Option<Op> {
         (!self.is_sparse).then(|| Op::internal("_accumulate", AddToRows(self.indexing)))
     }
@@ -218,13 +242,21 @@ impl Operator for Accumulate {
 /// Adds its first input to its third, at the indices in its second.
 struct AddToRows(Indexing);
 
-impl Operator for AddToRows {
-    fn traits(&self) -> Traits {
-        Traits::on(Operands::Numbers)
-    }
-
+impl Signature for AddToRows {
     fn mutated_inputs(&self) -> Vec<usize> {
         vec![2]
+    }
+}
+
+impl Operator for AddToRows {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+}
+
+impl Kernel for AddToRows {
+    fn operands(&self) -> Operands {
+        Operands::Numbers
     }
 
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {

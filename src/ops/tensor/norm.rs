@@ -60,7 +60,7 @@ impl Norm {
     }
 }
 
-impl Operator for Norm {
+impl Signature for Norm {
     fn check(&self) -> Result<()> {
         ensure!(matches!(self.ord, 1 | 2), "ord must be 1 or 2, but is {}", self.ord);
         Ok(())
@@ -73,7 +73,21 @@ impl Operator for Norm {
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
         typed_as(dtypes, self.out_dtype.map(|dtype| dtype.0))
     }
+}
 
+impl Operator for Norm {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+
+    fn gradient(&self, g: &mut Backward) -> Result<()> {
+        let operands = self.axes().lined_up(g)?;
+        let slope = |x: Expr, y: Expr| if self.ord == 1 { x.sign() } else { select(y.eq(0.0), 0.0, x / y) };
+        g.set(0, |g| g.formula(operands, |[x, y, dy]| dy * slope(x, y)))
+    }
+}
+
+impl Kernel for Norm {
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
         let (input, output) = (inputs[0], &mut outputs[0]);
         let (axes, kept) = (self.axes().resolve(input.shape)?, self.axes().kept(input.shape)?);
@@ -96,11 +110,5 @@ impl Operator for Norm {
         gpu.reduce(Reduction::Max, &largest, [x], |[x]| x.abs())?;
         gpu.reduce(Reduction::Sum, &total, [x, &largest], |[x, largest]| (x / unit(largest)) * (x / unit(largest)))?;
         gpu.set(&outputs[0], [&total, &largest], |[total, largest]| total.sqrt() * unit(largest))
-    }
-
-    fn gradient(&self, g: &mut Backward) -> Result<()> {
-        let operands = self.axes().lined_up(g)?;
-        let slope = |x: Expr, y: Expr| if self.ord == 1 { x.sign() } else { select(y.eq(0.0), 0.0, x / y) };
-        g.set(0, |g| g.formula(operands, |[x, y, dy]| dy * slope(x, y)))
     }
 }

@@ -138,11 +138,7 @@ impl TopK {
     }
 }
 
-impl Operator for TopK {
-    fn traits(&self) -> Traits {
-        Traits::on(Operands::Any)
-    }
-
+impl Signature for TopK {
     fn outputs(&self) -> Names {
         Names::outputs(1 + usize::from(self.has_values()))
     }
@@ -171,6 +167,22 @@ impl Operator for TopK {
             Returned::Mask => {}
         }
         dtypes.same([0], [0])
+    }
+}
+
+impl Operator for TopK {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+
+    fn gradient(&self, g: &mut Backward) -> Result<()> {
+        if self.has_values() { self.indexing().set_whole_gradient(g, 0, g.output(1)) } else { Ok(()) }
+    }
+}
+
+impl Kernel for TopK {
+    fn operands(&self) -> Operands {
+        Operands::Any
     }
 
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
@@ -204,10 +216,6 @@ impl Operator for TopK {
         }
         let (whole, positions) = Indexing::Elements(self.axis, Overflow::Clip).on_gpu(gpu, &inputs[0], indices)?;
         gpu.take_rows(&whole, &positions, &outputs[0])
-    }
-
-    fn gradient(&self, g: &mut Backward) -> Result<()> {
-        if self.has_values() { self.indexing().set_whole_gradient(g, 0, g.output(1)) } else { Ok(()) }
     }
 }
 

@@ -81,11 +81,7 @@ impl Pad {
     }
 }
 
-impl Operator for Pad {
-    fn traits(&self) -> Traits {
-        Traits::on(Operands::Numbers)
-    }
-
+impl Signature for Pad {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         let widths = self.pad_width.sizes("pad_width", 0)?;
         derive(shapes, |input| {
@@ -99,6 +95,28 @@ impl Operator for Pad {
             };
             input.iter().zip(widths.chunks(2)).map(padded).collect()
         })
+    }
+}
+
+impl Operator for Pad {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+
+    fn gradient(&self, g: &mut Backward) -> Result<()> {
+        if self.mode != Mode::Constant {
+            return g.by_adjoint(self);
+        }
+        let (dy, shape) = (g.grad(0), g.input_spec(0).shape);
+        let inside = |window: Window, axis| window.slice(axis, self.before(axis), shape[axis], 1);
+        let window = (0..shape.len()).fold(Window::whole(&g.shape(dy)), inside);
+        g.set(0, |g| Ok(g.gather(dy, window)))
+    }
+}
+
+impl Kernel for Pad {
+    fn operands(&self) -> Operands {
+        Operands::Numbers
     }
 
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
@@ -116,17 +134,9 @@ impl Operator for Pad {
             (0..shape.len()).fold(output.clone(), |view, axis| view.slice(axis, self.before(axis), shape[axis]));
         gpu.copy(&inputs[0], &inside)
     }
+}
 
-    fn gradient(&self, g: &mut Backward) -> Result<()> {
-        if self.mode != Mode::Constant {
-            return g.by_adjoint();
-        }
-        let (dy, shape) = (g.grad(0), g.input_spec(0).shape);
-        let inside = |window: Window, axis| window.slice(axis, self.before(axis), shape[axis], 1);
-        let window = (0..shape.len()).fold(Window::whole(&g.shape(dy)), inside);
-        g.set(0, |g| Ok(g.gather(dy, window)))
-    }
-
+impl BackwardKernel for Pad {
     fn backward(&self, _: &Context, saved: &Saved<Tensor>, gradients: &mut [Option<TensorMut>]) -> Result<()> {
         if let Some(sums) = &mut gradients[0] {
             with_number!(sums.dtype, T => self.fold::<T>(saved.grads[0], sums));

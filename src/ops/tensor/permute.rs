@@ -24,13 +24,27 @@ pub trait Permuting: Send + Sync + 'static {
 
 pub struct Permuted<P>(pub P);
 
-impl<P: Permuting> Operator for Permuted<P> {
-    fn traits(&self) -> Traits {
-        Traits::on(Operands::Any)
-    }
-
+impl<P: Permuting> Signature for Permuted<P> {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         self.0.shapes(shapes)
+    }
+}
+
+impl<P: Permuting> Operator for Permuted<P> {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+
+    fn gradient(&self, g: &mut Backward) -> Result<()> {
+        let (dy, (split, order)) = (g.grad(0), self.0.plan(&g.input_spec(0).shape)?);
+        let dy = g.reshape(dy, split.permuted(&order))?;
+        g.set(0, |g| Ok(g.permute(dy, &Permute::inverse(&order))))
+    }
+}
+
+impl<P: Permuting> Kernel for Permuted<P> {
+    fn operands(&self) -> Operands {
+        Operands::Any
     }
 
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
@@ -42,12 +56,6 @@ impl<P: Permuting> Operator for Permuted<P> {
     fn gpu(&self, gpu: &Session, _: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
         let (split, order) = self.0.plan(&inputs[0].shape)?;
         gpu.copy(&inputs[0].reshaped(split).permuted(&order), &outputs[0])
-    }
-
-    fn gradient(&self, g: &mut Backward) -> Result<()> {
-        let (dy, (split, order)) = (g.grad(0), self.0.plan(&g.input_spec(0).shape)?);
-        let dy = g.reshape(dy, split.permuted(&order))?;
-        g.set(0, |g| Ok(g.permute(dy, &Permute::inverse(&order))))
     }
 }
 

@@ -50,16 +50,37 @@ impl Dot {
     }
 }
 
-impl Operator for Dot {
-    fn traits(&self) -> Traits {
-        Traits { makes_sparse: self.0.forward_stype.is_some_and(Storage::is_sparse), ..Traits::on(Operands::Numbers) }
-    }
-
+impl Signature for Dot {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         let (Some(a), Some(b)) = (shapes.partial_input(0), shapes.partial_input(1)) else { return Ok(()) };
         let (left, right) = (split_factor(&a, self.0.transpose_a)?, split_factor(&b, !self.0.transpose_b)?);
         check_depths(&a, &b, (left.0, right.0))?;
         shapes.set_output(0, at_least_1d(joined(&[left.1, right.1])))
+    }
+}
+
+impl Operator for Dot {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+
+    fn traits(&self) -> Traits {
+        Traits { makes_sparse: self.0.forward_stype.is_some_and(Storage::is_sparse), ..Traits::default() }
+    }
+
+    fn gradient(&self, g: &mut Backward) -> Result<()> {
+        let [a, b, _] = self.matrices(&g.input_spec(0).shape, &g.input_spec(1).shape)?;
+        g.by_expansion(|graph, inputs, outputs| {
+            let (a, b) = (graph.reshape(inputs[0], a)?, graph.reshape(inputs[1], b)?);
+            let product = graph.matmul((a, self.0.transpose_a), (b, self.0.transpose_b))?;
+            Ok(Values::from_slice(&[graph.conform(product, &outputs[0])?]))
+        })
+    }
+}
+
+impl Kernel for Dot {
+    fn operands(&self) -> Operands {
+        Operands::Numbers
     }
 
     fn cpu(&self, context: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
@@ -79,24 +100,11 @@ impl Operator for Dot {
         let [a, b, _] = self.matrices(&inputs[0].shape, &inputs[1].shape)?;
         self.0.matmul().gpu(gpu, context, &[inputs[0].reshaped(a), inputs[1].reshaped(b)], outputs)
     }
-
-    fn gradient(&self, g: &mut Backward) -> Result<()> {
-        let [a, b, _] = self.matrices(&g.input_spec(0).shape, &g.input_spec(1).shape)?;
-        g.by_expansion(|graph, inputs, outputs| {
-            let (a, b) = (graph.reshape(inputs[0], a)?, graph.reshape(inputs[1], b)?);
-            let product = graph.matmul((a, self.0.transpose_a), (b, self.0.transpose_b))?;
-            Ok(Values::from_slice(&[graph.conform(product, &outputs[0])?]))
-        })
-    }
 }
 
 struct BatchDot(Factors);
 
-impl Operator for BatchDot {
-    fn traits(&self) -> Traits {
-        Traits::on(Operands::Numbers)
-    }
-
+impl Signature for BatchDot {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         let (Some(a), Some(b)) = (shapes.partial_input(0), shapes.partial_input(1)) else { return Ok(()) };
         ensure!(a.len() >= 3 && a.len() == b.len(), "shapes {a} and {b} must have one rank, of at least 3");
@@ -110,6 +118,22 @@ impl Operator for BatchDot {
         check_depths(&a, &b, (a[at + 1 - rows], b[at + 1 - columns]))?;
         shapes.set_output(0, joined(&[&batch, &[a[at + rows], b[at + columns]]]))
     }
+}
+
+impl Operator for BatchDot {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+
+    fn gradient(&self, g: &mut Backward) -> Result<()> {
+        self.0.matmul().gradient(g)
+    }
+}
+
+impl Kernel for BatchDot {
+    fn operands(&self) -> Operands {
+        Operands::Numbers
+    }
 
     fn cpu(&self, context: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
         self.0.matmul().cpu(context, inputs, outputs)
@@ -117,10 +141,6 @@ impl Operator for BatchDot {
 
     fn gpu(&self, gpu: &Session, context: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
         self.0.matmul().gpu(gpu, context, inputs, outputs)
-    }
-
-    fn gradient(&self, g: &mut Backward) -> Result<()> {
-        self.0.matmul().gradient(g)
     }
 }
 
@@ -132,14 +152,10 @@ operator! {
     }
 }
 
-impl Operator for KhatriRao {
+impl Signature for KhatriRao {
     fn check(&self) -> Result<()> {
         ensure!(self.num_args > 0, "it needs at least one input");
         Ok(())
-    }
-
-    fn traits(&self) -> Traits {
-        Traits::composite()
     }
 
     fn inputs(&self, _: Names) -> Names {
@@ -155,7 +171,15 @@ impl Operator for KhatriRao {
         }
         shapes.set_output(0, output)
     }
+}
 
+impl Operator for KhatriRao {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Composite(self)
+    }
+}
+
+impl Expand for KhatriRao {
     fn expand(&self, graph: &mut Graph, inputs: &[Value], outputs: &[Spec]) -> Result<Values> {
         let product = inputs[1..].iter().try_fold(inputs[0], |product, &factor| {
             let (rows, columns) = (graph.shape(product)[0], outputs[0].shape[1]);

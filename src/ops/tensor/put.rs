@@ -16,15 +16,7 @@ impl<R: Rules> Put<R> {
     const VALUES: usize = 3 - R::INDICES;
 }
 
-impl<R: Rules + Clone> Operator for Put<R> {
-    fn traits(&self) -> Traits {
-        Traits::on(Operands::Any)
-    }
-
-    fn seed(&self, _: usize) -> Option<usize> {
-        Some(0)
-    }
-
+impl<R: Rules + Clone> Signature for Put<R> {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         shapes.same([0], [0])?;
         self.1.shapes(shapes)
@@ -32,6 +24,29 @@ impl<R: Rules + Clone> Operator for Put<R> {
 
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
         self.1.dtypes(dtypes)
+    }
+}
+
+impl<R: Rules + Clone> Operator for Put<R> {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+
+    fn gradient(&self, g: &mut Backward) -> Result<()> {
+        let (mut operands, whole, values) = (g.inputs(), g.input_spec(0), g.input_spec(Self::VALUES));
+        (operands[0], operands[Self::VALUES]) = (g.grad(0), g.constant(0.0, values));
+        g.set(0, |g| Ok(g.add_one("_put", self.clone(), &operands, whole)))?;
+        self.0.set_part_gradient(g, Self::VALUES, operands[R::INDICES])
+    }
+}
+
+impl<R: Rules + Clone> Kernel for Put<R> {
+    fn operands(&self) -> Operands {
+        Operands::Any
+    }
+
+    fn seed(&self, _: usize) -> Option<usize> {
+        Some(0)
     }
 
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
@@ -41,13 +56,6 @@ impl<R: Rules + Clone> Operator for Put<R> {
     fn gpu(&self, gpu: &Session, _: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
         let (whole, positions) = self.0.on_gpu(gpu, &outputs[0], &inputs[R::INDICES])?;
         gpu.put_rows(&inputs[Self::VALUES], &positions, &whole)
-    }
-
-    fn gradient(&self, g: &mut Backward) -> Result<()> {
-        let (mut operands, whole, values) = (g.inputs(), g.input_spec(0), g.input_spec(Self::VALUES));
-        (operands[0], operands[Self::VALUES]) = (g.grad(0), g.constant(0.0, values));
-        g.set(0, |g| Ok(g.add_one("_put", self.clone(), &operands, whole)))?;
-        self.0.set_part_gradient(g, Self::VALUES, operands[R::INDICES])
     }
 }
 
@@ -67,11 +75,7 @@ impl ScatterNd {
     }
 }
 
-impl Operator for ScatterNd {
-    fn traits(&self) -> Traits {
-        Traits::on(Operands::Any)
-    }
-
+impl Signature for ScatterNd {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         self.shapes_of(shapes, 0, 1)
     }
@@ -79,14 +83,26 @@ impl Operator for ScatterNd {
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
         typed_but_for_indices(dtypes, 1)
     }
+}
 
-    fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
-        parallel::for_rows(outputs[0].bytes, 1, 1, |_, bytes| bytes.fill(0));
-        Indexing::Coordinates.write(inputs[0], inputs[1], &mut outputs[0])
+impl Operator for ScatterNd {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
     }
 
     fn gradient(&self, g: &mut Backward) -> Result<()> {
         Indexing::Coordinates.set_part_gradient(g, 0, g.input(1))
+    }
+}
+
+impl Kernel for ScatterNd {
+    fn operands(&self) -> Operands {
+        Operands::Any
+    }
+
+    fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
+        parallel::for_rows(outputs[0].bytes, 1, 1, |_, bytes| bytes.fill(0));
+        Indexing::Coordinates.write(inputs[0], inputs[1], &mut outputs[0])
     }
 }
 
@@ -120,11 +136,7 @@ fn row_count(shapes: &Shapes, input: usize) -> Result<usize> {
 /// An index outside its row changes nothing.
 struct FillElement;
 
-impl Operator for FillElement {
-    fn traits(&self) -> Traits {
-        Traits::composite()
-    }
-
+impl Signature for FillElement {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         shapes.same([0], [0])?;
         shapes.set_input(1, [row_count(shapes, 0)?])?;
@@ -134,7 +146,15 @@ impl Operator for FillElement {
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
         typed_but_for_indices(dtypes, 2)
     }
+}
 
+impl Operator for FillElement {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Composite(self)
+    }
+}
+
+impl Expand for FillElement {
     fn expand(&self, graph: &mut Graph, inputs: &[Value], outputs: &[Spec]) -> Result<Values> {
         let Spec { shape, dtype } = &outputs[0];
         let is_named = graph.call("one_hot", &[("depth", &shape[1]), ("dtype", dtype)], &[inputs[2]])?;
@@ -174,14 +194,10 @@ operator! {
     }
 }
 
-impl Operator for OneHot {
+impl Signature for OneHot {
     fn check(&self) -> Result<()> {
         ensure!(self.depth >= 0, "depth must not be negative, but is {}", self.depth);
         Ok(())
-    }
-
-    fn traits(&self) -> Traits {
-        Traits::on(Operands::Any)
     }
 
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
@@ -190,6 +206,22 @@ impl Operator for OneHot {
 
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
         dtypes.set_output(0, self.dtype.0)
+    }
+}
+
+impl Operator for OneHot {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+
+    fn gradient(&self, _: &mut Backward) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl Kernel for OneHot {
+    fn operands(&self) -> Operands {
+        Operands::Any
     }
 
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
@@ -204,19 +236,11 @@ impl Operator for OneHot {
             select(index.trunc().eq(class), self.on_value, self.off_value)
         })
     }
-
-    fn gradient(&self, _: &mut Backward) -> Result<()> {
-        Ok(())
-    }
 }
 
 struct OneHotLike;
 
-impl Operator for OneHotLike {
-    fn traits(&self) -> Traits {
-        Traits::on(Operands::Any)
-    }
-
+impl Signature for OneHotLike {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         shapes.same([1], [0])?;
         shapes.set_input(0, [row_count(shapes, 1)?])
@@ -226,13 +250,25 @@ impl Operator for OneHotLike {
         dtypes.suggest_input(1, dtypes.output(0).or(dtypes.input(0)));
         typed_but_for_indices(dtypes, 0)
     }
+}
 
-    fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
-        encode(inputs[0], [0, 1].map(Scalar::Integer), &mut outputs[0])
+impl Operator for OneHotLike {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
     }
 
     fn gradient(&self, _: &mut Backward) -> Result<()> {
         Ok(())
+    }
+}
+
+impl Kernel for OneHotLike {
+    fn operands(&self) -> Operands {
+        Operands::Any
+    }
+
+    fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
+        encode(inputs[0], [0, 1].map(Scalar::Integer), &mut outputs[0])
     }
 }
 

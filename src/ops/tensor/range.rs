@@ -64,14 +64,10 @@ impl Range {
     }
 }
 
-impl Operator for Range {
+impl Signature for Range {
     fn check(&self) -> Result<()> {
         ensure!(self.step.get::<f64>() != 0.0, "step must not be 0");
         check_repeat(self.repeat)
-    }
-
-    fn traits(&self) -> Traits {
-        Traits::on(Operands::Numbers)
     }
 
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
@@ -89,6 +85,18 @@ impl Operator for Range {
 
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
         dtypes.set_output(0, self.dtype.0)
+    }
+}
+
+impl Operator for Range {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+}
+
+impl Kernel for Range {
+    fn operands(&self) -> Operands {
+        Operands::Numbers
     }
 
     fn cpu(&self, _: &Context, _: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
@@ -118,13 +126,9 @@ operator! {
     }
 }
 
-impl Operator for RangeLike {
+impl Signature for RangeLike {
     fn check(&self) -> Result<()> {
         check_repeat(self.repeat)
-    }
-
-    fn traits(&self) -> Traits {
-        Traits::on(Operands::Numbers)
     }
 
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
@@ -132,6 +136,22 @@ impl Operator for RangeLike {
             Some(axis) => derive(shapes, |input| Ok([input[input.axis(axis)?]].into())),
             None => shapes.all_same(),
         }
+    }
+}
+
+impl Operator for RangeLike {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+
+    fn gradient(&self, _: &mut Backward) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl Kernel for RangeLike {
+    fn operands(&self) -> Operands {
+        Operands::Numbers
     }
 
     fn cpu(&self, _: &Context, _: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
@@ -141,10 +161,6 @@ impl Operator for RangeLike {
 
     fn gpu(&self, gpu: &Session, _: &Context, _: &[View], outputs: &[View]) -> Result<()> {
         count_on(gpu, self.start, self.step, self.repeat, &outputs[0])
-    }
-
-    fn gradient(&self, _: &mut Backward) -> Result<()> {
-        Ok(())
     }
 }
 
@@ -166,7 +182,7 @@ params! {
     }
 }
 
-impl Operator for Linspace {
+impl Signature for Linspace {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         shapes.set_output(0, [self.num as usize])
     }
@@ -174,7 +190,15 @@ impl Operator for Linspace {
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
         dtypes.set_output(0, self.dtype.0)
     }
+}
 
+impl Operator for Linspace {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+}
+
+impl Kernel for Linspace {
     fn cpu(&self, _: &Context, _: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
         let gaps = (self.num as usize - usize::from(self.endpoint)).max(1);
         let step = (self.stop - self.start) / gaps as f64;
@@ -207,7 +231,7 @@ operator! {
     }
 }
 
-impl Operator for Eye {
+impl Signature for Eye {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         shapes.set_output(0, Dims(vec![self.N, if self.M > 0 { self.M } else { self.N }]).sizes("[N,M] =", 0)?)
     }
@@ -215,7 +239,15 @@ impl Operator for Eye {
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
         dtypes.set_output(0, self.dtype.0)
     }
+}
 
+impl Operator for Eye {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+}
+
+impl Kernel for Eye {
     fn cpu(&self, _: &Context, _: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
         let width = outputs[0].shape[1];
         with_float!(outputs[0].dtype, T => parallel::for_each_row(outputs[0].data::<T>(), width, width, |at, row| {

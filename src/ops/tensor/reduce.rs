@@ -88,16 +88,46 @@ impl Kind {
 
 struct Reduce(Kind, Axes);
 
-impl Operator for Reduce {
-    fn traits(&self) -> Traits {
-        Traits::on(Operands::Any)
-    }
-
+impl Signature for Reduce {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         if let (Kind::Max | Kind::Min, Some(input)) = (self.0, shapes.input(0)) {
             ensure!(self.1.count(&input)? > 0, "an empty axis of shape {input} has no greatest or least element");
         }
         self.1.shapes(shapes)
+    }
+}
+
+impl Operator for Reduce {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+
+    fn gradient(&self, g: &mut Backward) -> Result<()> {
+        let (Self(kind, axes), spec) = (self, g.input_spec(0));
+        let [x, y, dy] = axes.lined_up(g)?;
+        g.set(0, |g| match kind {
+            Kind::Sum => Ok(g.broadcast(dy, spec)),
+            Kind::Mean => {
+                let count = axes.count(&spec.shape)? as f64;
+                Ok(g.program(Program::new(|[dy]| dy / count), &[dy], spec))
+            }
+            // Dividing the product by a factor cannot bring back what a zero took away.
+            Kind::Product => {
+                let (is_zero, factors) =
+                    (g.formula([x], |[x]| x.eq(0.0))?, g.formula([x], |[x]| select(x.eq(0.0), 1.0, x))?);
+                let (zeros, rest) = (axes.apply(g, Kind::Sum, is_zero)?, axes.apply(g, Kind::Product, factors)?);
+                g.formula([dy, is_zero, factors, zeros, rest], |[dy, is_zero, factor, zeros, rest]| {
+                    select(zeros.eq(is_zero), dy * (rest / factor), 0.0)
+                })
+            }
+            Kind::Max | Kind::Min => g.formula([dy, x, y], |[dy, x, y]| select(x.eq(y), dy, 0.0)),
+        })
+    }
+}
+
+impl Kernel for Reduce {
+    fn operands(&self) -> Operands {
+        Operands::Any
     }
 
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
@@ -132,42 +162,24 @@ impl Operator for Reduce {
             (kind, _) => gpu.reduce(kind.fold(), &output, [x], |[x]| x),
         }
     }
-
-    fn gradient(&self, g: &mut Backward) -> Result<()> {
-        let (Self(kind, axes), spec) = (self, g.input_spec(0));
-        let [x, y, dy] = axes.lined_up(g)?;
-        g.set(0, |g| match kind {
-            Kind::Sum => Ok(g.broadcast(dy, spec)),
-            Kind::Mean => {
-                let count = axes.count(&spec.shape)? as f64;
-                Ok(g.program(Program::new(|[dy]| dy / count), &[dy], spec))
-            }
-            // Dividing the product by a factor cannot bring back what a zero took away.
-            Kind::Product => {
-                let (is_zero, factors) =
-                    (g.formula([x], |[x]| x.eq(0.0))?, g.formula([x], |[x]| select(x.eq(0.0), 1.0, x))?);
-                let (zeros, rest) = (axes.apply(g, Kind::Sum, is_zero)?, axes.apply(g, Kind::Product, factors)?);
-                g.formula([dy, is_zero, factors, zeros, rest], |[dy, is_zero, factor, zeros, rest]| {
-                    select(zeros.eq(is_zero), dy * (rest / factor), 0.0)
-                })
-            }
-            Kind::Max | Kind::Min => g.formula([dy, x, y], |[dy, x, y]| select(x.eq(y), dy, 0.0)),
-        })
-    }
 }
 
 /// Reduces a function of each element.
 struct ReduceTerms(Kind, Axes, fn(Expr) -> Expr);
 
-impl Operator for ReduceTerms {
-    fn traits(&self) -> Traits {
-        Traits::composite()
-    }
-
+impl Signature for ReduceTerms {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         self.1.shapes(shapes)
     }
+}
 
+impl Operator for ReduceTerms {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Composite(self)
+    }
+}
+
+impl Expand for ReduceTerms {
     fn expand(&self, graph: &mut Graph, inputs: &[Value], _: &[Spec]) -> Result<Values> {
         let wide = graph.cast(inputs[0], graph.dtype(inputs[0]).as_number());
         let terms = graph.formula([wide], |[x]| self.2(x))?;
@@ -185,11 +197,7 @@ operator! {
     }
 }
 
-impl Operator for Moments {
-    fn traits(&self) -> Traits {
-        Traits::composite()
-    }
-
+impl Signature for Moments {
     fn outputs(&self) -> Names {
         Names::outputs(2)
     }
@@ -198,7 +206,15 @@ impl Operator for Moments {
         Axes::new(&self.axes, self.keepdims).shapes(shapes)?;
         shapes.same([], [0, 1])
     }
+}
 
+impl Operator for Moments {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Composite(self)
+    }
+}
+
+impl Expand for Moments {
     fn expand(&self, graph: &mut Graph, inputs: &[Value], _: &[Spec]) -> Result<Values> {
         let axes = Axes::new(&self.axes, true);
         let data = graph.cast(inputs[0], graph.dtype(inputs[0]).as_float());

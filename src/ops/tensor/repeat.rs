@@ -17,17 +17,32 @@ pub trait Repeating: Send + Sync + 'static {
 
 pub struct Repeated<R>(pub R);
 
-impl<R: Repeating> Operator for Repeated<R> {
-    fn traits(&self) -> Traits {
-        Traits::on(Operands::Any)
-    }
-
+impl<R: Repeating> Signature for Repeated<R> {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         self.0.shapes(shapes)
     }
 
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
         typed_as_first(dtypes)
+    }
+}
+
+impl<R: Repeating> Operator for Repeated<R> {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+
+    fn gradient(&self, g: &mut Backward) -> Result<()> {
+        let dy = g.grad(0);
+        let (from, to) = self.0.as_broadcast(&g.input_spec(0).shape, &g.shape(dy))?;
+        let dy = g.reshape(dy, to)?;
+        g.set(0, |g| g.sum_to(dy, from))
+    }
+}
+
+impl<R: Repeating> Kernel for Repeated<R> {
+    fn operands(&self) -> Operands {
+        Operands::Any
     }
 
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
@@ -39,13 +54,6 @@ impl<R: Repeating> Operator for Repeated<R> {
     fn gpu(&self, gpu: &Session, _: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
         let (from, to) = self.0.as_broadcast(&inputs[0].shape, &outputs[0].shape)?;
         gpu.copy(&inputs[0].reshaped(from), &outputs[0].reshaped(to))
-    }
-
-    fn gradient(&self, g: &mut Backward) -> Result<()> {
-        let dy = g.grad(0);
-        let (from, to) = self.0.as_broadcast(&g.input_spec(0).shape, &g.shape(dy))?;
-        let dy = g.reshape(dy, to)?;
-        g.set(0, |g| g.sum_to(dy, from))
     }
 }
 

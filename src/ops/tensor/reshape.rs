@@ -110,11 +110,7 @@ operator! {
     }
 }
 
-impl Operator for Reshape {
-    fn traits(&self) -> Traits {
-        Traits::view()
-    }
-
+impl Signature for Reshape {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         let Some(input) = shapes.partial_input(0) else { return Ok(()) };
         if !self.shape.is_empty() {
@@ -138,21 +134,29 @@ impl Operator for Reshape {
     }
 }
 
+impl Operator for Reshape {
+    fn compute(&self) -> Compute<'_> {
+        Compute::View
+    }
+}
+
 operator! {
     /// Merges all axes but the first.
     "Flatten" | "flatten" | "_npx_batch_flatten" ("data") => struct Flatten {}
 }
 
-impl Operator for Flatten {
-    fn traits(&self) -> Traits {
-        Traits::view()
-    }
-
+impl Signature for Flatten {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         let Some(input) = shapes.partial_input(0) else { return Ok(()) };
         let (&first, rest) = input.split_first().unwrap_or((&1, &[]));
         shapes.set_output(0, [first, product(rest)])?;
         keep_size(shapes)
+    }
+}
+
+impl Operator for Flatten {
+    fn compute(&self) -> Compute<'_> {
+        Compute::View
     }
 }
 
@@ -164,11 +168,7 @@ operator! {
     }
 }
 
-impl Operator for ExpandDims {
-    fn traits(&self) -> Traits {
-        Traits::view()
-    }
-
+impl Signature for ExpandDims {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         if let Some(mut shape) = shapes.partial_input(0) {
             let axis = mxide_tensor::resolve_axis(self.axis.into(), shape.len() + 1)?;
@@ -179,6 +179,12 @@ impl Operator for ExpandDims {
         let axis = shape.axis(self.axis)?;
         shape.remove(axis);
         shapes.set_input(0, shape)
+    }
+}
+
+impl Operator for ExpandDims {
+    fn compute(&self) -> Compute<'_> {
+        Compute::View
     }
 }
 
@@ -202,16 +208,18 @@ pub fn squeezed_axes(input: &Shape, named: Option<&Dims>) -> Result<Option<Vec<u
     Ok(Some(axes))
 }
 
-impl Operator for Squeeze {
-    fn traits(&self) -> Traits {
-        Traits::view()
-    }
-
+impl Signature for Squeeze {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         let Some(input) = shapes.partial_input(0) else { return Ok(()) };
         let Some(axes) = squeezed_axes(&input, self.axis.as_ref())? else { return Ok(()) };
         shapes.set_input(0, reduced(&input, &axes, true))?;
         shapes.set_output(0, reduced(&input, &axes, false))
+    }
+}
+
+impl Operator for Squeeze {
+    fn compute(&self) -> Compute<'_> {
+        Compute::View
     }
 }
 
@@ -236,11 +244,7 @@ fn axis_range(shape: &Shape, begin: Option<i32>, end: Option<i32>) -> Result<std
     Ok(begin as usize..end as usize)
 }
 
-impl Operator for ReshapeLike {
-    fn traits(&self) -> Traits {
-        Traits::view()
-    }
-
+impl Signature for ReshapeLike {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         let Some(like) = shapes.partial_input(1) else { return Ok(()) };
         let used = &like[axis_range(&like, self.rhs_begin, self.rhs_end)?];
@@ -253,6 +257,12 @@ impl Operator for ReshapeLike {
 
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
         typed_as_first(dtypes)
+    }
+}
+
+impl Operator for ReshapeLike {
+    fn compute(&self) -> Compute<'_> {
+        Compute::View
     }
 }
 

@@ -70,17 +70,35 @@ pub trait Slicing: Send + Sync + 'static {
 
 pub struct Sliced<S>(pub S);
 
-impl<S: Slicing> Operator for Sliced<S> {
-    fn traits(&self) -> Traits {
-        Traits { withholds_partial_shapes: true, ..Traits::on(Operands::Any) }
-    }
-
+impl<S: Slicing> Signature for Sliced<S> {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         self.0.shapes(shapes)
     }
 
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
         typed_as_first(dtypes)
+    }
+
+    fn withholds_partial_shapes(&self) -> bool {
+        true
+    }
+}
+
+impl<S: Slicing> Operator for Sliced<S> {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+
+    fn gradient(&self, g: &mut Backward) -> Result<()> {
+        let (dy, shape) = (g.grad(0), g.input_spec(0).shape);
+        let window = self.0.window(&shape, &g.shape(dy))?;
+        g.set(0, |g| Ok(g.scatter(dy, window, shape)))
+    }
+}
+
+impl<S: Slicing> Kernel for Sliced<S> {
+    fn operands(&self) -> Operands {
+        Operands::Any
     }
 
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
@@ -90,12 +108,6 @@ impl<S: Slicing> Operator for Sliced<S> {
 
     fn gpu(&self, gpu: &Session, _: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
         gpu.copy(&inputs[0].through(self.0.window(&inputs[0].shape, &outputs[0].shape)?), &outputs[0])
-    }
-
-    fn gradient(&self, g: &mut Backward) -> Result<()> {
-        let (dy, shape) = (g.grad(0), g.input_spec(0).shape);
-        let window = self.0.window(&shape, &g.shape(dy))?;
-        g.set(0, |g| Ok(g.scatter(dy, window, shape)))
     }
 }
 
@@ -214,19 +226,35 @@ params! {
 /// Writes a scalar, or else its second input, to a slice of its first.
 struct Assign(Ranges, Option<Scalar>);
 
-impl Operator for Assign {
-    fn traits(&self) -> Traits {
-        Traits::on(Operands::Any)
-    }
-
-    fn seed(&self, _: usize) -> Option<usize> {
-        Some(0)
-    }
-
+impl Signature for Assign {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         shapes.same([0], [0])?;
         let Some(slice) = shapes.partial_input(0).map(|input| self.0.shape(&input)).transpose()? else { return Ok(()) };
         if self.1.is_none() { shapes.set_input(1, slice) } else { Ok(()) }
+    }
+}
+
+impl Operator for Assign {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+
+    fn gradient(&self, g: &mut Backward) -> Result<()> {
+        let (dy, spec) = (g.grad(0), g.input_spec(0));
+        let cleared = Self(self.0.clone(), Some(Scalar::Integer(0)));
+        let window = self.0.window(&spec.shape)?;
+        g.set(0, |g| Ok(g.add_one("_slice_assign_scalar", cleared, &[dy], spec)))?;
+        if self.1.is_none() { g.set(1, |g| Ok(g.gather(dy, window))) } else { Ok(()) }
+    }
+}
+
+impl Kernel for Assign {
+    fn operands(&self) -> Operands {
+        Operands::Any
+    }
+
+    fn seed(&self, _: usize) -> Option<usize> {
+        Some(0)
     }
 
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
@@ -244,14 +272,6 @@ impl Operator for Assign {
     fn gpu(&self, gpu: &Session, _: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
         let part = outputs[0].through(self.0.window(&outputs[0].shape)?);
         self.1.map_or_else(|| gpu.copy(&inputs[1], &part), |scalar| gpu.set(&part, [], |[]| scalar.into()))
-    }
-
-    fn gradient(&self, g: &mut Backward) -> Result<()> {
-        let (dy, spec) = (g.grad(0), g.input_spec(0));
-        let cleared = Self(self.0.clone(), Some(Scalar::Integer(0)));
-        let window = self.0.window(&spec.shape)?;
-        g.set(0, |g| Ok(g.add_one("_slice_assign_scalar", cleared, &[dy], spec)))?;
-        if self.1.is_none() { g.set(1, |g| Ok(g.gather(dy, window))) } else { Ok(()) }
     }
 }
 

@@ -152,11 +152,7 @@ operator! {
     }
 }
 
-impl Operator for BooleanMask {
-    fn traits(&self) -> Traits {
-        Traits { is_dynamic: true, ..Traits::on(Operands::Any) }
-    }
-
+impl Signature for BooleanMask {
     fn shapes(&self, _: &mut Shapes) -> Result<()> {
         Ok(())
     }
@@ -164,22 +160,36 @@ impl Operator for BooleanMask {
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
         typed_but_for_indices(dtypes, 1)
     }
+}
 
+impl Operator for BooleanMask {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Dynamic(self)
+    }
+
+    fn gradient(&self, g: &mut Backward) -> Result<()> {
+        Indexing::Mask(self.axis).set_whole_gradient(g, 0, g.input(1))
+    }
+}
+
+impl Dynamic for BooleanMask {
     fn dynamic_shapes(&self, _: &Context, inputs: &[Tensor]) -> Result<Vec<Shape>> {
         let (data, mask) = (inputs[0].shape, inputs[1]);
         let axis = data.axis(self.axis)?;
         ensure!(mask.shape[..] == [data[axis]], "a mask of shape {} does not fit shape {data}", mask.shape);
         Ok(vec![data.with(axis, count_true(&mask.cast()?))])
     }
+}
+
+impl Kernel for BooleanMask {
+    fn operands(&self) -> Operands {
+        Operands::Any
+    }
 
     fn cpu(&self, context: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
         let (shape, given) = (&self.dynamic_shapes(context, inputs)?[0], outputs[0].shape);
         ensure!(shape == given, "the result has shape {shape}, but the output has {given}");
         Indexing::Mask(self.axis).read(inputs[0], inputs[1], &mut outputs[0])
-    }
-
-    fn gradient(&self, g: &mut Backward) -> Result<()> {
-        Indexing::Mask(self.axis).set_whole_gradient(g, 0, g.input(1))
     }
 }
 

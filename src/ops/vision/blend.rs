@@ -112,7 +112,20 @@ impl Blend {
     }
 }
 
+impl Signature for Blend {}
+
 impl Operator for Blend {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+
+    fn gradient(&self, g: &mut Backward) -> Result<()> {
+        let (dy, spec) = (g.grad(0), g.input_spec(0));
+        g.set(0, |g| Ok(g.add_one("_blend", Self { is_transposed: !self.is_transposed, ..*self }, &[dy], spec)))
+    }
+}
+
+impl Kernel for Blend {
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
         with_float!(inputs[0].dtype, T => self.compute::<T>(inputs[0], &mut outputs[0]));
         Ok(())
@@ -124,10 +137,5 @@ impl Operator for Blend {
             return gpu.clear(&outputs[0]);
         }
         gpu.blend(&inputs[0].reshaped([outer, sources, run]), &self.taps(sources, targets, 1), &outputs[0])
-    }
-
-    fn gradient(&self, g: &mut Backward) -> Result<()> {
-        let (dy, spec) = (g.grad(0), g.input_spec(0));
-        g.set(0, |g| Ok(g.add_one("_blend", Self { is_transposed: !self.is_transposed, ..*self }, &[dy], spec)))
     }
 }

@@ -35,15 +35,11 @@ impl Correlation {
     }
 }
 
-impl Operator for Correlation {
+impl Signature for Correlation {
     fn check(&self) -> Result<()> {
         ensure!(self.kernel_size % 2 == 1, "kernel_size must be odd, but is {}", self.kernel_size);
         ensure!(self.stride1 > 0 && self.stride2 > 0, "stride1 and stride2 must be positive");
         Ok(())
-    }
-
-    fn traits(&self) -> Traits {
-        Traits::composite()
     }
 
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
@@ -52,7 +48,15 @@ impl Operator for Correlation {
         let channels = self.shifts().saturating_pow(2);
         shapes.set_output(0, [data[0], channels, self.output_len(data[2])?, self.output_len(data[3])?])
     }
+}
 
+impl Operator for Correlation {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Composite(self)
+    }
+}
+
+impl Expand for Correlation {
     fn expand(&self, graph: &mut Graph, inputs: &[Value], outputs: &[Spec]) -> Result<Values> {
         let (shape, pad) = (graph.shape(inputs[0]), self.pad_size as usize);
         let padded = images::resized(&shape, [shape[2] + 2 * pad, shape[3] + 2 * pad]);
@@ -125,16 +129,26 @@ fn planes<'a, T: Float>(inputs: &[Tensor<'a>], index: usize) -> [&'a [T]; 2] {
     [0, 1].map(|input| &inputs[input].data()[index * inputs[input].shape.size_of(2..)..])
 }
 
+impl Signature for OfPadded {}
+
 impl Operator for OfPadded {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+
+    fn gradient(&self, g: &mut Backward) -> Result<()> {
+        g.by_kernel(self, &[0, 1], &[0, 1], &[])
+    }
+}
+
+impl Kernel for OfPadded {
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
         with_float!(inputs[0].dtype, T => self.forward::<T>(inputs, &mut outputs[0]));
         Ok(())
     }
+}
 
-    fn gradient(&self, g: &mut Backward) -> Result<()> {
-        g.by_kernel(&[0, 1], &[0, 1], &[])
-    }
-
+impl BackwardKernel for OfPadded {
     fn backward(&self, _: &Context, saved: &Saved<Tensor>, gradients: &mut [Option<TensorMut>]) -> Result<()> {
         let dy = saved.grads[0];
         for (input, gradient) in gradients.iter_mut().enumerate() {

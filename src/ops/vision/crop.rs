@@ -17,14 +17,10 @@ operator! {
     }
 }
 
-impl Operator for Crop {
+impl Signature for Crop {
     fn check(&self) -> Result<()> {
         ensure!(matches!(self.num_args, 1 | 2), "num_args must be 1 or 2, but is {}", self.num_args);
         Ok(())
-    }
-
-    fn traits(&self) -> Traits {
-        Traits::composite()
     }
 
     fn inputs(&self, _: Names) -> Names {
@@ -43,7 +39,15 @@ impl Operator for Crop {
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
         images::dtypes_of_first(dtypes)
     }
+}
 
+impl Operator for Crop {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Composite(self)
+    }
+}
+
+impl Expand for Crop {
     fn expand(&self, graph: &mut Graph, inputs: &[Value], outputs: &[Spec]) -> Result<Values> {
         let (from, to) = (graph.shape(inputs[0]), &outputs[0].shape);
         let centred = [2, 3].map(|axis| from[axis].saturating_sub(to[axis]) / 2);

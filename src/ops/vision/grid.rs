@@ -8,7 +8,15 @@ use crate::sampler::BilinearSampler;
 /// A constant whose elements are a function of their index.
 struct Table<F>(F);
 
+impl<F: Fn(usize) -> f64 + Send + Sync + 'static> Signature for Table<F> {}
+
 impl<F: Fn(usize) -> f64 + Send + Sync + 'static> Operator for Table<F> {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+}
+
+impl<F: Fn(usize) -> f64 + Send + Sync + 'static> Kernel for Table<F> {
     fn cpu(&self, _: &Context, _: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
         with_float!(outputs[0].dtype, T => {
             outputs[0].data::<T>().iter_mut().enumerate().for_each(|(index, value)| *value = self.0(index).cast());
@@ -62,11 +70,7 @@ operator! {
     }
 }
 
-impl Operator for GridGenerator {
-    fn traits(&self) -> Traits {
-        Traits::composite()
-    }
-
+impl Signature for GridGenerator {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         if self.transform_type == Transform::Warp {
             shapes.set_input(0, [UNKNOWN, 2, UNKNOWN, UNKNOWN])?;
@@ -76,7 +80,15 @@ impl Operator for GridGenerator {
         shapes.set_input(0, [UNKNOWN, 6])?;
         shapes.set_output(0, [shapes.partial_input(0).map_or(UNKNOWN, |data| data[0]), 2, height, width])
     }
+}
 
+impl Operator for GridGenerator {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Composite(self)
+    }
+}
+
+impl Expand for GridGenerator {
     fn expand(&self, graph: &mut Graph, inputs: &[Value], outputs: &[Spec]) -> Result<Values> {
         match self.transform_type {
             Transform::Affine => {
@@ -112,18 +124,22 @@ operator! {
     }
 }
 
-impl Operator for SpatialTransformer {
-    fn traits(&self) -> Traits {
-        Traits::composite()
-    }
-
+impl Signature for SpatialTransformer {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         let size = images::first_pair("target_shape", &self.target_shape, 1)?;
         let Some(data) = images::input(shapes, 0)? else { return Ok(()) };
         shapes.set_input(1, [data[0], 6])?;
         shapes.set_output(0, resized(&data, size))
     }
+}
 
+impl Operator for SpatialTransformer {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Composite(self)
+    }
+}
+
+impl Expand for SpatialTransformer {
     fn expand(&self, graph: &mut Graph, inputs: &[Value], outputs: &[Spec]) -> Result<Values> {
         let grid = affine_grid(graph, inputs[1], images::first_pair("target_shape", &self.target_shape, 1)?)?;
         let sampler = BilinearSampler { cudnn_off: None };

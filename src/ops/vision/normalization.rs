@@ -39,16 +39,20 @@ operator! {
     }
 }
 
-impl Operator for InstanceNorm {
-    fn traits(&self) -> Traits {
-        Traits::composite()
-    }
-
+impl Signature for InstanceNorm {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         let Some(data) = with_channels(shapes)? else { return Ok(()) };
         (1..3).try_for_each(|input| shapes.set_input(input, [data[1]]))
     }
+}
 
+impl Operator for InstanceNorm {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Composite(self)
+    }
+}
+
+impl Expand for InstanceNorm {
     fn expand(&self, graph: &mut Graph, inputs: &[Value], outputs: &[Spec]) -> Result<Values> {
         Ok(Value::alone(standardize(graph, inputs, outputs[0].shape[1], self.eps)?[0]))
     }
@@ -66,14 +70,10 @@ operator! {
     }
 }
 
-impl Operator for GroupNorm {
+impl Signature for GroupNorm {
     fn check(&self) -> Result<()> {
         ensure!(self.num_groups > 0, "num_groups must be positive, but is {}", self.num_groups);
         Ok(())
-    }
-
-    fn traits(&self) -> Traits {
-        Traits::composite()
     }
 
     fn outputs(&self) -> Names {
@@ -90,7 +90,15 @@ impl Operator for GroupNorm {
         ensure!(channels == UNKNOWN || channels % groups == 0, "{channels} channels do not make {groups} equal groups");
         (1..3).try_for_each(|index| shapes.set_input(index, [groups]).and(shapes.set_output(index, [data[0], groups])))
     }
+}
 
+impl Operator for GroupNorm {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Composite(self)
+    }
+}
+
+impl Expand for GroupNorm {
     fn expand(&self, graph: &mut Graph, inputs: &[Value], _: &[Spec]) -> Result<Values> {
         standardize(graph, inputs, self.num_groups as usize, self.eps)
     }
@@ -110,15 +118,19 @@ operator! {
     }
 }
 
-impl Operator for L2Normalization {
-    fn traits(&self) -> Traits {
-        Traits::composite()
-    }
-
+impl Signature for L2Normalization {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         if self.mode == Extent::Instance { shapes.all_same() } else { with_channels(shapes).map(drop) }
     }
+}
 
+impl Operator for L2Normalization {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Composite(self)
+    }
+}
+
+impl Expand for L2Normalization {
     fn expand(&self, graph: &mut Graph, inputs: &[Value], outputs: &[Spec]) -> Result<Values> {
         let is_spanned = |axis| match self.mode {
             Extent::Channel => axis == 1,
@@ -148,20 +160,24 @@ operator! {
     }
 }
 
-impl Operator for LocalResponse {
+impl Signature for LocalResponse {
     fn check(&self) -> Result<()> {
         ensure!(self.nsize > 0, "nsize must be positive");
         Ok(())
     }
 
-    fn traits(&self) -> Traits {
-        Traits::composite()
-    }
-
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         with_channels(shapes).map(drop)
     }
+}
 
+impl Operator for LocalResponse {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Composite(self)
+    }
+}
+
+impl Expand for LocalResponse {
     fn expand(&self, graph: &mut Graph, inputs: &[Value], outputs: &[Spec]) -> Result<Values> {
         let [alpha, beta, knorm] = [self.alpha / self.nsize as f32, self.beta, self.knorm].map(f64::from);
         let data = widened(graph, inputs[0]);

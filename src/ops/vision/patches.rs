@@ -80,15 +80,29 @@ impl Unfold {
     }
 }
 
-impl Operator for Unfold {
-    fn traits(&self) -> Traits {
-        Traits::on(Operands::Numbers)
-    }
-
+impl Signature for Unfold {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         let Some(data) = shapes.input(0) else { return Ok(()) };
         let [taps, patches] = matrix_size(&self.slides(data.get(2..).unwrap_or_default())?);
         shapes.set_output(0, [data[0], data[1].saturating_mul(taps), patches])
+    }
+}
+
+impl Operator for Unfold {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+
+    fn gradient(&self, g: &mut Backward) -> Result<()> {
+        let (Self { kernel, stride, dilate, pad }, dy, spec) = (self.clone(), g.grad(0), g.input_spec(0));
+        let output_size = Dims(spec.shape[2..].iter().map(|&len| len as i64).collect());
+        g.set(0, |g| Ok(g.add_one("col2im", Fold { output_size, kernel, stride, dilate, pad }, &[dy], spec)))
+    }
+}
+
+impl Kernel for Unfold {
+    fn operands(&self) -> Operands {
+        Operands::Numbers
     }
 
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
@@ -101,12 +115,6 @@ impl Operator for Unfold {
         }));
         Ok(())
     }
-
-    fn gradient(&self, g: &mut Backward) -> Result<()> {
-        let (Self { kernel, stride, dilate, pad }, dy, spec) = (self.clone(), g.grad(0), g.input_spec(0));
-        let output_size = Dims(spec.shape[2..].iter().map(|&len| len as i64).collect());
-        g.set(0, |g| Ok(g.add_one("col2im", Fold { output_size, kernel, stride, dilate, pad }, &[dy], spec)))
-    }
 }
 
 impl Fold {
@@ -116,11 +124,7 @@ impl Fold {
     }
 }
 
-impl Operator for Fold {
-    fn traits(&self) -> Traits {
-        self.adjoint().traits()
-    }
-
+impl Signature for Fold {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         let image = self.output_size.sizes("output_size", 1)?;
         let [taps, patches] = matrix_size(&self.adjoint().slides(&image)?);
@@ -128,6 +132,23 @@ impl Operator for Fold {
         let Some(data) = shapes.input(0) else { return Ok(()) };
         ensure!(data[1] % taps == 0, "columns of length {} do not hold whole patches of {taps}", data[1]);
         shapes.set_output(0, [data[0], data[1] / taps].iter().chain(image.iter()).copied().collect::<Shape>())
+    }
+}
+
+impl Operator for Fold {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+
+    fn gradient(&self, g: &mut Backward) -> Result<()> {
+        let (dy, spec) = (g.grad(0), g.input_spec(0));
+        g.set(0, |g| Ok(g.add_one("im2col", self.adjoint(), &[dy], spec)))
+    }
+}
+
+impl Kernel for Fold {
+    fn operands(&self) -> Operands {
+        self.adjoint().operands()
     }
 
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
@@ -142,11 +163,6 @@ impl Operator for Fold {
             });
         });
         Ok(())
-    }
-
-    fn gradient(&self, g: &mut Backward) -> Result<()> {
-        let (dy, spec) = (g.grad(0), g.input_spec(0));
-        g.set(0, |g| Ok(g.add_one("im2col", self.adjoint(), &[dy], spec)))
     }
 }
 

@@ -13,11 +13,7 @@ operator! {
     }
 }
 
-impl Operator for AdaptivePooling {
-    fn traits(&self) -> Traits {
-        Traits::composite()
-    }
-
+impl Signature for AdaptivePooling {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         let size = match self.output_size[..] {
             [] => [1, 1],
@@ -26,7 +22,15 @@ impl Operator for AdaptivePooling {
         };
         images::input(shapes, 0)?.map_or(Ok(()), |data| shapes.set_output(0, resized(&data, size)))
     }
+}
 
+impl Operator for AdaptivePooling {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Composite(self)
+    }
+}
+
+impl Expand for AdaptivePooling {
     fn expand(&self, graph: &mut Graph, inputs: &[Value], outputs: &[Spec]) -> Result<Values> {
         let data = widened(graph, inputs[0]);
         blend::resize(graph, data, &outputs[0].shape, Rule::Average).map(Value::alone)
@@ -84,11 +88,7 @@ impl BilinearResize {
     }
 }
 
-impl Operator for BilinearResize {
-    fn traits(&self) -> Traits {
-        Traits::composite()
-    }
-
+impl Signature for BilinearResize {
     fn inputs(&self, declared: Names) -> Names {
         declared.first(1 + usize::from(self.mode == Mode::Like))
     }
@@ -104,7 +104,15 @@ impl Operator for BilinearResize {
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
         images::dtypes_of_first(dtypes)
     }
+}
 
+impl Operator for BilinearResize {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Composite(self)
+    }
+}
+
+impl Expand for BilinearResize {
     fn expand(&self, graph: &mut Graph, inputs: &[Value], outputs: &[Spec]) -> Result<Values> {
         let data = widened(graph, inputs[0]);
         blend::resize(graph, data, &outputs[0].shape, Rule::Linear { align_corners: self.align_corners })

@@ -113,22 +113,32 @@ impl<'a, T: Float> Sampling<'a, T> {
     }
 }
 
-impl Operator for BilinearSampler {
+impl Signature for BilinearSampler {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         let Some(data) = images::input(shapes, 0)? else { return Ok(()) };
         shapes.set_input(1, [data[0], 2, UNKNOWN, UNKNOWN])?;
         images::input(shapes, 1)?.map_or(Ok(()), |grid| shapes.set_output(0, resized(&data, [grid[2], grid[3]])))
     }
+}
 
+impl Operator for BilinearSampler {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+
+    fn gradient(&self, g: &mut Backward) -> Result<()> {
+        g.by_kernel(self, &[0, 1], &[0, 1], &[])
+    }
+}
+
+impl Kernel for BilinearSampler {
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
         with_float!(inputs[0].dtype, T => Sampling::<T>::new(inputs).forward(outputs[0].data()));
         Ok(())
     }
+}
 
-    fn gradient(&self, g: &mut Backward) -> Result<()> {
-        g.by_kernel(&[0, 1], &[0, 1], &[])
-    }
-
+impl BackwardKernel for BilinearSampler {
     fn backward(&self, _: &Context, saved: &Saved<Tensor>, gradients: &mut [Option<TensorMut>]) -> Result<()> {
         with_float!(saved.grads[0].dtype, T => {
             let (sampling, dy) = (Sampling::<T>::new(&saved.inputs), saved.grads[0].data());

@@ -63,15 +63,11 @@ impl UpSampling {
     }
 }
 
-impl Operator for UpSampling {
+impl Signature for UpSampling {
     fn check(&self) -> Result<()> {
         ensure!(self.scale > 0, "scale must be positive, but is {}", self.scale);
         ensure!(self.num_args > 0, "num_args must be positive, but is {}", self.num_args);
         Ok(())
-    }
-
-    fn traits(&self) -> Traits {
-        Traits::composite()
     }
 
     fn inputs(&self, _: Names) -> Names {
@@ -99,7 +95,15 @@ impl Operator for UpSampling {
         };
         shapes.set_output(0, resized(&data.with(1, channels), size))
     }
+}
 
+impl Operator for UpSampling {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Composite(self)
+    }
+}
+
+impl Expand for UpSampling {
     fn expand(&self, graph: &mut Graph, inputs: &[Value], outputs: &[Spec]) -> Result<Values> {
         if self.sample_type == Sampling::Bilinear {
             return self.deconvolve(graph, inputs).map(Value::alone);

@@ -99,8 +99,7 @@ impl Replay {
             let device = sources.first().map_or(any_device, Array::device);
             let first_output = Value { node: index, index: 0 };
             let formats = op.formats(sources.iter().map(Array::stored), values.len())?;
-            let is_view =
-                op.traits().is_view && (!sources[0].format().is_sparse() || *sources[0].spec() == node.outputs[0]);
+            let is_view = op.is_view() && (!sources[0].format().is_sparse() || *sources[0].spec() == node.outputs[0]);
             let outputs: Vec<NDArray> = if is_view && !targets.contains_key(&first_output) {
                 vec![sources[0].reshaped(node.outputs[0].shape.clone())?.into()]
             } else if let Some(procedure) = Procedural::of(op) {
@@ -151,8 +150,8 @@ impl Replay {
         };
         for (index, (target, _)) in targets.iter().enumerate() {
             let value = self.graph.outputs[index];
-            let is_computed = value.node >= first
-                && self.graph.nodes[value.node].op.as_ref().is_some_and(|op| !op.traits().is_procedure);
+            let is_computed =
+                value.node >= first && self.graph.nodes[value.node].op.as_ref().is_some_and(|op| !op.is_opaque());
             if !is_computed || uses[value.node][value.index] > 1 || is_read(target) {
                 self.graph.outputs[index] =
                     self.graph.add_one("_formula", Formula(Program::new(|[x]| x)), &[value], target.spec().clone());

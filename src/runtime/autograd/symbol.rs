@@ -27,10 +27,13 @@ impl RecordedGradient {
     }
 }
 
+static FIRST: LazyLock<Program> = LazyLock::new(|| Program::new(|[gradient, _]| gradient));
+
+impl Signature for RecordedGradient {}
+
 impl Operator for RecordedGradient {
-    fn formula(&self) -> Option<&Program> {
-        static FIRST: LazyLock<Program> = LazyLock::new(|| Program::new(|[gradient, _]| gradient));
-        Some(&FIRST)
+    fn compute(&self) -> Compute<'_> {
+        Compute::Formula(&FIRST)
     }
 }
 

@@ -17,13 +17,13 @@ pub fn run(gpu: &Session, op: &Op, context: &Context, inputs: &[View], outputs: 
     let native = || {
         if let Some(program) = op.formula_for(outputs[0].dtype) {
             return gpu.evaluate(program, inputs, outputs);
-        } else if op.traits().is_view {
+        } else if op.is_view() {
             return gpu.copy(&inputs[0], &outputs[0]);
         }
         for (index, output) in outputs.iter().enumerate() {
             op.start_of(index, outputs.len()).map_or(Ok(()), |input| gpu.copy(&inputs[input], output))?;
         }
-        op.gpu(gpu, context, inputs, outputs)
+        op.require_kernel()?.gpu(gpu, context, inputs, outputs)
     };
     match gpu.scope(native) {
         Err(error) if error.kind() == ErrorKind::NotImplemented => {

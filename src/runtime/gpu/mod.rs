@@ -7,7 +7,7 @@ use mxide_cuda::{Gpu, Session, View};
 use mxide_graph::{Context, Op};
 use mxide_tensor::{Device, OwnedTensor, Result};
 
-use crate::overlap::Targets;
+use crate::overlap::{Reading, Routing};
 use crate::{Array, Request};
 
 /// Fails if arrays cannot live on the device.
@@ -60,8 +60,7 @@ fn transfer(source: &Array, target: &Array) -> Result<()> {
 
 /// Runs on the first GPU that is involved. Arrays elsewhere go there and back. `targets` end with the mutated inputs.
 pub fn execute(op: &Op, context: &Context, inputs: &[Array], targets: &[(Array, Request)]) -> Result<()> {
-    let is_copy =
-        op.traits().is_view || op.formula().is_some_and(|program| program.steps().len() == 1 && program.reads(0));
+    let is_copy = op.is_view() || op.formula().is_some_and(|program| program.steps().len() == 1 && program.reads(0));
     if let (true, [source], [(target, Request::Write)]) = (is_copy, inputs, targets)
         && source.spec() == target.spec()
         && source.device() != target.device()
@@ -93,31 +92,24 @@ fn execute_here(
     inputs: &[Array],
     targets: &[(Array, Request)],
 ) -> Result<()> {
-    let sources: Vec<_> = inputs.iter().map(|input| input.on_gpu(gpu, false)).collect::<Result<_>>()?;
-    let overlaps = Targets::new(targets);
-    let is_elementwise = op.formula().is_some() || op.traits().is_view;
-    // A target is staged, too, where the kernel would overwrite an input that it has yet to read.
-    let mut is_direct: Vec<_> = (0..targets.len()).map(|target| !overlaps.is_staged(target)).collect();
+    let routing = Routing::new(op, inputs.len(), targets);
+    let mut sources = Vec::new();
     for (index, input) in inputs.iter().enumerate() {
-        let is_in_place = |target: usize| {
-            input.is_same_as(&targets[target].0)
-                && (is_elementwise || op.start_of(target, targets.len()) == Some(index))
-        };
-        while let Some(target) = overlaps.first_sharing(input, |target| is_direct[target] && !is_in_place(target)) {
-            is_direct[target] = false;
+        let mut source = input.on_gpu(gpu, false)?;
+        if routing.reading(index, input) == Reading::Copied {
+            let copy = gpu.temporary(input.shape(), input.spec().dtype)?;
+            gpu.copy(&source, &copy)?;
+            source = copy;
         }
+        sources.push(source);
     }
-    let (mut outputs, mut staged) = (Vec::new(), Vec::new());
-    for (index, (target, _)) in targets.iter().enumerate() {
-        if is_direct[index] {
-            outputs.push(target.on_gpu(gpu, true)?);
-        } else {
-            outputs.push(gpu.temporary(target.shape(), target.spec().dtype)?);
-            staged.push(index);
-        }
-    }
+    let output = |(index, (target, _)): (usize, &(Array, Request))| match routing.is_direct(index) {
+        true => target.on_gpu(gpu, true),
+        false => gpu.temporary(target.shape(), target.spec().dtype),
+    };
+    let outputs: Vec<_> = targets.iter().enumerate().map(output).collect::<Result<_>>()?;
     run(gpu, op, context, &sources, &outputs)?;
-    for index in staged {
+    for &index in routing.staged() {
         let (result, target) = (&outputs[index], &targets[index].0.on_gpu(gpu, false)?);
         match targets[index].1 {
             Request::Write => gpu.copy(result, target)?,

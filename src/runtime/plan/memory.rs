@@ -29,7 +29,7 @@ pub struct Layout {
 fn view_roots(graph: &Graph) -> Vec<Option<Value>> {
     let mut roots: Vec<Option<Value>> = Vec::with_capacity(graph.nodes.len());
     for node in &graph.nodes {
-        let viewed = node.op.as_ref().filter(|op| op.traits().is_view).map(|_| node.inputs[0]);
+        let viewed = node.op.as_ref().filter(|op| op.is_view()).map(|_| node.inputs[0]);
         roots.push(viewed.map(|input| roots[input.node].unwrap_or(input)));
     }
     roots

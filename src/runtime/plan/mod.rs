@@ -146,18 +146,7 @@ impl<'a> Memory<'a> {
     }
 }
 
-impl Operator for Plan {
-    fn traits(&self) -> Traits {
-        let any =
-            |has: fn(&Traits) -> bool| self.graph.nodes.iter().flat_map(|node| &node.op).any(|op| has(op.traits()));
-        Traits {
-            is_random: any(|traits| traits.is_random),
-            is_loss: any(|traits| traits.is_loss),
-            has_stateful_gradient: any(|traits| traits.has_stateful_gradient),
-            ..Traits::on(Operands::Any)
-        }
-    }
-
+impl Signature for Plan {
     fn inputs(&self, _: Names) -> Names {
         Names::numbered("data", self.graph.inputs.len())
     }
@@ -185,6 +174,33 @@ impl Operator for Plan {
             .iter()
             .enumerate()
             .try_for_each(|(index, &output)| dtypes.set_output(index, self.graph.dtype(output)))
+    }
+}
+
+impl Operator for Plan {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+
+    fn traits(&self) -> Traits {
+        let any =
+            |has: fn(&Traits) -> bool| self.graph.nodes.iter().flat_map(|node| &node.op).any(|op| has(op.traits()));
+        Traits {
+            is_random: any(|traits| traits.is_random),
+            is_loss: any(|traits| traits.is_loss),
+            has_stateful_gradient: any(|traits| traits.has_stateful_gradient),
+            ..Traits::default()
+        }
+    }
+
+    fn gradient(&self, backward: &mut Backward) -> Result<()> {
+        backward.by_expansion(|graph, inputs, _| graph.inline(&self.graph, inputs))
+    }
+}
+
+impl Kernel for Plan {
+    fn operands(&self) -> Operands {
+        Operands::Any
     }
 
     fn cpu(&self, context: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
@@ -223,9 +239,5 @@ impl Operator for Plan {
 
     fn gpu(&self, gpu: &Session, context: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
         self.run_on_gpu(gpu, context, inputs, outputs)
-    }
-
-    fn gradient(&self, backward: &mut Backward) -> Result<()> {
-        backward.by_expansion(|graph, inputs, _| graph.inline(&self.graph, inputs))
     }
 }

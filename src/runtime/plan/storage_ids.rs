@@ -17,7 +17,7 @@ pub fn plan_storage(graph: &Graph) -> Result<StoragePlan> {
                 continue;
             };
             // A view of an input gets a block too, since inputs have none to share.
-            let viewed = op.traits().is_view.then(|| blocks.get(&node.inputs[0]).copied()).flatten();
+            let viewed = op.is_view().then(|| blocks.get(&node.inputs[0]).copied()).flatten();
             let block = match (layout.place(value), viewed) {
                 (Place::Slot(block), _) | (_, Some(block)) => block,
                 _ => {

@@ -11,13 +11,13 @@ use mxide_tensor::{Buffer, Device, Error, lock};
 use super::abi::Address;
 use super::columns::{CPU, NarrowShapes, Tensors, with_pairs};
 use super::library::Library;
-use super::signature::Signature;
+use super::signature::Interface;
 
 /// The object behind a stateful operator, which one call at a time may use.
 pub struct State(&'static Library, Mutex<Address>);
 
 impl State {
-    pub fn new(signature: &Signature, device: Device, inputs: &[Spec]) -> Result<Self> {
+    pub fn new(signature: &Interface, device: Device, inputs: &[Spec]) -> Result<Self> {
         let (library, create, mut state) = (signature.definition.library, signature.definition.create_state, 0);
         let shapes = NarrowShapes::new(inputs.iter().map(|input| input.shape.clone()))?;
         let dtypes: Vec<_> = inputs.iter().map(|input| input.dtype.code()).collect();
@@ -93,7 +93,7 @@ pub enum Direction {
 
 /// Forwards, `outputs` ends with the mutated inputs, as a kernel's do.
 pub fn compute(
-    signature: &Signature,
+    signature: &Interface,
     state: Option<&State>,
     direction: Direction,
     context: &Context,
@@ -119,7 +119,7 @@ pub fn compute(
 }
 
 pub fn call(
-    signature: &Signature,
+    signature: &Interface,
     state: Option<&State>,
     direction: Direction,
     context: &Context,

@@ -12,7 +12,7 @@ use mxide_tensor::{Device, Format, lock};
 use super::abi::{Address, Texts};
 use super::compute::{Direction, State, compute};
 use super::library::{Library, name};
-use super::signature::Signature;
+use super::signature::Interface;
 use super::sparse;
 use crate::boundary::{items, texts};
 
@@ -83,7 +83,7 @@ impl Definition {
     }
 
     fn build(&'static self, attrs: &Attrs) -> Result<Box<dyn Operator>> {
-        let operator = Extension::new(Signature::new(self, attrs.clone(), None)?.into(), None);
+        let operator = Extension::new(Interface::new(self, attrs.clone(), None)?.into(), None);
         Ok(if self.create_state == 0 { Box::new(operator) } else { Box::new(Procedural::new(operator)) })
     }
 }
@@ -108,14 +108,14 @@ struct Instance {
 }
 
 struct Extension {
-    signature: Arc<Signature>,
+    signature: Arc<Interface>,
     instance: Option<Instance>,
     /// A procedure's last instance, and the inputs that it was made for.
     last: Mutex<Option<(Vec<Spec>, Instance)>>,
 }
 
 impl Extension {
-    fn new(signature: Arc<Signature>, instance: Option<Instance>) -> Self {
+    fn new(signature: Arc<Interface>, instance: Option<Instance>) -> Self {
         Self { signature, instance, last: Mutex::default() }
     }
 
@@ -125,28 +125,11 @@ impl Extension {
     }
 }
 
-impl Operator for Extension {
+impl Signature for Extension {
     fn check(&self) -> Result<()> {
         let Definition { forward, create_state, .. } = *self.signature.definition;
         ensure!(forward != 0 || create_state != 0, NotImplemented: "the library has no version of it for the CPU");
         Ok(())
-    }
-
-    fn traits(&self) -> Traits {
-        // A rule that refuses dense inputs must be asked again in each call, to say so.
-        let formats = self.signature.formats(std::iter::repeat(Format::Dense));
-        let makes_sparse =
-            !formats.is_ok_and(|formats| formats.into_iter().flatten().all(|format| !format.is_sparse()));
-        Traits { is_random: true, makes_sparse, ..Traits::on(Operands::Any) }
-    }
-
-    fn sparse(&self, inputs: &[Stored]) -> Result<Option<SparseKernel>> {
-        let Some(formats) = self.signature.formats(inputs.iter().map(|input| input.0))? else { return Ok(None) };
-        let (signature, state) = (self.signature.clone(), self.instance.clone().map(|instance| instance.state));
-        let run = move |formats: Vec<_>| {
-            move |call: &SparseCall| sparse::compute(&signature, state.as_deref(), &formats, call)
-        };
-        Ok(Some(SparseKernel::with_many(formats.clone(), run(formats))))
     }
 
     fn inputs(&self, _: Names) -> Names {
@@ -167,7 +150,7 @@ impl Operator for Extension {
 
     fn set_subgraphs(&mut self, subgraphs: &[Symbol]) -> Result<()> {
         self.signature =
-            Signature::new(self.signature.definition, self.signature.attrs.clone(), subgraphs.first())?.into();
+            Interface::new(self.signature.definition, self.signature.attrs.clone(), subgraphs.first())?.into();
         Ok(())
     }
 
@@ -178,9 +161,28 @@ impl Operator for Extension {
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
         self.signature.dtypes(dtypes)
     }
+}
 
-    fn cpu(&self, context: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
-        self.run(Direction::Forward, context, inputs, outputs)
+impl Operator for Extension {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+
+    fn traits(&self) -> Traits {
+        // A rule that refuses dense inputs must be asked again in each call, to say so.
+        let formats = self.signature.formats(std::iter::repeat(Format::Dense));
+        let makes_sparse =
+            !formats.is_ok_and(|formats| formats.into_iter().flatten().all(|format| !format.is_sparse()));
+        Traits { is_random: true, makes_sparse, ..Traits::default() }
+    }
+
+    fn sparse(&self, inputs: &[Stored]) -> Result<Option<SparseKernel>> {
+        let Some(formats) = self.signature.formats(inputs.iter().map(|input| input.0))? else { return Ok(None) };
+        let (signature, state) = (self.signature.clone(), self.instance.clone().map(|instance| instance.state));
+        let run = move |formats: Vec<_>| {
+            move |call: &SparseCall| sparse::compute(&signature, state.as_deref(), &formats, call)
+        };
+        Ok(Some(SparseKernel::with_many(formats.clone(), run(formats))))
     }
 
     fn gradient(&self, g: &mut Backward) -> Result<()> {
@@ -195,7 +197,25 @@ impl Operator for Extension {
     }
 }
 
+impl Kernel for Extension {
+    fn operands(&self) -> Operands {
+        Operands::Any
+    }
+
+    fn cpu(&self, context: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
+        self.run(Direction::Forward, context, inputs, outputs)
+    }
+}
+
 impl Procedure for Extension {
+    fn formats(&self, inputs: &[Stored]) -> Result<Vec<Format>> {
+        Ok(self.signature.formats(inputs.iter().map(|input| input.0))?.unwrap_or_default())
+    }
+
+    fn makes_sparse(&self) -> bool {
+        self.traits().makes_sparse
+    }
+
     fn call(&self, mode: Mode, inputs: &[&NDArray], _: &[Option<Spec>]) -> Result<Vec<NDArray>> {
         let arrays = inputs.iter().map(|input| input.array()).collect::<Result<Vec<_>>>()?;
         let specs: Vec<_> = arrays.iter().map(|array| array.spec().clone()).collect();
@@ -218,9 +238,21 @@ impl Procedure for Extension {
 /// From the outputs' gradients, the inputs and the outputs.
 struct Gradient(Extension);
 
+impl Signature for Gradient {}
+
 impl Operator for Gradient {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+
     fn traits(&self) -> Traits {
-        Traits { is_random: true, ..Traits::on(Operands::Any) }
+        Traits::RANDOM
+    }
+}
+
+impl Kernel for Gradient {
+    fn operands(&self) -> Operands {
+        Operands::Any
     }
 
     fn cpu(&self, context: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {

@@ -17,7 +17,7 @@ use super::operator::Definition;
 const EXTRA_INPUTS_KEY: &str = "__ext_extra_inputs__";
 const SUBGRAPH_KEY: &str = "subgraph_sym_json";
 
-pub struct Signature {
+pub struct Interface {
     pub definition: &'static Definition,
     pub attrs: Attrs,
     subgraph: Option<Subgraph>,
@@ -27,7 +27,7 @@ pub struct Signature {
     pub mutated: Vec<usize>,
 }
 
-impl Signature {
+impl Interface {
     pub fn new(definition: &'static Definition, attrs: Attrs, subgraph: Option<&Symbol>) -> Result<Self> {
         let extra = attrs.get(EXTRA_INPUTS_KEY).map_or(Ok(0), |text| u32::parse(text))?;
         let mut new =

@@ -10,7 +10,7 @@ use mxide_tensor::{Format, SparseTensor, lock};
 
 use super::columns::Tensors;
 use super::compute::{Direction, State, Workspace, call};
-use super::signature::Signature;
+use super::signature::Interface;
 
 /// As many values as a library says that a sparse tensor will have.
 fn blank(format: Format, spec: &Spec, count: c_int, starts: c_int) -> Result<SparseTensor> {
@@ -51,7 +51,7 @@ pub unsafe extern "C" fn allocate(
 }
 
 pub fn compute(
-    signature: &Signature,
+    signature: &Interface,
     state: Option<&State>,
     formats: &[Format],
     on: &SparseCall,

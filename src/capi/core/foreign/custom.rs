@@ -10,7 +10,7 @@ use mxide_tensor::{Format, Shape, Spec, lock};
 use rustc_hash::FxHashMap;
 
 use super::callbacks::{Callbacks, ShapeTable, WRITE, handles, names};
-use super::{Definition, Differentiable, Foreign, Instance, Signature, Tag, Tagged};
+use super::{Definition, Differentiable, Foreign, Instance, Interface, Tag, Tagged};
 use crate::boundary::prelude::*;
 use crate::types::CustomOpCallbacks::*;
 use crate::types::CustomOpPropCallbacks::*;
@@ -54,7 +54,7 @@ fn build(attrs: &Attrs) -> Result<Box<dyn Operator>> {
         }
     };
     let (arguments, outputs) = (listed(kCustomOpPropListArguments)?, listed(kCustomOpPropListOutputs)?);
-    let signature = Signature { arguments, outputs, auxiliary: listed(kCustomOpPropListAuxiliaryStates)? };
+    let signature = Interface { arguments, outputs, auxiliary: listed(kCustomOpPropListAuxiliaryStates)? };
     Ok(Foreign::operator(
         Properties { callbacks: callbacks.into(), kind: kind.clone(), _given: given.into() },
         signature,

@@ -8,7 +8,7 @@ use mxide_graph::{Attrs, OpDef, Operator};
 use mxide_tensor::{Shape, Spec, lock};
 
 use super::callbacks::{ShapeTable, handles, names};
-use super::{Definition, Differentiable, Foreign, Instance, Signature, Tagged};
+use super::{Definition, Differentiable, Foreign, Instance, Interface, Tagged};
 use crate::boundary::prelude::*;
 
 const NATIVE: &str = "_Native";
@@ -88,7 +88,7 @@ fn succeeded(status: Option<bool>, what: &str) -> Result<()> {
 }
 
 impl Info {
-    fn signature(self) -> Result<Signature> {
+    fn signature(self) -> Result<Interface> {
         let (mut arguments, mut outputs) = (std::ptr::null_mut(), std::ptr::null_mut());
         // SAFETY: each callback gets its own context, and gives a list as the header says.
         unsafe {
@@ -105,7 +105,7 @@ impl Info {
                     succeeded(info.list_outputs.map(|list| list(&mut outputs, info.p_list_outputs)), "list_outputs")?;
                 }
             }
-            Ok(Signature { arguments: names(arguments)?, outputs: names(outputs)?, auxiliary: Vec::new() })
+            Ok(Interface { arguments: names(arguments)?, outputs: names(outputs)?, auxiliary: Vec::new() })
         }
     }
 

@@ -13,8 +13,8 @@ use std::sync::{Arc, Mutex};
 pub use custom::register_creator;
 pub use function::record_function;
 pub(crate) use legacy::read_callbacks;
+use mxide_graph::Stored;
 use mxide_graph::prelude::*;
-use mxide_graph::{SparseKernel, Stored};
 use mxide_runtime::{Array, Mode, NDArray, Procedural, Procedure, autograd};
 use mxide_tensor::{Device, Format, lock};
 
@@ -35,7 +35,7 @@ enum Tag {
 type Tagged = [(Tag, Array)];
 
 /// The names of an operator's arguments, outputs and auxiliary states.
-struct Signature {
+struct Interface {
     arguments: Vec<String>,
     outputs: Vec<String>,
     auxiliary: Vec<String>,
@@ -72,14 +72,14 @@ type Instantiated = (Vec<Spec>, Arc<dyn Instance>);
 
 struct Foreign {
     definition: Box<dyn Definition>,
-    signature: Signature,
+    signature: Interface,
     keeps_state: AtomicBool,
     /// If it keeps its state, the next call takes this instance, unless a backward pass still needs it as it is.
     last: Mutex<Option<Instantiated>>,
 }
 
 impl Foreign {
-    fn operator(definition: impl Definition, signature: Signature) -> Box<dyn Operator> {
+    fn operator(definition: impl Definition, signature: Interface) -> Box<dyn Operator> {
         let definition = Box::new(definition);
         Box::new(Procedural::new(Self { definition, signature, keeps_state: false.into(), last: Mutex::default() }))
     }
@@ -117,7 +117,7 @@ impl Foreign {
     }
 }
 
-impl Operator for Foreign {
+impl Signature for Foreign {
     fn inputs(&self, _: Names) -> Names {
         self.signature.arguments.iter().chain(&self.signature.auxiliary).cloned().collect()
     }
@@ -138,15 +138,6 @@ impl Operator for Foreign {
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
         self.infer(dtypes, |all| self.definition.infer_dtypes(all))
     }
-
-    fn sparse(&self, inputs: &[Stored]) -> Result<Option<SparseKernel>> {
-        let (arguments, outputs) = (self.signature.arguments.len(), self.signature.outputs.len());
-        let mut all: Vec<_> = inputs.iter().map(|input| Some(input.0)).collect();
-        all.splice(arguments..arguments, vec![None; outputs]);
-        self.definition.infer_formats(&mut all)?;
-        let formats = all[arguments..][..outputs].iter().map(|format| format.unwrap_or_default()).collect();
-        Ok(Some(SparseKernel { formats, run: None }))
-    }
 }
 
 fn arrays(of: &[&NDArray]) -> Result<Vec<Array>> {
@@ -166,6 +157,14 @@ fn tagged(groups: &[(Tag, &[Array])]) -> Vec<(Tag, Array)> {
 }
 
 impl Procedure for Foreign {
+    fn formats(&self, inputs: &[Stored]) -> Result<Vec<Format>> {
+        let (arguments, outputs) = (self.signature.arguments.len(), self.signature.outputs.len());
+        let mut all: Vec<_> = inputs.iter().map(|input| Some(input.0)).collect();
+        all.splice(arguments..arguments, vec![None; outputs]);
+        self.definition.infer_formats(&mut all)?;
+        Ok(all[arguments..][..outputs].iter().map(|format| format.unwrap_or_default()).collect())
+    }
+
     fn keep_state(&self) {
         self.keeps_state.store(true, Relaxed);
     }
@@ -174,11 +173,9 @@ impl Procedure for Foreign {
         let all = arrays(inputs)?;
         let (arguments, auxiliary) = all.split_at(self.signature.arguments.len());
         let device = all.first().map_or(Device::CPU, Array::device);
-        let kernel = self.sparse(&all.iter().map(Array::stored).collect::<Vec<_>>())?;
-        let (instance, results) = (
-            self.instance(device, all.iter().map(|array| array.spec().clone()).collect())?,
-            allocate(outputs, |output| kernel.as_ref().map_or(Format::Dense, |kernel| kernel.format(output)), device)?,
-        );
+        let formats = self.formats(&all.iter().map(Array::stored).collect::<Vec<_>>())?;
+        let instance = self.instance(device, all.iter().map(|array| array.spec().clone()).collect())?;
+        let results = allocate(outputs, |output| formats[output], device)?;
         let arrays = tagged(&[(Tag::Input, arguments), (Tag::Output, &results), (Tag::Auxiliary, auxiliary)]);
         Mode { is_recording: false, ..mode }.apply(|| instance.forward(&arrays, mode.is_training))?;
         let results: Vec<_> = results.into_iter().map(NDArray::from).collect();
@@ -202,7 +199,13 @@ impl Recorded {
     }
 }
 
+impl Signature for Recorded {}
+
 impl Operator for Recorded {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Opaque
+    }
+
     /// A callback may keep state, or start a gradient of its own.
     fn traits(&self) -> Traits {
         Traits { has_stateful_gradient: true, ..Traits::default() }
@@ -225,7 +228,7 @@ struct Gradient {
     outputs: usize,
 }
 
-impl Operator for Gradient {}
+impl Signature for Gradient {}
 
 impl Procedure for Gradient {
     fn call(&self, mode: Mode, inputs: &[&NDArray], outputs: &[Option<Spec>]) -> Result<Vec<NDArray>> {

@@ -58,7 +58,7 @@ impl Border {
     }
 }
 
-impl Operator for Border {
+impl Signature for Border {
     fn check(&self) -> Result<()> {
         let margins = [self.top, self.bot, self.left, self.right];
         ensure!(margins.iter().all(|&margin| margin >= 0), "no margin may be negative, but they are {margins:?}");
@@ -67,16 +67,24 @@ impl Operator for Border {
         Ok(())
     }
 
-    fn traits(&self) -> Traits {
-        Traits::on(Operands::Any)
-    }
-
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         let Some(shape) = images(shapes, false)? else { return Ok(()) };
         let grown = |len: usize, before: i32, after: i32| len.saturating_add(before as usize + after as usize);
         let size @ [height, width] = [grown(shape[0], self.top, self.bot), grown(shape[1], self.left, self.right)];
         check_growth(size)?;
         shapes.set_output(0, [height, width, shape[2]])
+    }
+}
+
+impl Operator for Border {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+}
+
+impl Kernel for Border {
+    fn operands(&self) -> Operands {
+        Operands::Any
     }
 
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {

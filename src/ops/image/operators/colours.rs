@@ -81,11 +81,15 @@ fn standard_normals(context: &Context) -> Result<[f32; 3]> {
     let shape = Shape::from([3]);
     let [mut samples, mut noise] = [[0.0; 3]; 2];
     let sampler = Op::named("_npi_normal", &[("loc", &0), ("scale", &1)])?;
-    sampler.cpu(context, &[], &mut [TensorMut::of(&shape, &mut samples), TensorMut::of(&shape, &mut noise)])?;
+    sampler.require_kernel()?.cpu(
+        context,
+        &[],
+        &mut [TensorMut::of(&shape, &mut samples), TensorMut::of(&shape, &mut noise)],
+    )?;
     Ok(samples)
 }
 
-impl Operator for Recolour {
+impl Signature for Recolour {
     fn check(&self) -> Result<()> {
         match self {
             Self::Scaled(Factors { min_factor, max_factor }, _) => {
@@ -100,12 +104,24 @@ impl Operator for Recolour {
         Ok(())
     }
 
-    fn traits(&self) -> Traits {
-        Traits { is_random: !matches!(self, Self::Lighting(_)), ..Traits::on(Operands::Any) }
-    }
-
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         same_image(shapes)
+    }
+}
+
+impl Operator for Recolour {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+
+    fn traits(&self) -> Traits {
+        Traits { is_random: !matches!(self, Self::Lighting(_)), ..Traits::default() }
+    }
+}
+
+impl Kernel for Recolour {
+    fn operands(&self) -> Operands {
+        Operands::Any
     }
 
     fn cpu(&self, context: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {

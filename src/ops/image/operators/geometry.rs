@@ -73,19 +73,27 @@ operator! {
     }
 }
 
-impl Operator for ResizeTo {
+impl Signature for ResizeTo {
     fn check(&self) -> Result<()> {
         ensure!(self.w > 0 && self.h > 0, "w and h must be positive, but are {} and {}", self.w, self.h);
         Ok(())
     }
 
-    fn traits(&self) -> Traits {
-        Traits::on(Operands::Any)
-    }
-
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         let size = [self.h as usize, self.w as usize];
         images(shapes, false)?.map_or(Ok(()), |shape| set_resized(shapes, &shape, self.interp, size))
+    }
+}
+
+impl Operator for ResizeTo {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+}
+
+impl Kernel for ResizeTo {
+    fn operands(&self) -> Operands {
+        Operands::Any
     }
 
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
@@ -105,11 +113,7 @@ operator! {
     }
 }
 
-impl Operator for Resize {
-    fn traits(&self) -> Traits {
-        Traits::on(Operands::Any)
-    }
-
+impl Signature for Resize {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         let Some(shape) = images(shapes, true)? else { return Ok(()) };
         let size = match self.size.sizes("size", 1)?[..] {
@@ -121,15 +125,29 @@ impl Operator for Resize {
         };
         set_resized(shapes, &shape, self.interp, size)
     }
+}
+
+impl Operator for Resize {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+
+    fn gradient(&self, backward: &mut Backward) -> Result<()> {
+        backward.by_adjoint(self)
+    }
+}
+
+impl Kernel for Resize {
+    fn operands(&self) -> Operands {
+        Operands::Any
+    }
 
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
         resize(self.interp, inputs[0], &mut outputs[0])
     }
+}
 
-    fn gradient(&self, backward: &mut Backward) -> Result<()> {
-        backward.by_adjoint()
-    }
-
+impl BackwardKernel for Resize {
     fn backward(&self, _: &Context, saved: &Saved<Tensor>, gradients: &mut [Option<TensorMut>]) -> Result<()> {
         let (Some(gradient), head) = (&mut gradients[0], saved.grads[0]) else { return Ok(()) };
         let (from, to, channels) = (size_of(gradient.shape), size_of(head.shape), head.shape[head.shape.len() - 1]);
@@ -157,11 +175,7 @@ operator! {
     }
 }
 
-impl Operator for Crop {
-    fn traits(&self) -> Traits {
-        Traits::composite()
-    }
-
+impl Signature for Crop {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         let Some(shape) = images(shapes, true)? else { return Ok(()) };
         check_channels(&shape, shape.len() - 1)?;
@@ -171,7 +185,15 @@ impl Operator for Crop {
         ensure!(both_fit, "a crop {width} wide and {height} high at x={x}, y={y} does not fit in shape {shape}");
         shapes.set_output(0, with_size(&shape, [height as usize, width as usize]))
     }
+}
 
+impl Operator for Crop {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Composite(self)
+    }
+}
+
+impl Expand for Crop {
     fn expand(&self, graph: &mut Graph, inputs: &[Value], _: &[Spec]) -> Result<Values> {
         let shape = graph.shape(inputs[0]);
         let rows = Window::whole(&shape).slice(shape.len() - 3, self.y as usize, self.height as usize, 1);
@@ -185,13 +207,25 @@ struct Flip {
     is_random: bool,
 }
 
-impl Operator for Flip {
-    fn traits(&self) -> Traits {
-        Traits { is_random: self.is_random, ..Traits::on(Operands::Any) }
-    }
-
+impl Signature for Flip {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         same_image(shapes)
+    }
+}
+
+impl Operator for Flip {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+
+    fn traits(&self) -> Traits {
+        Traits { is_random: self.is_random, ..Traits::default() }
+    }
+}
+
+impl Kernel for Flip {
+    fn operands(&self) -> Operands {
+        Operands::Any
     }
 
     fn cpu(&self, context: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {

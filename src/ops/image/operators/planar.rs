@@ -66,11 +66,7 @@ impl Planar {
     }
 }
 
-impl Operator for Planar {
-    fn traits(&self) -> Traits {
-        Traits::on(Operands::Any)
-    }
-
+impl Signature for Planar {
     fn inputs(&self, declared: Names) -> Names {
         declared.first((!self.no_mean).into())
     }
@@ -92,6 +88,22 @@ impl Operator for Planar {
         let mean = (!self.no_mean).then(|| dtypes.input(0)).flatten();
         dtypes.set_output(0, dtypes.output(0).or(mean).unwrap_or(DType::F32))
     }
+}
+
+impl Operator for Planar {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+
+    fn gradient(&self, _: &mut Backward) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl Kernel for Planar {
+    fn operands(&self) -> Operands {
+        Operands::Any
+    }
 
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
         let image = decode::decode(&self.bytes()?, if self.c == 2 { 3 } else { self.c as usize }, Turn::UnlessJfif)?;
@@ -110,9 +122,5 @@ impl Operator for Planar {
         let centred =
             Program::trace(operands.len(), |terms| vec![terms[1..].iter().fold(terms[0], |x, &mean| x - mean)]);
         centred.evaluate(&operands, &mut [target])
-    }
-
-    fn gradient(&self, _: &mut Backward) -> Result<()> {
-        Ok(())
     }
 }

@@ -38,11 +38,7 @@ operator! {
     }
 }
 
-impl Operator for Decode {
-    fn traits(&self) -> Traits {
-        Traits { is_dynamic: true, ..Traits::on(Operands::Any) }
-    }
-
+impl Signature for Decode {
     fn shapes(&self, _: &mut Shapes) -> Result<()> {
         Ok(())
     }
@@ -51,9 +47,23 @@ impl Operator for Decode {
         dtypes.set_input(0, DType::U8)?;
         dtypes.set_output(0, DType::U8)
     }
+}
 
+impl Operator for Decode {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Dynamic(self)
+    }
+}
+
+impl Dynamic for Decode {
     fn dynamic_shapes(&self, _: &Context, inputs: &[Tensor]) -> Result<Vec<Shape>> {
         Ok(vec![shape_of(inputs[0].bytes, self.flag)?])
+    }
+}
+
+impl Kernel for Decode {
+    fn operands(&self) -> Operands {
+        Operands::Any
     }
 
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
@@ -77,7 +87,7 @@ pub fn read() -> OpDef {
     OpDef::new("_cvimread _npi_cvimread", summary, &[], |read: Read| Procedural::new(read))
 }
 
-impl Operator for Read {
+impl Signature for Read {
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
         dtypes.set_output(0, DType::U8)
     }

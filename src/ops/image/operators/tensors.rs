@@ -13,11 +13,7 @@ fn channels_first(rank: usize) -> &'static [usize] {
     if rank == 3 { &[2, 0, 1] } else { &[0, 3, 1, 2] }
 }
 
-impl Operator for ToTensor {
-    fn traits(&self) -> Traits {
-        Traits::composite()
-    }
-
+impl Signature for ToTensor {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         images(shapes, true)?.map_or(Ok(()), |shape| shapes.set_output(0, shape.permuted(channels_first(shape.len()))))
     }
@@ -25,7 +21,15 @@ impl Operator for ToTensor {
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
         dtypes.set_output(0, DType::F32)
     }
+}
 
+impl Operator for ToTensor {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Composite(self)
+    }
+}
+
+impl Expand for ToTensor {
     fn expand(&self, graph: &mut Graph, inputs: &[Value], outputs: &[Spec]) -> Result<Values> {
         let planes = graph.permute(inputs[0], channels_first(outputs[0].shape.len()));
         let planes = graph.cast(planes, DType::F32);
@@ -56,7 +60,7 @@ impl Normalize {
     }
 }
 
-impl Operator for Normalize {
+impl Signature for Normalize {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         shapes.all_same()?;
         let Some(shape) = images(shapes, true)? else { return Ok(()) };
@@ -68,7 +72,23 @@ impl Operator for Normalize {
         }
         check_channels(&shape, axis)
     }
+}
 
+impl Operator for Normalize {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+
+    fn gradient(&self, backward: &mut Backward) -> Result<()> {
+        backward.set(0, |backward| {
+            let (head, scaling) = (backward.grad(0), Self { mean: Tuple(vec![0.0]), std: self.std.clone() });
+            let spec = backward.input_spec(0);
+            Ok(backward.add_one("_backward_image_normalize", scaling, &[head], spec))
+        })
+    }
+}
+
+impl Kernel for Normalize {
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
         with_float!(inputs[0].dtype, T => self.map::<T>(inputs[0], &mut outputs[0], |x, mean, std| (x - mean) / std));
         Ok(())
@@ -79,14 +99,6 @@ impl Operator for Normalize {
         (0..inputs[0].shape[axis]).try_for_each(|channel| {
             let [mean, std] = [&self.mean.0, &self.std.0].map(|values| f64::from(values[channel % values.len()]));
             gpu.set(&outputs[0].slice(axis, channel, 1), [&inputs[0].slice(axis, channel, 1)], |[x]| (x - mean) / std)
-        })
-    }
-
-    fn gradient(&self, backward: &mut Backward) -> Result<()> {
-        backward.set(0, |backward| {
-            let (head, scaling) = (backward.grad(0), Self { mean: Tuple(vec![0.0]), std: self.std.clone() });
-            let spec = backward.input_spec(0);
-            Ok(backward.add_one("_backward_image_normalize", scaling, &[head], spec))
         })
     }
 }

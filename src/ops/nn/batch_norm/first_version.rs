@@ -9,11 +9,7 @@ use super::{BatchNorm, INPUTS};
 /// The layer when its statistics are output. The gradient's reciprocal deviations follow them, hidden.
 struct WithVariance(BatchNorm);
 
-impl Operator for WithVariance {
-    fn traits(&self) -> Traits {
-        self.0.traits()
-    }
-
+impl Signature for WithVariance {
     fn outputs(&self) -> Names {
         Names::of(&["output", "mean", "var", "inverse_deviation"])
     }
@@ -37,16 +33,28 @@ impl Operator for WithVariance {
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
         self.0.dtypes(dtypes)
     }
+}
 
+impl Operator for WithVariance {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+
+    fn traits(&self) -> Traits {
+        self.0.traits()
+    }
+
+    fn gradient(&self, g: &mut Backward) -> Result<()> {
+        self.0.gradient(g)
+    }
+}
+
+impl Kernel for WithVariance {
     fn cpu(&self, context: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
         let moments = with_float!(inputs[0].dtype, T => self.0.forward::<T>(context, inputs, outputs))?;
         let variances: Vec<_> = moments.iter().map(|moments| moments.variance).collect();
         outputs[2].store(&variances);
         Ok(())
-    }
-
-    fn gradient(&self, g: &mut Backward) -> Result<()> {
-        self.0.gradient(g)
     }
 }
 

@@ -53,11 +53,19 @@ impl Gradient {
     }
 }
 
-impl Operator for Gradient {
+impl Signature for Gradient {
     fn mutated_inputs(&self) -> Vec<usize> {
         if self.resets_gamma { vec![5, 6, 2] } else { vec![5, 6] }
     }
+}
 
+impl Operator for Gradient {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+}
+
+impl Kernel for Gradient {
     fn cpu(&self, context: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
         with_float!(inputs[0].dtype, T => self.run::<T>(context, inputs, outputs))
     }

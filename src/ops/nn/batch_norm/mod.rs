@@ -137,11 +137,7 @@ pub fn mean_on_gpu(gpu: &Session, x: &View, mean: &View) -> Result<()> {
     gpu.set(mean, [&sum], |[sum]| sum / size)
 }
 
-impl Operator for BatchNorm {
-    fn traits(&self) -> Traits {
-        Traits { has_stateful_gradient: !self.use_global_stats, ..Traits::default() }
-    }
-
+impl Signature for BatchNorm {
     fn inputs(&self, _: Names) -> Names {
         Names::of(INPUTS)
     }
@@ -176,7 +172,32 @@ impl Operator for BatchNorm {
         dtypes.set_input(1, data.as_float())?;
         dtypes.same(1..5, 1..dtypes.output_count())
     }
+}
 
+impl Operator for BatchNorm {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+
+    fn traits(&self) -> Traits {
+        Traits { has_stateful_gradient: !self.use_global_stats, ..Traits::default() }
+    }
+
+    fn gradient(&self, g: &mut Backward) -> Result<()> {
+        let dy = g.grad(0);
+        self.gradient_from(g, dy)
+    }
+
+    fn for_inference(&self) -> Option<Op> {
+        (!self.output_mean_var).then(|| Frozen(self.clone()).into_op())
+    }
+
+    fn channels_last(&self, inputs: &[Spec]) -> Option<ChannelsLast> {
+        Some(ChannelsLast { op: Op::internal("BatchNorm", self.moved_last(&inputs[0].shape)?), images: 1 })
+    }
+}
+
+impl Kernel for BatchNorm {
     fn cpu(&self, context: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
         with_float!(inputs[0].dtype, T => self.forward::<T>(context, inputs, outputs).map(drop))
     }
@@ -196,19 +217,6 @@ impl Operator for BatchNorm {
             (x - mean) * self.scale_of(gamma, inverse) + beta
         })
     }
-
-    fn gradient(&self, g: &mut Backward) -> Result<()> {
-        let dy = g.grad(0);
-        self.gradient_from(g, dy)
-    }
-
-    fn for_inference(&self) -> Option<Op> {
-        (!self.output_mean_var).then(|| Frozen(self.clone()).into_op())
-    }
-
-    fn channels_last(&self, inputs: &[Spec]) -> Option<ChannelsLast> {
-        Some(ChannelsLast { op: Op::internal("BatchNorm", self.moved_last(&inputs[0].shape)?), images: 1 })
-    }
 }
 
 /// Normalisation by the moving statistics, which it only reads.
@@ -220,7 +228,7 @@ impl Frozen {
     }
 }
 
-impl Operator for Frozen {
+impl Signature for Frozen {
     fn inputs(&self, declared: Names) -> Names {
         self.0.inputs(declared)
     }
@@ -232,7 +240,19 @@ impl Operator for Frozen {
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
         self.0.dtypes(dtypes)
     }
+}
 
+impl Operator for Frozen {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+
+    fn channels_last(&self, inputs: &[Spec]) -> Option<ChannelsLast> {
+        Some(ChannelsLast { op: Self(self.0.moved_last(&inputs[0].shape)?).into_op(), images: 1 })
+    }
+}
+
+impl Kernel for Frozen {
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
         let channels = self.0.channels(inputs[0].shape)?;
         with_float!(inputs[0].dtype, T => {
@@ -248,10 +268,6 @@ impl Operator for Frozen {
         gpu.set(&lined[5], std::array::from_fn(|input| &lined[input]), |[x, gamma, beta, mean, variance]| {
             (x - mean) * self.0.scale_of(gamma, self.0.inverse_of(variance)) + beta
         })
-    }
-
-    fn channels_last(&self, inputs: &[Spec]) -> Option<ChannelsLast> {
-        Some(ChannelsLast { op: Self(self.0.moved_last(&inputs[0].shape)?).into_op(), images: 1 })
     }
 }
 

@@ -5,6 +5,8 @@ use mxide_kernels::gemm::Activation;
 
 use super::{BatchNorm, Frozen, INPUTS};
 
+const NAME: &str = "_contrib_BatchNormWithReLU";
+
 /// Wraps [`BatchNorm`] or [`Frozen`].
 struct Rectified<N>(N);
 
@@ -14,39 +16,44 @@ impl<N: Operator> Rectified<N> {
     }
 }
 
-impl<N: Operator> Operator for Rectified<N> {
+impl<N: Operator> Signed for Rectified<N> {
+    fn signature(&self) -> &dyn Signature {
+        self.0.signature()
+    }
+}
+
+impl<N: Operator + Kernel> Operator for Rectified<N> {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+
     fn traits(&self) -> Traits {
         self.0.traits()
     }
 
-    fn inputs(&self, declared: Names) -> Names {
-        self.0.inputs(declared)
+    fn gradient(&self, g: &mut Backward) -> Result<()> {
+        let Some(norm) = self.norm() else { bail!("it has no gradient") };
+        let operands = [g.grad(0), g.output(0)];
+        let dy = g.formula(operands, |[dy, y]| select(y.gt(0.0), dy, 0.0))?;
+        norm.gradient_from(g, dy)
     }
 
-    fn outputs(&self) -> Names {
-        self.0.outputs()
+    fn for_inference(&self) -> Option<Op> {
+        let norm = self.norm().filter(|norm| !norm.output_mean_var)?;
+        Some(Op::internal(NAME, Rectified(Frozen(norm.clone()))))
     }
 
-    fn hidden_outputs(&self) -> usize {
-        self.0.hidden_outputs()
+    fn channels_last(&self, inputs: &[Spec]) -> Option<ChannelsLast> {
+        let moved = self.0.channels_last(inputs)?.op;
+        let op = match moved.downcast::<BatchNorm>() {
+            Some(norm) => Op::internal(NAME, Rectified(norm.clone())),
+            None => Op::internal(NAME, Rectified(Frozen(moved.downcast::<Frozen>()?.0.clone()))),
+        };
+        Some(ChannelsLast { op, images: 1 })
     }
+}
 
-    fn mutated_inputs(&self) -> Vec<usize> {
-        self.0.mutated_inputs()
-    }
-
-    fn initializer(&self, input: usize) -> Option<&'static str> {
-        self.0.initializer(input)
-    }
-
-    fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
-        self.0.shapes(shapes)
-    }
-
-    fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
-        self.0.dtypes(dtypes)
-    }
-
+impl<N: Kernel> Kernel for Rectified<N> {
     fn cpu(&self, context: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
         self.0.cpu(context, inputs, outputs)?;
         with_float!(outputs[0].dtype, T => {
@@ -60,20 +67,8 @@ impl<N: Operator> Operator for Rectified<N> {
         self.0.gpu(gpu, context, inputs, outputs)?;
         gpu.set(&outputs[0], [&outputs[0]], |[x]| x.relu())
     }
-
-    fn gradient(&self, g: &mut Backward) -> Result<()> {
-        let Some(norm) = self.norm() else { bail!("it has no gradient") };
-        let operands = [g.grad(0), g.output(0)];
-        let dy = g.formula(operands, |[dy, y]| select(y.gt(0.0), dy, 0.0))?;
-        norm.gradient_from(g, dy)
-    }
-
-    fn for_inference(&self) -> Option<Op> {
-        let norm = self.norm().filter(|norm| !norm.output_mean_var)?;
-        Some(Op::internal("_contrib_BatchNormWithReLU", Rectified(Frozen(norm.clone()))))
-    }
 }
 
 pub fn def() -> OpDef {
-    OpDef::new("_contrib_BatchNormWithReLU", "BatchNorm, and then ReLU.", INPUTS, Rectified::<BatchNorm>)
+    OpDef::new(NAME, "BatchNorm, and then ReLU.", INPUTS, Rectified::<BatchNorm>)
 }

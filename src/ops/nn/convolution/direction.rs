@@ -33,19 +33,11 @@ impl Direction {
     }
 }
 
-impl Operator for Direction {
-    fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
-        with_float!(inputs[0].dtype, T => self.run::<T>(inputs, outputs[0].data()))
-    }
+impl Signature for Direction {}
 
-    fn gpu(&self, gpu: &Session, _: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
-        let (a, b, result) = (&inputs[0], &inputs[1], &outputs[0]);
-        match self {
-            Self::Forward(geometry) => gpu.convolve(geometry, Wanted::Output, [a, b, result]),
-            Self::ToInput(geometry) => gpu.convolve(geometry, Wanted::Input, [result, b, a]),
-            Self::ToWeights(geometry) => gpu.convolve(geometry, Wanted::Weights, [a, result, b]),
-        }?;
-        inputs.get(2).map_or(Ok(()), |bias| gpu.set(result, [result, bias], |[sum, bias]| sum + bias))
+impl Operator for Direction {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
     }
 
     fn gradient(&self, g: &mut Backward) -> Result<()> {
@@ -66,5 +58,21 @@ impl Operator for Direction {
             g.set(input, |g| Ok(direction.add_to(g, &operands, spec)))?;
         }
         if g.input_count() > 2 { g.set(2, |_| Ok(grad)) } else { Ok(()) }
+    }
+}
+
+impl Kernel for Direction {
+    fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
+        with_float!(inputs[0].dtype, T => self.run::<T>(inputs, outputs[0].data()))
+    }
+
+    fn gpu(&self, gpu: &Session, _: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
+        let (a, b, result) = (&inputs[0], &inputs[1], &outputs[0]);
+        match self {
+            Self::Forward(geometry) => gpu.convolve(geometry, Wanted::Output, [a, b, result]),
+            Self::ToInput(geometry) => gpu.convolve(geometry, Wanted::Input, [result, b, a]),
+            Self::ToWeights(geometry) => gpu.convolve(geometry, Wanted::Weights, [a, result, b]),
+        }?;
+        inputs.get(2).map_or(Ok(()), |bias| gpu.set(result, [result, bias], |[sum, bias]| sum + bias))
     }
 }

@@ -107,16 +107,12 @@ fn span(slide: &Slide) -> usize {
     (slide.kernel - 1) * slide.dilate + 1
 }
 
-impl Operator for Convolution {
+impl Signature for Convolution {
     fn check(&self) -> Result<()> {
         ensure!(self.num_group > 0, "num_group must be positive");
         ensure!(self.num_filter > 0, "num_filter must be positive");
         self.per_group(self.num_filter as usize, "filters")?;
         self.image_layout().and(self.slides()).map(drop)
-    }
-
-    fn traits(&self) -> Traits {
-        Traits::composite()
     }
 
     fn inputs(&self, declared: Names) -> Names {
@@ -152,7 +148,15 @@ impl Operator for Convolution {
         };
         shapes.set_input(0, layout.join(batch, channels, slides.iter().zip(size.iter()).map(input)))
     }
+}
 
+impl Operator for Convolution {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Composite(self)
+    }
+}
+
+impl Expand for Convolution {
     fn expand(&self, graph: &mut Graph, inputs: &[Value], outputs: &[Spec]) -> Result<Values> {
         let layout = self.image_layout()?;
         let geometry = self.forward_geometry(&graph.shape(inputs[0]), &outputs[0].shape)?;

@@ -77,13 +77,9 @@ impl Deconvolution {
     }
 }
 
-impl Operator for Deconvolution {
+impl Signature for Deconvolution {
     fn check(&self) -> Result<()> {
         self.reverse().check()
-    }
-
-    fn traits(&self) -> Traits {
-        Traits::composite()
     }
 
     fn inputs(&self, declared: Names) -> Names {
@@ -106,7 +102,15 @@ impl Operator for Deconvolution {
         }
         shapes.set_output(0, layout.join(batch, filters, slides.iter().map(|slide| slide.input)))
     }
+}
 
+impl Operator for Deconvolution {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Composite(self)
+    }
+}
+
+impl Expand for Deconvolution {
     fn expand(&self, graph: &mut Graph, inputs: &[Value], outputs: &[Spec]) -> Result<Values> {
         let (reverse, data) = (self.reverse(), graph.shape(inputs[0]));
         let layout = reverse.image_layout()?;

@@ -28,7 +28,13 @@ impl Averages {
     }
 }
 
+impl Signature for Averages {}
+
 impl Operator for Averages {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Opaque
+    }
+
     fn traits(&self) -> Traits {
         Traits { has_stateful_gradient: true, ..Traits::default() }
     }

@@ -115,11 +115,11 @@ struct Collect {
     total: Total,
 }
 
+impl Signature for Collect {}
+
 impl Operator for Collect {
-    fn cpu(&self, _: &Context, _: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
-        let Some(total) = self.total.get() else { bail!("the devices did not all arrive") };
-        outputs[0].store(total);
-        Ok(())
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
     }
 
     /// Every device's part reaches every device's sum, so the gradients are summed in turn.
@@ -130,7 +130,15 @@ impl Operator for Collect {
     }
 }
 
-impl Operator for Meeting {}
+impl Kernel for Collect {
+    fn cpu(&self, _: &Context, _: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
+        let Some(total) = self.total.get() else { bail!("the devices did not all arrive") };
+        outputs[0].store(total);
+        Ok(())
+    }
+}
+
+impl Signature for Meeting {}
 
 impl Procedure for Meeting {
     fn call(&self, mode: Mode, inputs: &[&NDArray], _: &[Option<Spec>]) -> Result<Vec<NDArray>> {

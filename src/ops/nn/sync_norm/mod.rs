@@ -41,11 +41,7 @@ fn per_channel(data: &Shape) -> Shape {
 /// From data to three rows of f64: each channel's count, sum and sum of squares.
 struct Summarise;
 
-impl Operator for Summarise {
-    fn traits(&self) -> Traits {
-        Traits::composite()
-    }
-
+impl Signature for Summarise {
     fn inputs(&self, _: Names) -> Names {
         Names::of(&["data"])
     }
@@ -57,7 +53,15 @@ impl Operator for Summarise {
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
         dtypes.set_output(0, DType::F64)
     }
+}
 
+impl Operator for Summarise {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Composite(self)
+    }
+}
+
+impl Expand for Summarise {
     fn expand(&self, graph: &mut Graph, inputs: &[Value], outputs: &[Spec]) -> Result<Values> {
         // Data that lies far from 0 needs every digit of its mean.
         let x = graph.cast(inputs[0], DType::F64);
@@ -81,11 +85,7 @@ impl Operator for Summarise {
 /// From data, gamma, beta and the rows of [`Summarise`] for the whole batch, to the output, mean and variance.
 struct Normalise(BatchNorm);
 
-impl Operator for Normalise {
-    fn traits(&self) -> Traits {
-        Traits::composite()
-    }
-
+impl Signature for Normalise {
     fn inputs(&self, _: Names) -> Names {
         Names::of(&["data", "gamma", "beta", "totals"])
     }
@@ -101,7 +101,15 @@ impl Operator for Normalise {
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
         dtypes.same([0], [0]).and(dtypes.same([1], 1..3))
     }
+}
 
+impl Operator for Normalise {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Composite(self)
+    }
+}
+
+impl Expand for Normalise {
     fn expand(&self, graph: &mut Graph, inputs: &[Value], _: &[Spec]) -> Result<Values> {
         let [count, sum, squares] = [0, 1, 2].map(|row| graph.slice(inputs[3], 0, row, 1));
         let mean = graph.formula([sum, count], |[sum, count]| sum / count)?;
@@ -141,7 +149,7 @@ impl Shared {
     }
 }
 
-impl Operator for Shared {
+impl Signature for Shared {
     fn outputs(&self) -> Names {
         self.norm.outputs().first(3 - self.norm.hidden_outputs())
     }

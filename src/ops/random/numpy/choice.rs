@@ -7,7 +7,7 @@ use mxide_kernels::random::{Generator, Mt};
 
 use super::shape_of;
 use crate::multinomial::draw_classes;
-use crate::source::{below, random_traits, serial_uniforms, share_below};
+use crate::source::{below, serial_uniforms, share_below};
 
 operator! {
     /// Draws indices into a population.
@@ -69,11 +69,7 @@ fn distinct_by_weight(context: &Context, weights: &[f64], drawn: &mut [i64]) -> 
     Ok(())
 }
 
-impl Operator for Choice {
-    fn traits(&self) -> Traits {
-        random_traits()
-    }
-
+impl Signature for Choice {
     fn inputs(&self, declared: Names) -> Names {
         declared.first(usize::from(self.a.is_none()) + usize::from(self.weighted))
     }
@@ -84,6 +80,26 @@ impl Operator for Choice {
 
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
         dtypes.set_output(0, DType::I64)
+    }
+}
+
+impl Operator for Choice {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+
+    fn traits(&self) -> Traits {
+        Traits::RANDOM
+    }
+
+    fn gradient(&self, _: &mut Backward) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl Kernel for Choice {
+    fn operands(&self) -> Operands {
+        Operands::Any
     }
 
     fn cpu(&self, context: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
@@ -111,9 +127,5 @@ impl Operator for Choice {
         } else {
             distinct_by_weight(context, &weights, drawn)
         }
-    }
-
-    fn gradient(&self, _: &mut Backward) -> Result<()> {
-        Ok(())
     }
 }

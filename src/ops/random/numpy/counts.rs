@@ -6,7 +6,7 @@ use mxide_kernels::random::Mt;
 use super::shape_of;
 use crate::law::gamma;
 
-use crate::source::{fill, random_traits, serial_uniforms, uniform};
+use crate::source::{fill, serial_uniforms, uniform};
 
 /// The most trials in all that are drawn one by one, which gives MXNet's counts for a seed at its cost.
 const MOST_SINGLE_TRIALS: usize = 1 << 24;
@@ -71,14 +71,10 @@ fn count_by_trial(points: &[f64], trials: usize, chances: &[f64], counts: &mut [
     });
 }
 
-impl Operator for Counts {
+impl Signature for Counts {
     fn check(&self) -> Result<()> {
         ensure!(self.n >= 0, Value: "n must be at least 0, not {}", self.n);
         Ok(())
-    }
-
-    fn traits(&self) -> Traits {
-        random_traits()
     }
 
     fn inputs(&self, declared: Names) -> Names {
@@ -97,6 +93,26 @@ impl Operator for Counts {
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
         dtypes.set_output(0, DType::I64)
     }
+}
+
+impl Operator for Counts {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+
+    fn traits(&self) -> Traits {
+        Traits::RANDOM
+    }
+
+    fn gradient(&self, _: &mut Backward) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl Kernel for Counts {
+    fn operands(&self) -> Operands {
+        Operands::Any
+    }
 
     fn cpu(&self, context: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
         let chances = self.pvals.as_ref().map_or_else(|| inputs[0].cast::<f64>(), |pvals| Ok(pvals[..].into()))?;
@@ -112,10 +128,6 @@ impl Operator for Counts {
         // MXNet also draws a number for each chance that is listed, and drops it.
         let dropped = if self.pvals.is_some() { outcomes } else { 0 };
         count_by_trial(&serial_uniforms(context, all_trials + dropped)?, trials, &chances, counts);
-        Ok(())
-    }
-
-    fn gradient(&self, _: &mut Backward) -> Result<()> {
         Ok(())
     }
 }

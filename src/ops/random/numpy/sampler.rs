@@ -7,7 +7,7 @@ use mxide_kernels::strided::Window;
 
 use super::shape_of;
 use crate::law::GammaProposals;
-use crate::source::{normal_pair, random_traits, serial_uniforms, uniform};
+use crate::source::{normal_pair, serial_uniforms, uniform};
 
 /// The values that a parameter may have.
 #[derive(Clone, Copy)]
@@ -126,11 +126,7 @@ fn gammas_in_rounds(context: &Context, count: usize, shape_of: impl Fn(usize) ->
     Ok(samples)
 }
 
-impl Operator for Sampler {
-    fn traits(&self) -> Traits {
-        random_traits()
-    }
-
+impl Signature for Sampler {
     fn inputs(&self, declared: Names) -> Names {
         declared.first(self.numbers.iter().filter(|number| number.is_none()).count())
     }
@@ -164,6 +160,35 @@ impl Operator for Sampler {
         dtypes.set_output(0, self.dtype)?;
         (1..dtypes.output_count()).try_for_each(|noise| dtypes.set_output(noise, DType::F32))
     }
+}
+
+impl Operator for Sampler {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+
+    fn traits(&self) -> Traits {
+        Traits::RANDOM
+    }
+
+    fn gradient(&self, g: &mut Backward) -> Result<()> {
+        match self.family.method {
+            Method::FromUniform(transform) | Method::FromNormal(transform) if self.family.has_gradient => {
+                let noise = g.output(1);
+                g.by_expansion(|graph, inputs, outputs| {
+                    let (program, operands) = (self.program(transform, inputs.len()), [&[noise], inputs].concat());
+                    Ok(graph.program(program, &operands, outputs[0].clone()).alone())
+                })
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Kernel for Sampler {
+    fn operands(&self) -> Operands {
+        Operands::Any
+    }
 
     fn cpu(&self, context: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
         let (parameters, shape) = (self.parameters(inputs)?, outputs[0].shape);
@@ -194,18 +219,5 @@ impl Operator for Sampler {
         let noise = outputs.get(1).cloned().map_or_else(|| gpu.temporary(shape, DType::F32), Ok)?;
         gpu.set(&noise, chances.each_ref(), |[x, y]| if is_normal { crate::source::normal_of(x, y) } else { x })?;
         gpu.evaluate(&self.program(transform, inputs.len()), &[&[noise], inputs].concat(), &outputs[..1])
-    }
-
-    fn gradient(&self, g: &mut Backward) -> Result<()> {
-        match self.family.method {
-            Method::FromUniform(transform) | Method::FromNormal(transform) if self.family.has_gradient => {
-                let noise = g.output(1);
-                g.by_expansion(|graph, inputs, outputs| {
-                    let (program, operands) = (self.program(transform, inputs.len()), [&[noise], inputs].concat());
-                    Ok(graph.program(program, &operands, outputs[0].clone()).alone())
-                })
-            }
-            _ => Ok(()),
-        }
     }
 }

@@ -62,7 +62,7 @@ impl Rnn {
     }
 }
 
-impl Operator for Rnn {
+impl Signature for Rnn {
     fn check(&self) -> Result<()> {
         let Self { state_size, num_layers, p, mode, .. } = *self;
         ensure!(state_size > 0, "state_size must be positive");
@@ -81,10 +81,6 @@ impl Operator for Rnn {
             _ => bail!("lstm_state_clip_min and lstm_state_clip_max must be given together"),
         }
         Ok(())
-    }
-
-    fn traits(&self) -> Traits {
-        Traits { is_random: self.has_dropout(), ..Traits::default() }
     }
 
     fn inputs(&self, _: Names) -> Names {
@@ -129,26 +125,20 @@ impl Operator for Rnn {
         (arrays..dtypes.input_count()).for_each(|lengths| dtypes.suggest_input(lengths, Some(dtype)));
         (visible..dtypes.output_count()).try_for_each(|tape| dtypes.set_output(tape, dtype.as_float()))
     }
+}
 
-    fn cpu(&self, context: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
-        with_float!(inputs[0].dtype, T => forward::stack::<T>(self, context, inputs, outputs))
+impl Operator for Rnn {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
     }
 
-    fn gpu(&self, gpu: &Session, context: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
-        self.forward_on_gpu(gpu, context, inputs, outputs)
+    fn traits(&self) -> Traits {
+        Traits { is_random: self.has_dropout(), ..Traits::default() }
     }
 
     fn gradient(&self, g: &mut Backward) -> Result<()> {
         let arrays: Vec<_> = (0..2 + self.state_count()).collect();
-        g.by_kernel(&arrays, &[0, 1, arrays.len()], &[self.visible_outputs()])
-    }
-
-    fn backward(&self, _: &Context, saved: &Saved<Tensor>, gradients: &mut [Option<TensorMut>]) -> Result<()> {
-        with_float!(saved.inputs[0].dtype, T => backward::stack::<T>(self, saved, gradients))
-    }
-
-    fn gpu_backward(&self, gpu: &Session, saved: &Saved<View>, gradients: &[Option<View>]) -> Result<()> {
-        self.backward_on_gpu(gpu, saved, gradients)
+        g.by_kernel(self, &arrays, &[0, 1, arrays.len()], &[self.visible_outputs()])
     }
 
     fn for_inference(&self) -> Option<Op> {
@@ -156,13 +146,29 @@ impl Operator for Rnn {
     }
 }
 
-struct WithoutTape(Rnn);
-
-impl Operator for WithoutTape {
-    fn traits(&self) -> Traits {
-        self.0.traits()
+impl Kernel for Rnn {
+    fn cpu(&self, context: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
+        with_float!(inputs[0].dtype, T => forward::stack::<T>(self, context, inputs, outputs))
     }
 
+    fn gpu(&self, gpu: &Session, context: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
+        self.forward_on_gpu(gpu, context, inputs, outputs)
+    }
+}
+
+impl BackwardKernel for Rnn {
+    fn backward(&self, _: &Context, saved: &Saved<Tensor>, gradients: &mut [Option<TensorMut>]) -> Result<()> {
+        with_float!(saved.inputs[0].dtype, T => backward::stack::<T>(self, saved, gradients))
+    }
+
+    fn gpu_backward(&self, gpu: &Session, saved: &Saved<View>, gradients: &[Option<View>]) -> Result<()> {
+        self.backward_on_gpu(gpu, saved, gradients)
+    }
+}
+
+struct WithoutTape(Rnn);
+
+impl Signature for WithoutTape {
     fn inputs(&self, declared: Names) -> Names {
         self.0.inputs(declared)
     }
@@ -178,7 +184,19 @@ impl Operator for WithoutTape {
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
         self.0.dtypes(dtypes)
     }
+}
 
+impl Operator for WithoutTape {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+
+    fn traits(&self) -> Traits {
+        self.0.traits()
+    }
+}
+
+impl Kernel for WithoutTape {
     fn cpu(&self, context: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
         self.0.cpu(context, inputs, outputs)
     }

@@ -91,11 +91,7 @@ impl Convolution {
     }
 }
 
-impl Operator for Convolution {
-    fn traits(&self) -> Traits {
-        Traits::composite()
-    }
-
+impl Signature for Convolution {
     fn inputs(&self, declared: Names) -> Names {
         declared.first(self.weight_index() + 1 + usize::from(!self.settings.no_bias))
     }
@@ -118,7 +114,15 @@ impl Operator for Convolution {
         (self.weight_index() + 1..shapes.input_count()).try_for_each(|bias| shapes.set_input(bias, [filters]))?;
         shapes.set_output(0, output)
     }
+}
 
+impl Operator for Convolution {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Composite(self)
+    }
+}
+
+impl Expand for Convolution {
     fn expand(&self, graph: &mut Graph, inputs: &[Value], outputs: &[Spec]) -> Result<Values> {
         let (patches, output) = (self.patches(&graph.shape(inputs[0]))?, &outputs[0].shape);
         let mut operands: Vec<_> = inputs.iter().map(|&input| images::widened(graph, input)).collect();

@@ -180,16 +180,26 @@ fn add_scaled<T: Float>(sums: &mut [T], values: &[T], factor: T) {
     sums.iter_mut().zip(values).for_each(|(sum, &value)| *sum += factor * value);
 }
 
+impl Signature for Patches {}
+
 impl Operator for Patches {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+
+    fn gradient(&self, g: &mut Backward) -> Result<()> {
+        g.by_kernel(self, &[0, 1, 2], &[0, 1, 2], &[])
+    }
+}
+
+impl Kernel for Patches {
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
         with_float!(inputs[0].dtype, T => self.forward::<T>(inputs, outputs[0].data()));
         Ok(())
     }
+}
 
-    fn gradient(&self, g: &mut Backward) -> Result<()> {
-        g.by_kernel(&[0, 1, 2], &[0, 1, 2], &[])
-    }
-
+impl BackwardKernel for Patches {
     fn backward(&self, _: &Context, saved: &Saved<Tensor>, gradients: &mut [Option<TensorMut>]) -> Result<()> {
         with_float!(saved.grads[0].dtype, T => self.gradients::<T>(&saved.inputs, saved.grads[0].data(), gradients))
     }

@@ -165,7 +165,7 @@ impl Pooling {
     }
 }
 
-impl Operator for Pooling {
+impl Signature for Pooling {
     fn inputs(&self, declared: Names) -> Names {
         declared.first(if self.no_trans { 2 } else { 3 })
     }
@@ -199,15 +199,25 @@ impl Operator for Pooling {
         images::dtypes_of_first(dtypes)?;
         dtypes.same((0..dtypes.input_count()).step_by(2), [])
     }
+}
 
-    fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
-        with_float!(inputs[0].dtype, T => self.forward::<T>(inputs, &mut outputs[0]))
+impl Operator for Pooling {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
     }
 
     fn gradient(&self, g: &mut Backward) -> Result<()> {
-        g.by_kernel(&[0, 2], &[0, 1, 2], &[])
+        g.by_kernel(self, &[0, 2], &[0, 1, 2], &[])
     }
+}
 
+impl Kernel for Pooling {
+    fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
+        with_float!(inputs[0].dtype, T => self.forward::<T>(inputs, &mut outputs[0]))
+    }
+}
+
+impl BackwardKernel for Pooling {
     fn backward(&self, _: &Context, saved: &Saved<Tensor>, gradients: &mut [Option<TensorMut>]) -> Result<()> {
         with_float!(saved.grads[0].dtype, T => self.gradients::<T>(&saved.inputs, saved.grads[0], gradients))
     }

@@ -133,7 +133,7 @@ pub fn by_image<P>(plans: &[Option<(usize, P)>], batch: usize) -> Vec<Vec<(usize
     lists
 }
 
-impl<P: Pooling> Operator for Pooled<P> {
+impl<P: Pooling> Signature for Pooled<P> {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         shapes.set_input(1, [UNKNOWN, P::COLUMNS])?;
         let Some((data, rois)) = images::input(shapes, 0)?.zip(shapes.partial_input(1)) else { return Ok(()) };
@@ -144,15 +144,25 @@ impl<P: Pooling> Operator for Pooled<P> {
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
         images::dtypes_of_first(dtypes)
     }
+}
 
-    fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
-        with_float!(inputs[0].dtype, T => self.forward::<T>(inputs, &mut outputs[0]))
+impl<P: Pooling> Operator for Pooled<P> {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
     }
 
     fn gradient(&self, g: &mut Backward) -> Result<()> {
-        g.by_kernel(&[0], &[0, 1], &[])
+        g.by_kernel(self, &[0], &[0, 1], &[])
     }
+}
 
+impl<P: Pooling> Kernel for Pooled<P> {
+    fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
+        with_float!(inputs[0].dtype, T => self.forward::<T>(inputs, &mut outputs[0]))
+    }
+}
+
+impl<P: Pooling> BackwardKernel for Pooled<P> {
     fn backward(&self, _: &Context, saved: &Saved<Tensor>, gradients: &mut [Option<TensorMut>]) -> Result<()> {
         let Some(gradient) = &mut gradients[0] else { return Ok(()) };
         with_float!(gradient.dtype, T => self.data_gradient::<T>(&saved.inputs, saved.grads[0], gradient.data()))
