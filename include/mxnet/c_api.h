@@ -1024,13 +1024,16 @@ int MXNDArrayCallDLPackDeleter(DLManagedTensorHandle dlpack);
 /**
  * Gets this process's id, and a file descriptor for an array's memory, which stays open as long as the array. An array
  * that is not on the `cpu_shared` device is copied, and then the descriptor lasts until this thread asks for another.
+ *
+ * On Windows and macOS the id is no descriptor. It keeps the memory until the pair has been opened, once.
  */
 int MXNDArrayGetSharedMemHandle(NDArrayHandle handle, int *shared_pid, int *shared_id);
 
 /**
- * Makes an array of the memory behind this process's copy of such a descriptor, which the array closes.
+ * Makes an array of the memory behind this process's copy of such a descriptor, which the array closes. On
+ * Windows and macOS, it takes the pair as the other process got it.
  */
-int MXNDArrayCreateFromSharedMem(int _shared_pid,
+int MXNDArrayCreateFromSharedMem(int shared_pid,
                                  int shared_id,
                                  const uint32_t *shape,
                                  uint32_t ndim,
@@ -1040,7 +1043,7 @@ int MXNDArrayCreateFromSharedMem(int _shared_pid,
 /**
  * As `MXNDArrayCreateFromSharedMem`, with signed dimensions.
  */
-int MXNDArrayCreateFromSharedMemEx(int _shared_pid,
+int MXNDArrayCreateFromSharedMemEx(int shared_pid,
                                    int shared_id,
                                    const int *shape,
                                    int ndim,

@@ -80,8 +80,7 @@ pub fn hold_across_fork(locker: Locker) {
 
 pub fn install_handlers() {
     static INSTALLED: Once = Once::new();
-    // SAFETY: the handlers are plain functions of a library that is never unloaded.
-    INSTALLED.call_once(|| _ = unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) });
+    INSTALLED.call_once(|| mxide_sys::hooks::around_fork(before, in_parent, in_child));
 }
 
 extern "C" fn before() {

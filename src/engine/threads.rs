@@ -13,10 +13,9 @@ fn positive_variable(name: &str) -> Option<usize> {
     std::env::var(name).ok()?.split(',').next()?.trim().parse().ok().filter(|&count| count > 0)
 }
 
-/// The processors that affinity masks and cgroup quotas leave to this process.
 fn processors() -> usize {
     static PROCESSORS: OnceLock<usize> = OnceLock::new();
-    *PROCESSORS.get_or_init(|| std::thread::available_parallelism().map_or(1, usize::from))
+    *PROCESSORS.get_or_init(mxide_sys::process::processors)
 }
 
 /// The threads that one kernel is split over.

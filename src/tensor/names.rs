@@ -4,8 +4,6 @@
 //! Where a name holds such a character itself, its four bytes are escaped in the same way, so every name comes back.
 
 use std::borrow::Cow;
-use std::ffi::OsString;
-use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 
 /// The character that stands for a byte is this plus the byte, which is at least 0x80.
@@ -57,7 +55,7 @@ pub fn to_bytes(name: &str) -> Cow<'_, [u8]> {
 
 /// The file that a parameter names.
 pub fn to_path(name: &str) -> PathBuf {
-    OsString::from_vec(to_bytes(name).into_owned()).into()
+    mxide_sys::text::from_bytes(&to_bytes(name)).into_owned().into()
 }
 
 #[cfg(test)]

@@ -6,11 +6,12 @@ use std::ptr::NonNull;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use mxide_sys::pages::{self, HUGE_PAGE};
+
 use crate::{Error, Result, lock};
 
 /// Smaller blocks go straight back to the system allocator, which is quick with them.
 const POOLED_FROM: usize = 32 << 10;
-const HUGE_PAGE: usize = 2 << 20;
 const PAGE: usize = 4096;
 /// Idle blocks may add up to this, or to the most that was ever in use if that is more.
 const IDLE_ALLOWANCE: usize = 16 << 20;
@@ -42,9 +43,11 @@ impl Block {
 
     /// Hands a large block's pages back, so that they are zeros when next touched. Returns whether it did.
     pub fn clear_lazily(&mut self) -> bool {
-        // SAFETY: it is called only for a private mapping that the block owns.
-        let release = || unsafe { libc::madvise(self.start.as_ptr().cast(), self.capacity, libc::MADV_DONTNEED) };
-        cfg!(target_os = "linux") && self.is_mapped && self.capacity >= CLEARED_LAZILY_FROM && release() == 0
+        if !self.is_mapped || self.capacity < CLEARED_LAZILY_FROM {
+            return false;
+        }
+        // SAFETY: the block is this mapping, and is borrowed mutably.
+        unsafe { pages::clear_lazily(self.start, self.capacity) }
     }
 
     fn layout(capacity: usize) -> Option<Layout> {
@@ -54,12 +57,11 @@ impl Block {
     fn zeroed(capacity: usize) -> Option<Self> {
         let is_mapped = capacity >= HUGE_PAGE && MAPPINGS.load(Relaxed) < MOST_MAPPINGS;
         let start = if is_mapped {
-            map(capacity)?
+            pages::map(capacity)?
         } else {
             // SAFETY: the capacity is never zero.
-            unsafe { alloc::alloc_zeroed(Self::layout(capacity)?) }
+            NonNull::new(unsafe { alloc::alloc_zeroed(Self::layout(capacity)?) })?
         };
-        let start = NonNull::new(start)?;
         if is_mapped {
             MAPPINGS.fetch_add(1, Relaxed);
         }
@@ -67,30 +69,11 @@ impl Block {
     }
 }
 
-/// Maps zeroed pages on a huge-page boundary.
-fn map(bytes: usize) -> Option<*mut u8> {
-    let (access, flags) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
-    // SAFETY: a new anonymous mapping, of which only whole pages outside the result are given back.
-    unsafe {
-        let region = libc::mmap(std::ptr::null_mut(), bytes.checked_add(HUGE_PAGE)?, access, flags, -1, 0);
-        if region == libc::MAP_FAILED {
-            return None;
-        }
-        let before = region.addr().next_multiple_of(HUGE_PAGE) - region.addr();
-        let start = region.byte_add(before);
-        libc::munmap(region, before);
-        libc::munmap(start.byte_add(bytes), HUGE_PAGE - before);
-        #[cfg(target_os = "linux")]
-        libc::madvise(start, bytes, libc::MADV_HUGEPAGE);
-        Some(start.cast())
-    }
-}
-
 impl Drop for Block {
     fn drop(&mut self) {
         if self.is_mapped {
-            // SAFETY: `map` made this mapping, with this length.
-            unsafe { libc::munmap(self.start.as_ptr().cast(), self.capacity) };
+            // SAFETY: the block is this mapping, and is going.
+            unsafe { pages::unmap(self.start, self.capacity) };
             MAPPINGS.fetch_sub(1, Relaxed);
         } else {
             let layout = Self::layout(self.capacity).expect("the block was allocated with it");

@@ -133,6 +133,5 @@ pub unsafe fn set_variable(name: &OsStr, value: Option<&OsStr>) -> Result<()> {
 
 /// The environment's own string, which lasts until the variable is set again; or null.
 pub fn variable(name: &str) -> *const c_char {
-    // SAFETY: the name is a string, and whoever sets variables answers for the threads that read them.
-    unsafe { libc::getenv(c_string(name).as_ptr()) }
+    mxide_sys::environment::variable(&c_string(name))
 }

@@ -9,11 +9,8 @@ use mxide_runtime::profiler::{self, Config, Counter, Domain, Format, MarkerScope
 use crate::boundary::prelude::*;
 use crate::kvstore::KvStore;
 
-/// Programs rely on a trace being written when they exit.
-#[used]
-#[cfg_attr(target_vendor = "apple", unsafe(link_section = "__DATA,__mod_term_func"))]
-#[cfg_attr(not(target_vendor = "apple"), unsafe(link_section = ".fini_array"))]
-static AT_EXIT: extern "C" fn() = finish_trace;
+// Programs rely on a trace being written when they exit. Being the first to ask, this comes after their own handlers.
+mxide_sys::on_load!(mxide_sys::hooks::at_exit(finish_trace));
 
 extern "C" fn finish_trace() {
     if let Err(error) = mxide_tensor::Error::catch(profiler::finish) {

@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 
+pub use mxide_sys::shared::Ticket;
 use mxide_tensor::{Buffer, Spec};
 
 use crate::boundary::prelude::*;
@@ -12,8 +13,14 @@ thread_local! {
     static COPIES: RefCell<[Option<Array>; 2]> = RefCell::default();
 }
 
-/// The file descriptor of the array's memory, or of a copy if that is not shared.
-pub fn descriptor(array: Array) -> Result<c_int> {
+/// What another process needs to map the array's memory, or a copy if that is not shared.
+pub fn ticket(array: &Array) -> Result<Ticket> {
+    let descriptor = descriptor(array.clone())?;
+    // SAFETY: the memory belongs to the array, or to a copy that this thread keeps.
+    Ok(unsafe { mxide_sys::shared::ticket(descriptor) }?)
+}
+
+fn descriptor(array: Array) -> Result<c_int> {
     if let Some(descriptor) = array.descriptor()? {
         return Ok(descriptor);
     }
@@ -25,10 +32,10 @@ pub fn descriptor(array: Array) -> Result<c_int> {
 }
 
 /// # Safety
-/// As for [`Buffer::from_descriptor`].
-pub unsafe fn open(descriptor: c_int, spec: Spec) -> Result<NDArrayHandle> {
+/// As for [`Buffer::from_ticket`].
+pub unsafe fn open(ticket: Ticket, spec: Spec) -> Result<NDArrayHandle> {
     spec.check()?;
     // SAFETY: the caller's.
-    let buffer = unsafe { Buffer::from_descriptor(descriptor, spec.bytes()) }?;
+    let buffer = unsafe { Buffer::from_ticket(ticket, spec.bytes()) }?;
     foreign_array(spec, buffer, Device::SHARED).map(register_array)
 }

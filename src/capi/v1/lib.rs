@@ -8,7 +8,7 @@
 #![allow(non_snake_case, non_camel_case_types)]
 #![allow(unsafe_op_in_unsafe_fn, clippy::missing_safety_doc, reason = "the contract is stated once, above")]
 
-#[cfg(unix)]
+#[cfg(has_dmlc_classes)]
 mod dmlc;
 mod last_error;
 mod mx;

@@ -63,15 +63,9 @@ impl Launcher {
 
 /// The launcher's program, among this process's ancestors. A shell may lie between.
 fn starter() -> Option<PathBuf> {
-    let parent_of = |process: &u32| {
-        let status = std::fs::read_to_string(format!("/proc/{process}/status")).ok()?;
-        status.lines().find_map(|line| line.strip_prefix("PPid:")?.trim().parse().ok())
-    };
     let is_starter = |program: &Path| {
         let name = program.file_name().unwrap_or_default().to_string_lossy();
         STARTERS.iter().any(|starter| name.starts_with(starter))
     };
-    let ancestors = std::iter::successors(parent_of(&std::process::id()), parent_of);
-    let mut programs = ancestors.filter_map(|process| std::fs::read_link(format!("/proc/{process}/exe")).ok());
-    programs.find(|program| is_starter(program))
+    mxide_sys::process::ancestors().find(|program| is_starter(program))
 }

@@ -1,12 +1,11 @@
 //! Open MPI or MPICH, loaded at run time. Their handles are pointers and `int`s; both travel as a machine word.
 #![allow(unsafe_code)]
 
-use std::error::Error as _;
 use std::ffi::{c_int, c_void};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::ptr::null_mut;
 
-use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_NOW};
+use mxide_sys::library::{self, Library};
 use mxide_tensor::{DType, Number, Result, bail, ensure, error};
 
 use super::launcher::Launcher;
@@ -69,13 +68,11 @@ macro_rules! call {
 
 /// Two MPI libraries cannot share a process, so one that the program has loaded comes before the launcher's.
 fn load(launcher: &Launcher) -> Result<Library> {
-    // SAFETY: these libraries are made to be loaded; Open MPI's plug-ins need its symbols to be global.
-    let open = |path: &Path, flags| unsafe { Library::open(Some(path), RTLD_NOW | RTLD_GLOBAL | flags) };
+    ensure!(mxide_sys::process::HAS_MPI, "MPI is supported only on Linux; set DMLC_ROLE to use parameter servers");
     let paths = match settings::text("MXIDE_MPI_LIBRARY") {
         Some(path) => vec![PathBuf::from(path)],
         None => {
-            let mut names = launcher.library_names().into_iter();
-            if let Some(present) = names.find_map(|name| open(Path::new(name), libc::RTLD_NOLOAD).ok()) {
+            if let Some(present) = launcher.library_names().into_iter().find_map(library::loaded) {
                 return Ok(present);
             }
             launcher.libraries()
@@ -83,9 +80,10 @@ fn load(launcher: &Launcher) -> Result<Library> {
     };
     let mut causes = Vec::new();
     for path in &paths {
-        match open(path, 0) {
+        // SAFETY: these libraries are made to be loaded. Open MPI's plug-ins need to see its symbols.
+        match unsafe { library::open_for_all(path) } {
             Ok(library) => return Ok(library),
-            Err(error) => causes.push(error.source().unwrap_or(&error).to_string()),
+            Err(error) => causes.push(error.to_string()),
         }
     }
     bail!("none of {paths:?} can be loaded; set MXIDE_MPI_LIBRARY: {}", causes.join("; "))
@@ -125,7 +123,7 @@ impl Mpi {
 
     fn address(&self, name: &str) -> Option<usize> {
         // SAFETY: only the symbol's address is taken.
-        unsafe { self.library.get::<*mut c_void>(name.as_bytes()) }.ok().map(|symbol| symbol.into_raw() as usize)
+        unsafe { self.library.get::<*mut c_void>(name.as_bytes()) }.ok().map(|symbol| *symbol as usize)
     }
 
     fn constant(&self, in_open_mpi: &str, in_mpich: usize) -> usize {
@@ -223,10 +221,4 @@ impl Mpi {
         call!(self, "MPI_Finalized", &raw mut flag);
         Ok(flag != 0)
     }
-}
-
-/// Has a function called when the process exits.
-pub fn at_exit(function: extern "C" fn()) {
-    // SAFETY: the library is never unloaded.
-    unsafe { libc::atexit(function) };
 }

@@ -96,7 +96,7 @@ impl Group {
             link.into_iter().for_each(|link| serve(link, &inbox));
         })?;
         let (rank, size) = outcome.recv().map_err(|_| error!("MPI did not start"))??;
-        library::at_exit(leave);
+        mxide_sys::hooks::at_exit(leave);
         Ok(Self { rank, size, process: std::process::id(), calls: 0.into(), orders, thread: Some(thread).into() })
     }
 

@@ -7,10 +7,10 @@ mod save;
 
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom, Write};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use mxide_graph::file_kind::START_LEN;
+use mxide_sys::files::{Identity, standard_stream};
 use mxide_tensor::{Error, Result, bail};
 
 /// The file that a path or a `file://` URI names.
@@ -28,8 +28,7 @@ pub fn local_path(path: &Path) -> Result<&Path> {
 /// As [`local_path`], but with dmlc's names for the standard streams.
 fn stream_path(path: &Path) -> Result<&Path> {
     match path.to_str() {
-        Some("stdin") => Ok(Path::new("/dev/stdin")),
-        Some("stdout") => Ok(Path::new("/dev/stdout")),
+        Some(name @ ("stdin" | "stdout")) => Ok(standard_stream(name)?),
         _ => local_path(path),
     }
 }
@@ -65,8 +64,9 @@ pub fn read(path: &Path) -> Result<Vec<u8>> {
 pub fn while_unchanged<T>(path: &Path, read: impl Fn() -> Result<T>) -> Result<T> {
     const ATTEMPTS: usize = 16;
     let version = || {
-        let metadata = fs::metadata(local_path(path).ok()?).ok().filter(fs::Metadata::is_file)?;
-        Some((metadata.ino(), metadata.len(), metadata.modified().ok()))
+        let path = local_path(path).ok()?;
+        let metadata = fs::metadata(path).ok().filter(fs::Metadata::is_file)?;
+        Some((Identity::at(path).ok(), metadata.len(), metadata.modified().ok()))
     };
     for _ in 0..ATTEMPTS {
         let before = version();

@@ -4,12 +4,12 @@
 //! keep the old inode. So the draft only stands in under the name while the old inode is overwritten, which then takes
 //! the name back. The price is that a file which exists is written twice.
 
-use std::fs::{self, File, Metadata, Permissions};
+use std::fs::{self, File, Metadata};
 use std::hash::BuildHasher;
 use std::io::{self, BufWriter, Cursor, ErrorKind, Write};
-use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
+use mxide_sys::files::{Identity, can_unlink, create_like, is_held_open, names_a_descriptor};
 use mxide_tensor::{Result, bail};
 use rustc_hash::FxBuildHasher;
 use tempfile::{Builder, NamedTempFile, TempPath};
@@ -60,15 +60,7 @@ fn temporary_names() -> Builder<'static, 'static> {
 }
 
 fn create_draft(target: &Path, old: Option<&Metadata>) -> io::Result<NamedTempFile> {
-    let permissions = old.map_or(Permissions::from_mode(0o666), Metadata::permissions);
-    let draft = temporary_names().permissions(permissions.clone()).tempfile_in(directory_of(target))?;
-    if let Some(old) = old {
-        // These matter only while the draft stands in. Only root may give a file away, but others may keep its group.
-        let file = draft.as_file();
-        let _ = fchown(file, Some(old.uid()), Some(old.gid())).or_else(|_| fchown(file, None, Some(old.gid())));
-        let _ = file.set_permissions(permissions);
-    }
-    Ok(draft)
+    temporary_names().make_in(directory_of(target), |path| create_like(path, old))
 }
 
 /// Gives the draft's bytes to the target. Whatever fails, the old bytes or the new ones are whole somewhere.
@@ -92,23 +84,31 @@ fn publish(draft: TempPath, target: &Path) -> Result<()> {
             bail!("{cause}; the name has the new contents, but the file's hard links and open handles are damaged")
         }
         outcome => {
-            fs::rename(&old, target)?;
+            drop(new);
+            take_name_back(&old, target, outcome.is_ok())?;
             outcome.map_err(|failure| failure.cause.into())
         }
     }
 }
 
+fn take_name_back(old: &Path, target: &Path, is_overwritten: bool) -> io::Result<()> {
+    match fs::rename(old, target) {
+        // A reader has opened the stand-in, which has the same bytes and so may stay.
+        Err(error) if is_overwritten && is_held_open(&error) => Ok(()),
+        outcome => outcome,
+    }
+}
+
 /// Puts the draft under the target's name, if that is possible, and returns another name for the file that was there.
 fn stand_in(draft: &Path, target: &Path) -> Option<TempPath> {
-    const STICKY: u32 = 0o1000;
     // Renaming would get round a file's lack of write permission.
-    let owner = File::options().write(true).open(target).and_then(|file| file.metadata()).ok()?.uid();
-    let directory = directory_of(target);
-    // In a sticky directory, a link to another user's file could not be removed again.
-    if fs::metadata(&directory).ok()?.mode() & STICKY != 0 && fs::metadata(draft).ok()?.uid() != owner {
+    let file = File::options().write(true).open(target).ok()?;
+    if !can_unlink(&file, draft).ok()? {
         return None;
     }
-    let old = temporary_names().make_in(directory, |name| fs::hard_link(target, name)).ok()?;
+    // Windows may refuse to rename over a file that is open.
+    drop(file);
+    let old = temporary_names().make_in(directory_of(target), |name| fs::hard_link(target, name)).ok()?;
     fs::rename(draft, target).ok()?;
     Some(old.into_temp_path())
 }
@@ -124,15 +124,15 @@ impl Turn {
     fn take(target: &Path) -> Option<Self> {
         let path = target.with_file_name(format!(".mxide-{:x}.lock", FxBuildHasher.hash_one(target.file_name())));
         loop {
-            let file = File::options().append(true).create(true).open(&path).ok()?;
+            let file = File::options().write(true).create(true).truncate(false).open(&path).ok()?;
             match file.lock() {
                 Err(error) if error.kind() == ErrorKind::Interrupted => continue,
                 Err(_) => return fs::remove_file(&path).ok().and(None),
                 Ok(()) => {}
             }
             // Whoever held the lock before has removed its file, and the next save would lock another.
-            let locked = file.metadata().ok()?.ino();
-            if fs::metadata(&path).is_ok_and(|named| named.ino() == locked) {
+            let locked = Identity::of(&file).ok()?;
+            if Identity::at(&path).is_ok_and(|named| named == locked) {
                 return Some(Self { path, file });
             }
         }
@@ -152,7 +152,7 @@ fn link_target(path: &Path) -> Option<PathBuf> {
     const MOST_LINKS: usize = 40;
     let mut path = path.to_owned();
     for _ in 0..MOST_LINKS {
-        if path.starts_with("/proc") || path.starts_with("/dev/fd") {
+        if names_a_descriptor(&path) {
             return None;
         }
         match fs::read_link(&path) {

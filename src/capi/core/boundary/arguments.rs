@@ -7,7 +7,6 @@
 
 use std::borrow::Cow;
 use std::ffi::{CStr, OsStr, c_char, c_void};
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use mxide_graph::Attrs;
@@ -97,8 +96,13 @@ pub unsafe fn attrs(
 }
 
 pub unsafe fn os_text<'a>(start: *const c_char) -> Result<&'a OsStr> {
-    // SAFETY: the caller's.
-    unsafe { bytes(start) }.map(OsStr::from_bytes)
+    // SAFETY: the caller's, and the copy's bytes are those of an `OsString`.
+    unsafe {
+        Ok(match mxide_sys::text::from_bytes(bytes(start)?) {
+            Cow::Borrowed(text) => text,
+            Cow::Owned(text) => OsStr::from_encoded_bytes_unchecked(copies::for_this_call(text.into_encoded_bytes())),
+        })
+    }
 }
 
 pub unsafe fn path<'a>(start: *const c_char) -> Result<&'a Path> {

@@ -55,7 +55,7 @@ macro_rules! with_attrs {
 pub type InferCodes = with_attrs!(*mut c_int, c_int, *mut c_int, c_int);
 pub type Offer = unsafe extern "C" fn(Address, c_int, c_int, *mut c_int);
 
-pub fn find<T: Copy>(library: &libloading::Library, name: &str) -> Result<T> {
+pub fn find<T: Copy>(library: &mxide_sys::library::Library, name: &str) -> Result<T> {
     // SAFETY: the library's contract gives each name its type.
     let symbol = unsafe { library.get::<T>(name.as_bytes()) };
     symbol.map(|symbol| *symbol).map_err(|_| error!("it does not export {name}, so it was not built with lib_api.h"))
@@ -68,7 +68,7 @@ macro_rules! exports {
         }
 
         impl Exports {
-            pub fn of(library: &libloading::Library) -> Result<Self> {
+            pub fn of(library: &mxide_sys::library::Library) -> Result<Self> {
                 Ok(Self { $($field: find(library, $name)?),+ })
             }
         }

@@ -1,6 +1,5 @@
 //! A loaded library: its failures, and the memory that it hands over.
 
-use std::error::Error as _;
 use std::ffi::{c_char, c_int};
 use std::path::Path;
 
@@ -18,8 +17,7 @@ impl Library {
     /// The library keeps to the interface whose version it reports.
     pub unsafe fn open(path: &Path) -> Result<&'static Self> {
         // SAFETY: the caller's.
-        let file = unsafe { libloading::Library::new(path) }
-            .map_err(|error| error!("cannot load it: {}", error.source().unwrap_or(&error)))?;
+        let file = unsafe { mxide_sys::library::open(path) }.map_err(|error| error!("cannot load it: {error}"))?;
         // SAFETY: the library's contract.
         let version = unsafe { abi::find::<unsafe extern "C" fn() -> c_int>(&file, "_opVersion")?() };
         ensure!(version == abi::VERSION, "it was built with version {version} of lib_api.h, not {}", abi::VERSION);

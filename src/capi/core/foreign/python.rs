@@ -2,8 +2,6 @@
 
 use std::ffi::CString;
 
-use libloading::os::unix::Library;
-
 use crate::boundary::prelude::*;
 
 const SCRIPT: &str = include_str!("adopt_optimizer.py");
@@ -14,7 +12,7 @@ pub fn set_optimizer(store: KVStoreHandle, pickle: &[u8]) -> Result<()> {
     let source: String = source.bytes().map(|byte| format!("{byte:02x}")).collect();
     // The script gets a namespace of its own.
     let statement = CString::new(format!("exec(bytes.fromhex('{source}'), {{}})")).unwrap_or_default();
-    let process = Library::this();
+    let process = mxide_sys::library::this_process();
     let absent = |_| error!("MPI has no servers, and only Python's optimizers can run on a worker; set an updater");
     // SAFETY: these are the prototypes of Python's C API, and the interpreter's lock is held for the call.
     let status = unsafe {

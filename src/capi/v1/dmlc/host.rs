@@ -3,19 +3,19 @@
 use std::ffi::{CStr, c_char, c_void};
 use std::sync::LazyLock;
 
-use libloading::os::unix::Library;
+use mxide_sys::library::{self, Library};
 
 use crate::prelude::{Result, guard, last_error};
 
 /// The runtime that the whole process sees, or else the one that a plug-in such as R's package has loaded for itself.
 static RUNTIME: LazyLock<Library> = LazyLock::new(|| {
-    let process = Library::this();
+    let process = library::this_process();
     // SAFETY: the address is not used, and a C++ runtime is safe to load.
     unsafe {
         if process.get::<*const c_void>(c"__cxa_throw").is_ok() {
             return process;
         }
-        Library::new("libstdc++.so.6").unwrap_or(process)
+        library::open("libstdc++.so.6").unwrap_or(process)
     }
 });
 

@@ -40,6 +40,8 @@ pub unsafe extern "C" fn MXNDArrayCallDLPackDeleter(dlpack: DLManagedTensorHandl
 
 /// Gets this process's id, and a file descriptor for an array's memory, which stays open as long as the array. An array
 /// that is not on the `cpu_shared` device is copied, and then the descriptor lasts until this thread asks for another.
+///
+/// On Windows and macOS the id is no descriptor. It keeps the memory until the pair has been opened, once.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn MXNDArrayGetSharedMemHandle(
     handle: NDArrayHandle,
@@ -47,17 +49,19 @@ pub unsafe extern "C" fn MXNDArrayGetSharedMemHandle(
     shared_id: *mut c_int,
 ) -> c_int {
     let process = Out::new(shared_pid);
-    let descriptor = Out::new(shared_id);
+    let id = Out::new(shared_id);
     guard(|| {
-        descriptor.set(shared_memory::descriptor(array(handle)?)?)?;
-        process.set(std::process::id() as c_int)
+        let ticket = shared_memory::ticket(&array(handle)?)?;
+        id.set(ticket.id)?;
+        process.set(ticket.process)
     })
 }
 
-/// Makes an array of the memory behind this process's copy of such a descriptor, which the array closes.
+/// Makes an array of the memory behind this process's copy of such a descriptor, which the array closes. On
+/// Windows and macOS, it takes the pair as the other process got it.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn MXNDArrayCreateFromSharedMem(
-    _shared_pid: c_int,
+    shared_pid: c_int,
     shared_id: c_int,
     shape: *const u32,
     ndim: u32,
@@ -65,13 +69,14 @@ pub unsafe extern "C" fn MXNDArrayCreateFromSharedMem(
     out: *mut NDArrayHandle,
 ) -> c_int {
     let out = HandleOut::new(out);
-    guard(|| out.set(shared_memory::open(shared_id, arrays::spec_of(items(shape, ndim)?, dtype)?)?))
+    let ticket = shared_memory::Ticket { process: shared_pid, id: shared_id };
+    guard(|| out.set(shared_memory::open(ticket, arrays::spec_of(items(shape, ndim)?, dtype)?)?))
 }
 
 /// As `MXNDArrayCreateFromSharedMem`, with signed dimensions.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn MXNDArrayCreateFromSharedMemEx(
-    _shared_pid: c_int,
+    shared_pid: c_int,
     shared_id: c_int,
     shape: *const c_int,
     ndim: c_int,
@@ -79,5 +84,6 @@ pub unsafe extern "C" fn MXNDArrayCreateFromSharedMemEx(
     out: *mut NDArrayHandle,
 ) -> c_int {
     let out = HandleOut::new(out);
-    guard(|| out.set(shared_memory::open(shared_id, arrays::spec_of(items(shape, ndim)?, dtype)?)?))
+    let ticket = shared_memory::Ticket { process: shared_pid, id: shared_id };
+    guard(|| out.set(shared_memory::open(ticket, arrays::spec_of(items(shape, ndim)?, dtype)?)?))
 }
