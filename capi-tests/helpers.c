@@ -1,5 +1,4 @@
 #include <math.h>
-#include <unistd.h>
 
 #include "suite.h"
 
@@ -94,15 +93,6 @@ SymbolHandle layer(const char *op_name, const char *name, int count, SymbolHandl
 SymbolHandle dense_network(void) {
   SymbolHandle dense = layer("FullyConnected", "fc", HANDLES(variable("data")), TEXTS("num_hidden", "2"));
   return layer("Activation", "act", HANDLES(dense), TEXTS("act_type", "relu"));
-}
-
-static char temporary_path[] = "/tmp/conformance-XXXXXX";
-
-void remove_temporary_file(void) { unlink(temporary_path); }
-
-const char *temporary_file(void) {
-  OK(close(mkstemp(temporary_path)));
-  return temporary_path;
 }
 
 char *read_file(const char *path, size_t *size) {

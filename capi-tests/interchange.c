@@ -14,8 +14,10 @@ CASE(dlpack_lends_the_same_memory) {
   HOLDS(lent, 3, 4);
 }
 
+enum { SHARED = 5 };
+
+#ifdef __linux__
 CASE(shared_memory_is_seen_through_a_descriptor) {
-  enum { SHARED = 5 };
   NDArrayHandle shared, first, second;
   int process, descriptor;
   OK(MXNDArrayCreate((uint32_t[]){2}, 1, SHARED, 0, 0, &shared));
@@ -26,3 +28,30 @@ CASE(shared_memory_is_seen_through_a_descriptor) {
   HOLDS(first, 5, 6);
   HOLDS(second, 5, 6);
 }
+#else
+/* Opens what the environment names, and doubles it. */
+PROCESS(doubler) {
+  NDArrayHandle opened;
+  int process, id;
+  CHECK(sscanf(getenv("CONFORMANCE_SHARED"), "%d %d", &process, &id) == 2);
+  OK(MXNDArrayCreateFromSharedMemEx(process, id, (int[]){2}, 1, 0, &opened));
+  OK(try_call("elemwise_add", HANDLES(opened, opened), NULL, &opened));
+  OK(MXNDArrayWaitAll() || MXNDArrayFree(opened));
+}
+
+CASE(shared_memory_is_seen_by_another_process_and_outlives_its_array) {
+  NDArrayHandle shared, opened;
+  int process, first, second;
+  char pair[32];
+  OK(MXNDArrayCreate((uint32_t[]){2}, 1, SHARED, 0, 0, &shared) || MXNDArraySyncCopyFromCPU(shared, FLOATS(5, 6), 2));
+  OK(MXNDArrayGetSharedMemHandle(shared, &process, &first) || MXNDArrayGetSharedMemHandle(shared, &process, &second));
+  OK(MXNDArrayFree(shared));
+  sprintf(pair, "%d %d", process, first);
+  OK(MXSetEnv("CONFORMANCE_SHARED", pair));
+  CHECK(succeeds(start_process("doubler")));
+  OK(MXNDArrayCreateFromSharedMem(process, second, (uint32_t[]){2}, 1, 0, &opened));
+  HOLDS(opened, 10, 12);
+  OK(MXNDArrayFree(opened));
+  FAILS(MXNDArrayCreateFromSharedMem(process, 0, (uint32_t[]){2}, 1, 0, &opened), "cannot open the shared memory");
+}
+#endif

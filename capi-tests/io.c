@@ -27,12 +27,29 @@ CASE(records_are_read_as_they_were_written) {
   OK(MXRecordIOReaderFree(reader));
 }
 
+#ifdef __linux__
 BETTER(a_full_disk_fails_the_write_of_a_record) {
   RecordIOHandle writer;
   OK(MXRecordIOWriterCreate("/dev/full", &writer));
   FAILS(MXRecordIOWriterWriteRecord(writer, "x", 1), "No space");
   FAILS(MXRecordIOReaderSeek(writer, 0), "wrong kind");
   OK(MXRecordIOWriterFree(writer));
+}
+#endif
+
+#ifdef _WIN32
+BETTER(a_standard_stream_is_refused_where_it_is_no_file) {
+  RecordIOHandle writer;
+  FAILS(MXRecordIOWriterCreate("stdout", &writer), "this system has no file for stdout");
+}
+#endif
+
+CASE(a_handle_that_is_open_sees_what_is_saved_over_its_file) {
+  const char *path = temporary_file();
+  char first;
+  FILE *held = fopen(path, "rb");
+  OK(MXSymbolSaveToFile(dense_network(), path));
+  CHECK(held != NULL && fread(&first, 1, 1, held) == 1 && first == '{' && fclose(held) == 0);
 }
 
 /* Writes the text to the file first, unless it is NULL. */
@@ -56,8 +73,10 @@ static DataIterHandle pairs_from_file(const char *path, const char *text) {
 
 static DataIterHandle pairs_from_csv(const char *text) { return pairs_from_file(temporary_file(), text); }
 
+/* Apple's file systems refuse such a name. */
+#ifndef __APPLE__
 CASE(a_data_files_name_need_not_be_utf8) {
-  char path[64];
+  char path[MOST_PATH_BYTES];
   NDArrayHandle data;
   int has_batch;
   snprintf(path, sizeof path, "%s-caf\xe9", temporary_file());
@@ -65,6 +84,7 @@ CASE(a_data_files_name_need_not_be_utf8) {
   OK(MXDataIterNext(iterator, &has_batch) || MXDataIterGetData(iterator, &data) || remove(path));
   HOLDS(data, 1, 2, 3, 4);
 }
+#endif
 
 CASE(a_batchs_indices_belong_to_its_iterator) {
   const char *path = temporary_file();

@@ -92,9 +92,15 @@ CASE(a_device_is_seeded) {
   CHECK(holds(call("_random_normal", 0, NULL, TEXTS("shape", "3")), 3, first));
 }
 
+PROCESS(reader_of_the_note) { SAME_TEXT(getenv("CONFORMANCE_NOTE"), "here"); }
+
 CASE(the_environment_is_set_and_read) {
   const char *value;
   OK(MXSetEnv("CONFORMANCE_NOTE", "here") || MXGetEnv("CONFORMANCE_NOTE", &value));
   SAME_TEXT(value, "here");
+  /* On Windows, the C runtime has only a copy of the environment, from when it started. */
+#ifndef _WIN32
   SAME_TEXT(getenv("CONFORMANCE_NOTE"), "here");
+#endif
+  CHECK(succeeds(start_process("reader_of_the_note")));
 }

@@ -53,9 +53,9 @@ BETTER(a_file_cut_anywhere_is_refused) {
   }
   FAILS(MXSymbolCreateFromFile(path, &symbol), path);
   OK(MXSymbolSaveToJSON(dense_network(), &json));
-  char *half = strndup(json, strlen(json) / 2);
+  char half[2048];
+  snprintf(half, sizeof half, "%.*s", (int)strlen(json) / 2, json);
   FAILS(MXSymbolCreateFromJSON(half, &symbol), "invalid symbol JSON: EOF");
-  free(half);
 }
 
 BETTER(an_impossible_allocation_is_an_error) {

@@ -118,18 +118,30 @@ BETTER(mistakes_in_rewrites_are_named) {
   FAILS(reduce_precision(2, 3, (int[]){0, 1, 1}, &result), "[0, 1, 1]");
   FAILS(MXLoadLib(NULL, 0), "null");
   FAILS(MXLoadLib(temporary_file(), 0), "cannot load");
+#if defined _WIN32
+  FAILS(MXLoadLib("kernel32.dll", 0), "_opVersion");
+#elif defined __APPLE__
+  FAILS(MXLoadLib("/usr/lib/libSystem.B.dylib", 0), "_opVersion");
+#else
   CHECK(strstr(MXGetLastError(), "file too short") != NULL);
   FAILS(MXLoadLib("libm.so.6", 0), "_opVersion");
+#endif
 }
 
-/* The library is built from beside this file, so the suite must run where it was compiled. */
-CASE(a_library_adds_operators) {
-  const char *library = temporary_file();
+/* Unless CONFORMANCE_EXTENSION names it, it is built from beside this file. The suite must then run where it was built. */
+static const char *extension(void) {
+  const char *library = getenv("CONFORMANCE_EXTENSION");
+  if (library != NULL) return library;
+  library = temporary_file();
   char command[1024];
   int folder_length = (int)(strlen(__FILE__) - strlen("rewrite.c"));
   snprintf(command, sizeof command, "${CC:-cc} -shared -fPIC '%.*sextension/library.c' -o '%s'", folder_length,
            __FILE__, library);
   CHECK(system(command) == 0);
-  OK(MXLoadLib(library, 0));
+  return library;
+}
+
+CASE(a_library_adds_operators) {
+  OK(MXLoadLib(extension(), 0));
   HOLDS(call("times", HANDLES(DATA), TEXTS("factor", "3")), 3, 6, 9);
 }

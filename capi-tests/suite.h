@@ -1,4 +1,4 @@
-/* The conformance suite runs on whichever libmxnet.so the loader finds. */
+/* The conformance suite runs on whichever libmxnet the loader finds. */
 #ifndef SUITE_H
 #define SUITE_H
 
@@ -10,17 +10,30 @@
 #include <stdlib.h>
 #include <string.h>
 
-void add_case(const char *name, void (*run)(void), bool is_ours_only);
+enum Kind { FOR_BOTH, FOR_OURS, STARTED_BY_A_CASE };
 
-#define DEFINE_CASE(name, is_ours_only)                                                    \
-  static void name(void);                                                                  \
-  __attribute__((constructor)) static void add_##name(void) { add_case(#name, name, is_ours_only); } \
+void add_case(const char *name, void (*run)(void), enum Kind kind);
+
+#define DEFINE_CASE(name, kind)                                                              \
+  static void name(void);                                                                    \
+  __attribute__((constructor)) static void add_##name(void) { add_case(#name, name, kind); } \
   static void name(void)
 
 /* Holds on the original too, which vouches for the expectation. */
-#define CASE(name) DEFINE_CASE(name, false)
+#define CASE(name) DEFINE_CASE(name, FOR_BOTH)
 /* Where the original crashes, hangs or gives a wrong answer. Skipped with --original. */
-#define BETTER(name) DEFINE_CASE(name, true)
+#define BETTER(name) DEFINE_CASE(name, FOR_OURS)
+/* What a case runs in another process. */
+#define PROCESS(name) DEFINE_CASE(name, STARTED_BY_A_CASE)
+
+typedef intptr_t Process;
+
+/* Runs a case or a PROCESS in a new process, which gets this one's environment but must not count on its memory. */
+Process start_process(const char *name);
+/* The same in this process, which then exits. */
+void run_here(const char *name);
+/* Waits for it. */
+bool succeeds(Process process);
 
 void check(bool holds, const char *claim, const char *file, int line);
 
@@ -67,6 +80,8 @@ bool has_gpu(void);
 #define WEIGHT array(SHAPE(2, 3), FLOATS(1, 0, 1, 0, -1, 0))
 #define BIAS array(SHAPE(2), FLOATS(0.5, 1))
 NDArrayHandle output_of(ExecutorHandle executor);
+int free_port(void);
+enum { MOST_PATH_BYTES = 300 };
 /* The name of a new empty file, which is removed at exit. */
 const char *temporary_file(void);
 void remove_temporary_file(void);
