@@ -19,7 +19,7 @@ CBINDGEN := $(if $(findstring $(CBINDGEN_VERSION),$(shell cbindgen --version 2>/
 INSTALLED := $(if $(filter v1,$(ABI)),dist,$(if $(filter legacy,$(ABI)),dist/legacy))
 
 .PHONY: all install portable dist wheel demo haskell-demo test test-slow test-valgrind test-aarch64 test-s3 test-install \
-  test-network test-fuzz test-large test-model lint headers bench bench-cluster sweep clean
+  test-network test-fuzz test-large test-model test-memory lint headers bench bench-cluster sweep clean
 
 # $(call need,PROGRAM,PACKAGE)
 need = @command -v $(1) >/dev/null || { echo "Install $(2)." >&2; exit 1; }
@@ -100,7 +100,10 @@ test-model:
 	$(CARGO) clippy --locked -p mxide-engine --features model-check --test model -- -D warnings
 	CARGO_PROFILE_DEV_OPT_LEVEL=0 $(CARGO) test --locked -p mxide-engine --features model-check --test model
 
-test-slow: test-model test-valgrind haskell-demo test-aarch64 test-s3 test-install test-network test-fuzz
+test-slow: test-model test-memory test-valgrind haskell-demo test-aarch64 test-s3 test-install test-network test-fuzz
+
+test-memory: all $(VENV)/ready
+	MXIDE_TEST_CAP_STEP=0.3 $(VENV)/bin/python -m pytest -q tests/test_memory.py -k cap
 
 test-valgrind: build/conformance
 	MXIDE_ISA=avx2 LD_LIBRARY_PATH=dist/lib valgrind -q --error-exitcode=1 build/conformance

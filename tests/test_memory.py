@@ -1,10 +1,18 @@
-"""Memory goes when nothing can read it any more. The profiler counts the bytes, so no figure depends on the system."""
+"""Memory goes when nothing can read it any more, and running out of it is an error.
+
+The profiler counts the bytes that are held, so no figure depends on the system.
+"""
 
 import json
+import os
+import subprocess
+import sys
 
 import mxnet as mx
 import numpy as np
 import pytest
+from libraries import OURS, ROOT, environment
+from memory_caps import GROUPS
 from mxnet import autograd, nd, profiler
 
 KILOBYTES = 256 * 256 * 4 / 1000
@@ -81,3 +89,12 @@ def test_a_lookups_gradient_is_added_to_its_rows_alone(way):
         y.backward()
     gradient = table.grad.asnumpy()[:, 0]
     assert gradient.tolist() == [0, 8, 0, 4, 0] and np.signbit(gradient[::2]).all()
+
+
+@pytest.mark.parametrize("group", GROUPS)
+def test_under_any_cap_a_call_works_or_says_that_memory_ran_out(tmp_path, group):
+    # With these, glibc keeps no freed block and no spare arena, which would be room beyond the cap.
+    variables = environment(OURS, MALLOC_ARENA_MAX="1", MALLOC_MMAP_THRESHOLD_="65536", OPENBLAS_NUM_THREADS="1")
+    variables["MXNET_MP_WORKER_NTHREADS"] = "2"
+    command = [sys.executable, ROOT / "tests/memory_caps.py", group, os.environ.get("MXIDE_TEST_CAP_STEP", "3")]
+    subprocess.run(command, env=variables, cwd=tmp_path, check=True, timeout=1200)

@@ -7,12 +7,15 @@ use std::sync::Mutex;
 
 use mxide_tensor::{Result, lock};
 
-use crate::{current_pool, thread_count};
+use crate::current_pool;
+pub use crate::thread_count;
 
 /// The least cost that is worth a task of its own.
 const GRAIN: usize = 1 << 14;
 /// More tasks than threads, so that a thread that starts late or runs slowly is relieved by the others.
 const TASKS_PER_THREAD: usize = 8;
+/// The most items that are held at once. The data may decide their number, and a list of them all might not fit.
+const ROUND: usize = 4096;
 
 /// Calls `task` with each index below `count`, one task each.
 pub fn for_each_index(count: usize, task: impl Fn(usize) + Sync) {
@@ -26,8 +29,14 @@ pub fn for_each<T: Send>(items: impl IntoIterator<Item = T>, task: impl Fn(T) + 
     if items.peek().is_none() {
         return task(first);
     }
-    let items: Vec<_> = std::iter::once(first).chain(items).map(|item| Mutex::new(Some(item))).collect();
-    current_pool::run(items.len(), &|index| lock(&items[index]).take().into_iter().for_each(&task));
+    let mut items = std::iter::once(first).chain(items);
+    loop {
+        let round: Vec<_> = items.by_ref().take(ROUND).map(|item| Mutex::new(Some(item))).collect();
+        current_pool::run(round.len(), &|index| lock(&round[index]).take().into_iter().for_each(&task));
+        if round.len() < ROUND {
+            return;
+        }
+    }
 }
 
 /// As [`for_each`], for tasks that can fail. All of them run, and one of the errors is returned.
@@ -42,13 +51,16 @@ pub fn try_for_each<T: Send>(items: impl IntoIterator<Item = T>, task: impl Fn(T
 }
 
 /// As [`for_each`], for items of the given cost each, which may be too little for a task.
-pub fn for_each_unit<T: Send>(items: impl ExactSizeIterator<Item = T>, cost: usize, task: impl Fn(T) + Sync) {
-    let step = units_per_task(items.len(), cost);
-    if step >= items.len() {
-        return items.for_each(task);
+pub fn for_each_unit<T: Send>(mut items: impl ExactSizeIterator<Item = T>, cost: usize, task: impl Fn(T) + Sync) {
+    loop {
+        let count = items.len().min(ROUND);
+        let step = units_per_task(count, cost);
+        if step >= count {
+            return items.for_each(task);
+        }
+        let mut round: Vec<_> = items.by_ref().take(count).map(Some).collect();
+        for_each(round.chunks_mut(step), |items| items.iter_mut().filter_map(Option::take).for_each(&task));
     }
-    let mut items: Vec<_> = items.map(Some).collect();
-    for_each(items.chunks_mut(step), |items| items.iter_mut().filter_map(Option::take).for_each(&task));
 }
 
 /// How many of `count` units, each of the given cost, make a good task.
@@ -70,6 +82,32 @@ pub fn for_rows<T: Send>(data: &mut [T], row_len: usize, cost: usize, task: impl
         let step = units_per_task(data.len() / row_len, cost);
         for_each(data.chunks_mut(step * row_len).enumerate(), |(index, rows)| task(index * step, rows));
     }
+}
+
+/// As [`for_rows`], for tasks that can fail.
+pub fn try_for_rows<T: Send>(
+    data: &mut [T],
+    row_len: usize,
+    cost: usize,
+    task: impl Fn(usize, &mut [T]) -> Result<()> + Sync,
+) -> Result<()> {
+    if data.is_empty() {
+        return Ok(());
+    }
+    let step = units_per_task(data.len() / row_len, cost);
+    try_for_each(data.chunks_mut(step * row_len).enumerate(), |(index, rows)| task(index * step, rows))
+}
+
+/// As [`for_each_row`], for tasks that can fail.
+pub fn try_for_each_row<T: Send>(
+    data: &mut [T],
+    row_len: usize,
+    cost: usize,
+    task: impl Fn(usize, &mut [T]) -> Result<()> + Sync,
+) -> Result<()> {
+    try_for_rows(data, row_len, cost, |first, rows| {
+        rows.chunks_mut(row_len).enumerate().try_for_each(|(index, row)| task(first + index, row))
+    })
 }
 
 /// Calls `task(row_index, row)` with each row of `data`; see [`for_rows`].
@@ -99,6 +137,16 @@ mod tests {
                 });
             }
         });
+    }
+
+    #[test]
+    fn every_item_runs_once_however_many_rounds_they_take() {
+        for count in [ROUND - 1, ROUND, 2 * ROUND + 1] {
+            let mut runs = vec![0; count];
+            for_each(&mut runs, |runs| *runs += 1);
+            for_each_unit(runs.iter_mut(), GRAIN, |runs| *runs += 1);
+            assert!(runs.iter().all(|&runs| runs == 2));
+        }
     }
 
     #[test]

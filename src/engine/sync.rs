@@ -10,5 +10,7 @@ pub use mxide_tensor::lock;
 
 /// Starts a thread that never ends, and returns whether the system allowed it.
 pub fn spawn(name: &str, stack_bytes: usize, body: impl FnOnce() + Send + 'static) -> bool {
-    thread::Builder::new().name(name.into()).stack_size(stack_bytes).spawn(body).is_ok()
+    // A thread that gets its stack, but then no room for its thread-locals, aborts the process.
+    let has_room = mxide_tensor::fallible::ensure_room(stack_bytes + (1 << 20)).is_ok();
+    has_room && thread::Builder::new().name(name.into()).stack_size(stack_bytes).spawn(body).is_ok()
 }

@@ -28,8 +28,8 @@ pub mod prelude {
     pub use mxide_kernels::formula::{Expr, Program, select};
     pub use mxide_kernels::{parallel, vectorized};
     pub use mxide_tensor::{
-        DType, Element, Float, Number, OwnedTensor, Result, Scalar, Scratch, Shape, Spec, Tensor, TensorMut, UNKNOWN,
-        bail, ensure, error, with_bits, with_float, with_number,
+        DType, Element, Float, Number, OwnedTensor, Result, Scalar, Scratch, Shape, Spec, Tensor, TensorMut,
+        TryCollect, TryGrow, UNKNOWN, bail, ensure, error, fallible, with_bits, with_float, with_number,
     };
 
     pub use crate::params::{Bounds, Dims, MaybeDims, Tuple, TypeIn, TypeOrNone, types};

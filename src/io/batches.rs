@@ -1,8 +1,10 @@
 //! Groups samples into batches, and those into epochs.
 
+use std::sync::Arc;
+
 use mxide_graph::Attrs;
 use mxide_runtime::Array;
-use mxide_tensor::{Device, OwnedTensor, Result, ensure};
+use mxide_tensor::{Device, OwnedTensor, Result, TryGrow, ensure};
 
 use crate::settings::{self, Batching};
 
@@ -11,21 +13,21 @@ pub struct Batch {
     pub data: Array,
     pub label: Array,
     /// What identifies each sample in its file.
-    pub index: Vec<u64>,
+    pub index: Arc<Vec<u64>>,
     /// How many of the last samples only fill the batch.
     pub pad: usize,
 }
 
 impl Batch {
     /// Labels of one number each become a vector.
-    pub(crate) fn new(data: OwnedTensor, mut label: OwnedTensor, mut index: Vec<u64>) -> Self {
+    pub(crate) fn new(data: OwnedTensor, mut label: OwnedTensor, mut index: Vec<u64>) -> Result<Self> {
         let len = data.spec.shape[0];
         if label.spec.shape.size() == len {
             label.spec.shape = [len].into();
         }
-        index.resize(len, 0);
+        index.try_resize(len, 0)?;
         let [data, label] = [data, label].map(|tensor| Array::holding(tensor, Device::CPU));
-        Self { data, label, index, pad: 0 }
+        Ok(Self { data, label, index: index.into(), pad: 0 })
     }
 }
 
@@ -77,7 +79,7 @@ impl<S: Samples> Batcher<S> {
     fn fill(&mut self, taken: &mut Vec<S::Sample>) -> Result<()> {
         while taken.len() < self.settings.batch_size as usize {
             let Some(sample) = self.samples.next()? else { break };
-            taken.push(sample);
+            taken.try_push(sample)?;
             self.is_fresh = false;
         }
         ensure!(!self.is_fresh, "there are no samples to read in {}", self.samples.origin());
@@ -87,12 +89,16 @@ impl<S: Samples> Batcher<S> {
 
 impl<S: Samples> Batches for Batcher<S> {
     fn restart(&mut self, pass: u64) -> Result<()> {
-        (self.pass, self.wraps, self.has_ended, self.is_fresh) = (pass, 0, false, true);
+        self.pass = pass;
+        self.wraps = 0;
+        self.has_ended = false;
+        self.is_fresh = true;
         self.samples.restart(pass)
     }
 
     fn next(&mut self) -> Result<Option<Batch>> {
-        let (mut taken, batch_size) = (Vec::new(), self.settings.batch_size as usize);
+        let batch_size = self.settings.batch_size as usize;
+        let mut taken = Vec::new();
         if !self.has_ended {
             self.fill(&mut taken)?;
         }
@@ -108,7 +114,8 @@ impl<S: Samples> Batches for Batcher<S> {
             return Ok(None);
         }
         while self.settings.round_batch && taken.len() < batch_size {
-            (self.wraps, self.is_fresh) = (self.wraps + 1, true);
+            self.wraps += 1;
+            self.is_fresh = true;
             self.samples.restart(self.pass + self.wraps)?;
             self.fill(&mut taken)?;
         }
@@ -117,7 +124,9 @@ impl<S: Samples> Batches for Batcher<S> {
 
     fn resume(&mut self) -> Option<u64> {
         let wraps = std::mem::take(&mut self.wraps);
-        (self.pass, self.has_ended, self.is_resumed) = (self.pass + wraps, false, wraps > 0);
+        self.pass += wraps;
+        self.has_ended = false;
+        self.is_resumed = wraps > 0;
         (wraps > 0).then_some(self.pass)
     }
 }

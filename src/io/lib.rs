@@ -23,3 +23,10 @@ fn report(message: std::fmt::Arguments) {
     use std::io::Write;
     let _ = writeln!(std::io::stderr(), "{message}");
 }
+
+/// A thread that gets its stack, but then no room for its thread-locals, aborts the process.
+fn new_thread() -> mxide_tensor::Result<std::thread::Builder> {
+    const STACK: usize = 2 << 20;
+    mxide_tensor::fallible::ensure_room(2 * STACK)?;
+    Ok(std::thread::Builder::new().name("mxide-data".into()).stack_size(STACK))
+}

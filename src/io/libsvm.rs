@@ -60,10 +60,12 @@ fn content(line: &str, place: Place) -> Option<&str> {
 
 /// Reads a line's content, whose columns must be in a range.
 fn row(content: &str, columns: &Range<usize>) -> Result<Row> {
-    let joined;
+    let mut joined = String::new();
     let mut content = content;
     if content.contains(" :") || content.contains(": ") {
-        joined = content.split(':').map(str::trim).collect::<Vec<_>>().join(":");
+        joined.try_reserve(content.len() + 1)?;
+        joined.extend(content.split(':').flat_map(|piece| [piece.trim(), ":"]));
+        joined.pop();
         content = &joined;
     }
     let separates = |letter: char| letter.is_whitespace() || letter == ',' || letter == ';';
@@ -86,9 +88,13 @@ fn row(content: &str, columns: &Range<usize>) -> Result<Row> {
             let hint = if first == 0 { "; if they count from 1, end the path with ?indexing_mode=1" } else { "" };
             bail!("the index {column:.40} is out of range: the columns are {first} to {last}{hint}");
         };
-        entries.push(((column - columns.start) as i64, number(value)?));
+        entries.try_push(((column - columns.start) as i64, number(value)?))?;
     }
-    entries.sort_by_key(|entry| entry.0);
+    if !entries.is_sorted_by_key(|entry| entry.0) {
+        // A column's values keep their order, and a stable sort takes a buffer.
+        fallible::ensure_room(size_of_val(&entries[..]))?;
+        entries.sort_by_key(|entry| entry.0);
+    }
     Ok(Row { label, entries })
 }
 
@@ -117,13 +123,15 @@ impl Table {
 
     fn stack<'a>(&self, rows: impl Iterator<Item = &'a Row>, batch_size: usize, dtype: DType) -> Result<Array> {
         let spec = batch_spec(batch_size, &[self.columns.len()], dtype)?;
-        let (mut starts, mut columns, mut values) = (vec![0], Vec::new(), Vec::new());
+        let mut starts = vec![0];
+        let mut columns = Vec::new();
+        let mut values = Vec::new();
         for row in rows {
-            columns.extend(row.entries.iter().map(|entry| entry.0));
-            values.extend(row.entries.iter().map(|entry| entry.1));
-            starts.push(values.len() as i64);
+            columns.try_extend(row.entries.iter().map(|entry| entry.0))?;
+            values.try_extend(row.entries.iter().map(|entry| entry.1))?;
+            starts.try_push(values.len() as i64)?;
         }
-        starts.resize(batch_size + 1, values.len() as i64);
+        starts.try_resize(batch_size + 1, values.len() as i64)?;
         let values = OwnedTensor::converted(Tensor::of(&[values.len()].into(), &values), dtype)?;
         let indices = vec![index_tensor(&starts)?, index_tensor(&columns)?];
         Ok(Array::sparse(SparseTensor::new(Format::Csr, spec, values, indices)?, Device::CPU))
@@ -195,8 +203,8 @@ impl Samples for Rows {
                 Array::holding(OwnedTensor::converted(labels.view(), self.dtype)?, Device::CPU)
             }
         };
-        let index = rows.iter().map(|row| row.0).chain(std::iter::repeat(0)).take(batch_size).collect();
-        Ok(Batch { data, label, index, pad: 0 })
+        let index = rows.iter().map(|row| row.0).chain(std::iter::repeat(0)).take(batch_size).try_vec()?;
+        Ok(Batch { data, label, index: index.into(), pad: 0 })
     }
 
     fn origin(&self) -> &str {

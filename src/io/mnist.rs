@@ -27,11 +27,12 @@ params! {
 
 /// The shape and the elements of an IDX file of bytes.
 fn read_idx(path: &str, rank: usize) -> Result<(Vec<usize>, Vec<u8>)> {
-    let bytes = files::read(&mxide_tensor::names::to_path(path))?;
+    let mut bytes = files::read(&mxide_tensor::names::to_path(path))?;
     let shape = idx_shape(&bytes, rank).map_err(|error| {
         FileKind::explain(error, &bytes, |kind| kind == FileKind::Idx).within(format_args!("cannot read {path}"))
     })?;
-    Ok((shape, bytes[header_len(rank)..].to_vec()))
+    bytes.drain(..header_len(rank));
+    Ok((shape, bytes))
 }
 
 fn header_len(rank: usize) -> usize {
@@ -72,11 +73,12 @@ impl Batches for Digits {
         let gather = |bytes: &[u8], shape: &Shape, scale: f32| {
             let len = shape.size_of(1..);
             let chosen = index.iter().flat_map(|&sample| &bytes[sample as usize * len..][..len]);
-            let values: Vec<_> = chosen.map(|&byte| f32::from(byte) * scale).collect();
+            let mut values = fallible::with_capacity(shape.size())?;
+            values.extend(chosen.map(|&byte| f32::from(byte) * scale));
             OwnedTensor::converted(Tensor::of(shape, &values), dtype)
         };
         let (data, label) = (gather(&self.pixels, shape, 1.0 / 256.0)?, gather(&self.labels, &[shape[0]].into(), 1.0)?);
-        Ok(Some(Batch::new(data, label, index.into())))
+        Batch::new(data, label, fallible::to_vec(index)?).map(Some)
     }
 }
 
@@ -91,7 +93,7 @@ pub fn open(attrs: &Attrs) -> Result<Box<dyn Batches>> {
     if shape[0] < label_shape[0] {
         crate::report(format_args!("MNISTIter: {counts}; the first are used"));
     }
-    let mut order: Vec<_> = (shape[0] as u64 * part / parts..shape[0] as u64 * (part + 1) / parts).collect();
+    let mut order = (shape[0] as u64 * part / parts..shape[0] as u64 * (part + 1) / parts).try_vec()?;
     let count = order.len();
     ensure!((1..=count).contains(&(batch_size as usize)), "batch_size must be 1 to {count}, but is {batch_size}");
     if shuffle {

@@ -2,7 +2,7 @@
 
 use std::sync::mpsc::{Receiver, sync_channel};
 use std::sync::{Arc, Mutex};
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 
 use mxide_tensor::{Error, Result, ensure, error, lock};
 
@@ -47,7 +47,7 @@ impl DataIter {
                 }
             }
         };
-        let thread = thread::Builder::new().name("mxide-data".into()).spawn(produce)?;
+        let thread = crate::new_thread()?.spawn(produce)?;
         self.producer = Some(Producer { queue, thread });
         Ok(())
     }

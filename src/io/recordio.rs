@@ -3,12 +3,12 @@
 //! A record is one or more parts, each of a magic word, a word of kind and length, and bytes padded to a whole word.
 //! A record is split wherever it holds the magic word, so a reader can find the next record from any position.
 
-use std::io::Read;
+use std::io::{BufRead, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use mxide_graph::file_kind::FileKind;
 use mxide_runtime::files::{self, Log, create_log};
-use mxide_tensor::{Error, Result, bail, ensure};
+use mxide_tensor::{Error, Result, TryGrow, bail, ensure, fallible};
 
 use crate::input;
 
@@ -64,18 +64,20 @@ pub fn split_points(record: &[u8]) -> impl Iterator<Item = usize> {
 /// A record as a file holds it.
 pub fn encode(record: &[u8]) -> Result<Vec<u8>> {
     ensure!(record.len() >> LENGTH_BITS == 0, "a record must be under 512 MiB, but this has {} bytes", record.len());
-    let mut bytes = Vec::with_capacity(record.len() + 3 * WORD);
-    let mut add = |kind: u32, part: &[u8]| {
+    let mut bytes = fallible::with_capacity(record.len() + 3 * WORD)?;
+    let mut add = |kind: u32, part: &[u8]| -> Result<()> {
+        bytes.make_room(2 * WORD + part.len().next_multiple_of(WORD))?;
         bytes.extend([MAGIC, (kind << LENGTH_BITS | part.len() as u32).to_le_bytes()].as_flattened());
         bytes.extend(part);
         bytes.resize(bytes.len().next_multiple_of(WORD), 0);
+        Ok(())
     };
     let mut start = 0;
     for index in split_points(record) {
-        add(if start == 0 { FIRST } else { MIDDLE }, &record[start..index * WORD]);
+        add(if start == 0 { FIRST } else { MIDDLE }, &record[start..index * WORD])?;
         start = (index + 1) * WORD;
     }
-    add(if start == 0 { WHOLE } else { LAST }, &record[start..]);
+    add(if start == 0 { WHOLE } else { LAST }, &record[start..])?;
     Ok(bytes)
 }
 
@@ -143,7 +145,7 @@ impl Reader {
             if matches!(kind, WHOLE | LAST) {
                 return Ok(true);
             }
-            record.extend(MAGIC);
+            record.try_extend(MAGIC)?;
             expected = [MIDDLE, LAST];
         }
     }
@@ -151,11 +153,22 @@ impl Reader {
     /// Returns how many of the bytes the file had.
     fn append(&mut self, len: usize, bytes: &mut Vec<u8>) -> Result<usize> {
         // A damaged length must not claim memory that the file cannot fill.
-        bytes.reserve(len.min(1 << 22));
-        let before = bytes.len();
-        let outcome = self.source.by_ref().take(len as u64).read_to_end(bytes);
-        self.position += (bytes.len() - before) as u64;
-        Ok(outcome?)
+        bytes.make_room(len.min(1 << 22))?;
+        // `read_to_end` aborts if a vector that it has just filled cannot grow.
+        let mut found = 0;
+        while found < len {
+            let buffered = match self.source.fill_buf() {
+                Ok([]) => break,
+                Err(error) if error.kind() == ErrorKind::Interrupted => continue,
+                outcome => outcome?,
+            };
+            let count = buffered.len().min(len - found);
+            bytes.try_extend_from_slice(&buffered[..count])?;
+            self.source.consume(count);
+            self.position += count as u64;
+            found += count;
+        }
+        Ok(found)
     }
 }
 

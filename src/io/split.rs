@@ -4,7 +4,7 @@ use std::io::{self, BufRead, Seek, SeekFrom};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use mxide_tensor::{Result, bail, ensure};
+use mxide_tensor::{Result, TryGrow, bail, ensure};
 
 use crate::input::{self, Input};
 use crate::recordio::{self, Reader};
@@ -28,7 +28,7 @@ fn read_line(source: &mut Input, line: &mut Vec<u8>) -> io::Result<()> {
             if len == 0 {
                 break;
             }
-            line.extend(&buffered[..len]);
+            line.try_extend_from_slice(&buffered[..len]).map_err(io::Error::other)?;
             source.consume(len);
         }
     }
@@ -140,7 +140,7 @@ impl Split {
         if !self.is_text {
             self.bytes = recordio::encode(&self.bytes)?;
         } else if !self.bytes.last().is_some_and(is_line_end) {
-            self.bytes.push(b'\n');
+            self.bytes.try_push(b'\n')?;
         }
         Ok(Some(&mut self.bytes))
     }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use mxide_graph::file_kind::FileKind;
 use mxide_runtime::files;
-use mxide_tensor::{Error, Result, bail};
+use mxide_tensor::{Error, Result, TryGrow, bail, fallible};
 
 use crate::input::{BUFFER_LEN, DataPath, unreadable};
 
@@ -54,10 +54,9 @@ impl Lines {
             let offset = self.offset;
             self.offset += (bytes.len() + end_len) as u64;
             self.count += 1;
-            let text = String::from_utf8_lossy(&bytes);
-            let text = text.trim_matches(INVISIBLE);
+            let text = visible_text(bytes)?;
             if !text.trim().is_empty() {
-                return Ok(Some(Line { text: text.into(), number: self.count, offset }));
+                return Ok(Some(Line { text, number: self.count, offset }));
             }
             if end_len == 0 {
                 return Ok(None);
@@ -129,13 +128,27 @@ impl TextFiles {
     }
 }
 
+fn visible_text(bytes: Vec<u8>) -> Result<String> {
+    let mut text = match String::from_utf8(bytes) {
+        Ok(text) => text,
+        Err(invalid) => {
+            // A byte may become three, in a string that doubles as it grows.
+            fallible::ensure_room(6 * invalid.as_bytes().len())?;
+            String::from_utf8_lossy(invalid.as_bytes()).into_owned()
+        }
+    };
+    text.truncate(text.trim_end_matches(INVISIBLE).len());
+    text.drain(..text.len() - text.trim_start_matches(INVISIBLE).len());
+    Ok(text)
+}
+
 /// Returns the length of the line's end, which the last one may lack.
 fn read_line(source: &mut impl BufRead, line: &mut Vec<u8>) -> io::Result<usize> {
     loop {
         let buffered = source.fill_buf()?;
         let len = buffered.iter().position(|byte| matches!(byte, b'\n' | b'\r')).unwrap_or(buffered.len());
         let end = buffered.get(len).copied();
-        line.extend_from_slice(&buffered[..len]);
+        line.try_extend_from_slice(&buffered[..len]).map_err(io::Error::other)?;
         source.consume(len + usize::from(end.is_some()));
         if end == Some(b'\r') && source.fill_buf()?.starts_with(b"\n") {
             source.consume(1);

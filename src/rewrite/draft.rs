@@ -1,7 +1,10 @@
 //! A symbol as a list of nodes that can be edited freely.
 
 use mxide_graph::{Attrs, Op, Registry, Symbol, Topology};
-use mxide_tensor::{Result, ensure, error};
+use mxide_tensor::{Result, ensure, error, fallible};
+
+/// A generous share of what a rewrite allocates, in many small pieces that cannot fail by themselves.
+const BYTES_PER_NODE: usize = 8 << 10;
 
 /// One output of a [`Node`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -84,6 +87,7 @@ impl Draft {
     pub fn of(symbol: &Symbol) -> Result<Self> {
         let topology = Topology::new(symbol)?;
         topology.check_composed()?;
+        fallible::ensure_room(topology.nodes.len() * BYTES_PER_NODE)?;
         let port = |&value: &usize| Port { node: topology.producers[value], index: topology.origin(value).1 };
         let nodes = topology.nodes.iter().map(|node| {
             ensure!(

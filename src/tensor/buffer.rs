@@ -5,8 +5,8 @@ use std::ptr::NonNull;
 
 use bytemuck::Pod;
 
-use crate::Result;
 use crate::pool::{self, Block};
+use crate::{Result, reserve};
 
 /// Bytes that are aligned for every element type. Unlike a `Vec`'s, their allocation can fail with an error.
 pub struct Buffer {
@@ -25,10 +25,12 @@ unsafe impl Sync for Buffer {}
 impl Buffer {
     /// A buffer whose contents are whatever its last user left.
     pub fn new(len: usize) -> Result<Self> {
+        reserve::ensure_held()?;
         Ok(Self::from_block(pool::take(len)?.0, len))
     }
 
     pub fn zeroed(len: usize) -> Result<Self> {
+        reserve::ensure_held()?;
         let (mut block, is_zero) = pool::take(len)?;
         let is_zero = is_zero || block.clear_lazily();
         let mut buffer = Self::from_block(block, len);

@@ -61,9 +61,8 @@ impl Error {
 
     fn from_panic(panic: &(dyn Any + Send)) -> Self {
         let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-        match (panic.downcast_ref::<Self>(), text) {
-            (Some(error), _) => error.clone(),
-            (_, Some("capacity overflow")) => crate::error!("out of memory: a size exceeds the address space"),
+        match text {
+            Some("capacity overflow") => crate::error!("out of memory: a size exceeds the address space"),
             _ => crate::error!("internal error in mxide, please report it: {}", text.unwrap_or("no message")),
         }
     }

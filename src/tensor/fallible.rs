@@ -3,15 +3,15 @@
 //! Use these, or a [`Scratch`](crate::Scratch), wherever the caller's data decides a length. A stable sort allocates
 //! too, so sort such vectors with `sort_unstable_by`, and break ties by position.
 
-use crate::{Error, Result, empty_pool};
+use std::borrow::Cow;
+use std::io;
+
+use crate::{Error, Result, empty_pool, reserve};
 
 /// An empty vector that holds `capacity` items without growing.
 pub fn with_capacity<T>(capacity: usize) -> Result<Vec<T>> {
     let mut items = Vec::new();
-    let reserved = items.try_reserve_exact(capacity);
-    if reserved.is_err() {
-        reserve_again(&mut items, capacity)?;
-    }
+    items.make_room(capacity)?;
     Ok(items)
 }
 
@@ -29,19 +29,46 @@ pub fn to_vec<T: Clone>(items: &[T]) -> Result<Vec<T>> {
     Ok(copy)
 }
 
+/// `items.into_owned()`.
+pub fn owned<T: Clone>(items: Cow<[T]>) -> Result<Vec<T>> {
+    match items {
+        Cow::Borrowed(items) => to_vec(items),
+        Cow::Owned(items) => Ok(items),
+    }
+}
+
 /// Fails unless `bytes` could be allocated now. Call it before another crate allocates that much with no way to fail.
 /// It reserves nothing, so another thread may still take the room.
 pub fn ensure_room(bytes: usize) -> Result<()> {
+    if bytes <= reserve::SMALL {
+        return reserve::ensure_held();
+    }
     // The compiler may remove an allocation that nothing uses, and assume that it worked.
     with_capacity::<u8>(bytes).map(|probe| drop(std::hint::black_box(probe)))
 }
 
-/// The pool's idle blocks may be all that is in the way.
-#[cold]
-fn reserve_again<T>(items: &mut Vec<T>, more: usize) -> Result<()> {
-    empty_pool();
-    let bytes = items.len().saturating_add(more).saturating_mul(size_of::<T>());
-    items.try_reserve(more).map_err(|_| Error::out_of_memory(bytes))
+fn grow<T>(items: &mut Vec<T>, more: usize) -> Result<()> {
+    reserve::ensure_held()?;
+    let outcome = items.try_reserve(more).or_else(|_| {
+        // The pool's idle blocks may be all that is in the way.
+        empty_pool();
+        items.try_reserve(more)
+    });
+    outcome.map_err(|_| Error::out_of_memory(items.len().saturating_add(more).saturating_mul(size_of::<T>())))
+}
+
+/// Writes to a vector, where its own `Write` would abort.
+pub struct Writer<'a>(pub &'a mut Vec<u8>);
+
+impl io::Write for Writer<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.try_extend_from_slice(bytes).map_err(io::Error::other)?;
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 /// `Vec`'s ways to grow.
@@ -61,7 +88,7 @@ pub trait TryGrow<T> {
 impl<T> TryGrow<T> for Vec<T> {
     #[inline]
     fn make_room(&mut self, more: usize) -> Result<()> {
-        self.try_reserve(more).or_else(|_| reserve_again(self, more))
+        if more <= self.capacity() - self.len() { Ok(()) } else { grow(self, more) }
     }
 
     #[inline]

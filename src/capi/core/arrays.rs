@@ -6,6 +6,7 @@ use mxide_engine::parallel;
 use mxide_graph::params::Dims;
 use mxide_runtime::params_file::{self, Contents, Semantics};
 use mxide_runtime::{NumpyShape, invoke_by_name};
+use mxide_tensor::fallible;
 use mxide_tensor::{OwnedTensor, Shape, Spec};
 
 use crate::boundary::prelude::*;
@@ -178,7 +179,7 @@ impl ContentsOut<'_> {
 
 pub fn to_raw_bytes(array: &NDArray) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    params_file::write_array(&mut bytes, array.try_array().as_ref(), Mode::current().numpy)?;
+    params_file::write_array(&mut fallible::Writer(&mut bytes), array.try_array().as_ref(), Mode::current().numpy)?;
     Ok(bytes)
 }
 

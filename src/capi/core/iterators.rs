@@ -3,7 +3,7 @@
 use std::sync::{LazyLock, Mutex};
 
 use mxide_io::{Batch, DataIter, KINDS, Kind};
-use mxide_tensor::lock;
+use mxide_tensor::{TryGrow, lock};
 
 use crate::boundary::prelude::*;
 use crate::registry::Description;
@@ -60,8 +60,9 @@ impl Batches {
         let current = self.current()?.index;
         let mut ids = lock(&self.ids);
         // Another thread may be reading those of this batch.
-        if *ids != current {
-            ids.clone_from(&current);
+        if *ids != *current {
+            ids.clear();
+            ids.try_extend_from_slice(&current)?;
         }
         out.set_address(ids.as_ptr(), ids.len())
     }

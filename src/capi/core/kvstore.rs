@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use mxide_kvstore::{Key, Pair};
 pub use mxide_kvstore::{Role, Store};
+use mxide_tensor::TryCollect;
 
 use crate::boundary::prelude::*;
 use crate::foreign::python;
@@ -69,7 +70,7 @@ impl KvStore {
     pub unsafe fn serve(&self, controller: MXKVStoreServerController, context: *mut c_void) -> Result<()> {
         self.run(&|code: i32, body: &[u8]| {
             let controller = controller.ok_or_else(|| error!("there is no controller for the command {code}"))?;
-            let terminated = [body, &[0]].concat();
+            let terminated = body.iter().copied().chain([0]).try_vec()?;
             // SAFETY: the caller's.
             unsafe { controller(code, terminated.as_ptr().cast(), context) };
             Ok(())

@@ -3,8 +3,6 @@
 //! An exported function reads its arguments with [`boundary`], and passes them to a safe function of one of the modules
 //! below. What is `unsafe` here beyond `boundary` calls back into the host, or shares memory with it.
 
-#![cfg_attr(has_alloc_error_hook, feature(alloc_error_hook))]
-
 pub mod arrays;
 pub mod autograd;
 pub mod backends;
@@ -35,3 +33,6 @@ pub mod sparse;
 pub mod symbols;
 #[allow(non_camel_case_types)]
 pub mod types;
+
+#[global_allocator]
+static ALLOCATOR: mxide_tensor::Allocator = mxide_tensor::Allocator;

@@ -5,6 +5,7 @@ use std::sync::Mutex;
 
 use mxide_runtime::Predictor;
 use mxide_runtime::params_file::{self, Semantics};
+use mxide_tensor::fallible;
 use mxide_tensor::{Shape, lock};
 
 use crate::boundary::prelude::*;
@@ -20,6 +21,7 @@ pub struct Model<'a> {
 impl Model<'_> {
     /// `outputs` names inner layers to give instead of the model's own outputs, unless it is empty.
     pub fn load(self, outputs: &[&str], dtypes: Named<DType>) -> Result<Served> {
+        crate::symbols::ensure_room_to_parse(self.json.as_bytes())?;
         Predictor::load(self.json.as_bytes(), self.params, self.device, outputs, self.shapes, dtypes).map(Served::new)
     }
 
@@ -79,7 +81,7 @@ impl NDList {
         let (arrays, names) = params_file::from_bytes(bytes, Semantics::Either)?;
         let entry = |(index, array): (usize, &Option<Array>)| {
             let name = c_string(names.get(index).map_or("", |name| name));
-            let elements = array.as_ref().map(|array| array.read(|tensor| Ok(tensor.cast()?.into_owned())));
+            let elements = array.as_ref().map(|array| array.read(|tensor| fallible::owned(tensor.cast()?)));
             let (_, dims) = dims_of::<i32, _>(array.as_ref().map(Array::shape))?;
             Ok(Entry { name, elements: elements.transpose()?.unwrap_or_default(), dims })
         };

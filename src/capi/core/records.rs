@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Mutex;
 
 use mxide_io::recordio;
-use mxide_tensor::lock;
+use mxide_tensor::{TryGrow, lock};
 use thread_local::ThreadLocal;
 
 use crate::boundary::prelude::*;
@@ -57,7 +57,7 @@ impl Reader {
         }
         let len = record.len();
         // Scala reads a record as a C string.
-        record.push(0);
+        record.try_push(0)?;
         out.set_address(record.as_ptr(), len)
     }
 

@@ -23,11 +23,10 @@ impl Abi {
     /// The operators as they are declared, which is as MXNet 1.9.1 has them.
     pub const CURRENT: Self = Self { listed: |defs| defs, arguments: OpDef::arguments };
 
-    /// Builds the registry on the first call, after `prepare`.
+    /// Builds the registry on the first call.
     #[inline]
-    pub(crate) fn install(&'static self, prepare: fn()) {
+    pub(crate) fn install(&'static self) {
         INSTALLED.get_or_init(|| {
-            prepare();
             let defs = mxide_ops::operators().into_iter().chain(crate::foreign::operators()).collect();
             Registry::install(|| mxide_ops::registry((self.listed)(defs)));
             self

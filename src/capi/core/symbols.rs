@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use mxide_graph::Topology;
 use mxide_runtime::files;
+use mxide_tensor::fallible;
 use mxide_tensor::{lock, names};
 
 use crate::boundary::prelude::*;
@@ -76,7 +77,14 @@ pub fn input_symbols(handle: SymbolHandle, listed: Listed) -> Result<Vec<SymbolH
     Ok(variables.map(|variable| register_symbol(topology.symbol_of(variable))).collect())
 }
 
+/// The parser cannot fail for lack of memory, and its tree of a symbol's JSON takes up to about this many times the text.
+pub(crate) fn ensure_room_to_parse(json: &[u8]) -> Result<()> {
+    const GROWTH: usize = 32;
+    fallible::ensure_room(json.len().saturating_mul(GROWTH))
+}
+
 pub fn from_json(json: &str) -> Result<SymbolHandle> {
+    ensure_room_to_parse(json.as_bytes())?;
     Symbol::from_json(json.as_bytes(), Mode::current().numpy).map(register_symbol)
 }
 
@@ -86,6 +94,7 @@ pub fn to_json(handle: SymbolHandle) -> Result<String> {
 
 pub fn load(path: &Path) -> Result<SymbolHandle> {
     let mut bytes = files::read(path)?;
+    ensure_room_to_parse(&bytes)?;
     // Anything but plain JSON stays as it is, to be decoded by its byte order mark or named in the error.
     if bytes.trim_ascii_start().starts_with(b"{") {
         bytes = names::from_bytes(&bytes).as_bytes().to_vec();

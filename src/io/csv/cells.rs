@@ -1,6 +1,7 @@
 //! Splits a line into cells.
 
 use csv_core::{ReadRecordResult, Reader, ReaderBuilder};
+use mxide_tensor::{Result, TryGrow, fallible};
 
 use super::numbers::is_numeric;
 
@@ -26,10 +27,10 @@ impl Splitter {
     }
 
     /// The cells, without their quotes and spaces.
-    pub fn split(&mut self, line: &str) -> Vec<&str> {
+    pub fn split(&mut self, line: &str) -> Result<Vec<&str>> {
         let line = line.split_once(" #").filter(|(before, _)| !before.contains('"')).map_or(line, |(before, _)| before);
-        self.bytes.resize(line.len() + 1, 0);
-        self.ends.resize(line.len() + 2, 0);
+        self.bytes.try_resize(line.len() + 1, 0)?;
+        self.ends.try_resize(line.len() + 2, 0)?;
         self.reader.reset();
         let (outcome, _, len, mut count) = self.reader.read_record(line.as_bytes(), &mut self.bytes, &mut self.ends);
         if outcome == ReadRecordResult::InputEmpty {
@@ -41,7 +42,9 @@ impl Splitter {
         let mut start = 0;
         let cells = self.ends[..count].iter().filter_map(|&end| text.get(std::mem::replace(&mut start, end)..end));
         // Spaces that line columns up make no cells.
-        cells.map(unquoted).filter(|cell| self.delimiter != b' ' || !cell.is_empty()).collect()
+        let mut kept = fallible::with_capacity(count)?;
+        kept.extend(cells.map(unquoted).filter(|cell| self.delimiter != b' ' || !cell.is_empty()));
+        Ok(kept)
     }
 }
 

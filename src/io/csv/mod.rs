@@ -52,7 +52,7 @@ impl<T: Element> Samples for Rows<T> {
     fn next(&mut self) -> Result<Option<Row<T>>> {
         let Some(data) = self.data.next()? else { return Ok(None) };
         let (index, Csv { data_csv, label_csv, .. }) = (self.count, &self.settings);
-        let label = self.labels.as_mut().map_or(Ok(Some(vec![T::default()])), Table::next)?;
+        let label = self.labels.as_mut().map_or_else(|| fallible::filled(T::default(), 1).map(Some), Table::next)?;
         let label = label.ok_or_else(|| error!("{label_csv} has only {index} rows, but {data_csv} has more"))?;
         self.count += 1;
         Ok(Some(Row { index, data, label }))
@@ -67,7 +67,7 @@ impl<T: Element> Samples for Rows<T> {
             Ok(tensor)
         };
         let label = stack(self.labels.as_ref().map_or(&[1], |labels| &labels.shape), |row| &row.label)?;
-        Ok(Batch::new(stack(&self.data.shape, |row| &row.data)?, label, rows.iter().map(|row| row.index).collect()))
+        Batch::new(stack(&self.data.shape, |row| &row.data)?, label, rows.iter().map(|row| row.index).try_vec()?)
     }
 
     fn origin(&self) -> &str {

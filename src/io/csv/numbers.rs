@@ -5,6 +5,8 @@ use mxide_graph::prelude::*;
 /// What separates thousands whatever the decimal mark: spaces that do not break, and the Swiss apostrophe.
 const GROUP_MARKS: [char; 3] = ['\u{A0}', '\u{202F}', '\''];
 const MINUS_SIGN: char = '\u{2212}';
+/// No number with separators is longer. It bounds the copies that are made of a cell.
+const LONGEST_NUMBER: usize = 4096;
 
 /// A file's decimal mark. The other mark may separate thousands.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -32,6 +34,9 @@ impl Mark {
 
     /// The cell with a point for its mark, and nothing between thousands.
     fn plain(self, cell: &str) -> Option<String> {
+        if cell.len() > LONGEST_NUMBER {
+            return None;
+        }
         let (decimal, other) = match self {
             Self::Unknown => ('.', None),
             Self::Point => ('.', Some(',')),

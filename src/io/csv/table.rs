@@ -84,36 +84,72 @@ struct Wanted {
 
 impl Wanted {
     /// The columns that should be numbers: all if they are just enough, and otherwise those that look it.
-    fn columns(&self, cells: &[&str]) -> Vec<usize> {
-        let mut columns: Vec<_> = (0..cells.len()).filter(|&at| !self.left_out.contains(&(at as i32))).collect();
+    fn columns(&self, cells: &[&str]) -> Result<Vec<usize>> {
+        let mut columns = (0..cells.len()).try_vec()?;
+        columns.retain(|&at| !self.left_out.contains(&(at as i32)));
         if columns.len() != self.shape.size() {
             columns.retain(|&at| is_numeric(cells[at]));
         }
-        columns
+        Ok(columns)
     }
 
-    fn is_row(&self, cells: &[&str]) -> bool {
-        let columns = self.columns(cells);
-        columns.len() == self.shape.size() && columns.iter().all(|&at| is_number(cells[at]))
+    fn is_row(&self, cells: &[&str]) -> Result<bool> {
+        let columns = self.columns(cells)?;
+        Ok(columns.len() == self.shape.size() && columns.iter().all(|&at| is_number(cells[at])))
+    }
+
+    /// How many of the lines are rows, if the delimiter divides them.
+    fn rows_by(&self, delimiter: u8, sample: &VecDeque<Line>) -> Result<usize> {
+        let mut splitter = Splitter::new(delimiter);
+        let mut rows = 0;
+        // Were a line without the delimiter one cell, two columns would pass for a decimal comma.
+        for line in sample.iter().filter(|line| delimiter == b',' || line.text.contains(char::from(delimiter))) {
+            let cells = splitter.split(&line.text)?;
+            // Spaces also divide a title into words and numbers, and a list of pairs into pairs.
+            let are_plain = delimiter != b' ' || cells.iter().all(|cell| cell.parse::<f64>().is_ok());
+            rows += usize::from(are_plain && self.is_row(&cells)?);
+        }
+        Ok(rows)
     }
 
     /// The delimiter that makes the most lines rows.
-    fn delimiter(&self, sample: &VecDeque<Line>) -> u8 {
-        let rows_by = |&delimiter: &u8| {
-            let mut splitter = Splitter::new(delimiter);
-            let is_row = |line: &&Line| {
-                // Were a line without the delimiter one cell, two columns would pass for a decimal comma.
-                let is_divided = delimiter == b',' || line.text.contains(char::from(delimiter));
-                is_divided && {
-                    let cells = splitter.split(&line.text);
-                    // Spaces also divide a title into words and numbers, and a list of pairs into pairs.
-                    let are_plain = delimiter != b' ' || cells.iter().all(|cell| cell.parse::<f64>().is_ok());
-                    are_plain && self.is_row(&cells)
-                }
-            };
-            sample.iter().filter(is_row).count()
-        };
-        DELIMITERS.into_iter().rev().max_by_key(rows_by).unwrap_or(b',')
+    fn delimiter(&self, sample: &VecDeque<Line>) -> Result<u8> {
+        let mut best = DELIMITERS[0];
+        let mut most_rows = 0;
+        for delimiter in DELIMITERS {
+            let rows = self.rows_by(delimiter, sample)?;
+            if rows > most_rows {
+                best = delimiter;
+                most_rows = rows;
+            }
+        }
+        Ok(best)
+    }
+
+    /// Titles may hold anything, but only a line of words ends them. So a faulty first row is not dropped unseen.
+    fn header_place(&self, sample: &VecDeque<Line>, splitter: &mut Splitter) -> Result<Option<usize>> {
+        let mut last_words = None;
+        let mut leading_words = 0;
+        for (place, line) in sample.iter().enumerate() {
+            let cells = splitter.split(&line.text)?;
+            if self.is_row(&cells)? {
+                return Ok(last_words);
+            }
+            if are_words(&cells) {
+                last_words = Some(place);
+                leading_words += usize::from(place == leading_words);
+            }
+        }
+        Ok(leading_words.checked_sub(1))
+    }
+
+    fn decimal_mark(&self, sample: &VecDeque<Line>, splitter: &mut Splitter) -> Result<Mark> {
+        let mut mark = Mark::Unknown;
+        for line in sample {
+            let cells = splitter.split(&line.text)?;
+            mark = self.columns(&cells)?.iter().map(|&at| Mark::shown_by(cells[at])).fold(mark, Mark::max);
+        }
+        Ok(mark)
     }
 }
 
@@ -141,20 +177,10 @@ impl Sheet {
         let content =
             std::iter::from_fn(|| lines.next().transpose()).filter(|line| !line.as_ref().is_ok_and(is_comment));
         let mut sample: VecDeque<_> = content.take(SAMPLE_LINES).collect::<Result<_>>()?;
-        let mut splitter = Splitter::new(delimiter.unwrap_or_else(|| wanted.delimiter(&sample)));
-
-        // Titles may hold anything, but only a line of words ends them. So a faulty first row is not dropped unseen.
-        let first_row = sample.iter().position(|line| wanted.is_row(&splitter.split(&line.text)));
-        let leading_words = sample.iter().take_while(|line| are_words(&splitter.split(&line.text))).count();
-        let mut before_rows = sample.iter().take(first_row.unwrap_or(leading_words));
-        let header_place = before_rows.rposition(|line| are_words(&splitter.split(&line.text)));
+        let mut splitter = Splitter::new(delimiter.map_or_else(|| wanted.delimiter(&sample), Ok)?);
+        let header_place = wanted.header_place(&sample, &mut splitter)?;
         let header = header_place.and_then(|place| sample.drain(..=place).next_back()).map(|line| line.text);
-
-        let mark_of = |line: &Line| {
-            let cells = splitter.split(&line.text);
-            wanted.columns(&cells).iter().map(|&at| Mark::shown_by(cells[at])).max()
-        };
-        let mark = sample.iter().filter_map(mark_of).max().unwrap_or(Mark::Unknown);
+        let mark = wanted.decimal_mark(&sample, &mut splitter)?;
         Ok(Self { lines, sample, wanted, splitter, mark, header, columns: None })
     }
 
@@ -173,7 +199,7 @@ impl Sheet {
     /// `None` for a row of empty cells.
     fn row<T: Element>(&mut self, line: &str) -> Result<Option<Vec<T>>> {
         let is_tabbed = self.splitter.delimiter == b'\t';
-        let mut cells = self.splitter.split(line);
+        let mut cells = self.splitter.split(line)?;
         if cells.iter().all(|cell| cell.is_empty()) {
             return Ok(None);
         }
@@ -183,13 +209,15 @@ impl Sheet {
         {
             cells.retain(|cell| !cell.is_empty());
         }
-        let columns = self.wanted.columns(&cells);
+        let columns = self.wanted.columns(&cells)?;
+        let count = columns.len();
         let read =
             |&at: &usize| number(cells[at], self.mark).map_err(|error| error.within(format_args!("column {}", at + 1)));
-        let first_columns = self.columns.get_or_insert_with(|| columns.clone());
+        let first_columns = self.columns.get_or_insert(columns);
         // A value that is missing from its usual column is a better reason than the count.
-        let values: Vec<T> = first_columns.iter().filter(|&&at| at < cells.len()).map(read).collect::<Result<_>>()?;
-        ensure!(columns.len() == size, "the row has {} values, but the shape {shape} needs {size}", columns.len());
+        let present = first_columns.partition_point(|&at| at < cells.len());
+        let values: Vec<T> = first_columns[..present].iter().map(read).try_values()?;
+        ensure!(count == size, "the row has {count} values, but the shape {shape} needs {size}");
         ensure!(values.len() == size, "its numbers are not in the same columns as those of the first row");
         Ok(Some(values))
     }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use mxide_tensor::{Result, ensure};
+use mxide_tensor::{Result, TryCollect, TryGrow, ensure, fallible};
 
 const CORNERS: Range<usize> = 1..5;
 
@@ -62,7 +62,10 @@ impl Objects {
             "a label of {len} values is no header of {header_len} (2 or more) and objects of {object_len} (5 or more)"
         );
         let objects = label[header_len..].chunks(object_len).filter(|object| frame_of(object).area() > 0.0);
-        Ok(Self { header: label[..header_len].into(), objects: objects.map(Vec::from).collect() })
+        Ok(Self {
+            header: fallible::to_vec(&label[..header_len])?,
+            objects: objects.map(fallible::to_vec).try_values()?,
+        })
     }
 
     pub fn frames(&self) -> impl Iterator<Item = Frame> {
@@ -76,7 +79,9 @@ impl Objects {
         });
     }
 
-    pub fn into_label(self) -> Vec<f32> {
-        [self.header, self.objects.concat()].concat()
+    pub fn into_label(self) -> Result<Vec<f32>> {
+        let mut label = self.header;
+        self.objects.iter().try_for_each(|object| label.try_extend_from_slice(object))?;
+        Ok(label)
     }
 }

@@ -145,8 +145,7 @@ pub struct Detection {
 impl Detection {
     pub fn new(attrs: &Attrs, size: [usize; 2]) -> Result<Self> {
         let (by, scaling) = (settings::parse::<Augmenting>(attrs)?, settings::parse::<Scaling>(attrs)?.checked()?);
-        let samplers =
-            (0..by.num_crop_sampler).map(|index| Sampler::new(&by, index as usize)).collect::<Result<_>>()?;
+        let samplers = (0..by.num_crop_sampler).map(|index| Sampler::new(&by, index as usize)).try_values()?;
         Ok(Self { by, scaling, size, samplers })
     }
 
@@ -187,21 +186,25 @@ impl Detection {
     }
 
     /// The first crop that suits its sampler and keeps an object, if there are any to keep.
-    fn crop(&self, whole: [usize; 2], objects: &mut Objects, random: &mut Mt) -> Option<Rect> {
-        let mut samplers: Vec<_> = random.chance(self.by.rand_crop_prob).then_some(&self.samplers)?.iter().collect();
+    fn crop(&self, whole: [usize; 2], objects: &mut Objects, random: &mut Mt) -> Result<Option<Rect>> {
+        if !random.chance(self.by.rand_crop_prob) {
+            return Ok(None);
+        }
+        let mut samplers = self.samplers.iter().try_vec()?;
         random.shuffle(&mut samplers);
         let crop = samplers.into_iter().find_map(|sampler| {
             (0..sampler.trials).map(|_| sampler.draw(whole, random)).find(|&crop| {
                 let suits = objects.frames().any(|object| sampler.accepts(crop, object));
                 objects.frames().next().is_none() || suits && objects.frames().any(|object| self.keeps(crop, object))
             })
-        })?;
+        });
+        let Some(crop) = crop else { return Ok(None) };
         objects.update(|object| self.keeps(crop, object).then(|| object.seen_from(crop)));
         let [(top, height), (left, width)] = [(1, whole[0]), (0, whole[1])].map(|(axis, len)| {
             let start = ((crop.0[axis] * len as f32) as usize).min(len - 1);
             (start, ((crop.extent(axis) * len as f32) as usize).clamp(1, len - start))
         });
-        Some(Rect { top, left, size: [height, width] })
+        Ok(Some(Rect { top, left, size: [height, width] }))
     }
 
     fn final_size(&self, size: [usize; 2]) -> [usize; 2] {
@@ -223,9 +226,9 @@ impl Augment for Detection {
             image.mirror();
         }
         let image = self.pad(image, &mut objects, random)?;
-        let rect = self.crop(image.size, &mut objects, random).unwrap_or(Rect::whole(image.size));
+        let rect = self.crop(image.size, &mut objects, random)?.unwrap_or(Rect::whole(image.size));
         let size = self.final_size(rect.size);
-        *label = objects.into_label();
+        *label = objects.into_label()?;
         self.scaling.part(image.region().crop(rect), size, Rect::whole(size), random).map(Picture::from)
     }
 }

@@ -38,7 +38,9 @@ impl Labels {
                 let is_title =
                     listed.is_empty() && line.starts_with(|first: char| first.is_alphabetic() || first == '#');
                 if !is_title {
-                    listed.extend([listed_label(line, labels.width())?]);
+                    let (id, label) = listed_label(line, labels.width())?;
+                    listed.try_reserve(1)?;
+                    listed.insert(id, label);
                 }
                 Ok(())
             })?;
@@ -63,10 +65,10 @@ impl Labels {
         let (packed, image) = rest.split_at_checked(count as usize * 4).ok_or_else(no_image)?;
         let packed = if count == 0 { &header[4..8] } else { packed };
         let label = match &self.listed {
-            Some(listed) => {
-                listed.get(&id).ok_or_else(|| error!("{} lacks id {id}", self.settings.path_imglist))?.clone()
-            }
-            None => packed.as_chunks().0.iter().map(|&word| f32::from_le_bytes(word)).collect(),
+            Some(listed) => fallible::to_vec(
+                listed.get(&id).ok_or_else(|| error!("{} lacks id {id}", self.settings.path_imglist))?,
+            )?,
+            None => packed.as_chunks().0.iter().map(|&word| f32::from_le_bytes(word)).try_vec()?,
         };
         let (found, wanted) = (label.len(), self.width().unwrap_or(label.len()));
         ensure!(found == wanted, "its label has {found} values, but label_width is {wanted}");
@@ -77,13 +79,13 @@ impl Labels {
 /// A line is an id, labels and a path, which may hold spaces if the fields have tabs between.
 fn listed_label(line: &str, width: Option<usize>) -> Result<(u64, Vec<f32>)> {
     let by_tabs = width.is_none() && line.contains('\t');
-    let fields: Vec<_> =
-        if by_tabs { line.split('\t').map(str::trim).collect() } else { line.split_whitespace().collect() };
+    let fields =
+        if by_tabs { line.split('\t').map(str::trim).try_vec()? } else { line.split_whitespace().try_vec()? };
     // A table of floats prints its ids with a fraction.
     let id = fields[0].parse().or_else(|_| fields[0].parse::<f64>().map(|id| id as u64));
-    let id = id.map_err(|_| error!("the id {:?} is not a number", fields[0]))?;
+    let id = id.map_err(|_| error!("the id \"{:.40}\" is not a number", fields[0]))?;
     let width = width.unwrap_or(fields.len().saturating_sub(2).max(1));
     let values = fields.get(1..=width).ok_or_else(|| error!("the line has fewer than {width} labels"))?;
-    let number = |field: &&str| field.parse().map_err(|_| error!("the label {field:?} is not a number"));
-    Ok((id, values.iter().map(number).collect::<Result<_>>()?))
+    let number = |field: &&str| field.parse().map_err(|_| error!("the label \"{field:.40}\" is not a number"));
+    Ok((id, values.iter().map(number).try_values()?))
 }

@@ -143,6 +143,7 @@ impl Loader {
         );
         if self.prefixes_sizes {
             let sizes = [channels, height, width, contents.label.len()];
+            contents.label.make_room(sizes.len())?;
             contents.label.splice(..0, sizes.map(|len| len as f32));
         }
         ensure!(contents.label.len() <= label.len(), "its label has grown since the file was opened");
@@ -156,7 +157,8 @@ impl Loader {
     fn load<T: Element>(&self, samples: &[Sample], batch_size: usize) -> Result<(OwnedTensor, OwnedTensor, Vec<u64>)> {
         let mut data = OwnedTensor::new(batch_spec(batch_size, &self.planes.shape, T::DTYPE)?)?;
         let mut labels = OwnedTensor::zeroed(batch_spec(batch_size, &[self.label_len], DType::F32)?)?;
-        let (mut ids, len) = (vec![0; samples.len()], data.spec.shape.size_of(1..));
+        let mut ids = fallible::filled(0, samples.len())?;
+        let len = data.spec.shape.size_of(1..);
         let (mut data_view, mut label_view) = (data.view_mut(), labels.view_mut());
         data_view.data::<T>()[samples.len() * len..].fill(T::default());
         let places = data_view.data::<T>().chunks_mut(len).zip(label_view.data().chunks_mut(self.label_len));
@@ -164,8 +166,7 @@ impl Loader {
         on_threads(self.threads.min(samples.len()), tasks, |((Sample { record, seeds }, id), (target, label))| {
             let mut random = generator(seeds);
             let picture = self.picture(&record.bytes, &mut random, label, id).map_err(|error| record.blame(error))?;
-            self.planes.write(picture.region(), target, &mut random);
-            Ok(())
+            self.planes.write(picture.region(), target, &mut random)
         })?;
         Ok((data, labels, ids))
     }
@@ -177,17 +178,19 @@ fn on_threads<T>(
     tasks: impl Iterator<Item = T> + Send,
     run: impl Fn(T) -> Result<()> + Sync,
 ) -> Result<()> {
-    let (tasks, errors) = (Mutex::new(tasks.enumerate()), Mutex::new(Vec::new()));
+    let tasks = Mutex::new(tasks.enumerate());
+    let errors = Mutex::new(Vec::new());
     let work = || {
         for (index, task) in std::iter::from_fn(|| lock(&tasks).next()) {
             if let Err(error) = run(task) {
-                lock(&errors).push((index, error));
+                // Tasks are taken in order, so no later one can have the first error.
+                return lock(&errors).push((index, error));
             }
         }
     };
     thread::scope(|scope| {
         // If a thread cannot start, the others do its work.
-        (1..count).for_each(|_| _ = thread::Builder::new().spawn_scoped(scope, work));
+        (1..count).for_each(|_| _ = crate::new_thread().map(|thread| thread.spawn_scoped(scope, work)));
         work();
     });
     lock(&errors).drain(..).min_by_key(|&(index, _)| index).map_or(Ok(()), |(_, error)| Err(error))
@@ -197,7 +200,7 @@ impl Samples for Loader {
     type Sample = Sample;
 
     fn restart(&mut self, pass: u64) -> Result<()> {
-        self.records.restart(pass);
+        self.records.restart(pass)?;
         self.seeds[2..].copy_from_slice(&[if self.settings.seed_aug.is_some() { 0 } else { pass }, 0]);
         Ok(())
     }
@@ -216,7 +219,7 @@ impl Samples for Loader {
         if data.spec.dtype != self.dtype {
             data = OwnedTensor::converted(data.view(), self.dtype)?;
         }
-        Ok(Batch::new(data, labels, ids))
+        Batch::new(data, labels, ids)
     }
 
     fn origin(&self) -> &str {

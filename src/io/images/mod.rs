@@ -114,7 +114,7 @@ fn widest_label(Loader { records, labels, .. }: &mut Loader) -> Result<usize> {
         return Ok(widest);
     }
     let mut widest = 0;
-    records.restart(0);
+    records.restart(0)?;
     while let Some(record) = records.next()? {
         widest = widest.max(labels.unpack(&record.bytes).map_err(|error| record.blame(error))?.label.len());
     }

@@ -60,15 +60,15 @@ impl Planes {
         let found = mean.shape();
         let fits = found.len() == 3 && (0..3).all(|axis| found[axis] >= shape[axis]);
         ensure!(fits, "the mean image in {path} has shape {found}, but data_shape is {shape}");
-        let values = mean.read(|tensor| Ok(tensor.cast::<f32>()?.into_owned()))?;
+        let values = mean.read(|tensor| fallible::owned(tensor.cast::<f32>()?))?;
         let planes = values.chunks(found.size_of(1..)).take(shape[0]);
         let rows = planes.flat_map(|plane| plane.chunks(found[2]).take(shape[1]));
-        self.mean_image = Some(rows.flat_map(|row| &row[..shape[2]]).copied().collect());
+        self.mean_image = Some(rows.flat_map(|row| &row[..shape[2]]).copied().try_vec()?);
         Ok(())
     }
 
     /// Sets all of `target`, with the image at its top left. Bytes are not normalised, and signed ones only centred.
-    pub fn write<T: Element>(&self, image: Region<u8>, target: &mut [T], random: &mut Mt) {
+    pub fn write<T: Element>(&self, image: Region<u8>, target: &mut [T], random: &mut Mt) -> Result<()> {
         let (by, [channels, height, width]) = (&self.by, self.shape);
         let is_mirrored = by.mirror || by.rand_mirror && random.chance(0.5);
         let (contrast, light) =
@@ -77,7 +77,8 @@ impl Planes {
             target.fill(T::default());
         }
         let gains = [by.std_r, by.std_g, by.std_b, by.std_a].map(|std| by.scale / if std == 0.0 { 1.0 } else { std });
-        let flat_means = by.means().map(|mean| if self.mean_image.is_some() { Vec::new() } else { vec![mean; width] });
+        let flat_len = if self.mean_image.is_some() { 0 } else { width };
+        let flat_means = by.means().into_iter().map(|mean| fallible::filled(mean, flat_len)).try_values()?;
         for (y, row) in image.rows().enumerate() {
             for channel in 0..channels {
                 let (start, gain) = ((channel * height + y) * width, gains[channel]);
@@ -100,6 +101,7 @@ impl Planes {
                 });
             }
         }
+        Ok(())
     }
 }
 

@@ -83,10 +83,9 @@ fn spans_by_index(index: &str, files: &[(PathBuf, u64)], (part, parts): (u64, u6
     let mut starts = Vec::new();
     Lines::for_each(index, |line| {
         let start = line.rsplit_once(char::is_whitespace).and_then(|(_, start)| start.parse::<u64>().ok());
-        let start = start.ok_or_else(|| error!("{line:?} is not a key and a position"))?;
+        let start = start.ok_or_else(|| error!("\"{line:.80}\" is not a key and a position"))?;
         ensure!(start < total, "a record is listed at byte {start}, but {last_path} ends early, at {total}");
-        starts.push(start);
-        Ok(())
+        starts.try_push(start)
     })?;
     starts.sort_unstable();
     let share = starts.len().div_ceil(parts as usize);
@@ -96,7 +95,7 @@ fn spans_by_index(index: &str, files: &[(PathBuf, u64)], (part, parts): (u64, u6
         let start = start - file_starts[file];
         Span { file, range: start..start + 1, starts_at_record: true }
     };
-    Ok(starts.map(span).collect())
+    starts.map(span).try_vec()
 }
 
 pub struct Records {
@@ -138,13 +137,15 @@ impl Records {
         })
     }
 
-    pub fn restart(&mut self, pass: u64) {
-        self.spans_left = self.spans.iter().rev().cloned().collect();
+    pub fn restart(&mut self, pass: u64) -> Result<()> {
+        self.spans_left = self.spans.iter().rev().cloned().try_vec()?;
         if let Some(seed) = self.span_seed {
             generator(&[seed as u64, pass]).shuffle(&mut self.spans_left);
         }
         self.window.clear();
-        (self.random, self.reading) = (generator(&[pass, self.window_seed.unwrap_or(0) as u64, 1]), None);
+        self.random = generator(&[pass, self.window_seed.unwrap_or(0) as u64, 1]);
+        self.reading = None;
+        Ok(())
     }
 
     pub fn next(&mut self) -> Result<Option<Record>> {
@@ -156,7 +157,7 @@ impl Records {
             while len < SHUFFLE_WINDOW {
                 let Some(record) = self.read()? else { break };
                 len += record.bytes.len() + size_of::<Record>();
-                self.window.push(record);
+                self.window.try_push(record)?;
             }
             self.random.shuffle(&mut self.window);
         }

@@ -4,6 +4,9 @@ use mxide_graph::prelude::*;
 use rustfft::num_complex::Complex;
 use rustfft::{FftDirection, FftPlanner};
 
+/// A plan cannot fail for lack of memory. For a prime length, it holds several tables of up to four times that length.
+const PLAN_BYTES_PER_POINT: usize = 16 * size_of::<Complex<f64>>();
+
 params! {
     struct Settings {
         /// Without effect.
@@ -18,13 +21,14 @@ struct Fourier {
 
 impl Fourier {
     /// It works in f64, so that `rustfft` is compiled only once.
-    fn transform<T: Float>(&self, input: &[T], output: &mut [T], len: usize) {
+    fn transform<T: Float>(&self, input: &[T], output: &mut [T], len: usize) -> Result<()> {
+        fallible::ensure_room(len.saturating_mul(PLAN_BYTES_PER_POINT))?;
         let direction = if self.is_inverse { FftDirection::Inverse } else { FftDirection::Forward };
         let plan = FftPlanner::<f64>::new().plan_fft(len, direction);
         let (input_len, output_len) = if self.is_inverse { (2 * len, len) } else { (len, 2 * len) };
-        parallel::for_rows(output, output_len, 8 * len, |first, rows| {
-            let [mut values, mut scratch] =
-                [len, plan.get_inplace_scratch_len()].map(|len| vec![Complex::default(); len]);
+        parallel::try_for_rows(output, output_len, 8 * len, |first, rows| {
+            let mut values = fallible::filled(Complex::default(), len)?;
+            let mut scratch = fallible::filled(Complex::default(), plan.get_inplace_scratch_len())?;
             for (output, input) in rows.chunks_mut(output_len).zip(input[first * input_len..].chunks(input_len)) {
                 for (value, parts) in values.iter_mut().zip(input.chunks(input_len / len)) {
                     *value = Complex::new(parts[0].as_f64(), parts.get(1).map_or(0.0, |part| part.as_f64()));
@@ -34,7 +38,8 @@ impl Fourier {
                     parts.iter_mut().zip([value.re, value.im]).for_each(|(part, value)| *part = T::of_f64(value));
                 }
             }
-        });
+            Ok(())
+        })
     }
 }
 
@@ -63,8 +68,7 @@ impl Kernel for Fourier {
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
         let last = inputs[0].shape.len() - 1;
         let len = inputs[0].shape[last].min(outputs[0].shape[last]);
-        with_float!(inputs[0].dtype, T => self.transform::<T>(inputs[0].data(), outputs[0].data(), len));
-        Ok(())
+        with_float!(inputs[0].dtype, T => self.transform::<T>(inputs[0].data(), outputs[0].data(), len))
     }
 }
 

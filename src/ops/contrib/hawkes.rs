@@ -39,14 +39,14 @@ impl<'a, T: Float> Sequence<'a, T> {
         let (count, longest, length) = (alpha.len(), lags.len() / lengths.len(), lengths[index].as_f64());
         ensure!((0.0..=longest as f64).contains(&length), "valid_length {length} is out of range for {longest} lags");
         let (events, mut now) = (length.ceil() as usize, T::ZERO);
-        let mut latest: Vec<_> = states[index * count..][..count].iter().map(|&state| (None, T::ZERO, state)).collect();
+        let mut latest = states[index * count..][..count].iter().map(|&state| (None, T::ZERO, state)).try_vec()?;
         let mut stretch = |mark: usize, event: usize, now: T| {
             let (after, start, state) = latest[mark];
             let decay = (beta[mark] * (start - now)).exp();
             latest[mark] = (Some(event), now, T::ONE + state * decay);
             Stretch { mark, after, duration: now - start, state, decay }
         };
-        let mut stretches = Vec::with_capacity(events + count);
+        let mut stretches = fallible::with_capacity(events + count)?;
         for (event, (&lag, &mark)) in
             lags[index * longest..][..events].iter().zip(&marks[index * longest..]).enumerate()
         {
@@ -114,11 +114,17 @@ fn tabulate<T: Float>(
 }
 
 /// Sets a tensor from some columns of a table, which are summed over its rows if the tensor has room for only one.
-fn store_columns<T: Float>(table: &[T], width: usize, columns: std::ops::Range<usize>, target: &mut TensorMut) {
-    let mut sums = vec![T::ZERO; target.shape.size()];
+fn store_columns<T: Float>(
+    table: &[T],
+    width: usize,
+    columns: std::ops::Range<usize>,
+    target: &mut TensorMut,
+) -> Result<()> {
+    let mut sums = fallible::filled(T::ZERO, target.shape.size())?;
     let values = table.chunks(width).flat_map(|row| &row[columns.clone()]);
     (0..sums.len()).cycle().zip(values).for_each(|(at, &value)| sums[at] += value);
     target.store(&sums);
+    Ok(())
 }
 
 impl Signature for Hawkes {
@@ -166,10 +172,9 @@ impl Kernel for Hawkes {
         let width = 1 + inputs[1].shape[0];
         with_float!(inputs[0].dtype, T => {
             let table = tabulate::<T>(inputs, width, |_, sequence, row| sequence.evaluate(row))?;
-            outputs
-                .iter_mut()
-                .zip([0..1, 1..width])
-                .for_each(|(output, columns)| store_columns(&table, width, columns, output));
+            for (output, columns) in outputs.iter_mut().zip([0..1, 1..width]) {
+                store_columns(&table, width, columns, output)?;
+            }
         });
         Ok(())
     }
@@ -186,7 +191,9 @@ impl BackwardKernel for Hawkes {
             })?;
             let mut start = 0;
             for (gradient, len) in gradients.iter_mut().zip([marks, marks, marks, marks, longest, 0, 0, 1]) {
-                gradient.iter_mut().for_each(|gradient| store_columns(&table, width, start..start + len, gradient));
+                if let Some(gradient) = gradient {
+                    store_columns(&table, width, start..start + len, gradient)?;
+                }
                 start += len;
             }
         });

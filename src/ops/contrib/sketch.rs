@@ -24,7 +24,7 @@ impl Sketch {
             );
             Ok((place as usize, sign))
         };
-        inputs[1].cast()?.iter().zip(inputs[2].cast()?.iter()).map(hash).collect()
+        inputs[1].cast()?.iter().zip(inputs[2].cast()?.iter()).map(hash).try_values()
     }
 }
 

@@ -30,10 +30,11 @@ params! {
 type Row<T> = [T; 6];
 
 /// Sets each anchor's row to start with its likeliest class of object, and that class's probability.
-fn classify<T: Float>(probabilities: &[T], rows: &mut [Row<T>]) {
+fn classify<T: Float>(probabilities: &[T], rows: &mut [Row<T>]) -> Result<()> {
     let count = rows.len();
-    parallel::for_rows(rows, 1, probabilities.len() / count, |first, rows| {
-        let (mut classes, mut most) = (vec![-T::ONE; rows.len()], vec![-T::ONE; rows.len()]);
+    parallel::try_for_rows(rows, 1, probabilities.len() / count, |first, rows| {
+        let mut classes = fallible::filled(-T::ONE, rows.len())?;
+        let mut most = fallible::filled(-T::ONE, rows.len())?;
         vectorized!(T, |_| for (class, probabilities) in probabilities.chunks(count).skip(1).enumerate() {
             let class = T::of_i64(class as i64);
             for ((best, most), &probability) in classes.iter_mut().zip(&mut most).zip(&probabilities[first..]) {
@@ -41,23 +42,26 @@ fn classify<T: Float>(probabilities: &[T], rows: &mut [Row<T>]) {
             }
         });
         rows.iter_mut().zip(classes.into_iter().zip(most)).for_each(|(row, best)| (row[0], row[1]) = best);
-    });
+        Ok(())
+    })
 }
 
 impl Detection {
-    fn suppress<T: Float>(&self, rows: &mut [Row<T>]) {
-        let order = rank(rows.iter().map(|row| row[1]).zip(0..), limit(self.nms_topk));
-        let ranked: Vec<_> = order.into_iter().map(|index| rows[index]).collect();
+    fn suppress<T: Float>(&self, rows: &mut [Row<T>]) -> Result<()> {
+        let order = rank(rows.iter().map(|row| row[1]).zip(0..), limit(self.nms_topk))?;
+        let ranked = order.into_iter().map(|index| rows[index]).try_vec()?;
         rows[ranked.len()..].iter_mut().for_each(|row| row[0] = -T::ONE);
         // An overlap that equals the threshold counts here.
         let mut survivors =
             Survivors::new(self.nms_threshold.cast::<T>() * (T::ONE - T::epsilon() / (T::ONE + T::ONE)));
         for (row, found @ [class, _, corners @ ..]) in rows.iter_mut().zip(ranked) {
             *row = found;
-            if !survivors.admit(if self.force_suppress { 0 } else { class.as_i64() }, corners) {
+            let survives = survivors.admit(if self.force_suppress { 0 } else { class.as_i64() }, corners)?;
+            if !survives {
                 row[0] = -T::ONE;
             }
         }
+        Ok(())
     }
 }
 
@@ -74,8 +78,8 @@ impl Step for Detection {
     fn run<T: Float>(&self, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
         let (anchors, variances) = (quads::<T>(&inputs[2]), exactly("variances", &self.variances)?);
         let (count, len) = (anchors.len(), inputs[0].shape.size_of(1..));
-        parallel::for_each_row(outputs[0].data::<T>().as_chunks_mut().0, count, len + 64 * count, |image, rows| {
-            classify(&inputs[0].data()[image * len..][..len], rows);
+        parallel::try_for_each_row(outputs[0].data::<T>().as_chunks_mut().0, count, len + 64 * count, |image, rows| {
+            classify(&inputs[0].data()[image * len..][..len], rows)?;
             let mut found = 0;
             for (index, (&anchor, &offsets)) in anchors.iter().zip(&quads(&inputs[1])[image * count..]).enumerate() {
                 let [class, probability, ..] = rows[index];
@@ -88,10 +92,10 @@ impl Step for Detection {
             }
             rows[found..].fill([-T::ONE; 6]);
             if self.nms_threshold > 0.0 && self.nms_threshold <= 1.0 {
-                self.suppress(&mut rows[..found]);
+                self.suppress(&mut rows[..found])?;
             }
-        });
-        Ok(())
+            Ok(())
+        })
     }
 }
 

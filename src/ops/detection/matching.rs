@@ -23,7 +23,7 @@ impl Step for Overlaps {
 
     fn run<T: Float>(&self, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
         let corners = |&edges: &[T; 4]| self.format.convert(Format::Corner, edges);
-        let right: Vec<_> = quads(&inputs[1]).iter().map(corners).collect();
+        let right = quads(&inputs[1]).iter().map(corners).try_vec()?;
         parallel::for_rows(outputs[0].data::<T>(), right.len(), 4 * right.len(), |first, rows| {
             vectorized!(T, |_| for (row, left) in rows.chunks_mut(right.len()).zip(&quads(&inputs[0])[first..]) {
                 let left = corners(left);
@@ -61,12 +61,12 @@ params! {
 }
 
 impl Matching {
-    fn pair_off<T: Float>(&self, scores: &[T], of_rows: &mut [T], of_columns: &mut [T]) {
+    fn pair_off<T: Float>(&self, scores: &[T], of_rows: &mut [T], of_columns: &mut [T]) -> Result<()> {
         let merit = |score: T| if self.is_ascend { -score } else { score };
         let good =
             scores.iter().map(|&score| merit(score)).zip(0..).filter(|pair| pair.0 > merit(self.threshold.cast()));
         let mut left = limit(self.topk).min(of_rows.len()).min(of_columns.len());
-        for place in rank(good, usize::MAX) {
+        for place in rank(good, usize::MAX)? {
             let (row, column) = (place / of_columns.len(), place % of_columns.len());
             if of_rows[row] < T::ZERO && of_columns[column] < T::ZERO {
                 (of_rows[row], of_columns[column]) = (T::of_i64(column as i64), T::of_i64(row as i64));
@@ -76,6 +76,7 @@ impl Matching {
                 }
             }
         }
+        Ok(())
     }
 }
 
@@ -95,7 +96,9 @@ impl Step for Matching {
         if rows * columns > 0 {
             let partners = of_rows.data().chunks_mut(rows).zip(of_columns.data().chunks_mut(columns));
             let matrices = inputs[0].data::<T>().chunks(rows * columns).zip(partners);
-            parallel::for_each(matrices, |(scores, (of_rows, of_columns))| self.pair_off(scores, of_rows, of_columns));
+            parallel::try_for_each(matrices, |(scores, (of_rows, of_columns))| {
+                self.pair_off(scores, of_rows, of_columns)
+            })?;
         }
         Ok(())
     }

@@ -53,27 +53,31 @@ impl Nms {
     }
 
     /// The indices of the rows that survive, best first.
-    fn survivors<T: Float>(&self, list: &[T], width: usize) -> Vec<usize> {
+    fn survivors<T: Float>(&self, list: &[T], width: usize) -> Result<Vec<usize>> {
         let class = |row: &[T]| usize::try_from(self.id_index).ok().map(|column| row[column]);
         let valid = list.chunks(width).enumerate().filter_map(|(index, row)| {
             let score = row[self.score_index as usize];
             (score > self.valid_thresh.cast() && class(row) != Some(self.background_id.cast()))
                 .then_some((score, index))
         });
-        let (mut order, mut survivors) = (rank(valid, limit(self.topk)), Survivors::new(self.overlap_thresh.cast()));
-        order.retain(|index| {
+        let mut survivors = Survivors::new(self.overlap_thresh.cast());
+        let mut kept = Vec::new();
+        for index in rank(valid, limit(self.topk))? {
             let row = &list[index * width..][..width];
             let class = class(row).filter(|_| !self.force_suppress).map_or(0, T::as_i64);
-            survivors.admit(class, self.in_format.convert(Format::Corner, self.edges(row)))
-        });
-        order
+            let survives = survivors.admit(class, self.in_format.convert(Format::Corner, self.edges(row)))?;
+            if survives {
+                kept.try_push(index)?;
+            }
+        }
+        Ok(kept)
     }
 
-    fn forward<T: Float>(&self, data: Tensor, output: &mut [T], sources: &mut [f64]) {
+    fn forward<T: Float>(&self, data: Tensor, output: &mut [T], sources: &mut [f64]) -> Result<()> {
         let &[.., count, width] = &data.shape[..] else { unreachable!() };
         let outputs = output.chunks_mut(count * width).zip(sources.chunks_mut(count));
-        parallel::for_each(data.data::<T>().chunks(count * width).zip(outputs), |(list, (output, sources))| {
-            let order = if self.topk == 0 { (0..count).collect() } else { self.survivors(list, width) };
+        parallel::try_for_each(data.data::<T>().chunks(count * width).zip(outputs), |(list, (output, sources))| {
+            let order = if self.topk == 0 { (0..count).try_vec() } else { self.survivors(list, width) }?;
             output[order.len() * width..].fill(-T::ONE);
             sources.fill(-1.0);
             for ((row, source), index) in output.chunks_mut(width).zip(sources).zip(order) {
@@ -81,7 +85,8 @@ impl Nms {
                 self.set_edges(row, self.in_format.convert(self.final_format(), self.edges(row)));
                 *source = index as f64;
             }
-        });
+            Ok(())
+        })
     }
 
     fn final_format(&self) -> Format {
@@ -149,8 +154,7 @@ impl Operator for Nms {
 impl Kernel for Nms {
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
         let [output, sources] = outputs else { unreachable!() };
-        with_float!(output.dtype, T => self.forward::<T>(inputs[0], output.data(), sources.data()));
-        Ok(())
+        with_float!(output.dtype, T => self.forward::<T>(inputs[0], output.data(), sources.data()))
     }
 }
 

@@ -41,19 +41,19 @@ fn extended<T: Float>([left, top, right, bottom]: Corners<T>, by: T) -> Corners<
 
 impl Settings {
     /// The anchors at the first position.
-    fn anchors<T: Float>(&self) -> Vec<Corners<T>> {
+    fn anchors<T: Float>(&self) -> Result<Vec<Corners<T>>> {
         let stride = self.feature_stride as f32;
         let of_ratio = |&ratio: &f32| {
             let width = (stride * stride / ratio).floor().sqrt().round();
             let (centre, height) = (half(stride - 1.0), (width * ratio).round());
             self.scales.iter().map(move |scale| corners([centre, centre, width * scale - 1.0, height * scale - 1.0]))
         };
-        self.ratios.iter().flat_map(of_ratio).map(|anchor| anchor.map(Element::cast)).collect()
+        self.ratios.iter().flat_map(of_ratio).map(|anchor| anchor.map(Element::cast)).try_vec()
     }
 
     /// Every anchor of one image, moved and scored.
     fn candidates<T: Float>(&self, inputs: &[Tensor], image: usize) -> Result<Vec<(Corners<T>, T)>> {
-        let (anchors, &[_, _, rows, columns]) = (self.anchors::<T>(), &inputs[0].shape[..]) else { unreachable!() };
+        let (anchors, &[_, _, rows, columns]) = (self.anchors::<T>()?, &inputs[0].shape[..]) else { unreachable!() };
         let (plane, count) = (rows * columns, rows * columns * anchors.len());
         let (scores, offsets) =
             (&inputs[0].data::<T>()[(2 * image + 1) * count..], &inputs[1].data()[4 * image * count..]);
@@ -63,7 +63,7 @@ impl Settings {
         let fits = info.iter().all(|value| value.is_finite()) && real_rows <= rows && real_columns <= columns;
         ensure!(fits, "im_info {info:?} does not fit {rows} by {columns} positions at a stride of {stride}");
 
-        let mut candidates = vec![([T::ZERO; 4], T::ZERO); count];
+        let mut candidates = fallible::filled(([T::ZERO; 4], T::ZERO), count)?;
         parallel::for_each_row(&mut candidates, anchors.len(), 32 * anchors.len(), |position, candidates| {
             let (row, column) = (position / columns, position % columns);
             let [x, y] = [column, row].map(|at| T::of_i64(at as i64) * stride);
@@ -129,11 +129,18 @@ impl Step for Proposals {
         parallel::try_for_each(images.enumerate(), |(image, (regions, scores))| {
             let candidates = settings.candidates::<T>(inputs, image)?;
             let order =
-                rank(candidates.iter().map(|candidate| candidate.1).zip(0..), limit(settings.rpn_pre_nms_top_n));
+                rank(candidates.iter().map(|candidate| candidate.1).zip(0..), limit(settings.rpn_pre_nms_top_n))?;
             let mut survivors = Survivors::new(settings.threshold.cast());
-            let ranked = order.into_iter().map(|index| candidates[index]);
-            let kept: Vec<_> =
-                ranked.filter(|&(edges, _)| survivors.admit(0, extended(edges, T::ONE))).take(count).collect();
+            let mut kept = Vec::new();
+            for (edges, score) in order.into_iter().map(|index| candidates[index]) {
+                let survives = survivors.admit(0, extended(edges, T::ONE))?;
+                if survives {
+                    kept.try_push((edges, score))?;
+                }
+                if kept.len() == count {
+                    break;
+                }
+            }
             for ((region, score), &([left, top, right, bottom], own)) in
                 regions.iter_mut().zip(scores).zip(kept.iter().cycle())
             {

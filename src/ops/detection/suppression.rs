@@ -7,15 +7,15 @@ use mxide_graph::prelude::*;
 use crate::boxes::{Corners, overlap};
 
 /// Keeps the best `most` candidates, best first. Ties stay in the order of their indices, and NaN is the worst score.
-pub fn rank<T: Float>(candidates: impl Iterator<Item = (T, usize)>, most: usize) -> Vec<usize> {
-    let mut candidates: Vec<_> = candidates.map(|(score, index)| (score.max(T::LOWEST), index)).collect();
+pub fn rank<T: Float>(candidates: impl Iterator<Item = (T, usize)>, most: usize) -> Result<Vec<usize>> {
+    let mut candidates = candidates.map(|(score, index)| (score.max(T::LOWEST), index)).try_vec()?;
     let order = |a: &(T, usize), b: &(T, usize)| b.0.partial_cmp(&a.0).unwrap_or(a.1.cmp(&b.1)).then(a.1.cmp(&b.1));
     if most < candidates.len() {
         candidates.select_nth_unstable_by(most, order);
         candidates.truncate(most);
     }
     candidates.sort_unstable_by(order);
-    candidates.into_iter().map(|(_, index)| index).collect()
+    candidates.into_iter().map(|(_, index)| index).try_vec()
 }
 
 /// A limit that only applies if it is positive.
@@ -39,7 +39,8 @@ impl<T: Float> Survivors<T> {
     }
 
     /// Adds the next best box unless it overlaps a survivor of its class, and says whether it did.
-    pub fn admit(&mut self, class: i64, corners: Corners<T>) -> bool {
+    pub fn admit(&mut self, class: i64, corners: Corners<T>) -> Result<bool> {
+        self.by_class.try_reserve(1)?;
         let (edges, threshold) = (self.by_class.entry(class).or_default(), self.threshold);
         let count = edges[0].len();
         let mut is_beaten = false;
@@ -57,8 +58,8 @@ impl<T: Float> Survivors<T> {
             }
         });
         if !is_beaten {
-            edges.iter_mut().zip(corners).for_each(|(edges, edge)| edges.push(edge));
+            edges.iter_mut().zip(corners).try_for_each(|(edges, edge)| edges.try_push(edge))?;
         }
-        !is_beaten
+        Ok(!is_beaten)
     }
 }

@@ -32,9 +32,9 @@ struct Object<T> {
 }
 
 /// The labels before the first of class -1.
-fn objects<T: Float>(labels: &[T], width: usize) -> Vec<Object<T>> {
+fn objects<T: Float>(labels: &[T], width: usize) -> Result<Vec<Object<T>>> {
     let object = |label: &[T]| Object { class: label[0], corners: [label[1], label[2], label[3], label[4]] };
-    labels.chunks(width).take_while(|label| label[0] != -T::ONE).map(object).collect()
+    labels.chunks(width).take_while(|label| label[0] != -T::ONE).map(object).try_vec()
 }
 
 /// The first of the greatest values, and its index.
@@ -43,21 +43,21 @@ fn best<T: Float>(values: impl Iterator<Item = (T, usize)>) -> Option<(T, usize)
 }
 
 /// Gives each object an anchor of its own, starting from the pair that overlaps most.
-fn claim_anchors<T: Float>(objects: &[Object<T>], anchors: &[Corners<T>]) -> Vec<Option<usize>> {
-    let mut owners = vec![None; anchors.len()];
+fn claim_anchors<T: Float>(objects: &[Object<T>], anchors: &[Corners<T>]) -> Result<Vec<Option<usize>>> {
+    let mut owners = fallible::filled(None, anchors.len())?;
     let best_free = |object: usize, owners: &[Option<usize>]| {
         let free = anchors.iter().zip(owners).enumerate().filter(|(_, (_, owner))| owner.is_none());
         let found = best(free.map(|(index, (&anchor, _))| (overlap(anchor, objects[object].corners), index)));
         found.filter(|&(most, _)| most > T::of_f64(LEAST_OVERLAP))
     };
-    let mut wishes: Vec<_> = (0..objects.len()).map(|object| best_free(object, &owners)).collect();
+    let mut wishes = (0..objects.len()).map(|object| best_free(object, &owners)).try_vec()?;
     while let Some((_, object)) = best(wishes.iter().zip(0..).filter_map(|(wish, object)| Some(((*wish)?.0, object)))) {
         let Some((_, anchor)) = wishes[object] else { break };
         // A wish that has become stale can only get worse, so it is renewed when it comes up.
         wishes[object] = if owners[anchor].is_some() { best_free(object, &owners) } else { None };
         owners[anchor].get_or_insert(object);
     }
-    owners
+    Ok(owners)
 }
 
 /// The softmax of an anchor's scores, at class 0.
@@ -81,8 +81,10 @@ impl Target {
         shifts.fill(T::ZERO);
         masks.fill(T::ZERO);
         classes.fill(self.ignore_label.cast());
-        let (mut matched, mut background, is_mined) = (0, Vec::new(), self.negative_mining_ratio > 0.0);
-        for (index, (&anchor, owner)) in anchors.iter().zip(claim_anchors(objects, anchors)).enumerate() {
+        let is_mined = self.negative_mining_ratio > 0.0;
+        let mut matched = 0;
+        let mut background = Vec::new();
+        for (index, (&anchor, owner)) in anchors.iter().zip(claim_anchors(objects, anchors)?).enumerate() {
             let overlaps = objects.iter().map(|object| overlap(anchor, object.corners));
             let Some((most, nearest)) = best(overlaps.zip(0..)) else { return Ok(()) };
             let is_near = self.overlap_threshold > 0.0 && most > self.overlap_threshold.cast();
@@ -92,14 +94,14 @@ impl Target {
                 classes[index] = object.class + T::ONE;
                 matched += 1;
             } else if !is_mined || most < self.negative_mining_thresh.cast() {
-                background.push(index);
+                background.try_push(index)?;
             }
         }
         if is_mined {
             let count = ((matched as f32 * self.negative_mining_ratio) as usize)
                 .max(self.minimum_negative_samples.max(0) as usize);
             let hardness = |index| -background_probability(scores.iter().skip(index).step_by(anchors.len()).copied());
-            background = rank(background.into_iter().map(|index| (hardness(index), index)), count);
+            background = rank(background.into_iter().map(|index| (hardness(index), index)), count)?;
         }
         background.into_iter().for_each(|index| classes[index] = T::ZERO);
         Ok(())
@@ -132,7 +134,7 @@ impl Step for Target {
         let pairs = shifts.data().chunks_mut(4 * anchors.len()).zip(masks.data().chunks_mut(4 * anchors.len()));
         let images = pairs.zip(classes.data().chunks_mut(anchors.len())).enumerate();
         parallel::try_for_each(images, |(image, ((shifts, masks), classes))| {
-            let objects = objects(&labels.data()[image * label_len..][..label_len], labels.shape[2]);
+            let objects = objects(&labels.data()[image * label_len..][..label_len], labels.shape[2])?;
             let scores = scores.data().get(image * score_len..(image + 1) * score_len).unwrap_or_default();
             self.assign(&objects, anchors, scores, [shifts, masks, classes])
         })

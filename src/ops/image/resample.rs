@@ -25,7 +25,7 @@ pub struct Resizing {
 }
 
 impl Resizing {
-    pub fn new(mode: Interpolation, from: [usize; 2], to: [usize; 2], wanted: Rect) -> Self {
+    pub fn new(mode: Interpolation, from: [usize; 2], to: [usize; 2], wanted: Rect) -> Result<Self> {
         let shrinks = from[0] >= to[0] && from[1] >= to[1];
         let mode = if from == to { Interpolation::Nearest } else { mode };
         let [down, across] = [(0, wanted.top), (1, wanted.left)].map(|(axis, start)| {
@@ -36,7 +36,7 @@ impl Resizing {
             }
         });
         let is_linear = mode == Interpolation::Area && !shrinks;
-        Self { mode: if is_linear { Interpolation::Linear } else { mode }, down, across }
+        Ok(Self { mode: if is_linear { Interpolation::Linear } else { mode }, down: down?, across: across? })
     }
 
     fn row_len(&self, channels: usize) -> usize {
@@ -103,7 +103,7 @@ impl Resizing {
         narrow: impl Fn(A) -> T,
     ) -> Result<()> {
         let (len, slots, channels) = (self.row_len(source.channels), self.down.width.min(8), source.channels);
-        let across: Vec<_> = self.across.pairs.iter().map(|&(x, weight)| (x * channels, weigh(weight))).collect();
+        let across = self.across.pairs.iter().map(|&(x, weight)| (x * channels, weigh(weight))).try_vec()?;
         let (mut rows, mut sums) = (Scratch::<A>::new(len * slots)?, Scratch::<A>::new(len)?);
         let mut held = vec![usize::MAX; slots];
         for (target, taps) in target.chunks_mut(len).zip(self.down.pairs.chunks(self.down.width)) {
@@ -150,7 +150,7 @@ fn blend_across<const GROUP: usize, T: Copy, A: Element + std::ops::AddAssign + 
 /// One rectangle of what `source` is when resized to `size`.
 pub fn resized(source: Region<u8>, mode: Interpolation, size: [usize; 2], wanted: Rect) -> Result<Image> {
     let mut image = Image::new(wanted.size, source.channels)?;
-    Resizing::new(mode, source.size, size, wanted).bytes(source, &mut image.pixels)?;
+    Resizing::new(mode, source.size, size, wanted)?.bytes(source, &mut image.pixels)?;
     Ok(image)
 }
 

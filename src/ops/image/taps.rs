@@ -3,7 +3,7 @@
 use std::f64::consts::PI;
 use std::ops::Range;
 
-use mxide_tensor::{Result, error};
+use mxide_tensor::{Result, error, fallible};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Interpolation {
@@ -69,9 +69,16 @@ pub struct Taps {
 }
 
 impl Taps {
-    pub fn interpolating(mode: Interpolation, from: usize, to: usize, wanted: Range<usize>) -> Self {
+    fn of(count: usize, width: usize, all: impl Iterator<Item = (usize, f64)>) -> Result<Self> {
+        let mut pairs = fallible::with_capacity(count.saturating_mul(width))?;
+        pairs.extend(all);
+        Ok(Self { width, pairs })
+    }
+
+    pub fn interpolating(mode: Interpolation, from: usize, to: usize, wanted: Range<usize>) -> Result<Self> {
         let growth = to as f64 / from as f64;
         let step = growth.recip();
+        let count = wanted.len();
         let pairs = wanted.flat_map(|target| {
             let (start, centre) =
                 ((target as f64 * step).floor(), f64::from(((target as f64 + 0.5) * step - 0.5) as f32));
@@ -83,12 +90,13 @@ impl Taps {
             let inside = move |offset: isize| (base as isize + offset).clamp(0, from as isize - 1) as usize;
             mode.neighbours(fraction).map(move |(offset, weight)| (inside(offset), weight))
         });
-        Self { width: mode.width(), pairs: pairs.collect() }
+        Self::of(count, mode.width(), pairs)
     }
 
     /// Weighs each source position by how much of it the target covers.
-    pub fn averaging(from: usize, to: usize, wanted: Range<usize>) -> Self {
+    pub fn averaging(from: usize, to: usize, wanted: Range<usize>) -> Result<Self> {
         let width = from.div_ceil(to) + usize::from(!from.is_multiple_of(to));
+        let count = wanted.len();
         let pairs = wanted.flat_map(|target| {
             let (start, end) = (target * from, (target + 1) * from);
             (start / to..start / to + width).map(move |source| {
@@ -96,6 +104,6 @@ impl Taps {
                 (source.min((end - 1) / to), covered as f64 / from as f64)
             })
         });
-        Self { width, pairs: pairs.collect() }
+        Self::of(count, width, pairs)
     }
 }

@@ -111,8 +111,36 @@ impl<D: Definition> Expand for Defined<D> {
     }
 }
 
+/// What `faer` allocates as it works. It cannot fail for lack of memory, so the room is made sure of first.
+#[derive(Clone, Copy)]
+pub enum Work {
+    /// A factorisation, or a solution by one.
+    Factors,
+    /// Eigenvalues or singular values.
+    Spectrum,
+}
+
+impl Work {
+    /// For one item of a batch.
+    fn bytes(self, inputs: &[Tensor]) -> Result<usize> {
+        /// `faer` pads each column to whole cache lines, and may transpose a matrix.
+        const LINE: usize = 8;
+        let copies = match self {
+            Self::Factors => 6,
+            Self::Spectrum => 16,
+        };
+        let mut elements = 0;
+        for input in inputs {
+            let (_, rows, columns) = split(input.shape)?;
+            elements += rows.next_multiple_of(LINE) * columns.next_multiple_of(LINE);
+        }
+        Ok(elements.saturating_mul(copies * size_of::<f64>()))
+    }
+}
+
 /// Computes each output's part for each item of a batch. It works in f64, so that `faer` is compiled only once.
 pub fn map_matrices<const N: usize>(
+    work: Work,
     inputs: &[Tensor],
     outputs: &mut [TensorMut],
     compute: impl Fn(&[MatRef<f64>]) -> Result<[Mat<f64>; N]> + Sync,
@@ -126,6 +154,8 @@ pub fn map_matrices<const N: usize>(
 
     let elements: usize = inputs.iter().map(|input| input.shape.size()).sum();
     let step = parallel::units_per_task(count, elements / count * rows + 256);
+    let at_once = count.div_ceil(step).min(parallel::thread_count());
+    fallible::ensure_room(work.bytes(inputs)?.saturating_mul(at_once))?;
     let mut chunks: Vec<_> = results.iter_mut().zip(&sizes).map(|(all, size)| all.chunks_mut(step * size)).collect();
     let tasks = std::iter::from_fn(|| chunks.iter_mut().map(Iterator::next).collect::<Option<Vec<_>>>());
     parallel::try_for_each((0..count).step_by(step).zip(tasks), |(first, mut parts)| {

@@ -3,7 +3,7 @@
 use faer::{Mat, MatRef, Side, c64};
 use mxide_graph::prelude::*;
 
-use crate::batch::{check_finite, joined, leading_sign, map_matrices, promoted, split_square};
+use crate::batch::{Work, check_finite, joined, leading_sign, map_matrices, promoted, split_square};
 
 choice! {
     enum Half { Lower = "L", Upper = "U" }
@@ -113,10 +113,12 @@ impl Kernel for Eigen {
             if half == Half::Upper { a[0].transpose() } else { a[0] }
         }
         match (self.half, self.has_vectors) {
-            (Some(half), true) => map_matrices(inputs, outputs, |a| symmetric_eigen(lower(a, half))),
-            (Some(half), false) => map_matrices(inputs, outputs, |a| Ok([symmetric_values(lower(a, half))?])),
-            (None, true) => map_matrices(inputs, outputs, |a| general_eigen(a[0])),
-            (None, false) => map_matrices(inputs, outputs, |a| Ok([general_values(a[0])?])),
+            (Some(half), true) => map_matrices(Work::Spectrum, inputs, outputs, |a| symmetric_eigen(lower(a, half))),
+            (Some(half), false) => {
+                map_matrices(Work::Spectrum, inputs, outputs, |a| Ok([symmetric_values(lower(a, half))?]))
+            }
+            (None, true) => map_matrices(Work::Spectrum, inputs, outputs, |a| general_eigen(a[0])),
+            (None, false) => map_matrices(Work::Spectrum, inputs, outputs, |a| Ok([general_values(a[0])?])),
         }
     }
 }

@@ -6,7 +6,7 @@ use faer::Side;
 use mxide_graph::prelude::*;
 
 use crate::batch::{
-    joined, map_matrices, same_floats, same_squares, scaled, split, split_square, transposed, transposed_if,
+    Work, joined, map_matrices, same_floats, same_squares, scaled, split, split_square, transposed, transposed_if,
 };
 use crate::eigen::symmetric_eigen;
 use crate::parts::{mirrored, on_diagonal};
@@ -47,7 +47,7 @@ impl Operator for Cholesky {
 
 impl Kernel for Cholesky {
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
-        map_matrices(inputs, outputs, |a| {
+        map_matrices(Work::Factors, inputs, outputs, |a| {
             let side = if self.0.lower { Side::Lower } else { Side::Upper };
             let factors = a[0].llt(side).map_err(|_| error!("it is not positive definite"))?;
             Ok([if self.0.lower { factors.L() } else { factors.L().transpose() }.to_owned()])
@@ -98,7 +98,7 @@ impl Operator for Lq {
 
 impl Kernel for Lq {
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
-        map_matrices(inputs, outputs, |a| {
+        map_matrices(Work::Factors, inputs, outputs, |a| {
             let factors = a[0].transpose().qr();
             Ok([factors.compute_thin_Q().transpose().to_owned(), factors.thin_R().transpose().to_owned()])
         })
@@ -156,7 +156,7 @@ impl Operator for Eigen {
 
 impl Kernel for Eigen {
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
-        map_matrices(inputs, outputs, |a| {
+        map_matrices(Work::Spectrum, inputs, outputs, |a| {
             let [values, vectors] = symmetric_eigen(a[0])?;
             Ok([vectors.transpose().to_owned(), values])
         })

@@ -4,7 +4,7 @@ use faer::linalg::solvers::DenseSolveCore;
 use faer::{Mat, MatRef};
 use mxide_graph::prelude::*;
 
-use crate::batch::{joined, map_matrices, same_floats, same_squares, scaled, split_square, transposed};
+use crate::batch::{Work, joined, map_matrices, same_floats, same_squares, scaled, split_square, transposed};
 use crate::solve::is_singular;
 
 struct Inverse {
@@ -67,7 +67,7 @@ impl Operator for Inverse {
 
 impl Kernel for Inverse {
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
-        map_matrices(inputs, outputs, |a| {
+        map_matrices(Work::Factors, inputs, outputs, |a| {
             let inverse = if a[0].nrows() <= SMALL { eliminate(a[0]) } else { by_factors(a[0]) };
             ensure!(inverse.is_some() || !self.is_checked, "it is singular");
             Ok([inverse.unwrap_or_else(|| Mat::zeros(a[0].nrows(), a[0].ncols()))])
@@ -136,9 +136,11 @@ impl Kernel for Determinant {
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
         let single = |value| Mat::full(1, 1, value);
         if !self.is_logarithmic {
-            return map_matrices(inputs, outputs, |a| Ok([single(determinant_factors(a[0]).iter().product())]));
+            return map_matrices(Work::Factors, inputs, outputs, |a| {
+                Ok([single(determinant_factors(a[0]).iter().product())])
+            });
         }
-        map_matrices(inputs, outputs, |a| {
+        map_matrices(Work::Factors, inputs, outputs, |a| {
             let factors = determinant_factors(a[0]);
             let sign = factors.iter().map(|&factor| if factor == 0.0 { 0.0 } else { factor.signum() }).product();
             Ok([sign, factors.iter().map(|factor| factor.abs().ln()).sum()].map(single))

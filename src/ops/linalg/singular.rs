@@ -5,8 +5,8 @@ use faer::{Mat, MatRef};
 use mxide_graph::prelude::*;
 
 use crate::batch::{
-    Defined, Definition, check_finite, joined, leading_sign, map_matrices, promoted, same_floats, split, split_square,
-    transposed,
+    Defined, Definition, Work, check_finite, joined, leading_sign, map_matrices, promoted, same_floats, split,
+    split_square, transposed,
 };
 use crate::parts::{mirrored, on_diagonal};
 
@@ -75,7 +75,7 @@ impl Operator for Svd {
 
 impl Kernel for Svd {
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
-        map_matrices(inputs, outputs, |a| {
+        map_matrices(Work::Spectrum, inputs, outputs, |a| {
             let (svd, (rows, columns)) = (decompose(a[0])?, a[0].shape());
             let signs: Vec<_> = svd.V().col_iter().map(leading_sign).collect();
             let u = Mat::from_fn(rows, rows, |row, column| svd.U()[(row, column)] * signs[column]);
@@ -103,7 +103,7 @@ impl Operator for InvertAboveCutoff {
 
 impl Kernel for InvertAboveCutoff {
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
-        map_matrices(inputs, outputs, |matrices| {
+        map_matrices(Work::Spectrum, inputs, outputs, |matrices| {
             let (svd, rcond) = (decompose(matrices[0])?, matrices[1][(0, 0)]);
             ensure!(!rcond.is_nan(), "rcond is NaN");
             let values = svd.S().column_vector();

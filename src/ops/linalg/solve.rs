@@ -4,7 +4,7 @@ use faer::MatRef;
 use mxide_graph::params::UNLISTED;
 use mxide_graph::prelude::*;
 
-use crate::batch::{Defined, Definition, joined, map_matrices, same_squares, scaled, split, transposed_if};
+use crate::batch::{Defined, Definition, Work, joined, map_matrices, same_squares, scaled, split, transposed_if};
 use crate::parts::{on_diagonal, triangle};
 
 /// Multiplies its second input by the inverse of its first.
@@ -52,7 +52,7 @@ impl Kernel for Solve {
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
         // Solving from the right is solving the transposed system from the left.
         let is_flipped = self.transpose != self.rightside;
-        map_matrices(inputs, outputs, |matrices| {
+        map_matrices(Work::Factors, inputs, outputs, |matrices| {
             let (a, mut result) =
                 (if is_flipped { matrices[0].transpose() } else { matrices[0] }, matrices[1].to_owned());
             ensure!(!(self.is_checked && is_singular(a)), "it is singular, with a 0 on its diagonal");

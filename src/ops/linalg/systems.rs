@@ -3,7 +3,7 @@
 use faer::linalg::solvers::Solve;
 use mxide_graph::prelude::*;
 
-use crate::batch::{Defined, Definition, joined, map_matrices, promoted, scaled, split_square, transposed};
+use crate::batch::{Defined, Definition, Work, joined, map_matrices, promoted, scaled, split_square, transposed};
 use crate::solve::is_singular;
 
 /// Multiplies its second input by the inverse of its first.
@@ -34,7 +34,7 @@ impl Operator for Divide {
 
 impl Kernel for Divide {
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
-        map_matrices(inputs, outputs, |matrices| {
+        map_matrices(Work::Factors, inputs, outputs, |matrices| {
             let factors = matrices[0].partial_piv_lu();
             ensure!(!is_singular(factors.U()), "it is singular");
             Ok([factors.solve(matrices[1])])

@@ -8,8 +8,8 @@ operator! {
     "softmax_cross_entropy" ("data", "label") => pub struct SoftmaxCrossEntropy {}
 }
 
-fn total<T: Float>(data: &[T], width: usize, classes: &[usize]) -> f64 {
-    let mut losses = vec![0.0; classes.len()];
+fn total<T: Float>(data: &[T], width: usize, classes: &[usize]) -> Result<f64> {
+    let mut losses = Scratch::<f64>::new(classes.len())?;
     parallel::for_each_row(&mut losses, 1, 4 * width, |index, loss| {
         let row = &data[index * width..][..width];
         loss[0] = vectorized!(T, |maths| {
@@ -17,7 +17,7 @@ fn total<T: Float>(data: &[T], width: usize, classes: &[usize]) -> f64 {
             maths.sum(row, |x| maths.exp(x - peak)).as_f64().ln() + (peak - row[classes[index]]).as_f64()
         });
     });
-    losses.iter().fold(0.0, |total, loss| total + loss)
+    Ok(losses.iter().fold(0.0, |total, loss| total + loss))
 }
 
 impl Signature for SoftmaxCrossEntropy {
@@ -53,7 +53,7 @@ impl Kernel for SoftmaxCrossEntropy {
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
         let width = inputs[0].shape[1];
         let classes = labels::classes(inputs[1], width)?;
-        outputs[0].store(&[with_float!(inputs[0].dtype, T => total::<T>(inputs[0].data(), width, &classes))]);
+        outputs[0].store(&[with_float!(inputs[0].dtype, T => total::<T>(inputs[0].data(), width, &classes))?]);
         Ok(())
     }
 }

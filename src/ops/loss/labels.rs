@@ -24,5 +24,5 @@ pub fn class(label: f64, classes: usize) -> Option<usize> {
 pub fn classes(labels: Tensor, count: usize) -> Result<Vec<usize>> {
     let required =
         |&label| class(label, count).ok_or_else(|| error!("label {label} is out of range for {count} classes"));
-    labels.cast::<f64>()?.iter().map(required).collect()
+    labels.cast::<f64>()?.iter().map(required).try_values()
 }

@@ -191,10 +191,10 @@ impl LabelError {
         f64::from(self.0.grad_scale) / divisor.max(1) as f64
     }
 
-    fn compute<T: Float>(&self, probabilities: Tensor, labels: &[f64], errors: &mut [T]) {
+    fn compute<T: Float>(&self, probabilities: Tensor, labels: &[f64], errors: &mut [T]) -> Result<()> {
         let [_, count, positions] = self.0.layout(probabilities.shape);
         // A label out of range names no class. Programs pad with such labels, and MXNet's own tests train on them.
-        let classes: Vec<_> = labels.iter().map(|&label| labels::class(label, count)).collect();
+        let classes = labels.iter().map(|&label| labels::class(label, count)).try_vec()?;
         let alpha = self.smoothing();
         let [scale, named, others] =
             [self.scale(labels, positions), 1.0 - alpha, alpha / (count.max(2) - 1) as f64].map(T::of_f64);
@@ -209,6 +209,7 @@ impl LabelError {
                 }
             }
         });
+        Ok(())
     }
 }
 
@@ -222,8 +223,7 @@ impl Operator for LabelError {
 
 impl Kernel for LabelError {
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
-        with_float!(inputs[0].dtype, T => self.compute::<T>(inputs[0], &inputs[1].cast()?, outputs[0].data()));
-        Ok(())
+        with_float!(inputs[0].dtype, T => self.compute::<T>(inputs[0], &inputs[1].cast()?, outputs[0].data()))
     }
 
     fn gpu(&self, gpu: &Session, _: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {

@@ -91,7 +91,7 @@ impl Kernel for Average {
         let [average, moving] = outputs else { bail!("the moving average is missing") };
         let (data, momentum) = (inputs[0], self.0);
         let (samples, units, positions) = data.shape.around(1);
-        let mut updated: Vec<_> = moving.view().cast::<f64>()?.iter().map(|old| old * momentum).collect();
+        let mut updated = moving.view().cast::<f64>()?.iter().map(|old| old * momentum).try_vec()?;
         let weight = (1.0 - momentum) / (samples * positions) as f64;
         for (index, run) in data.cast::<f64>()?.chunks(positions.max(1)).enumerate() {
             updated[index % units] += weight * run.iter().sum::<f64>();

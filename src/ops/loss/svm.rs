@@ -63,7 +63,7 @@ impl BackwardKernel for SvmOutput {
         let (scores, Some(gradient)) = (saved.outputs[0], &mut gradients[0]) else { return Ok(()) };
         let width = scores.shape.last().copied().unwrap_or(1);
         // Under a label that is out of range, every class is one of the rest.
-        let classes: Vec<_> = saved.inputs[1].cast::<f64>()?.iter().map(|&label| labels::class(label, width)).collect();
+        let classes = saved.inputs[1].cast::<f64>()?.iter().map(|&label| labels::class(label, width)).try_vec()?;
         with_float!(scores.dtype, T => parallel::for_each_row(gradient.data::<T>(), width, width, |row, slopes| {
             for (class, (slope, score)) in slopes.iter_mut().zip(&scores.data::<T>()[row * width..]).enumerate() {
                 *slope = self.slope(score.as_f64(), if Some(class) == classes[row] { 1.0 } else { -1.0 }).cast();

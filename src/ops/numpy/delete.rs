@@ -53,11 +53,11 @@ impl Delete {
 
     /// The places in order, each once.
     fn deleted(&self, inputs: &[Tensor], len: usize) -> Result<Vec<usize>> {
-        let mut places: Vec<_> = if self.has_input() {
-            inputs[1].cast::<i64>()?.iter().map(|&at| at as usize).filter(|&at| at < len).collect()
+        let mut places = if self.has_input() {
+            inputs[1].cast::<i64>()?.iter().map(|&at| at as usize).filter(|&at| at < len).try_vec()?
         } else {
             let (first, count, step) = self.named(len)?;
-            (0..count).map(|at| first.wrapping_add_signed(at as isize * step)).collect()
+            (0..count).map(|at| first.wrapping_add_signed(at as isize * step)).try_vec()?
         };
         places.sort_unstable();
         places.dedup();
@@ -69,7 +69,7 @@ impl Delete {
         let (shape, axis) = self.layout(inputs[0].shape)?;
         let (_, len, width) = shape.around(axis);
         let mut deleted = self.deleted(inputs, len)?.into_iter().peekable();
-        let positions: Vec<_> = (0..len).filter(|at| deleted.next_if_eq(at).is_none()).collect();
+        let positions = (0..len).filter(|at| deleted.next_if_eq(at).is_none()).try_vec()?;
         let shape = shape.with(axis, positions.len());
         Ok((Rows { len, width, positions }, shape))
     }

@@ -55,7 +55,7 @@ impl Kernel for Interleave {
         let (places, order) = (inputs[0].cast::<i64>()?, outputs[0].data::<i64>());
         let len = order.len() - places.len();
         let located = places.iter().zip(len..).map(|(&place, new)| Ok((resolve_index(place, len, len + 1)?, new)));
-        let mut located: Vec<_> = located.collect::<Result<_>>()?;
+        let mut located = located.try_values()?;
         located.sort_unstable();
         let (mut located, mut old) = (located.into_iter().peekable(), 0..len);
         for source in order {

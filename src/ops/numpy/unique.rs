@@ -47,34 +47,38 @@ impl Groups {
         let width = outer * inner;
         if width == 0 {
             // Empty slices are all alike.
-            return Ok(Self::by_key(std::iter::repeat_n((), len), detail));
+            return Self::by_key(std::iter::repeat_n((), len), detail);
         }
         if width == 1 || data.is_empty() {
-            return Ok(Self::by_key(data.iter().map(|value| value.key()), detail));
+            return Self::by_key(data.iter().map(|value| value.key()), detail);
         }
         let mut slices = Scratch::<T>::new(data.len())?;
         gather(data, &Window::whole(&[outer, len, inner].into()).permute(&[1, 0, 2]), &mut slices);
-        let keys: Vec<_> = slices.iter().map(|value| value.key()).collect();
-        Ok(Self::by_key(keys.chunks(width), detail))
+        let keys = slices.iter().map(|value| value.key()).try_vec()?;
+        Self::by_key(keys.chunks(width), detail)
     }
 
     /// Hashing first leaves only the distinct keys to be sorted, which are often few.
-    fn by_key<K: Hash + Ord + Copy>(keys: impl Iterator<Item = K>, detail: Detail) -> Self {
-        let (mut numbers, mut groups, mut membership) = (FxHashMap::default(), Vec::new(), Vec::new());
+    fn by_key<K: Hash + Ord + Copy>(keys: impl Iterator<Item = K>, detail: Detail) -> Result<Self> {
+        let mut numbers = FxHashMap::default();
+        let mut groups = Vec::new();
+        let mut membership = Vec::new();
         for (first, key) in keys.enumerate() {
-            let number = *numbers.entry(key).or_insert_with(|| {
-                groups.push((key, Group { number: groups.len(), first, count: 0 }));
-                groups.len() - 1
-            });
+            numbers.try_reserve(1)?;
+            let number = *numbers.entry(key).or_insert(groups.len());
+            if number == groups.len() {
+                groups.try_push((key, Group { number, first, count: 0 }))?;
+            }
             groups[number].1.count += 1;
             if detail == Detail::Membership {
-                membership.push(number);
+                membership.try_push(number)?;
             }
         }
         if detail != Detail::Count {
             groups.sort_unstable_by_key(|group| group.0);
         }
-        Self(groups.into_iter().map(|group| group.1).collect(), membership)
+        drop(numbers);
+        Ok(Self(groups.into_iter().map(|group| group.1).try_vec()?, membership))
     }
 }
 
@@ -142,14 +146,14 @@ impl Kernel for Unique {
         let (shape, axis) = self.layout(inputs[0].shape)?;
         shapes.iter().zip(&*outputs).try_for_each(|(shape, output)| check_found(shape, output))?;
         let (_, len, width) = shape.around(axis);
-        let firsts = Rows { len, width, positions: groups.iter().map(|group| group.first).collect() };
+        let firsts = Rows { len, width, positions: groups.iter().map(|group| group.first).try_vec()? };
         with_bits!(inputs[0].dtype, T => firsts.read::<T>(inputs[0].bits(), outputs[0].bits()));
 
         let mut extras = outputs[1..].iter_mut().map(TensorMut::data::<i64>);
         let mut next_if = |is_asked: bool| is_asked.then(|| extras.next()).flatten().unwrap_or_default();
         next_if(self.return_index).iter_mut().zip(&groups).for_each(|(index, group)| *index = group.first as i64);
         if self.return_inverse {
-            let mut places = vec![0; groups.len()];
+            let mut places = fallible::filled(0, groups.len())?;
             (0..).zip(&groups).for_each(|(place, group)| places[group.number] = place);
             next_if(true).iter_mut().zip(membership).for_each(|(place, number)| *place = places[number]);
         }

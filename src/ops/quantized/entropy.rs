@@ -24,23 +24,25 @@ fn smoothed(mut counts: Vec<f64>) -> Option<Vec<f64>> {
 }
 
 /// The cost of keeping the bins from `first` to `last`.
-fn divergence(counts: &[f32], first: usize, last: usize, levels: usize) -> Option<f64> {
+fn divergence(counts: &[f32], first: usize, last: usize, levels: usize) -> Result<Option<f64>> {
     let total = |counts: &[f32]| counts.iter().copied().map(f64::from).sum::<f64>();
-    let mut kept: Vec<_> = counts[first..=last].iter().copied().map(f64::from).collect();
-    let mut clipped = kept.clone();
+    let mut kept = counts[first..=last].iter().copied().map(f64::from).try_vec()?;
+    let mut clipped = fallible::to_vec(&kept)?;
     clipped[0] += total(&counts[..first]);
     clipped[last - first] += total(&counts[last + 1..]);
     // MXNet counts the first bin among the outliers, and thresholds must agree with its.
     kept[0] = 0.0;
 
-    let (width, mut quantized) = (kept.len() / levels, vec![0.0; kept.len()]);
+    let width = kept.len() / levels;
+    let mut quantized = fallible::filled(0.0, kept.len())?;
     for level in 0..levels {
         let bins = level * width..if level + 1 == levels { kept.len() } else { (level + 1) * width };
         let filled = kept[bins.clone()].iter().filter(|&&count| count != 0.0).count();
         let mean = kept[bins.clone()].iter().sum::<f64>() / filled.max(1) as f64;
         bins.filter(|&bin| clipped[bin] != 0.0).for_each(|bin| quantized[bin] = mean);
     }
-    Some(smoothed(clipped)?.iter().zip(smoothed(quantized)?).map(|(p, q)| p * (p / q).ln()).sum())
+    let both = smoothed(clipped).zip(smoothed(quantized));
+    Ok(both.map(|(clipped, quantized)| clipped.iter().zip(quantized).map(|(p, q)| p * (p / q).ln()).sum()))
 }
 
 impl Signature for CalibrateEntropy {
@@ -86,11 +88,12 @@ impl Kernel for CalibrateEntropy {
         }
         // Each candidate keeps one more bin on both sides of the middle.
         let (middle, least) = (counts.len() / 2, levels / 2);
-        let mut costs = vec![0.0; counts.len() - middle - least];
-        parallel::for_each_row(&mut costs, 1, 8 * counts.len(), |index, cost| {
+        let mut costs = Scratch::<f64>::new(counts.len() - middle - least)?;
+        parallel::try_for_each_row(&mut costs, 1, 8 * counts.len(), |index, cost| {
             let reach = least + index;
-            cost[0] = divergence(counts, middle - reach, middle + reach, levels).unwrap_or(f64::INFINITY);
-        });
+            cost[0] = divergence(counts, middle - reach, middle + reach, levels)?.unwrap_or(f64::INFINITY);
+            Ok(())
+        })?;
         let best = (0..costs.len()).fold(0, |best, index| if costs[index] < costs[best] { index } else { best });
         outputs[0].data()[0] = inputs[1].data::<f32>()[middle + least + best + 1];
         outputs[1].data()[0] = (costs[best] as f32).min(f32::MAX);

@@ -65,7 +65,7 @@ impl Pack {
             let term = Term::new(weights(at), scales[at] * ratio(steps_of(DType::I8), extents[at]));
             rescale(&[term], [f32::NEG_INFINITY, f32::INFINITY], &mut TensorMut::of(&filter, levels));
         });
-        let steps: Vec<_> = extents.iter().map(|extent| extent / steps_of(DType::I8)).collect();
+        let steps = extents.iter().map(|extent| extent / steps_of(DType::I8)).try_vec()?;
         Filters::pack(&self.geometry, &levels, &steps, &bias, packed);
         Ok(())
     }
@@ -93,6 +93,8 @@ impl Kernel for Pack {
     }
 
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
+        // Each way makes a few vectors with a number for each filter.
+        fallible::ensure_room(8 * size_of::<f32>() * self.geometry.outputs)?;
         match &self.source {
             Source::Levels => self.pack_levels(inputs, outputs[0].data()),
             Source::Norm(norm) => {

@@ -165,22 +165,23 @@ impl Kernel for UniqueZipfian {
         let (classes, tries) = outputs.split_at_mut(1);
         let (wanted, tries) = (classes[0].shape[1], tries[0].data::<i64>());
         tries.fill(0);
-        let mut rows: Vec<_> = classes[0].data::<i64>().chunks_mut(wanted.max(1)).zip(tries).collect();
+        let mut rows = classes[0].data::<i64>().chunks_mut(wanted.max(1)).zip(tries).try_vec()?;
         let log_range = f64::from(self.range_max).ln();
         context.with_random(|generator| {
             let streams = generator.streams(rows.len().max(1));
             let step = rows.len().div_ceil(streams.len()).max(1);
-            parallel::for_each(streams.iter_mut().zip(rows.chunks_mut(step)), |(stream, rows)| {
+            parallel::try_for_each(streams.iter_mut().zip(rows.chunks_mut(step)), |(stream, rows)| {
                 for (row, tries) in rows {
                     let mut seen = HashSet::new();
+                    seen.try_reserve(row.len())?;
                     let draws = std::iter::repeat_with(|| {
                         **tries += 1;
                         (uniform::<f64>(stream) * log_range).exp().round() as i64 - 1
                     });
                     row.iter_mut().zip(draws.filter(|&class| seen.insert(class))).for_each(|(slot, new)| *slot = new);
                 }
-            });
-        });
-        Ok(())
+                Ok(())
+            })
+        })
     }
 }

@@ -61,7 +61,7 @@ fn align<T: Float>(scores: &[&[T]], states: &[usize], slopes: &mut [T]) -> Resul
             peak.as_f64() + maths.sum(row, |x| maths.exp(x - peak)).as_f64().ln()
         })
     };
-    let log_totals: Vec<_> = scores.iter().map(log_total).collect();
+    let log_totals = scores.iter().map(log_total).try_vec()?;
     if log_totals.iter().any(|total| total.is_nan()) {
         slopes.fill(T::nan());
         return Ok(f64::NAN);
@@ -73,7 +73,7 @@ fn align<T: Float>(scores: &[&[T]], states: &[usize], slopes: &mut [T]) -> Resul
     if likelihood == f64::NEG_INFINITY {
         return Ok(f64::INFINITY);
     }
-    let reversed: Vec<_> = states.iter().rev().copied().collect();
+    let reversed = states.iter().rev().copied().try_vec()?;
     let after = arrivals(&reversed, steps, |step, class| log_probability(steps - 1 - step, class))?;
     for (step, &row) in scores.iter().enumerate() {
         let (slopes, total) = (&mut slopes[step * row.len()..][..row.len()], T::of_f64(log_totals[step]));
@@ -95,14 +95,15 @@ impl CtcLoss {
         let given = inputs.last().filter(|_| self.use_label_lengths);
         let (labels, lengths) = (inputs[1].cast::<f64>()?, lengths::read("label_lengths", given, batch, 0..=room)?);
         let states_of = |sample: usize| {
-            let (labels, mut states) = (labels[sample * room..][..lengths[sample]].iter(), vec![blank]);
+            let labels = labels[sample * room..][..lengths[sample]].iter();
+            let mut states = fallible::filled(blank, 1)?;
             for label in labels.map(|label| label.trunc()).take_while(|&label| given.is_some() || label != padding) {
                 ensure!((0.0..classes as f64).contains(&label), "label {label} is out of range for {classes} classes");
-                states.extend([label as usize, blank]);
+                states.try_extend([label as usize, blank])?;
             }
             Ok(states)
         };
-        (0..batch).map(states_of).collect()
+        (0..batch).map(states_of).try_values()
     }
 
     fn compute<T: Float>(&self, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
@@ -115,7 +116,7 @@ impl CtcLoss {
             outputs[0].data::<T>().iter_mut().zip(slopes).enumerate(),
             |(sample, (loss, slopes))| {
                 let row = |step| &data[(step * batch + sample) * classes..][..classes];
-                let scores: Vec<_> = (0..lengths[sample]).map(row).collect();
+                let scores = (0..lengths[sample]).map(row).try_vec()?;
                 align(&scores, &states[sample], slopes).map(|value| *loss = value.cast())
             },
         )?;

@@ -65,7 +65,7 @@ impl Padded {
         let data = inputs[0].shape;
         ensure!(self.steps_and_batch(data).0 > 0, "sequences of length 0 have no last step");
         let lengths = self.lengths(inputs, |steps| 1..=steps)?;
-        Ok(lengths.iter().enumerate().map(|(sequence, length)| self.row(data, length - 1, sequence)).collect())
+        lengths.iter().enumerate().map(|(sequence, length)| self.row(data, length - 1, sequence)).try_vec()
     }
 
     fn mask(&self, value: f32, inputs: &[Tensor], output: &mut TensorMut) -> Result<()> {

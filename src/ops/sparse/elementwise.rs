@@ -4,7 +4,7 @@ use mxide_graph::prelude::*;
 use mxide_graph::{Operand, Outcome, SparseCall, SparseKernel, Stored, run};
 use mxide_tensor::Format::{self, Csr, Dense, RowSparse};
 use mxide_tensor::SparseTensor;
-use mxide_tensor::sparse::{cell_shape, put_cells};
+use mxide_tensor::sparse::{cell_shape, put_cells, union_of};
 
 use crate::settings::setting;
 
@@ -118,19 +118,23 @@ enum Cells {
 
 impl Cells {
     fn list(self, inputs: &[Operand]) -> Result<Vec<i64>> {
-        let mut cells = inputs[if let Self::Of(input) = self { input } else { 0 }].sparse()?.cells().into_owned();
-        for other in inputs[1..].iter().filter(|_| !matches!(self, Self::Of(_))) {
-            if matches!(self, Self::InAny) {
-                cells.extend(other.sparse()?.cells().iter());
-            } else {
-                let find = other.sparse()?.finder()?;
-                cells.retain(|&cell| find(cell).is_some());
+        match (self, inputs) {
+            (Self::Of(input), _) => union_of(&inputs[input].sparse()?.cells()?, &[]),
+            (_, [_]) => Self::Of(0).list(inputs),
+            (Self::InAny, _) => {
+                // By halves, no cell is merged more than a few times.
+                let (first, second) = inputs.split_at(inputs.len() / 2);
+                union_of(&self.list(first)?, &self.list(second)?)
+            }
+            (Self::InAll, _) => {
+                let mut cells = Self::Of(0).list(inputs)?;
+                for other in &inputs[1..] {
+                    let find = other.sparse()?.finder()?;
+                    cells.retain(|&cell| find(cell).is_some());
+                }
+                Ok(cells)
             }
         }
-        // A stable sort merges runs that ascend already.
-        cells.sort();
-        cells.dedup();
-        Ok(cells)
     }
 }
 
@@ -151,8 +155,9 @@ fn with_shared_indices<'a>(inputs: &[Operand<'a>]) -> Option<&'a SparseTensor> {
 }
 
 /// The union of two ascending lists, and the place in it of each of their items.
-fn merge([a, b]: [&[i64]; 2]) -> (Vec<i64>, [Vec<usize>; 2]) {
-    let (mut union, mut places) = (Vec::with_capacity(a.len() + b.len()), [vec![0; a.len()], vec![0; b.len()]]);
+fn merge([a, b]: [&[i64]; 2]) -> Result<(Vec<i64>, [Vec<usize>; 2])> {
+    let mut union = fallible::with_capacity(a.len() + b.len())?;
+    let mut places = [fallible::filled(0, a.len())?, fallible::filled(0, b.len())?];
     let (mut i, mut j) = (0, 0);
     while let (Some(&x), Some(&y)) = (a.get(i), b.get(j)) {
         (places[0][i], places[1][j]) = (union.len(), union.len());
@@ -163,7 +168,7 @@ fn merge([a, b]: [&[i64]; 2]) -> (Vec<i64>, [Vec<usize>; 2]) {
         places[done..].iter_mut().zip(union.len()..).for_each(|(place, at)| *place = at);
         union.extend(&list[done..]);
     }
-    (union, places)
+    Ok((union, places))
 }
 
 fn on_cells(format: Format, cells: Cells) -> SparseKernel {
@@ -179,7 +184,7 @@ fn on_cells(format: Format, cells: Cells) -> SparseKernel {
             && a.check()?
             && b.check()?
         {
-            let (cells, places) = merge([&a.cells(), &b.cells()]);
+            let (cells, places) = merge([&a.cells()?, &b.cells()?])?;
             let spread = |(input, places): (&Operand, Vec<usize>)| {
                 let shape = cell_shape(format, &output.shape, cells.len());
                 let mut packed = OwnedTensor::zeroed(Spec::new(shape, input.values().dtype))?;
@@ -221,6 +226,6 @@ fn on_rows_of(chooser: usize, format: Format, base: usize) -> SparseKernel {
         let packed: Vec<_> = call.inputs.iter().map(|input| input.rows(&rows)).collect::<Result<_>>()?;
         let bases = [base].into_iter().chain(call.op.mutated().iter().copied());
         let results = compute(call, &packed, RowSparse, rows.len())?.into_iter().zip(bases);
-        Ok(results.map(|(values, base)| Outcome::Patched { base, rows: rows.clone(), values }).collect())
+        results.map(|(values, base)| Ok(Outcome::Patched { base, rows: fallible::to_vec(&rows)?, values })).collect()
     })
 }

@@ -20,12 +20,12 @@ pub struct Edges {
 
 impl Edges {
     /// Adds a vertex, with the target and the id of each edge that leaves it.
-    pub fn add_vertex(&mut self, edges: impl IntoIterator<Item = (i64, i64)>) {
+    pub fn add_vertex(&mut self, edges: impl IntoIterator<Item = (i64, i64)>) -> Result<()> {
         for (target, id) in edges {
-            self.targets.push(target);
-            self.ids.push(id);
+            self.targets.try_push(target)?;
+            self.ids.try_push(id)?;
         }
-        self.ends.push(self.ids.len() as i64);
+        self.ends.try_push(self.ids.len() as i64)
     }
 
     /// Vertices that were not added have no edges.
@@ -49,19 +49,21 @@ fn renumbered(graphs: &[Edges], call: &SparseCall) -> Result<Vec<Outcome>> {
         if index >= graphs.len() {
             return Ok(Outcome::Sparse(matrix));
         }
-        matrix.with_values(index_tensor(&(0..matrix.indices().len() as i64).collect::<Vec<_>>())?).map(Outcome::Sparse)
+        matrix.with_values(index_tensor(&(0..matrix.indices().len() as i64).try_vec()?)?).map(Outcome::Sparse)
     };
     call.outputs.iter().enumerate().map(output).collect()
 }
 
 /// The edges of some rows of a graph that end at one of `vertices`, which are numbered by their place there.
-fn induced(graph: &SparseTensor, rows: impl Iterator<Item = usize>, vertices: &[i64]) -> Edges {
-    let places: FxHashMap<i64, i64> = vertices.iter().copied().zip(0..).collect();
+fn induced(graph: &SparseTensor, rows: impl Iterator<Item = usize>, vertices: &[i64]) -> Result<Edges> {
+    let mut places = FxHashMap::<i64, i64>::default();
+    places.try_reserve(vertices.len())?;
+    places.extend(vertices.iter().copied().zip(0..));
     let (targets, ids, mut edges) = (graph.indices(), graph.values().data::<i64>(), Edges::default());
     for row in rows {
-        edges.add_vertex(graph.row(row).filter_map(|edge| Some((*places.get(&targets[edge])?, ids[edge]))));
+        edges.add_vertex(graph.row(row).filter_map(|edge| Some((*places.get(&targets[edge])?, ids[edge]))))?;
     }
-    edges
+    Ok(edges)
 }
 
 operator! {
@@ -113,7 +115,7 @@ impl Operator for Subgraph {
             for vertices in &call.inputs[1..] {
                 let vertices = checked(vertices.dense()?, graph.spec().shape[0])?;
                 ensure!(vertices.is_sorted(), "a list of vertices does not ascend");
-                subgraphs.push(induced(graph, vertices.iter().map(|&vertex| vertex as usize), &vertices));
+                subgraphs.push(induced(graph, vertices.iter().map(|&vertex| vertex as usize), &vertices)?);
             }
             renumbered(&subgraphs, call)
         })))
@@ -171,7 +173,7 @@ impl Operator for Compact {
                 let (graph, list, size) = (graph.sparse()?, list.dense()?.data::<i64>(), output.shape[0]);
                 let fits = size < list.len() && size <= graph.spec().shape[0] && list.last() == Some(&(size as i64));
                 ensure!(fits, "a list of vertices must end with their number, which graph_sizes says is {size}");
-                let edges = induced(graph, 0..size, &list[..size]);
+                let edges = induced(graph, 0..size, &list[..size])?;
                 ensure!(edges.ids.len() == graph.indices().len(), "an edge has an end that is not in its graph's list");
                 compact.push(edges);
             }

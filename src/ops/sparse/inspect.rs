@@ -89,7 +89,7 @@ impl Operator for EdgeId {
             let (matrix, shape) = (call.inputs[0].sparse()?, call.inputs[0].shape());
             let (rows, columns) =
                 (checked(call.inputs[1].dense()?, shape[0])?, checked(call.inputs[2].dense()?, shape[1])?);
-            let cells: Vec<_> = rows.iter().zip(columns).map(|(row, column)| row * shape[1] as i64 + column).collect();
+            let cells = rows.iter().zip(columns).map(|(row, column)| row * shape[1] as i64 + column).try_vec()?;
             let (find, mut found) = (matrix.finder()?, matrix.at(&cells)?);
             let absent = OwnedTensor::converted(index_tensor(&[-1])?.view(), found.spec.dtype)?;
             let values = found.buffer.chunks_mut(absent.buffer.len()).zip(cells);

@@ -72,7 +72,8 @@ fn sparse_second(call: &SparseCall, format: Format, transpose_a: bool, transpose
     let Some(columns) = columns else { return Ok(Outcome::Dense(product)) };
     let spec = Spec::new(shape, product.spec.dtype);
     let row = |row: usize| columns.iter().map(move |column| (row * shape[1]) as i64 + column);
-    let cells: Vec<_> = (0..shape[0]).flat_map(row).collect();
+    let mut cells = fallible::with_capacity(shape[0] * columns.len())?;
+    cells.extend((0..shape[0]).flat_map(row));
     product.spec.shape = [cells.len()].into();
     let product = SparseTensor::from_cells(Csr, spec, &cells, product)?;
     Ok(if format == Csr { Outcome::Sparse(product) } else { Outcome::Dense(product.to_dense()?) })
@@ -85,31 +86,33 @@ fn multiply(matrix: &SparseTensor, transpose: bool, other: Operand) -> Result<(O
         let terms = |row| matrix.row(row).map(|entry| (entry, columns[entry]));
         return Ok((None, weighted_sums(matrix.values(), other, height, terms)?));
     }
-    let entries = by_column(matrix);
-    let groups: Vec<_> = entries.chunk_by(|a, b| a.0 == b.0).collect();
+    let entries = by_column(matrix)?;
+    let groups = entries.chunk_by(|a, b| a.0 == b.0).try_vec()?;
     let terms = |group: usize| groups[group].iter().map(|&(_, entry, row)| (entry, row));
     let product = weighted_sums(matrix.values(), other, groups.len(), terms)?;
-    Ok((Some(groups.iter().map(|group| group[0].0).collect()), product))
+    Ok((Some(groups.iter().map(|group| group[0].0).try_vec()?), product))
 }
 
 /// Each entry's column, place and row, in the order of the columns.
-fn by_column(matrix: &SparseTensor) -> Vec<(i64, usize, i64)> {
+fn by_column(matrix: &SparseTensor) -> Result<Vec<(i64, usize, i64)>> {
     let (shape, columns) = (&matrix.spec().shape, matrix.indices());
     let entries = (0..shape[0]).flat_map(|row| matrix.row(row).map(move |entry| (columns[entry], entry, row as i64)));
     // Counting is quicker than comparing, but its cost follows the width.
     if shape[1] > 8 * columns.len() {
-        let mut entries: Vec<_> = entries.collect();
-        entries.sort_unstable();
-        return entries;
+        let mut sorted = fallible::with_capacity(columns.len())?;
+        sorted.extend(entries);
+        sorted.sort_unstable();
+        return Ok(sorted);
     }
-    let (mut starts, mut sorted) = (vec![0; shape[1] + 1], vec![(0, 0, 0); columns.len()]);
+    let mut starts = fallible::filled(0, shape[1] + 1)?;
+    let mut sorted = fallible::filled((0, 0, 0), columns.len())?;
     columns.iter().for_each(|&column| starts[column as usize + 1] += 1);
     (0..shape[1]).for_each(|column| starts[column + 1] += starts[column]);
     entries.for_each(|entry| {
         let next = &mut starts[entry.0 as usize];
         (sorted[*next], *next) = (entry, *next + 1);
     });
-    sorted
+    Ok(sorted)
 }
 
 /// Each of `count` rows is a sum over its `terms`, which name one of the `weights` and a row of `other`.

@@ -14,7 +14,7 @@ use crate::settings::setting;
 pub fn checked(indices: Tensor, len: usize) -> Result<Vec<i64>> {
     let has_nan = indices.dtype.is_float() && indices.cast::<f64>()?.iter().any(|index| index.is_nan());
     ensure!(!has_nan, Index: "an index is NaN");
-    let indices = indices.cast::<i64>()?.into_owned();
+    let indices = fallible::owned(indices.cast::<i64>()?)?;
     let outside = indices.iter().find(|&&index| index as usize >= len);
     ensure!(outside.is_none(), Index: "the index {} is outside 0..{len}", outside.unwrap_or(&0));
     Ok(indices)
@@ -23,7 +23,7 @@ pub fn checked(indices: Tensor, len: usize) -> Result<Vec<i64>> {
 /// Reads indices, of which those outside `0..len` go to its nearest end.
 fn clipped(indices: Tensor, len: usize) -> Result<Vec<i64>> {
     ensure!(len > 0 || indices.bytes.is_empty(), Index: "there are no rows to take");
-    Ok(indices.cast::<i64>()?.iter().map(|&index| index.clamp(0, len as i64 - 1)).collect())
+    indices.cast::<i64>()?.iter().map(|&index| index.clamp(0, len as i64 - 1)).try_vec()
 }
 
 operator! {
@@ -52,7 +52,7 @@ impl Operator for Retain {
         RowSparse.check(inputs[0].1)?;
         Ok(Some(SparseKernel::new(RowSparse, |call| {
             let mut rows = checked(call.inputs[1].dense()?, call.outputs[0].shape[0])?;
-            rows.sort();
+            rows.sort_unstable();
             rows.dedup();
             let values = call.inputs[0].rows(&rows)?;
             SparseTensor::from_cells(RowSparse, call.outputs[0].clone(), &rows, values).map(Outcome::Sparse)
@@ -81,9 +81,9 @@ pub fn embedding_gradient(inputs: &[Stored]) -> Option<SparseKernel> {
     }
     Some(SparseKernel::new(RowSparse, |call| {
         let (terms, whole) = (call.inputs[0].dense()?, &call.outputs[0].shape);
-        let mut order: Vec<_> = checked(call.inputs[1].dense()?, whole[0])?.into_iter().zip(0..).collect();
+        let mut order = checked(call.inputs[1].dense()?, whole[0])?.into_iter().zip(0..).try_vec()?;
         order.sort_unstable();
-        let groups: Vec<&[(i64, usize)]> = order.chunk_by(|a, b| a.0 == b.0).collect();
+        let groups: Vec<&[(i64, usize)]> = order.chunk_by(|a, b| a.0 == b.0).try_vec()?;
         let (width, dtype) = (whole.size_of(1..), terms.dtype.as_number());
         let mut sums = OwnedTensor::zeroed(Spec::new(whole.with(0, groups.len()), dtype))?;
         with_number!(dtype, T => {
@@ -94,7 +94,7 @@ pub fn embedding_gradient(inputs: &[Stored]) -> Option<SparseKernel> {
                 }
             });
         });
-        let rows: Vec<_> = groups.iter().map(|group| group[0].0).collect();
+        let rows = groups.iter().map(|group| group[0].0).try_vec()?;
         SparseTensor::from_cells(RowSparse, Spec::new(whole, dtype), &rows, sums).map(Outcome::Sparse)
     }))
 }
@@ -106,12 +106,14 @@ fn select(
     columns: Range<i64>,
     output: &Spec,
 ) -> Result<Outcome> {
-    let (mut starts, mut entries, indices) = (vec![0], Vec::new(), matrix.indices());
+    let indices = matrix.indices();
+    let mut starts = vec![0];
+    let mut entries = Vec::new();
     for row in rows {
-        entries.extend(matrix.row(row).filter(|&entry| columns.contains(&indices[entry])));
-        starts.push(entries.len() as i64);
+        entries.try_extend(matrix.row(row).filter(|&entry| columns.contains(&indices[entry])))?;
+        starts.try_push(entries.len() as i64)?;
     }
-    let kept: Vec<_> = entries.iter().map(|&entry| indices[entry] - columns.start).collect();
+    let kept = entries.iter().map(|&entry| indices[entry] - columns.start).try_vec()?;
     let values = gather_cells(matrix.values(), entries.into_iter().map(Some), [kept.len()].into())?;
     SparseTensor::new(Csr, output.clone(), values, vec![index_tensor(&starts)?, index_tensor(&kept)?])
         .map(Outcome::Sparse)
@@ -124,7 +126,7 @@ pub fn take(op: &Op, inputs: &[Stored]) -> Result<Option<SparseKernel>> {
         let rows = match &*mode {
             "raise" => checked(indices, shape[0])?,
             "wrap" if shape[0] > 0 => {
-                indices.cast::<i64>()?.iter().map(|row| row.rem_euclid(shape[0] as i64)).collect()
+                indices.cast::<i64>()?.iter().map(|row| row.rem_euclid(shape[0] as i64)).try_vec()?
             }
             _ => clipped(indices, shape[0])?,
         };
@@ -153,10 +155,11 @@ pub fn slice(op: &Op, inputs: &[Stored]) -> Result<Option<SparseKernel>> {
 pub fn concat(op: &Op, inputs: &[Stored]) -> Result<Option<SparseKernel>> {
     let stack = |call: &SparseCall| {
         let parts: Vec<_> = call.inputs.iter().map(|input| input.sparse()).collect::<Result<_>>()?;
-        let (mut starts, mut columns) = (vec![0], Vec::new());
+        let mut starts = vec![0];
+        let mut columns = Vec::new();
         for part in &parts {
-            starts.extend(part.starts()[1..].iter().map(|start| start + columns.len() as i64));
-            columns.extend(part.indices());
+            starts.try_extend(part.starts()[1..].iter().map(|start| start + columns.len() as i64))?;
+            columns.try_extend_from_slice(part.indices())?;
         }
         let mut values = OwnedTensor::new(Spec::new([columns.len()], call.outputs[0].dtype))?;
         parts.iter().fold(0, |at, part| {

@@ -34,6 +34,13 @@ struct Sampler {
 /// How many hops a vertex is from the seeds, and the edges that were followed from it.
 type Sample = BTreeMap<i64, (i64, Vec<usize>)>;
 
+fn add_vertex(sample: &mut Sample, vertex: i64, hops: i64) -> Result<()> {
+    // The tree grows by small nodes, which cannot fail by themselves.
+    fallible::ensure_room(0)?;
+    sample.insert(vertex, (hops, Vec::new()));
+    Ok(())
+}
+
 impl Sampler {
     fn first_seeds(&self) -> usize {
         1 + usize::from(self.is_weighted)
@@ -50,10 +57,12 @@ impl Sampler {
         weights: Option<&[f32]>,
         seeds: &[i64],
         mut uniform: impl FnMut() -> f64,
-    ) -> Sample {
+    ) -> Result<Sample> {
         let Reach { num_hops, num_neighbor, max_num_vertices, .. } = self.reach;
-        let mut sample: Sample = seeds.iter().map(|&seed| (seed, Default::default())).collect();
-        let (mut frontier, targets): (Vec<_>, _) = (sample.keys().copied().collect(), graph.indices());
+        let mut sample = Sample::new();
+        seeds.iter().try_for_each(|&seed| add_vertex(&mut sample, seed, 0))?;
+        let mut frontier = sample.keys().copied().try_vec()?;
+        let targets = graph.indices();
         for hops in 1..=num_hops {
             if frontier.is_empty() {
                 break;
@@ -61,25 +70,24 @@ impl Sampler {
             for vertex in std::mem::take(&mut frontier) {
                 // Each edge waits for an exponential time at its target's rate, and the earliest win.
                 let rate = |edge: usize| weights.map_or(1.0, |weights| f64::from(weights[targets[edge] as usize]));
-                let mut race: Vec<_> =
-                    graph.row(vertex as usize).map(|edge| (-uniform().ln() / rate(edge), edge)).collect();
+                let mut race = graph.row(vertex as usize).map(|edge| (-uniform().ln() / rate(edge), edge)).try_vec()?;
                 if race.len() > num_neighbor as usize {
                     race.select_nth_unstable_by(num_neighbor as usize, |a, b| a.0.total_cmp(&b.0));
                     race.truncate(num_neighbor as usize);
                 }
-                let mut edges: Vec<_> = race.into_iter().map(|(_, edge)| edge).collect();
+                let mut edges = race.into_iter().map(|(_, edge)| edge).try_vec()?;
                 edges.sort_unstable_by_key(|&edge| targets[edge]);
-                edges.retain(|&edge| {
-                    if !sample.contains_key(&targets[edge]) && sample.len() < max_num_vertices as usize {
-                        sample.insert(targets[edge], (hops, Vec::new()));
-                        frontier.push(targets[edge]);
+                for target in edges.iter().map(|&edge| targets[edge]) {
+                    if !sample.contains_key(&target) && sample.len() < max_num_vertices as usize {
+                        add_vertex(&mut sample, target, hops)?;
+                        frontier.try_push(target)?;
                     }
-                    sample.contains_key(&targets[edge])
-                });
+                }
+                edges.retain(|&edge| sample.contains_key(&targets[edge]));
                 sample.entry(vertex).or_default().1 = edges;
             }
         }
-        sample
+        Ok(sample)
     }
 
     fn run(&self, call: &SparseCall) -> Result<Vec<Outcome>> {
@@ -95,14 +103,14 @@ impl Sampler {
             samples.push(call.context.with_random(|generator| {
                 let stream = &mut generator.streams(1)[0];
                 self.sample(graph, weights, &seeds, || (f64::from(stream.next_u32()) + 0.5) / 2f64.powi(32))
-            }));
+            })?);
         }
         let output = |(index, spec): (usize, &Spec)| {
             let (group, sample) = (index / samples.len(), &samples[index % samples.len()]);
             if group == 1 {
                 let (ids, mut edges) = (graph.values().data::<i64>(), Edges::default());
                 for (_, followed) in sample.values() {
-                    edges.add_vertex(followed.iter().map(|&edge| (graph.indices()[edge], ids[edge])));
+                    edges.add_vertex(followed.iter().map(|&edge| (graph.indices()[edge], ids[edge])))?;
                 }
                 return edges.matrix(spec).map(Outcome::Sparse);
             }

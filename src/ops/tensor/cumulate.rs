@@ -46,8 +46,8 @@ impl RunningSum {
     ) -> Result<()> {
         let ((_, len, inner), data) = (around(input.shape, self.along.axis)?, input.cast::<T>()?);
         let size = len * inner;
-        parallel::for_rows(output, size, 2 * size, |first, output| {
-            let mut totals = vec![Total::ZERO; inner];
+        parallel::try_for_rows(output, size, 2 * size, |first, output| {
+            let mut totals = fallible::filled(Total::ZERO, inner)?;
             for (output, block) in output.chunks_mut(size).zip(data[first * size..].chunks(size)) {
                 totals.fill(Total::ZERO);
                 let rows = output.chunks_exact_mut(inner).zip(block.chunks_exact(inner));
@@ -59,8 +59,8 @@ impl RunningSum {
                 };
                 if self.is_backwards { rows.rev().for_each(add_row) } else { rows.for_each(add_row) }
             }
-        });
-        Ok(())
+            Ok(())
+        })
     }
 }
 

@@ -23,12 +23,13 @@ impl Indexing {
         match self {
             Self::Slices(axis, overflow) => {
                 let (_, len, width) = around(whole, Some(axis))?;
-                let positions = overflow.read(indices)?.iter().map(|&at| overflow.resolve(at, len)).collect();
-                Result::map(positions, |positions| Rows { len, width, positions })
+                let positions = overflow.read(indices)?.iter().map(|&at| overflow.resolve(at, len)).try_values()?;
+                Ok(Rows { len, width, positions })
             }
             Self::Elements(axis, overflow) => {
                 let ((outer, len, inner), indices) = (around(whole, axis)?, overflow.read(indices)?);
-                let (mut positions, per_block) = (Vec::with_capacity(indices.len()), indices.len() / outer.max(1));
+                let mut positions = fallible::with_capacity(indices.len())?;
+                let per_block = indices.len() / outer.max(1);
                 let (mut block, mut taken, mut column) = (0, 0, 0);
                 for &index in indices.iter() {
                     positions.push((block * len + overflow.resolve(index, len)?) * inner + column);
@@ -39,7 +40,8 @@ impl Indexing {
             }
             Self::Coordinates => {
                 let (rank, count) = (indices.shape[0], indices.shape.size_of(1..));
-                let (coordinates, mut positions) = (Overflow::FromEnd.read(indices)?, vec![0; count]);
+                let coordinates = Overflow::FromEnd.read(indices)?;
+                let mut positions = fallible::filled(0, count)?;
                 for (axis, &len) in whole[..rank].iter().enumerate() {
                     for (position, &index) in positions.iter_mut().zip(&coordinates[axis * count..]) {
                         let outside =

@@ -50,9 +50,10 @@ ranked! {
     i64: u64, u128, |x| x as u64 ^ 1 << 63;
 }
 
+const TILE: usize = 32;
+
 /// Fills `first` with the positions of the first elements in order. `entries` is working memory.
 fn rank<T: Ranked>(line: &[T], is_ascending: bool, entries: &mut Vec<T::Entry>, first: &mut [i64]) {
-    const TILE: usize = 32;
     let count = first.len();
     let keep_first = |entries: &mut Vec<T::Entry>| {
         entries.select_nth_unstable(count - 1);
@@ -128,12 +129,14 @@ impl TopK {
         ensure!(len <= T::MOST_POSITIONS, "an axis of length {len} is too long to sort");
         let (count, moved) = (self.count(len), (inner > 1).then(|| swapped(&data, [outer, len, inner])).transpose()?);
         let (lines, mut positions) = (moved.as_deref().unwrap_or(&data), Scratch::new(outer * inner * count)?);
-        parallel::for_rows(&mut positions, count, len + 16 * count, |first, positions| {
-            let mut entries = Vec::new();
+        parallel::try_for_rows(&mut positions, count, len + 16 * count, |first, positions| {
+            // `rank` holds twice the count and one more tile, at most.
+            let mut entries = fallible::with_capacity(len.min(2 * count + TILE))?;
             for (line, positions) in lines[first * len..].chunks(len).zip(positions.chunks_mut(count)) {
                 rank(line, self.is_ascend, &mut entries, positions);
             }
-        });
+            Ok(())
+        })?;
         if inner > 1 { swapped(&positions, [outer, inner, count]) } else { Ok(positions) }
     }
 }

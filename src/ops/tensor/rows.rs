@@ -143,7 +143,8 @@ impl Rows {
 pub fn true_positions(mask: Tensor) -> Result<Vec<usize>> {
     let flags = mask.cast::<Bool>()?;
     // Writing every position, and keeping only some, spares a branch that cannot be predicted.
-    let (mut positions, mut count) = (vec![0; count_true(&flags) + 1], 0);
+    let mut positions = fallible::filled(0, count_true(&flags) + 1)?;
+    let mut count = 0;
     for (at, flag) in flags.iter().enumerate() {
         positions[count] = at;
         count += usize::from(flag.0 != 0);

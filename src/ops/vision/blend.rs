@@ -75,25 +75,30 @@ pub fn resize(graph: &mut Graph, images: Value, to: &Shape, rule: Rule) -> Resul
 
 impl Blend {
     /// For each target, its sources' offsets, which are `run` apart, and their weights.
-    fn taps<T: Float>(&self, sources: usize, targets: usize, run: usize) -> Vec<Vec<(usize, T)>> {
-        let mut taps = vec![Vec::new(); targets];
+    fn taps<T: Float>(&self, sources: usize, targets: usize, run: usize) -> Result<Vec<Vec<(usize, T)>>> {
+        let mut taps = fallible::filled(Vec::new(), targets)?;
         let (from, to) = if self.is_transposed { (targets, sources) } else { (sources, targets) };
         for at in 0..to {
+            let mut outcome = Ok(());
             self.rule.taps(at, from, to, |other, weight| {
                 let (target, source) = if self.is_transposed { (other, at) } else { (at, other) };
-                taps[target].push((source * run, T::of_f64(weight)));
+                if outcome.is_ok() {
+                    outcome = taps[target].try_push((source * run, T::of_f64(weight)));
+                }
             });
+            outcome?;
         }
-        taps
+        Ok(taps)
     }
 
-    fn compute<T: Float>(&self, input: Tensor, output: &mut TensorMut) {
+    fn compute<T: Float>(&self, input: Tensor, output: &mut TensorMut) -> Result<()> {
         let ((_, sources, run), targets) = (input.shape.around(self.axis), output.shape[self.axis]);
         let (input, output) = (input.data::<T>(), output.data::<T>());
         if input.is_empty() {
-            return output.fill(T::ZERO);
+            output.fill(T::ZERO);
+            return Ok(());
         }
-        let taps = self.taps::<T>(sources, targets, run);
+        let taps = self.taps::<T>(sources, targets, run)?;
         parallel::for_each_row(output, targets * run, 2 * sources.max(targets) * run, |index, output| {
             let input = &input[index * sources * run..][..sources * run];
             if run == 1 {
@@ -109,6 +114,7 @@ impl Blend {
                 }
             });
         });
+        Ok(())
     }
 }
 
@@ -127,8 +133,7 @@ impl Operator for Blend {
 
 impl Kernel for Blend {
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
-        with_float!(inputs[0].dtype, T => self.compute::<T>(inputs[0], &mut outputs[0]));
-        Ok(())
+        with_float!(inputs[0].dtype, T => self.compute::<T>(inputs[0], &mut outputs[0]))
     }
 
     fn gpu(&self, gpu: &Session, _: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
@@ -136,6 +141,6 @@ impl Kernel for Blend {
         if sources == 0 {
             return gpu.clear(&outputs[0]);
         }
-        gpu.blend(&inputs[0].reshaped([outer, sources, run]), &self.taps(sources, targets, 1), &outputs[0])
+        gpu.blend(&inputs[0].reshaped([outer, sources, run]), &self.taps(sources, targets, 1)?, &outputs[0])
     }
 }

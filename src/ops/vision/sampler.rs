@@ -63,10 +63,12 @@ struct Sampling<'a, T> {
 }
 
 impl<'a, T: Float> Sampling<'a, T> {
-    fn new(inputs: &[Tensor<'a>]) -> Self {
+    fn new(inputs: &[Tensor<'a>]) -> Result<Self> {
         let (data, count) = (inputs[0], inputs[1].shape.size_of(2..));
         let pairs = inputs[1].data::<T>().chunks(2 * count).flat_map(|grid| grid.iter().zip(&grid[count..]));
-        Self { data, points: pairs.map(|(&x, &y)| Point::new(x, y, data.shape[2], data.shape[3])).collect(), count }
+        let mut points = fallible::with_capacity(inputs[1].shape.size() / 2)?;
+        points.extend(pairs.map(|(&x, &y)| Point::new(x, y, data.shape[2], data.shape[3])));
+        Ok(Self { data, points, count })
     }
 
     /// One channel of one image, and that image's points.
@@ -133,7 +135,7 @@ impl Operator for BilinearSampler {
 
 impl Kernel for BilinearSampler {
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
-        with_float!(inputs[0].dtype, T => Sampling::<T>::new(inputs).forward(outputs[0].data()));
+        with_float!(inputs[0].dtype, T => Sampling::<T>::new(inputs)?.forward(outputs[0].data()));
         Ok(())
     }
 }
@@ -141,7 +143,7 @@ impl Kernel for BilinearSampler {
 impl BackwardKernel for BilinearSampler {
     fn backward(&self, _: &Context, saved: &Saved<Tensor>, gradients: &mut [Option<TensorMut>]) -> Result<()> {
         with_float!(saved.grads[0].dtype, T => {
-            let (sampling, dy) = (Sampling::<T>::new(&saved.inputs), saved.grads[0].data());
+            let (sampling, dy) = (Sampling::<T>::new(&saved.inputs)?, saved.grads[0].data());
             gradients[0].iter_mut().for_each(|gradient| sampling.data_gradient(dy, gradient.data()));
             gradients[1].iter_mut().for_each(|gradient| sampling.grid_gradient(dy, gradient.data()));
         });

@@ -18,7 +18,8 @@ use std::path::Path;
 
 use mxide_graph::file_kind::{FileKind, START_LEN};
 use mxide_tensor::{
-    DType, Device, Format, MAX_RANK, OwnedTensor, Result, Shape, SparseTensor, Spec, bail, ensure, error,
+    DType, Device, Format, MAX_RANK, OwnedTensor, Result, Shape, SparseTensor, Spec, TryCollect, TryGrow, bail, ensure,
+    error, fallible,
 };
 
 use crate::{Array, files};
@@ -117,7 +118,7 @@ fn read_any(source: &mut dyn Seekable, len: u64, semantics: Semantics) -> Result
     let mut start = Vec::new();
     source.take(START_LEN as u64).read_to_end(&mut start)?;
     source.rewind()?;
-    let named = match start[..] {
+    let mut named = match start[..] {
         [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => npz::read(source, len)?,
         _ if start.starts_with(npy::MAGIC) => {
             vec![(String::new(), Array::holding(npy::Npy::new(source, len)?.tensor()?, Device::CPU))]
@@ -129,13 +130,13 @@ fn read_any(source: &mut dyn Seekable, len: u64, semantics: Semantics) -> Result
     };
     // A list is saved under the names arr_0, arr_1 and so on, and a single array under none.
     let is_list = named.iter().enumerate().all(|(index, (name, _))| name.is_empty() || *name == format!("arr_{index}"));
-    let names = if is_list { Vec::new() } else { named.iter().map(|(name, _)| name.clone()).collect() };
+    let names = named.iter_mut().filter(|_| !is_list).map(|(name, _)| std::mem::take(name)).try_vec()?;
     let arrays = named.into_iter().map(|(_, array)| match semantics {
         // Classic arrays have at least one dimension.
         Semantics::Legacy if array.shape().is_empty() => array.reshaped([1].into()).map(Some),
         _ => Ok(Some(array)),
     });
-    Ok((arrays.collect::<Result<_>>()?, names))
+    Ok((arrays.try_values()?, names))
 }
 
 /// Reads what [`write_array`] wrote.
@@ -167,17 +168,23 @@ impl Reader<'_> {
     fn contents(&mut self) -> Result<Contents> {
         let [magic, _, count] = self.number::<[u64; 3]>()?;
         ensure!(magic == LIST_MAGIC, "invalid NDArray file format: it starts with {magic:#x}, not {LIST_MAGIC:#x}");
-        let array = |index| self.array().map_err(|error| error.within(format_args!("array {index} of {count}")));
-        let arrays = (0..count).map(array).collect::<Result<_>>()?;
+        // The count may be false, so the list grows as arrays are found.
+        let mut arrays = Vec::new();
+        for index in 0..count {
+            let array = self.array().map_err(|error| error.within(format_args!("array {index} of {count}")))?;
+            arrays.try_push(array)?;
+        }
         let name_count = self.number::<u64>()?;
         ensure!(name_count == 0 || name_count == count, "there are {name_count} names for {count} arrays");
-        Ok((arrays, (0..name_count).map(|_| self.name()).collect::<Result<_>>()?))
+        Ok((arrays, (0..name_count).map(|_| self.name()).try_values()?))
     }
 
     fn name(&mut self) -> Result<String> {
         let len = self.number()?;
-        let mut bytes = vec![0; self.reserve(len)?];
+        let mut bytes = fallible::filled(0, self.reserve(len)?)?;
         self.source.read_exact(&mut bytes)?;
+        // A byte that is not UTF-8 becomes four, in a string that doubles as it grows.
+        fallible::ensure_room(8 * bytes.len())?;
         Ok(mxide_tensor::names::from_bytes(&bytes).into())
     }
 

@@ -2,7 +2,9 @@
 
 use std::io::{Read, Seek};
 
-use mxide_tensor::{Device, Error, Format, OwnedTensor, Result, Shape, SparseTensor, Spec, bail, ensure, error};
+use mxide_tensor::{
+    Device, Error, Format, MAX_RANK, OwnedTensor, Result, Shape, SparseTensor, Spec, TryGrow, bail, ensure, error,
+};
 use rustc_hash::FxHashSet;
 use zip::ZipArchive;
 
@@ -25,11 +27,11 @@ pub fn read(source: impl Read + Seek, len: u64) -> Result<Vec<(String, Array)>> 
         if !sparse_folders.contains(folder) {
             let name = member.strip_suffix(".npy");
             let name = name.ok_or_else(|| error!("it is a zip archive, but of {member:?} rather than .npy files"))?;
-            arrays.push((name.into(), Array::holding(archive.tensor(member)?, Device::CPU)));
+            arrays.try_push((name.into(), Array::holding(archive.tensor(member)?, Device::CPU)))?;
         } else if part == "format.npy" {
             let name = folder.trim_end_matches('/');
             let sparse = archive.sparse(folder).map_err(|error| error.within(format_args!("array {name:?}")))?;
-            arrays.push((name.into(), Array::sparse(sparse, Device::CPU)));
+            arrays.try_push((name.into(), Array::sparse(sparse, Device::CPU)))?;
         }
     }
     Ok(arrays)
@@ -84,7 +86,9 @@ impl<R: Read + Seek> Archive<R> {
             "row_sparse" => (Format::RowSparse, vec![indices]),
             other => bail!("its sparse format is {other:?}, but only csr and row_sparse can be loaded"),
         };
-        let shape = Shape::from_signed(self.tensor(&shape)?.view().cast::<i64>()?.into_owned())?;
+        let dims = self.tensor(&shape)?;
+        ensure!(dims.spec.shape.size() <= MAX_RANK, "it claims {} dimensions", dims.spec.shape.size());
+        let shape = Shape::from_signed(dims.view().cast::<i64>()?.into_owned())?;
         let values = self.tensor(&data)?;
         let spec = Spec::new(shape, values.spec.dtype);
         spec.check()?;

@@ -4,7 +4,7 @@ use std::sync::RwLockReadGuard;
 
 use mxide_graph::{Operand, Outcome};
 use mxide_kernels::strided::copy;
-use mxide_tensor::sparse::put_cells;
+use mxide_tensor::sparse::{put_cells, union_of};
 use mxide_tensor::{Buffer, Format, OwnedTensor, Result, SparseTensor, Spec, Tensor};
 
 use crate::{Array, Request};
@@ -121,11 +121,10 @@ impl Array {
         if format != self.format() && !is_by_rows {
             return self.store(Outcome::Dense(sparse.to_dense()?), Request::Add, &[]);
         }
-        let (old, mut cells) = (self.load()?, sparse.cells().into_owned());
+        let old = self.load()?;
+        let mut cells = sparse.cells()?;
         if let Operand::Sparse(old) = old.operand() {
-            cells.extend(old.cells().iter());
-            cells.sort();
-            cells.dedup();
+            cells = union_of(&cells, &old.cells()?)?.into();
         }
         let mut sum = old.operand().at(format, &spec.shape, &cells)?;
         drop(old);

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 
 use super::{Format, SparseTensor, index_tensor};
-use crate::{DType, OwnedTensor, Result, Shape, Spec, Tensor, with_bits, with_element};
+use crate::{DType, OwnedTensor, Result, Shape, Spec, Tensor, TryCollect, fallible, with_bits, with_element};
 
 /// The shape of the values of `count` cells.
 pub fn cell_shape(format: Format, whole: &Shape, count: usize) -> Shape {
@@ -47,14 +47,35 @@ pub fn put_cells(cells: Tensor, positions: impl Iterator<Item = usize>, target: 
     });
 }
 
+/// The cells that are in either list, ascending and without repeats.
+pub fn union_of(first: &[i64], second: &[i64]) -> Result<Vec<i64>> {
+    let mut union = fallible::with_capacity(first.len() + second.len())?;
+    if first.is_sorted() && second.is_sorted() {
+        let (mut first, mut second) = (first, second);
+        while let (Some(&one), Some(&other)) = (first.first(), second.first()) {
+            union.push(one.min(other));
+            first = &first[usize::from(one <= other)..];
+            second = &second[usize::from(other <= one)..];
+        }
+        union.extend(first.iter().chain(second));
+    } else {
+        union.extend(first.iter().chain(second));
+        union.sort_unstable();
+    }
+    union.dedup();
+    Ok(union)
+}
+
 /// Without a branch on each flag, which the processor could not predict.
-fn positions_of_true(flags: impl Iterator<Item = bool> + Clone) -> Vec<i64> {
-    let (mut positions, mut found) = (vec![0; flags.clone().filter(|&flag| flag).count() + 1], 0);
+fn positions_of_true(flags: impl Iterator<Item = bool> + Clone) -> Result<Vec<i64>> {
+    let mut positions = fallible::filled(0, flags.clone().filter(|&flag| flag).count() + 1)?;
+    let mut found = 0;
     for (position, flag) in (0..).zip(flags) {
-        (positions[found], found) = (position, found + usize::from(flag));
+        positions[found] = position;
+        found += usize::from(flag);
     }
     positions.truncate(found);
-    positions
+    Ok(positions)
 }
 
 impl SparseTensor {
@@ -90,7 +111,7 @@ impl SparseTensor {
                 1 => positions_of_true(values.iter().map(is_kept)),
                 _ => positions_of_true(values.chunks(width).map(|cell| cell.iter().any(is_kept))),
             }
-        });
+        })?;
         let positions = cells.iter().map(|&cell| Some(cell as usize));
         let values = gather_cells(dense, positions, cell_shape(format, dense.shape, cells.len()))?;
         Self::from_cells(format, dense.spec(), &cells, values)
@@ -99,27 +120,35 @@ impl SparseTensor {
     pub fn to_dense(&self) -> Result<OwnedTensor> {
         self.check()?;
         let mut dense = OwnedTensor::zeroed(self.spec.clone())?;
-        put_cells(self.values(), self.cells().iter().map(|&cell| cell as usize), &mut dense.buffer);
+        put_cells(self.values(), self.cells()?.iter().map(|&cell| cell as usize), &mut dense.buffer);
         Ok(dense)
     }
 
     /// The number of each stored cell.
-    pub fn cells(&self) -> Cow<'_, [i64]> {
+    pub fn cells(&self) -> Result<Cow<'_, [i64]>> {
         if self.format == Format::RowSparse {
-            return self.indices().into();
+            return Ok(self.indices().into());
         }
-        let (mut cells, columns) = (self.indices().to_vec(), self.spec.shape[1]);
+        let mut cells = fallible::to_vec(self.indices())?;
+        let columns = self.spec.shape[1];
         for row in 0..self.spec.shape[0] {
             cells[self.row(row)].iter_mut().for_each(|cell| *cell += (row * columns) as i64);
         }
-        cells.into()
+        Ok(cells.into())
+    }
+
+    /// The place of each stored cell, by its number.
+    fn places(&self) -> Result<HashMap<i64, usize>> {
+        let mut places = HashMap::new();
+        places.try_reserve(self.indices().len())?;
+        places.extend(self.cells()?.iter().copied().zip(0..));
+        Ok(places)
     }
 
     /// A function from a cell's number, which must be in range, to its place among the stored ones.
     pub fn finder(&self) -> Result<impl Fn(i64) -> Option<usize> + Sync> {
         let (indices, shape) = (self.indices(), &self.spec.shape);
-        let places = || self.cells().iter().copied().zip(0..).collect::<HashMap<i64, usize>>();
-        let unordered = (!self.check()?).then(places);
+        let unordered = (!self.check()?).then(|| self.places()).transpose()?;
         Ok(move |cell: i64| match (&unordered, self.format) {
             (Some(places), _) => places.get(&cell).copied(),
             (_, Format::Csr) => {
@@ -139,13 +168,13 @@ impl SparseTensor {
 
     /// Overwrites rows of a row-sparse tensor. If it lacks one, it stores all from then on, so that this stays cheap.
     pub fn put_rows(&mut self, rows: &[i64], values: Tensor) -> Result<()> {
-        let places: Option<Vec<_>> = rows.iter().copied().map(self.finder()?).collect();
-        if places.is_none() {
+        let mut places = rows.iter().copied().map_while(self.finder()?).try_vec()?;
+        if places.len() < rows.len() {
+            places = rows.iter().map(|&row| row as usize).try_vec()?;
             let mut all = OwnedTensor::new(Spec::new([self.spec.shape[0]], DType::I64))?;
             all.view_mut().data::<i64>().iter_mut().zip(0..).for_each(|(index, row)| *index = row);
             *self = Self::new(self.format, self.spec.clone(), self.to_dense()?, vec![all])?;
         }
-        let places = places.unwrap_or_else(|| rows.iter().map(|&row| row as usize).collect());
         put_cells(values, places.into_iter(), &mut self.values.buffer);
         Ok(())
     }

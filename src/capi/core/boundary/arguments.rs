@@ -10,6 +10,7 @@ use std::ffi::{CStr, OsStr, c_char, c_void};
 use std::path::Path;
 
 use mxide_graph::Attrs;
+use mxide_tensor::TryCollect;
 use mxide_tensor::{Result, ensure, error, names};
 
 use super::copies;
@@ -28,7 +29,7 @@ pub unsafe fn items<'a, T: Copy + 'static>(start: *const T, len: impl TryInto<us
         match len {
             0 => &[],
             _ if start.is_aligned() => std::slice::from_raw_parts(start, len),
-            _ => copies::for_this_call((0..len).map(|index| start.add(index).read_unaligned()).collect()),
+            _ => copies::for_this_call((0..len).map(|index| start.add(index).read_unaligned()).try_vec()?),
         }
     })
 }

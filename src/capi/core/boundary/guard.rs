@@ -30,25 +30,11 @@ fn profiled_name(path: &'static str) -> Option<&'static str> {
 
 fn run_erased(abi: &'static Abi, path: &'static str, body: &mut dyn FnMut() -> Result<()>) -> c_int {
     let call = || {
-        abi.install(report_failed_allocations);
+        abi.install();
         profiler::api_call(|| profiled_name(path), body)
     };
     let outcome = copies::during_call(|| mxide_engine::between_forks(|| Error::catch(call)));
     outcome.map_or_else(fail, |()| 0)
-}
-
-/// Makes a failed allocation of a `Vec` or the like unwind to the nearest guard, where Rust would abort the process.
-fn report_failed_allocations() {
-    #[cfg(has_alloc_error_hook)]
-    std::alloc::set_alloc_error_hook(|layout| {
-        thread_local!(static IS_REPORTING: std::cell::Cell<bool> = const { std::cell::Cell::new(false) });
-        // If there is no room even for the message, returning aborts.
-        if !IS_REPORTING.replace(true) {
-            let error = Box::new(Error::out_of_memory(layout.size()));
-            IS_REPORTING.set(false);
-            std::panic::resume_unwind(error);
-        }
-    });
 }
 
 #[cold]

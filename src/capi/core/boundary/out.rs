@@ -8,6 +8,7 @@
 use std::ffi::{c_char, c_int, c_void};
 use std::marker::PhantomData;
 
+use mxide_tensor::fallible;
 use mxide_tensor::{Result, ensure, error};
 use smallvec::SmallVec;
 
@@ -104,6 +105,7 @@ impl TextOut<'_> {
     }
 
     pub fn set(self, text: &str) -> Result<()> {
+        fallible::ensure_room(text.len())?;
         self.0.set(self.1.keep(|arena| arena.text(text)))
     }
 
@@ -126,6 +128,7 @@ impl<T: Copy> ItemsOut<'_, T> {
     }
 
     pub fn set(self, items: &[T]) -> Result<()> {
+        fallible::ensure_room(size_of_val(items))?;
         self.0.set(self.1.keep(|arena| arena.items(items)))
     }
 
@@ -140,6 +143,8 @@ impl<T: Copy> ItemsOut<'_, T> {
 
 impl ItemsOut<'_, *const c_char> {
     pub fn set_texts(self, texts: &[impl AsRef<str>]) -> Result<()> {
+        // Each has an address and a null byte too, and the blocks double as they are added.
+        fallible::ensure_room(texts.iter().map(|text| 2 * (text.as_ref().len() + 24)).sum())?;
         self.0.set(self.1.keep(|arena| arena.texts(texts)))
     }
 }

@@ -1,5 +1,6 @@
 //! Runs an optimizer that Python meant for servers in the worker's own interpreter.
 
+use mxide_tensor::fallible;
 use std::ffi::CString;
 
 use crate::boundary::prelude::*;
@@ -7,6 +8,8 @@ use crate::boundary::prelude::*;
 const SCRIPT: &str = include_str!("adopt_optimizer.py");
 
 pub fn set_optimizer(store: KVStoreHandle, pickle: &[u8]) -> Result<()> {
+    // The pickle is spelled in hexadecimal twice over, in strings that double as they grow.
+    fallible::ensure_room(32 * pickle.len())?;
     let pickle: String = pickle.iter().map(|byte| format!("{byte:02x}")).collect();
     let source = format!("{SCRIPT}\nadopt({}, bytes.fromhex('{pickle}'))", store.addr());
     let source: String = source.bytes().map(|byte| format!("{byte:02x}")).collect();

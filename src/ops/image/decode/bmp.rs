@@ -5,9 +5,9 @@ use std::io::Cursor;
 
 use image::ImageDecoder;
 use image::codecs::bmp::BmpDecoder;
-use mxide_tensor::Result;
+use mxide_tensor::{Result, TryGrow, fallible};
 
-use super::damaged;
+use super::{damaged, ensure_room_for_rows};
 use crate::Image;
 
 /// Where the header's fields are.
@@ -31,15 +31,16 @@ fn field(bytes: &[u8], at: usize) -> u32 {
 }
 
 /// OS/2's header is that of Windows with more fields, which are moved out of the way, behind the palette.
-fn with_known_header(bytes: &[u8]) -> Cow<'_, [u8]> {
-    let mut bytes = Cow::from(bytes);
-    let rest = HEADER_LEN + WINDOWS_HEADER as usize..field(&bytes, PIXELS_START) as usize;
+fn with_known_header(bytes: &[u8]) -> Result<Cow<'_, [u8]>> {
+    let rest = HEADER_LEN + WINDOWS_HEADER as usize..field(bytes, PIXELS_START) as usize;
     let surplus = (OS2_HEADER - WINDOWS_HEADER) as usize;
-    if field(&bytes, HEADER_LEN) == OS2_HEADER && rest.len() >= surplus && rest.end <= bytes.len() {
-        bytes.to_mut()[HEADER_LEN] = WINDOWS_HEADER as u8;
-        bytes.to_mut()[rest].rotate_left(surplus);
+    if field(bytes, HEADER_LEN) == OS2_HEADER && rest.len() >= surplus && rest.end <= bytes.len() {
+        let mut copy = fallible::to_vec(bytes)?;
+        copy[HEADER_LEN] = WINDOWS_HEADER as u8;
+        copy[rest].rotate_left(surplus);
+        return Ok(copy.into());
     }
-    bytes
+    Ok(bytes.into())
 }
 
 fn decoder(bytes: &[u8]) -> Result<BmpDecoder<Cursor<&[u8]>>> {
@@ -52,29 +53,30 @@ fn size_of(decoder: &impl ImageDecoder) -> [usize; 2] {
 }
 
 pub fn size(bytes: &[u8]) -> Result<[usize; 2]> {
-    Ok(size_of(&decoder(&with_known_header(bytes))?))
+    Ok(size_of(&decoder(&with_known_header(bytes)?)?))
 }
 
 fn read(bytes: &[u8]) -> Result<Image> {
     let decoder = decoder(bytes)?;
     let mut image = Image::new(size_of(&decoder), decoder.color_type().channel_count().into())?;
     image.pixels.fill(0);
+    ensure_room_for_rows(image.size[1])?;
     decoder.read_image(&mut image.pixels).map_err(damaged)?;
     Ok(image)
 }
 
 pub fn decode(bytes: &[u8], channels: usize) -> Result<Image> {
-    let bytes = with_known_header(bytes);
+    let bytes = with_known_header(bytes)?;
     if field(&bytes, HEADER_LEN) < WINDOWS_HEADER {
         return read(&bytes);
     }
     let compression = field(&bytes, COMPRESSION);
     if RUNS.contains(&compression) {
-        return read_runs(bytes.into_owned());
+        return read_runs(fallible::owned(bytes)?);
     }
     let bits = field(&bytes, PLANES_AND_BITS) >> 16;
     if bits == 32 && channels == 4 && decoder(&bytes)?.color_type().channel_count() == 3 {
-        return read(&with_alpha(&bytes));
+        return read(&with_alpha(&bytes)?);
     }
     let mut image = read(&bytes)?;
     if bits == 16 {
@@ -89,13 +91,14 @@ pub fn decode(bytes: &[u8], channels: usize) -> Result<Image> {
 }
 
 /// The file with a header that takes each pixel's fourth byte for its opacity, as OpenCV does without being told.
-fn with_alpha(bytes: &[u8]) -> Vec<u8> {
+fn with_alpha(bytes: &[u8]) -> Result<Vec<u8>> {
     let masks = [0xFF_0000, 0xFF00, 0xFF, 0xFF00_0000].map(u32::to_le_bytes);
     let mut header = [&bytes[..HEADER_LEN + WINDOWS_HEADER as usize], masks.as_flattened()].concat();
     for (at, value) in [(PIXELS_START, header.len() as u32), (HEADER_LEN, HEADER_WITH_ALPHA), (COMPRESSION, MASKS)] {
         header[at..at + 4].copy_from_slice(&value.to_le_bytes());
     }
-    [&header, bytes.get(field(bytes, PIXELS_START) as usize..).unwrap_or_default()].concat()
+    header.try_extend_from_slice(bytes.get(field(bytes, PIXELS_START) as usize..).unwrap_or_default())?;
+    Ok(header)
 }
 
 /// Pixels that the runs skip have the first colour, where the decoder would leave black. So it is given a palette

@@ -1,7 +1,7 @@
 //! The strips of a TIFF that is compressed as a fax, as scanners save black and white.
 
 use hayro_ccitt::{DecodeSettings, DecoderContext, EncodingMode};
-use mxide_tensor::{Result, Scratch, ensure, error};
+use mxide_tensor::{Result, Scratch, TryCollect, ensure, error};
 use tiff::tags::Tag;
 
 use super::damaged;
@@ -31,7 +31,7 @@ pub fn decode(tiff: &mut Tiff) -> Result<Option<Scratch<u8>>> {
     let mut pixels = Scratch::zeroed(height * width)?;
     for ((strip, start), len) in pixels.chunks_mut(strip_height * width).zip(starts).zip(lens) {
         let coded = tiff.bytes.get(start..start.saturating_add(len)).ok_or_else(|| error!("the TIFF ends early"))?;
-        let coded: Vec<_> = coded.iter().map(|&byte| if is_reversed { byte.reverse_bits() } else { byte }).collect();
+        let coded = coded.iter().map(|&byte| if is_reversed { byte.reverse_bits() } else { byte }).try_vec()?;
         let mut context = DecoderContext::new(DecodeSettings {
             columns: width as u32,
             rows: (strip.len() / width) as u32,

@@ -9,7 +9,7 @@ mod tiff;
 mod tiff_colours;
 
 use mxide_graph::file_kind::FileKind;
-use mxide_tensor::{Error, Result, ensure, error};
+use mxide_tensor::{Error, Result, ensure, error, fallible};
 
 use crate::Image;
 use orientation::Orientation;
@@ -39,6 +39,13 @@ fn format_of(bytes: &[u8]) -> Result<Format> {
 /// Takes over a decoder's error.
 fn damaged(cause: impl std::fmt::Display) -> Error {
     error!("{}", cause.to_string().trim())
+}
+
+/// A decoder holds a few rows as it works, and aborts if it cannot have them.
+fn ensure_room_for_rows(width: usize) -> Result<()> {
+    const ROWS: usize = 8;
+    const WIDEST_PIXEL: usize = 16;
+    fallible::ensure_room(ROWS * WIDEST_PIXEL * width)
 }
 
 fn undecodable(error: Error) -> Error {

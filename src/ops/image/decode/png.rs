@@ -5,7 +5,7 @@ use std::io::Cursor;
 use mxide_tensor::Result;
 use png::{BitDepth, Info, Transformations};
 
-use super::{damaged, mix};
+use super::{damaged, ensure_room_for_rows, mix};
 use crate::Image;
 
 const GREY_BITS: u32 = 15;
@@ -37,6 +37,7 @@ pub fn size(bytes: &[u8]) -> Result<[usize; 2]> {
 pub fn decode(bytes: &[u8], channels: usize) -> Result<Image> {
     let mut reader = reader(bytes)?;
     let mut image = Image::new(size_of(reader.info()), reader.output_color_type().0.samples())?;
+    ensure_room_for_rows(image.size[1])?;
     reader.next_frame(&mut image.pixels).map_err(damaged)?;
     if channels > 1 || image.channels < 3 {
         return Ok(image);

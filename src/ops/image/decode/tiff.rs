@@ -2,13 +2,13 @@
 
 use std::io::Cursor;
 
-use mxide_tensor::{Result, Scratch, ensure, error};
+use mxide_tensor::{Result, Scratch, ensure, error, fallible};
 use tiff::decoder::Limits;
 use tiff::tags::{ByteOrder, SampleFormat, Tag};
 
 use super::orientation::Orientation;
 use super::tiff_colours::Colours;
-use super::{damaged, fax};
+use super::{damaged, ensure_room_for_rows, fax};
 use crate::Image;
 
 const MOST_SAMPLES: usize = 8;
@@ -44,7 +44,7 @@ impl<'a> Tiff<'a> {
     }
 
     /// A copy that says its samples are grey, which the crate hands over as they are. It refuses palettes and Lab.
-    fn as_grey(&mut self) -> Option<Vec<u8>> {
+    fn as_grey(&mut self, mut copy: Vec<u8>) -> Option<Vec<u8>> {
         const SHORT: u16 = 3;
         const BLACK_IS_ZERO: u16 = 1;
         let is_big_tiff = self.bytes[2..4].contains(&43);
@@ -52,7 +52,6 @@ impl<'a> Tiff<'a> {
         let is_little_endian = self.decoder.byte_order() == ByteOrder::LittleEndian;
         let word = |value: u16| if is_little_endian { value.to_le_bytes() } else { value.to_be_bytes() };
 
-        let mut copy = self.bytes.to_vec();
         let directory = copy.get_mut(self.decoder.ifd_pointer()?.0 as usize + count_len..)?;
         let mut entries = directory.chunks_exact_mut(4 + 2 * value_len);
         let entry = entries.find(|entry| entry[..2] == word(Tag::PhotometricInterpretation.to_u16()))?;
@@ -62,12 +61,14 @@ impl<'a> Tiff<'a> {
     }
 
     fn samples(&mut self, count: usize, bits: usize) -> Result<Samples> {
-        let grey = self.as_grey().ok_or_else(|| error!("the TIFF does not say what its samples mean"))?;
+        let copy = fallible::to_vec(self.bytes)?;
+        let grey = self.as_grey(copy).ok_or_else(|| error!("the TIFF does not say what its samples mean"))?;
         let mut decoder = Tiff::new(&grey)?.decoder;
         let layout = decoder.image_buffer_layout().map_err(damaged)?;
         let are_whole = matches!(layout.sample_format, SampleFormat::Uint | SampleFormat::Int);
         ensure!(are_whole, "the TIFF's samples are not whole numbers");
         let mut bytes = Scratch::zeroed(layout.complete_len)?;
+        ensure_room_for_rows(self.size()?[1])?;
         decoder.read_image_bytes(&mut bytes).map_err(damaged)?;
         let row = 8 * layout.row_stride.map_or(0, usize::from);
         let steps = match layout.plane_stride.filter(|_| layout.planes > 1) {

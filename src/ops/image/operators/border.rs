@@ -51,7 +51,7 @@ impl Border {
 
     fn colour(&self, channels: usize, dtype: DType) -> Result<OwnedTensor> {
         let given = if self.values.0.is_empty() { &[self.value; 3] } else { &self.values.0[..] };
-        let mut values: Vec<_> = (0..channels).map(|at| given.get(at).copied().unwrap_or(0.0)).collect();
+        let mut values = (0..channels).map(|at| given.get(at).copied().unwrap_or(0.0)).try_vec()?;
         let mut colour = OwnedTensor::new(Spec::new([channels], dtype))?;
         store_saturated(&mut colour.view_mut(), &mut values);
         Ok(colour)

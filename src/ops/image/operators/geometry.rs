@@ -16,7 +16,7 @@ fn with_size(shape: &Shape, [height, width]: [usize; 2]) -> Shape {
 }
 
 fn plan(interp: i32, from: [usize; 2], to: [usize; 2]) -> Result<Resizing> {
-    Ok(Resizing::new(Interpolation::for_resizing(interp, from, to)?, from, to, Rect::whole(to)))
+    Resizing::new(Interpolation::for_resizing(interp, from, to)?, from, to, Rect::whole(to))
 }
 
 /// The shape rule of a resizing.

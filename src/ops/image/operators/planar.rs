@@ -30,9 +30,9 @@ operator! {
 }
 
 /// Reads a literal such as `b'\xff\n'`.
-fn unescape(literal: &str) -> Option<Vec<u8>> {
+fn unescape(literal: &str, mut bytes: Vec<u8>) -> Option<Vec<u8>> {
     let [b'b', b'\'' | b'"', escaped @ .., _] = literal.as_bytes() else { return None };
-    let (mut rest, mut bytes) = (escaped.iter().copied(), Vec::new());
+    let mut rest = escaped.iter().copied();
     while let Some(byte) = rest.next() {
         bytes.push(match (byte == b'\\').then(|| rest.next()) {
             None => byte,
@@ -48,7 +48,8 @@ fn unescape(literal: &str) -> Option<Vec<u8>> {
 
 impl Planar {
     fn bytes(&self) -> Result<Vec<u8>> {
-        let Some(bytes) = unescape(&self.str_img) else { bail!("str_img is not a literal of bytes") };
+        let room = fallible::with_capacity(self.str_img.len())?;
+        let Some(bytes) = unescape(&self.str_img, room) else { bail!("str_img is not a literal of bytes") };
         ensure!(bytes.len() as u64 == self.size, "str_img has {} bytes, but size is {}", bytes.len(), self.size);
         Ok(bytes)
     }

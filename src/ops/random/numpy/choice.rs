@@ -37,29 +37,31 @@ fn any_member(stream: &mut Mt, population: usize) -> usize {
 /// Reservoir sampling, in time and memory that follow the sample however large the population is.
 ///
 /// The reservoir starts as the larger of the sample and the rest. Each later member is offered a place in it.
-fn distinct(generator: &mut Generator, population: usize, drawn: &mut [i64]) {
+fn distinct(generator: &mut Generator, population: usize, drawn: &mut [i64]) -> Result<()> {
     let offers = drawn.len().min(population - drawn.len());
     let room = population - offers;
-    let mut newcomers = HashMap::with_capacity(offers);
+    let mut newcomers = HashMap::new();
+    newcomers.try_reserve(offers)?;
     for (member, left_out) in (room..population).zip(drawn.iter_mut()) {
         let place = any_member(generator.serial_stream(), member + 1);
         *left_out = if place < room { newcomers.insert(place, member).unwrap_or(place) } else { member } as i64;
     }
     if drawn.len() < room {
-        return;
+        return Ok(());
     }
     // The sample is the reservoir, most of which is still in order. MXNet leaves it so, even for a permutation.
     for place in 0..room {
         drawn[place] = newcomers.get(&place).copied().unwrap_or(place) as i64;
         drawn.swap(place, share_below(&mut generator.streams(1)[0], place + 1));
     }
+    Ok(())
 }
 
 /// Each member arrives after an exponential time whose rate is its weight, and the first to arrive are drawn.
 fn distinct_by_weight(context: &Context, weights: &[f64], drawn: &mut [i64]) -> Result<()> {
     let points = serial_uniforms::<f32>(context, weights.len())?;
-    let arrivals: Vec<_> = points.iter().zip(weights).map(|(&point, weight)| -f64::from(point).ln() / weight).collect();
-    let mut members: Vec<_> = (0..weights.len()).filter(|&member| weights[member] > 0.0).collect();
+    let arrivals = points.iter().zip(weights).map(|(&point, weight)| -f64::from(point).ln() / weight).try_vec()?;
+    let mut members = (0..weights.len()).filter(|&member| weights[member] > 0.0).try_vec()?;
     let (count, possible) = (drawn.len(), members.len());
     ensure!(count <= possible, Value: "{count} distinct samples cannot be drawn from {possible} with any probability");
     let by_arrival = |&a: &usize, &b: &usize| arrivals[a].total_cmp(&arrivals[b]);
@@ -111,10 +113,11 @@ impl Kernel for Choice {
             Value: "{count} distinct samples cannot be drawn from {population}"
         );
         if !self.weighted {
-            context.with_random(|generator| match self.replace {
-                true => drawn.fill_with(|| any_member(generator.serial_stream(), population) as i64),
-                false => distinct(generator, population, drawn),
-            });
+            if !self.replace {
+                return context.with_random(|generator| distinct(generator, population, drawn));
+            }
+            context
+                .with_random(|generator| drawn.fill_with(|| any_member(generator.serial_stream(), population) as i64));
             return Ok(());
         }
         let weights = inputs[inputs.len() - 1].cast::<f64>()?;

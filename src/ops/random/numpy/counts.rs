@@ -58,8 +58,8 @@ fn count_by_outcome(context: &Context, trials: usize, chances: &[f64], counts: &
 }
 
 /// For few trials. `points` holds a uniform number for each.
-fn count_by_trial(points: &[f64], trials: usize, chances: &[f64], counts: &mut [i64]) {
-    let mut shares = chances[..chances.len() - 1].to_vec();
+fn count_by_trial(points: &[f64], trials: usize, chances: &[f64], counts: &mut [i64]) -> Result<()> {
+    let mut shares = fallible::to_vec(&chances[..chances.len() - 1])?;
     (1..shares.len()).for_each(|outcome| shares[outcome] += shares[outcome - 1]);
     // A negative chance must not put the shares out of order.
     (1..shares.len()).for_each(|outcome| shares[outcome] = shares[outcome].max(shares[outcome - 1]));
@@ -69,6 +69,7 @@ fn count_by_trial(points: &[f64], trials: usize, chances: &[f64], counts: &mut [
             counts[shares.partition_point(|&share| share <= point)] += 1;
         }
     });
+    Ok(())
 }
 
 impl Signature for Counts {
@@ -127,7 +128,6 @@ impl Kernel for Counts {
         }
         // MXNet also draws a number for each chance that is listed, and drops it.
         let dropped = if self.pvals.is_some() { outcomes } else { 0 };
-        count_by_trial(&serial_uniforms(context, all_trials + dropped)?, trials, &chances, counts);
-        Ok(())
+        count_by_trial(&serial_uniforms(context, all_trials + dropped)?, trials, &chances, counts)
     }
 }

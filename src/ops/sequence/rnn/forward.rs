@@ -75,7 +75,7 @@ impl<T: Float> Pass<'_, T> {
     fn project_input(&self, run: usize, input: &[T], gates: &mut [T]) -> Result<()> {
         let Self { layout, parameters, .. } = *self;
         let (weights, width) = (layout.weights(run), layout.input_width(run / layout.directions));
-        let mut bias = parameters[weights.input_bias].to_vec();
+        let mut bias = fallible::to_vec(&parameters[weights.input_bias])?;
         if self.rnn.mode != Mode::Gru {
             bias.iter_mut().zip(&parameters[weights.recurrent_bias]).for_each(|(bias, &other)| *bias += other);
         }

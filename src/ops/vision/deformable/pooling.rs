@@ -76,7 +76,7 @@ impl Pooling {
     }
 
     /// The taps of one side of a bin, with slopes by its shift.
-    fn side<T: Float>(&self, (first, extent): (T, T), bin: usize, shift: T, len: usize) -> Vec<Tap<T>> {
+    fn side<T: Float>(&self, (first, extent): (T, T), bin: usize, shift: T, len: usize) -> Result<Vec<Tap<T>>> {
         let (half, size, gain) = (T::of_f64(0.5), extent / self.pooled_size.cast(), extent * self.trans_std.cast());
         let start = T::of_i64(bin as i64) * size + (first - half) + shift * self.trans_std.cast() * extent;
         let places = (0..self.sample_per_part).map(|at| start + at.cast::<T>() * (size / self.sample_per_part.cast()));
@@ -86,10 +86,10 @@ impl Pooling {
             let (weight, slope) = (weight * share, slope * share * gain);
             match taps.iter_mut().rev().take(2).find(|tap| tap.pixel == pixel) {
                 Some(tap) => (tap.weight, tap.slope) = (tap.weight + weight, tap.slope + slope),
-                None => taps.push(Tap { pixel, weight, slope }),
+                None => taps.try_push(Tap { pixel, weight, slope })?,
             }
         }
-        taps
+        Ok(taps)
     }
 
     /// Each region's bins, by class.
@@ -105,10 +105,11 @@ impl Pooling {
                 let shift = 2 * class * parts * parts + cell(parts);
                 let place = |axis: usize| (2 * region * classes + axis) * parts * parts + shift;
                 let [right, lower] = [0, 1].map(|axis| trans.as_ref().map_or(T::ZERO, |trans| trans[place(axis)]));
-                let (rows, columns) = (self.side(down, row, lower, data[2]), self.side(across, column, right, data[3]));
-                Bin { start: cell(groups) * data.size_of(2..), shift, rows, columns }
+                let rows = self.side(down, row, lower, data[2])?;
+                let columns = self.side(across, column, right, data[3])?;
+                Ok(Bin { start: cell(groups) * data.size_of(2..), shift, rows, columns })
             };
-            Ok((0..classes * pooled * pooled).map(bin).collect())
+            (0..classes * pooled * pooled).map(bin).try_values()
         })
     }
 
@@ -133,7 +134,7 @@ impl Pooling {
         let (plans, sizes) = (self.plans::<T>(inputs)?, Sizes::new(inputs[0].shape, dy.shape));
         let dy_of = |region: usize, channel: usize| &dy.data::<T>()[(region * sizes.channels + channel) * sizes.bins..];
         if let Some(gradient) = &mut gradients[0] {
-            let (of_image, cost) = (by_image(&plans, inputs[0].shape[0]), sizes.span + 16 * sizes.bins * plans.len());
+            let (of_image, cost) = (by_image(&plans, inputs[0].shape[0])?, sizes.span + 16 * sizes.bins * plans.len());
             parallel::for_each_row(gradient.data::<T>(), sizes.span, cost, |index, gradient| {
                 gradient.fill(T::ZERO);
                 let channel = index % sizes.channels;

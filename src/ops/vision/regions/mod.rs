@@ -42,8 +42,8 @@ pub fn plans<T: Float, P: Send>(
     pads_past_the_batch: bool,
     plan: impl Fn(usize, &[T]) -> Result<P> + Sync,
 ) -> Result<Plans<P>> {
-    let (rows, mut plans) = (regions.cast::<T>()?, Vec::new());
-    plans.resize_with(regions.shape[0], || None);
+    let rows = regions.cast::<T>()?;
+    let mut plans = (0..regions.shape[0]).map(|_| None).try_vec()?;
     let step = parallel::units_per_task(plans.len(), 1024);
     parallel::try_for_each(plans.chunks_mut(step).zip((0..).step_by(step)), |(plans, first)| {
         for (index, slot) in (first..).zip(plans) {
@@ -110,7 +110,7 @@ impl<P: Pooling> Pooled<P> {
     fn data_gradient<T: Float>(&self, inputs: &[Tensor], dy: Tensor, gradient: &mut [T]) -> Result<()> {
         let (plans, data) = (self.plans::<T>(inputs)?, inputs[0]);
         let (channels, bins) = (dy.shape[1], dy.shape.size_of(2..));
-        let (span, of_image) = (data.shape.size_of(1..) / channels, by_image(&plans, data.shape[0]));
+        let (span, of_image) = (data.shape.size_of(1..) / channels, by_image(&plans, data.shape[0])?);
         parallel::for_each_row(gradient, span, span + 16 * bins * plans.len(), |index, gradient| {
             gradient.fill(T::ZERO);
             let planes = &data.data::<T>()[index * span..];
@@ -124,13 +124,13 @@ impl<P: Pooling> Pooled<P> {
 }
 
 /// The index and the plan of each image's regions.
-pub fn by_image<P>(plans: &[Option<(usize, P)>], batch: usize) -> Vec<Vec<(usize, &P)>> {
-    let mut lists = vec![Vec::new(); batch];
+pub fn by_image<P>(plans: &[Option<(usize, P)>], batch: usize) -> Result<Vec<Vec<(usize, &P)>>> {
+    let mut lists = fallible::filled(Vec::new(), batch)?;
     for (region, (image, plan)) in plans.iter().enumerate().filter_map(|(region, plan)| Some((region, plan.as_ref()?)))
     {
-        lists[*image].push((region, plan));
+        lists[*image].try_push((region, plan))?;
     }
-    lists
+    Ok(lists)
 }
 
 impl<P: Pooling> Signature for Pooled<P> {

@@ -61,6 +61,7 @@ impl Pooling for Rotated {
                 for u in places(bin % columns, columns, wide, across) {
                     let (x, y) = (u * cos + v * sin + x.as_f64(), v * cos - u * sin + y.as_f64());
                     if is_near(y, height) && is_near(x, width) {
+                        terms.make_room(4)?;
                         interpolate(y, height, |row, a| {
                             interpolate(x, width, |column, b| {
                                 terms.push((row * width + column, a * b / (down * across)))
@@ -70,9 +71,9 @@ impl Pooling for Rotated {
                 }
             }
             merge(&mut terms);
-            terms.clone()
+            fallible::to_vec(&terms)
         };
-        Ok((0..rows * columns).map(bin).collect())
+        (0..rows * columns).map(bin).try_values()
     }
 
     #[inline(always)]

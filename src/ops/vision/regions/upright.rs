@@ -67,7 +67,7 @@ impl<B: Binning> Pooling for Upright<B> {
         let (size, groups) = (self.0.size()?, self.0.groups()?);
         let along = |axis: usize, len, step: usize| -> Result<_> {
             let sides = self.0.sides(edges[1 - axis], edges[3 - axis], size[axis], len)?;
-            Ok((0..).map(|bin| bin * groups[axis] / size[axis] * step).zip(sides).collect())
+            (0..).map(|bin| bin * groups[axis] / size[axis] * step).zip(sides).try_vec()
         };
         Ok([along(0, height, groups[1] * height * width)?, along(1, width, height * width)?])
     }
@@ -110,7 +110,7 @@ impl Binning for RoiPooling {
         let size = (end - start + T::ONE).max(T::ONE) / T::of_i64(count as i64);
         let pixel = |offset: T| ((start + offset).as_i64().max(0) as usize).min(len);
         let edge = |bin: usize| T::of_i64(bin as i64) * size;
-        Ok((0..count).map(|bin| pixel(edge(bin).floor())..pixel(edge(bin + 1).ceil())).collect())
+        (0..count).map(|bin| pixel(edge(bin).floor())..pixel(edge(bin + 1).ceil())).try_vec()
     }
 
     fn terms<T: Float>([rows, columns]: [&Range<usize>; 2], plane: &[T], width: usize, mut take: impl FnMut(usize, T)) {
@@ -161,6 +161,7 @@ impl Binning for RoiAlign {
             let mut weights = Self::Side::new();
             let place = |sample| first.as_f64() + size * (bin as f64 + (f64::from(sample) + 0.5) / samples);
             for place in (0..samples as u32).map(place).filter(|place| len > 0 && (-1.0..=len as f64).contains(place)) {
+                weights.make_room(2)?;
                 interpolate(place, len, |pixel, weight| {
                     match weights.iter_mut().rev().take(2).find(|x| x.0 == pixel) {
                         Some((_, total)) => *total += weight / samples,
@@ -168,9 +169,9 @@ impl Binning for RoiAlign {
                     }
                 });
             }
-            weights
+            Ok(weights)
         };
-        Ok((0..count).map(side).collect())
+        (0..count).map(side).try_values()
     }
 
     #[inline(always)]
@@ -219,7 +220,7 @@ impl Binning for SensitivePooling {
         let (first, extent) = whole_pixels(start, end, self.spatial_scale);
         let edge = |bin: usize| T::of_i64(bin as i64) * (extent / T::of_i64(count as i64)) + first;
         let pixel = |edge: T| (edge.as_i64().max(0) as usize).min(len);
-        Ok((0..count).map(|bin| pixel(edge(bin).floor())..pixel(edge(bin + 1).ceil())).collect())
+        (0..count).map(|bin| pixel(edge(bin).floor())..pixel(edge(bin + 1).ceil())).try_vec()
     }
 
     fn terms<T: Float>([rows, columns]: [&Range<usize>; 2], _: &[T], width: usize, mut take: impl FnMut(usize, T)) {
