@@ -8,6 +8,7 @@ mod operator;
 pub mod params;
 pub mod passes;
 pub mod random;
+pub mod sparse;
 mod symbol;
 mod typed;
 
@@ -15,7 +16,7 @@ pub use operator::{
     ChannelsLast, Compute, Context, DTypes, Dynamic, Expand, Fact, Facts, Kernel, Names, Op, OpDef, Operands, Operator,
     Pass, Registry, Shapes, Signature, Signed, Traits, run,
 };
-pub use operator::{Formats, Operand, Outcome, SparseCall, SparseKernel, Stored, install_sparse_rules};
+pub use operator::{Formats, Operand, Outcome, SparseCall, SparseKernel, Stored};
 pub use params::Attrs;
 pub use symbol::{
     GRADIENT_OPERATOR, Inferred, InputKind, NnvmGraph, StoragePlan, Subgraph, Symbol, Topology, VERSION, infer_leading,
@@ -35,6 +36,7 @@ pub mod prelude {
     pub use crate::params::{Bounds, Dims, MaybeDims, Tuple, TypeIn, TypeOrNone, types};
     pub use crate::{
         Backward, BackwardKernel, ChannelsLast, Compute, Context, DTypes, Dynamic, Expand, Graph, Kernel, Names, Op,
-        OpDef, Operands, Operator, Saved, Shapes, Signature, Signed, Traits, Value, Values, choice, operator, params,
+        OpDef, Operands, Operator, Saved, Shapes, Signature, Signed, SparseKernel, Stored, Traits, Value, Values,
+        choice, operator, params,
     };
 }

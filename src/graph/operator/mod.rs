@@ -20,7 +20,7 @@ use mxide_tensor::{Result, Spec};
 pub use names::Names;
 pub use registry::{OpDef, Pass, Registry};
 pub use signature::{Signature, Signed};
-pub use sparse::{Formats, Operand, Outcome, SparseCall, SparseKernel, Stored, install_sparse_rules};
+pub use sparse::{Formats, Operand, Outcome, SparseCall, SparseKernel, Stored};
 
 use crate::{Backward, Graph, Value, Values};
 
@@ -37,7 +37,7 @@ pub trait Operator: Signed + Any + Send + Sync {
         backward.by_definition()
     }
 
-    /// How it works on inputs of these formats. Dense operators leave that to the sparse family's rules.
+    /// How it works on inputs of these formats. Without a kernel, it gets dense copies.
     fn sparse(&self, _inputs: &[Stored]) -> Result<Option<SparseKernel>> {
         Ok(None)
     }

@@ -1,7 +1,5 @@
 //! What a kernel on sparse arrays takes and gives. An operator without one works on dense copies.
 
-use std::sync::OnceLock;
-
 use mxide_kernels::strided::Window;
 use mxide_tensor::sparse::{cell_shape, gather_cells};
 use mxide_tensor::{Format, OwnedTensor, Result, Shape, SparseTensor, Spec, Tensor, bail};
@@ -115,22 +113,9 @@ impl SparseKernel {
 /// An input, before it is computed.
 pub type Stored<'a> = (Format, &'a Spec);
 
-/// Finds the sparse kernel of another family's operator.
-pub type SparseRules = fn(&Op, &[Stored]) -> Result<SparseKernel>;
-
-static RULES: OnceLock<SparseRules> = OnceLock::new();
-
-pub fn install_sparse_rules(rules: SparseRules) {
-    RULES.get_or_init(|| rules);
-}
-
 impl Op {
     pub fn sparse_kernel(&self, inputs: &[Stored]) -> Result<SparseKernel> {
-        match (self.sparse(inputs)?, RULES.get()) {
-            (Some(kernel), _) => Ok(kernel),
-            (None, Some(rules)) => rules(self, inputs),
-            (None, None) => Ok(SparseKernel::through_dense(Format::Dense)),
-        }
+        Ok(self.sparse(inputs)?.unwrap_or_else(|| SparseKernel::through_dense(Format::Dense)))
     }
 
     /// The format of each of `count` outputs.

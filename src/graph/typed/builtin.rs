@@ -4,14 +4,32 @@
 use mxide_kernels::gemm::{Epilogue, Matrix, matmul};
 use mxide_kernels::reduce::{Reduction, reduce};
 use mxide_kernels::strided::{Window, gather_tensor, scatter_tensor};
+use mxide_tensor::Format;
 
 use crate::prelude::*;
+use crate::sparse;
 
+/// It keeps sparse inputs sparse if it can.
 pub struct Formula(pub Program);
 
 impl Signature for Formula {}
 
 impl Operator for Formula {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Formula(&self.0)
+    }
+
+    fn sparse(&self, inputs: &[Stored]) -> Result<Option<SparseKernel>> {
+        sparse::if_zero_stays(&self.0, inputs)
+    }
+}
+
+/// A formula whose result is always dense, as that of most of MXNet's operators is.
+pub struct DenseFormula(pub Program);
+
+impl Signature for DenseFormula {}
+
+impl Operator for DenseFormula {
     fn compute(&self) -> Compute<'_> {
         Compute::Formula(&self.0)
     }
@@ -223,6 +241,11 @@ impl Operator for MatMul {
         g.set(1, |g| {
             if transpose_b { g.matmul((dy, true), (a, transpose_a)) } else { g.matmul((a, !transpose_a), (dy, false)) }
         })
+    }
+
+    fn sparse(&self, inputs: &[Stored]) -> Result<Option<SparseKernel>> {
+        let format = if inputs[0].0 == Format::Csr && self.transpose_a { Format::RowSparse } else { Format::Dense };
+        Ok(sparse::product(format, self, inputs))
     }
 }
 

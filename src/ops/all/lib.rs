@@ -25,8 +25,7 @@ pub fn operators() -> Vec<OpDef> {
     families.into_iter().flatten().collect()
 }
 
-/// A registry of these operators, with the rules and passes that the families contribute.
+/// A registry of these operators, with the passes that the families contribute.
 pub fn registry(operators: Vec<OpDef>) -> Registry {
-    mxide_graph::install_sparse_rules(mxide_ops_sparse::kernel_of);
     Registry::new(operators, [mxide_ops_nn::inference_passes(), mxide_ops_quantized::inference_passes()].concat())
 }

@@ -1,6 +1,6 @@
 //! What is done to gradients before an optimiser uses them.
 
-use mxide_graph::builtin::Formula;
+use mxide_graph::builtin::DenseFormula;
 use mxide_graph::prelude::*;
 
 operator! {
@@ -97,7 +97,7 @@ params! {
 
 pub fn operators() -> Vec<OpDef> {
     let regularize = |Regularize { reg_type, scale }| {
-        Formula(Program::new(|[gradient, weight]| match reg_type {
+        DenseFormula(Program::new(|[gradient, weight]| match reg_type {
             Penalty::None => gradient,
             Penalty::L1 => gradient + scale * weight.sign(),
             Penalty::L2 => gradient + scale * weight,

@@ -3,62 +3,72 @@
 
 use std::sync::OnceLock;
 
-use mxide_graph::builtin::Formula;
 use mxide_graph::prelude::*;
+
+use crate::sparsity::{Elementwise, Sparsity};
 
 struct Row {
     description: &'static str,
     formula: fn(Expr, Expr) -> Expr,
     /// The names of each of the four operators, or `""` if there is none.
     names: [&'static str; 4],
+    sparsities: [Sparsity; 4],
 }
 
+/// An operator's [`Sparsity`] follows its names, unless its result is dense.
 macro_rules! rows {
-    ($($description:literal, $formula:expr => $names:expr;)+) => {
-        &[$(Row { description: $description, formula: $formula, names: $names }),+]
+    (@sparsity) => { Sparsity::Lost };
+    (@sparsity $sparsity:ident) => { Sparsity::$sparsity };
+    ($($description:literal, $formula:expr => [$($names:literal $(: $sparsity:ident)?),+ $(,)?];)+) => {
+        &[$(Row {
+            description: $description,
+            formula: $formula,
+            names: [$($names),+],
+            sparsities: [$(rows!(@sparsity $($sparsity)?)),+],
+        }),+]
     };
 }
 
 const ARITHMETIC: &[Row] = rows! {
     "Adds.", |a, b| a + b => [
-        "elemwise_add _Plus _add _plus _sparse_elemwise_add",
+        "elemwise_add _Plus _add _plus _sparse_elemwise_add": Sum,
         "broadcast_add broadcast_plus _sparse_broadcast_add _sparse_broadcast_plus",
-        "_plus_scalar _PlusScalar",
+        "_plus_scalar _PlusScalar": Kept,
         "",
     ];
-    "Adds.", |a, b| a + b => ["_grad_add", "", "_scatter_plus_scalar", ""];
+    "Adds.", |a, b| a + b => ["_grad_add": Kept, "", "_scatter_plus_scalar": OnStored, ""];
     "Subtracts.", |a, b| a - b => [
-        "elemwise_sub _Minus _minus _sub _sparse_elemwise_sub",
+        "elemwise_sub _Minus _minus _sub _sparse_elemwise_sub": Difference,
         "broadcast_sub broadcast_minus _sparse_broadcast_sub _sparse_broadcast_minus",
-        "_minus_scalar _MinusScalar",
+        "_minus_scalar _MinusScalar": Kept,
         "_rminus_scalar _RMinusScalar",
     ];
-    "Subtracts.", |a, b| a - b => ["", "", "_scatter_minus_scalar", ""];
+    "Subtracts.", |a, b| a - b => ["", "", "_scatter_minus_scalar": OnStored, ""];
     "Multiplies.", |a, b| a * b => [
-        "elemwise_mul _Mul _mul _sparse_elemwise_mul",
-        "broadcast_mul _sparse_broadcast_mul",
-        "_mul_scalar _MulScalar",
+        "elemwise_mul _Mul _mul _sparse_elemwise_mul": Product,
+        "broadcast_mul _sparse_broadcast_mul": Scaled,
+        "_mul_scalar _MulScalar": OnStored,
         "",
     ];
     "Divides. Integers truncate, and give 0 for a divisor of 0.", |a, b| a / b => [
         "elemwise_div _Div _div _sparse_elemwise_div",
-        "broadcast_div _sparse_broadcast_div",
-        "_div_scalar _DivScalar",
+        "broadcast_div _sparse_broadcast_div": Scaled,
+        "_div_scalar _DivScalar": OnStored,
         "_rdiv_scalar _RDivScalar",
     ];
-    "Divides.", |a, b| a / b => ["_scatter_elemwise_div", "", "", ""];
+    "Divides.", |a, b| a / b => ["_scatter_elemwise_div": OnStoredRows, "", "", ""];
     "The remainder, with the divisor's sign; 0 for a divisor of 0.", |a, b| a.modulo(b) =>
         ["_mod _Mod", "broadcast_mod", "_mod_scalar _ModScalar", "_rmod_scalar _RModScalar"];
     "Raises to a power.", |a, b| a.pow(b) =>
         ["_power _Power", "broadcast_power", "_power_scalar _PowerScalar", "_rpower_scalar _RPowerScalar"];
     "The greater of two.", |a, b| a.max(b) => [
-        "_maximum _Maximum",
+        "_maximum _Maximum": Kept,
         "broadcast_maximum _npi_maximum",
         "_maximum_scalar _MaximumScalar _npi_maximum_scalar",
         "",
     ];
     "The lesser of two.", |a, b| a.min(b) => [
-        "_minimum _Minimum",
+        "_minimum _Minimum": Kept,
         "broadcast_minimum _npi_minimum",
         "_minimum_scalar _MinimumScalar _npi_minimum_scalar",
         "",
@@ -69,26 +79,36 @@ const ARITHMETIC: &[Row] = rows! {
     "The hypotenuse of two legs.", |a, b| {
         let is_origin = a.hypot(b).eq(0.0);
         select(is_origin, select(is_origin, a * a + b * b, 1.0).sqrt(), a.hypot(b))
-    } => ["_hypot _Hypot", "", "", ""];
+    } => ["_hypot _Hypot": Kept, "", "", ""];
 };
 
 const COMPARISONS: &[Row] = rows! {
-    "1 where equal, and 0 elsewhere.", |a, b| a.eq(b) => [
-        "_equal _Equal",
-        "broadcast_equal",
-        "_equal_scalar _EqualScalar",
+    "1 where equal, and 0 elsewhere.", |a, b| a.eq(b) => ["_equal _Equal", "broadcast_equal", "_equal_scalar _EqualScalar": Kept, ""];
+    "1 where unequal, and 0 elsewhere.", |a, b| a.ne(b) => [
+        "_not_equal _Not_Equal",
+        "broadcast_not_equal",
+        "_not_equal_scalar _NotEqualScalar": Kept,
         "",
     ];
-    "1 where unequal, and 0 elsewhere.", |a, b| a.ne(b) =>
-        ["_not_equal _Not_Equal", "broadcast_not_equal", "_not_equal_scalar _NotEqualScalar", ""];
-    "1 where the first is greater, and 0 elsewhere.", |a, b| a.gt(b) =>
-        ["_greater _Greater", "broadcast_greater", "_greater_scalar _GreaterScalar", ""];
-    "1 where the first is greater or equal, and 0 elsewhere.", |a, b| a.ge(b) =>
-        ["_greater_equal _Greater_Equal", "broadcast_greater_equal", "_greater_equal_scalar _GreaterEqualScalar", ""];
-    "1 where the first is less, and 0 elsewhere.", |a, b| a.lt(b) =>
-        ["_lesser _Lesser", "broadcast_lesser", "_lesser_scalar _LesserScalar", ""];
-    "1 where the first is less or equal, and 0 elsewhere.", |a, b| a.le(b) =>
-        ["_lesser_equal _Lesser_Equal", "broadcast_lesser_equal", "_lesser_equal_scalar _LesserEqualScalar", ""];
+    "1 where the first is greater, and 0 elsewhere.", |a, b| a.gt(b) => [
+        "_greater _Greater",
+        "broadcast_greater",
+        "_greater_scalar _GreaterScalar": Kept,
+        "",
+    ];
+    "1 where the first is greater or equal, and 0 elsewhere.", |a, b| a.ge(b) => [
+        "_greater_equal _Greater_Equal",
+        "broadcast_greater_equal",
+        "_greater_equal_scalar _GreaterEqualScalar": Kept,
+        "",
+    ];
+    "1 where the first is less, and 0 elsewhere.", |a, b| a.lt(b) => ["_lesser _Lesser", "broadcast_lesser", "_lesser_scalar _LesserScalar": Kept, ""];
+    "1 where the first is less or equal, and 0 elsewhere.", |a, b| a.le(b) => [
+        "_lesser_equal _Lesser_Equal",
+        "broadcast_lesser_equal",
+        "_lesser_equal_scalar _LesserEqualScalar": Kept,
+        "",
+    ];
     "1 where neither is 0, and 0 elsewhere.", |a, b| a.ne(0.0) * b.ne(0.0) =>
         ["_logical_and _Logical_And", "broadcast_logical_and", "_logical_and_scalar _LogicalAndScalar", ""];
     "0 where both are 0, and 1 elsewhere.", |a, b| a.ne(0.0).max(b.ne(0.0)) =>
@@ -99,15 +119,16 @@ const COMPARISONS: &[Row] = rows! {
 
 pub fn operators() -> Vec<OpDef> {
     let rows = ARITHMETIC.iter().map(|row| (row, true)).chain(COMPARISONS.iter().map(|row| (row, false)));
-    let defs = rows.flat_map(|(&Row { description, formula, names: [same, broadcast, right, left] }, truncates)| {
+    let defs = rows.flat_map(|(&Row { description, formula, names, sparsities }, truncates)| {
         let program = move || Program::new(|[a, b]| formula(a, b));
-        let with_scalar =
-            |is_left| move |params| WithScalar::new(params, ScalarFormula { formula, is_left }, truncates);
+        let with_scalar = |is_left, sparsity| {
+            move |params| WithScalar::new(params, ScalarFormula { formula, is_left }, truncates, sparsity)
+        };
         [
-            OpDef::new(same, description, &["lhs", "rhs"], move |()| Formula(program())),
-            OpDef::new(broadcast, description, &["lhs", "rhs"], move |()| Broadcast(program())),
-            OpDef::new(right, description, &["data"], with_scalar(false)),
-            OpDef::new(left, description, &["data"], with_scalar(true)),
+            OpDef::new(names[0], description, &["lhs", "rhs"], move |()| Elementwise(program(), sparsities[0])),
+            OpDef::new(names[1], description, &["lhs", "rhs"], move |()| Broadcast(program(), sparsities[1])),
+            OpDef::new(names[2], description, &["data"], with_scalar(false, sparsities[2])),
+            OpDef::new(names[3], description, &["data"], with_scalar(true, sparsities[3])),
         ]
     });
     defs.filter(|def| !def.name().is_empty()).collect()
@@ -130,7 +151,7 @@ pub fn broadcast_inputs(shapes: &mut Shapes) -> Result<()> {
     shapes.set_output(0, output)
 }
 
-struct Broadcast(Program);
+struct Broadcast(Program, Sparsity);
 
 impl Signature for Broadcast {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
@@ -141,6 +162,10 @@ impl Signature for Broadcast {
 impl Operator for Broadcast {
     fn compute(&self) -> Compute<'_> {
         Compute::Formula(&self.0)
+    }
+
+    fn sparse(&self, inputs: &[Stored]) -> Result<Option<SparseKernel>> {
+        self.1.kernel(&self.0, inputs)
     }
 }
 
@@ -187,11 +212,19 @@ struct WithScalar {
     truncates: bool,
     /// Traced on first use, since most arrays hold floats.
     truncated: OnceLock<Program>,
+    sparsity: Sparsity,
 }
 
 impl WithScalar {
-    fn new(params: ScalarParams, formula: ScalarFormula, truncates: bool) -> Self {
-        Self { program: formula.program(params.scalar), params, formula, truncates, truncated: OnceLock::new() }
+    fn new(params: ScalarParams, formula: ScalarFormula, truncates: bool, sparsity: Sparsity) -> Self {
+        Self {
+            program: formula.program(params.scalar),
+            params,
+            formula,
+            truncates,
+            truncated: OnceLock::new(),
+            sparsity,
+        }
     }
 }
 
@@ -211,5 +244,9 @@ impl Operator for WithScalar {
         let Scalar::Real(scalar) = self.params.scalar else { return None };
         let is_truncated = self.truncates && scalar.abs() >= 1.0;
         is_truncated.then(|| self.truncated.get_or_init(|| self.formula.program(scalar.trunc().into())))
+    }
+
+    fn sparse(&self, inputs: &[Stored]) -> Result<Option<SparseKernel>> {
+        self.sparsity.kernel(&self.program, inputs)
     }
 }

@@ -3,6 +3,7 @@
 use std::sync::LazyLock;
 
 use mxide_graph::prelude::*;
+use mxide_graph::sparse;
 
 #[derive(Clone, Copy)]
 enum Gradient {
@@ -37,6 +38,11 @@ impl Operator for Identity {
             Gradient::Started => g.set(0, |g| Ok(g.constant(1.0, spec))),
         }
     }
+
+    fn sparse(&self, inputs: &[Stored]) -> Result<Option<SparseKernel>> {
+        // With a second input, that one gives the format.
+        Ok(inputs.last().map(|&(format, _)| sparse::copy(format)))
+    }
 }
 
 static IDENTITY: LazyLock<Program> = LazyLock::new(|| Program::new(|[x]| x));
@@ -53,6 +59,10 @@ impl Signature for Convert {
 impl Operator for Convert {
     fn compute(&self) -> Compute<'_> {
         Compute::Formula(&IDENTITY)
+    }
+
+    fn sparse(&self, inputs: &[Stored]) -> Result<Option<SparseKernel>> {
+        Ok(self.0.is_none().then(|| sparse::copy(inputs[0].0)))
     }
 }
 

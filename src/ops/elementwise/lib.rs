@@ -6,6 +6,7 @@
 mod binary;
 mod copy;
 mod parametric;
+mod sparsity;
 mod unary;
 
 pub use binary::{ScalarFormula, ScalarParams, binary_row, broadcast_inputs};

@@ -1,8 +1,10 @@
 //! Formulas with parameters of their own, or with any number of inputs.
 
-use mxide_graph::builtin::Formula;
+use mxide_graph::builtin::{DenseFormula, Formula};
 use mxide_graph::params::UNLISTED;
 use mxide_graph::prelude::*;
+use mxide_graph::sparse::{common_format, sum_of_rows};
+use mxide_tensor::Format::RowSparse;
 
 params! {
     struct Clip {
@@ -43,14 +45,14 @@ pub fn operators() -> Vec<OpDef> {
         }))
     };
     let hard_sigmoid = |HardSigmoid { alpha, beta }| {
-        Formula(Program::new(|[x]| {
+        DenseFormula(Program::new(|[x]| {
             let line = x * f64::from(alpha) + f64::from(beta);
             select(line.le(0.0), 0.0, select(line.ge(1.0), 1.0, line))
         }))
     };
     let smooth_l1 = |SmoothL1 { scalar }| {
         let knee = 1.0 / (scalar * scalar);
-        Formula(Program::new(|[x]| select(x.abs().gt(knee), x.abs() - 0.5 * knee, x * x * (0.5 / knee))))
+        DenseFormula(Program::new(|[x]| select(x.abs().gt(knee), x.abs() - 0.5 * knee, x * x * (0.5 / knee))))
     };
     vec![
         OpDef::new("clip _npi_clip _sparse_clip", "Limits each element to a range.", &["data"], clip),
@@ -81,6 +83,10 @@ impl Signature for AddN {
 impl Operator for AddN {
     fn compute(&self) -> Compute<'_> {
         Compute::Composite(self)
+    }
+
+    fn sparse(&self, inputs: &[Stored]) -> Result<Option<SparseKernel>> {
+        Ok((common_format(inputs) == Some(RowSparse)).then(|| SparseKernel::new(RowSparse, sum_of_rows)))
     }
 }
 

@@ -1,6 +1,6 @@
 use std::iter::repeat_n;
 
-use mxide_graph::builtin::Formula;
+use mxide_graph::builtin::DenseFormula;
 use mxide_graph::prelude::*;
 
 choice! {
@@ -134,7 +134,7 @@ impl Kernel for LeakyRelu {
 
 pub fn operators() -> Vec<OpDef> {
     let activation = |Activation { act_type }| {
-        Formula(Program::new(|[x]| match act_type {
+        DenseFormula(Program::new(|[x]| match act_type {
             Function::Relu => x.relu(),
             Function::Sigmoid => x.sigmoid(),
             Function::Softrelu => x.softplus(),

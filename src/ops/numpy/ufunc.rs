@@ -1,6 +1,6 @@
 //! Elementwise functions. Most are formulas of the elementwise family, with NumPy's broadcasting and booleans.
 
-use mxide_graph::builtin::Formula;
+use mxide_graph::builtin::DenseFormula;
 use mxide_graph::prelude::*;
 use mxide_ops_elementwise::{ScalarFormula, ScalarParams, binary_row, broadcast_inputs, unary_row};
 
@@ -222,7 +222,7 @@ impl Recipe for NanToNum {
 pub fn operators() -> Vec<OpDef> {
     let unary = UNARY.iter().map(|&names| {
         let (about, formula) = unary_row(names.rsplit("_npi_").next().unwrap_or(names));
-        OpDef::new(names, about, &["x"], move |()| Formula(Program::new(|[x]| formula(x))))
+        OpDef::new(names, about, &["x"], move |()| DenseFormula(Program::new(|[x]| formula(x))))
     });
     let test = |name, about, formula: fn(Expr) -> Expr| {
         let build = move |()| Ufunc { program: Program::new(|[x]| formula(x)), typing: Boolean, scalar: None };

@@ -2,14 +2,15 @@
 
 use mxide_graph::prelude::*;
 
+use crate::laziness::Laziness;
 use crate::multi::{Multi, Numbers};
-use crate::rule::{InputNames, Rule, clipped, decayed, number, running_mean, update, warmth};
+use crate::rule::{InputNames, Rule, clipped, decayed, number, running_mean, sparse_update, update, warmth};
 use crate::settings::{define, settings};
 
 settings! {
     struct Adam {
         lr: f32, beta1: f32 = 0.9, beta2: f32 = 0.999, epsilon: f32 = 1e-8, wd: f32 = 0.0, rescale_grad: f32 = 1.0,
-        clip_gradient: f32 = -1.0, #[ignored = "the rules for sparse arrays read it"] lazy_update: bool = true,
+        clip_gradient: f32 = -1.0, lazy_update: bool = true,
     }
     struct AdamW {
         lr: f32, beta1: f32 = 0.9, beta2: f32 = 0.999, epsilon: f32 = 1e-8, wd: f32 = 0.0, eta: f32,
@@ -132,7 +133,13 @@ fn ftrl(s: &Ftrl, [weight, grad, z, old_squares]: [Expr; 4]) -> [Expr; 3] {
 
 pub fn operators() -> Vec<OpDef> {
     vec![
-        update("adam_update _sparse_adam_update", "A step of Adam.", &["weight", "grad", "mean", "var"], adam),
+        sparse_update(
+            "adam_update _sparse_adam_update",
+            "A step of Adam.",
+            &["weight", "grad", "mean", "var"],
+            adam,
+            |s| Laziness::on_request(s.lazy_update),
+        ),
         adamw("_adamw_update", &["weight", "grad", "mean", "var", "rescale_grad"]),
         adamw("_mp_adamw_update", &["weight", "grad", "mean", "var", "weight32", "rescale_grad"]),
         multi_adamw("_multi_adamw_update", &["weight", "grad", "mean", "var", "lrs", "wds", "etas", "rescale_grad"]),
@@ -140,7 +147,10 @@ pub fn operators() -> Vec<OpDef> {
             "_multi_mp_adamw_update",
             &["weight", "grad", "mean", "var", "weight32", "lrs", "wds", "etas", "rescale_grad"],
         ),
-        update("_sparse_adagrad_update", "A step of AdaGrad.", &["weight", "grad", "history"], adagrad),
+        sparse_update("_sparse_adagrad_update", "A step of AdaGrad.", &["weight", "grad", "history"], adagrad, |s| {
+            // Decay changes every row.
+            if s.wd == 0.0 { Laziness::Always } else { Laziness::Never }
+        }),
         update("rmsprop_update", "A step of RMSProp.", &["weight", "grad", "n"], rmsprop),
         update(
             "rmspropalex_update",
@@ -149,11 +159,12 @@ pub fn operators() -> Vec<OpDef> {
             centred_rmsprop,
         ),
         update("ftml_update", "A step of Follow the Moving Leader.", &["weight", "grad", "d", "v", "z"], ftml),
-        update(
+        sparse_update(
             "ftrl_update _sparse_ftrl_update",
             "A step of Follow the Regularised Leader.",
             &["weight", "grad", "z", "n"],
             ftrl,
+            |_| Laziness::IfAllRowSparse,
         ),
     ]
 }

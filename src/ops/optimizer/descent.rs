@@ -2,18 +2,19 @@
 
 use mxide_graph::prelude::*;
 
+use crate::laziness::Laziness;
 use crate::multi::{Multi, Numbers};
-use crate::rule::{InputNames, Rule, clipped, decayed, number, running_mean, update};
+use crate::rule::{InputNames, Rule, clipped, decayed, number, running_mean, sparse_update, update};
 use crate::settings::{define, settings};
 
 settings! {
     struct Sgd {
         lr: f32, wd: f32 = 0.0, rescale_grad: f32 = 1.0, clip_gradient: f32 = -1.0,
-        #[ignored = "the rules for sparse arrays read it"] lazy_update: bool = true,
+        lazy_update: bool = true,
     }
     struct SgdMomentum {
         lr: f32, momentum: f32 = 0.0, wd: f32 = 0.0, rescale_grad: f32 = 1.0, clip_gradient: f32 = -1.0,
-        #[ignored = "the rules for sparse arrays read it"] lazy_update: bool = true,
+        lazy_update: bool = true,
     }
     struct Nesterov { lr: f32, momentum: f32 = 0.0, wd: f32 = 0.0, rescale_grad: f32 = 1.0, clip_gradient: f32 = -1.0 }
     struct SignSgd {
@@ -120,9 +121,13 @@ fn several_with_momentum(listed: &'static str, loaded: &'static str, inputs: Inp
 pub fn operators() -> Vec<OpDef> {
     let (plain, mixed): (InputNames, InputNames) = (&["weight", "grad", "mom"], &["weight", "grad", "mom", "weight32"]);
     let mut defs = vec![
-        update("sgd_update _sparse_sgd_update", "Gradient descent.", &["weight", "grad"], sgd),
+        sparse_update("sgd_update _sparse_sgd_update", "Gradient descent.", &["weight", "grad"], sgd, |s| {
+            Laziness::on_request(s.lazy_update)
+        }),
         update("mp_sgd_update", "Gradient descent on a float32 copy.", &["weight", "grad", "weight32"], sgd),
-        update("sgd_mom_update _sparse_sgd_mom_update", "Descent with momentum.", plain, sgd_momentum),
+        sparse_update("sgd_mom_update _sparse_sgd_mom_update", "Descent with momentum.", plain, sgd_momentum, |s| {
+            Laziness::on_request(s.lazy_update)
+        }),
         update("mp_sgd_mom_update", "Descent with momentum on a float32 copy.", mixed, sgd_momentum),
         update("nag_mom_update", "Descent with Nesterov's momentum.", plain, nesterov),
         update("mp_nag_mom_update", "Descent with Nesterov's momentum on a float32 copy.", mixed, nesterov),

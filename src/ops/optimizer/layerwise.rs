@@ -1,11 +1,12 @@
 //! Rules that give a whole layer, or a row of it, a learning rate of its own.
 
-use mxide_graph::builtin::Formula;
+use mxide_graph::builtin::DenseFormula;
 use mxide_graph::prelude::*;
 use mxide_kernels::reduce::{Reduction, reduce};
 
 use crate::adaptive::Moments;
 use crate::gradients::sum_of_squares;
+use crate::laziness::Laziness;
 use crate::multi::{Multi, Numbers, check_length};
 use crate::rule::{InputNames, Rule, clipped, number, update, warmth};
 use crate::settings::{define, settings};
@@ -158,8 +159,8 @@ impl Kernel for MultiLamb {
     }
 }
 
-fn lars(s: Lars) -> Formula {
-    Formula(Program::new(|[lr, weight_squares, grad_squares, wd]| {
+fn lars(s: Lars) -> DenseFormula {
+    DenseFormula(Program::new(|[lr, weight_squares, grad_squares, wd]| {
         let norm = weight_squares.sqrt();
         let divisor = grad_squares.sqrt() * number(s.rescale_grad) + wd * norm + number(s.eps);
         select(norm.gt(0.0) * grad_squares.gt(0.0), lr * number(s.eta) * norm / divisor, lr)
@@ -191,6 +192,10 @@ impl Signature for GroupAdaGrad {
 impl Operator for GroupAdaGrad {
     fn compute(&self) -> Compute<'_> {
         Compute::Kernel(self)
+    }
+
+    fn sparse(&self, inputs: &[Stored]) -> Result<Option<SparseKernel>> {
+        Ok(Laziness::Always.kernel(inputs))
     }
 }
 

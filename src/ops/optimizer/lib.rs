@@ -4,6 +4,7 @@ mod adaptive;
 mod descent;
 mod gradients;
 mod layerwise;
+mod laziness;
 mod multi;
 mod rule;
 mod settings;

@@ -3,6 +3,7 @@
 use mxide_graph::params::Params;
 use mxide_graph::prelude::*;
 
+use crate::laziness::Laziness;
 use crate::settings::define;
 
 pub type InputNames = &'static [&'static str];
@@ -41,6 +42,8 @@ pub struct Rule {
     pub program: Program,
     /// Whether its output is a [`Role::Direction`] rather than the new weight.
     gives_direction: bool,
+    /// Without one, it works on dense copies and gives a dense weight.
+    laziness: Option<Laziness>,
 }
 
 impl Rule {
@@ -74,7 +77,7 @@ impl Rule {
             let results = step(std::array::from_fn(|index| operands[index]));
             results.into_iter().chain(updated_master.map(|_| results[0])).collect()
         });
-        Self { names, roles, mutated, program, gives_direction }
+        Self { names, roles, mutated, program, gives_direction, laziness: None }
     }
 
     /// Leaves everything as it is when the last input, a gradient's scale, is 0 or not finite.
@@ -159,6 +162,10 @@ impl Operator for Rule {
     fn compute(&self) -> Compute<'_> {
         Compute::Formula(&self.program)
     }
+
+    fn sparse(&self, inputs: &[Stored]) -> Result<Option<SparseKernel>> {
+        Ok(self.laziness.and_then(|laziness| laziness.kernel(inputs)))
+    }
 }
 
 /// An operator that updates one weight; see [`Rule::new`].
@@ -169,6 +176,20 @@ pub fn update<P: Params + 'static, const N: usize, const M: usize>(
     step: fn(&P, [Expr; N]) -> [Expr; M],
 ) -> OpDef {
     define(names, summary, inputs, move |settings: P| Rule::new(inputs, |operands| step(&settings, operands)))
+}
+
+/// As [`update`], for an operator that keeps a weight sparse.
+pub fn sparse_update<P: Params + 'static, const N: usize, const M: usize>(
+    names: &'static str,
+    summary: &'static str,
+    inputs: InputNames,
+    step: fn(&P, [Expr; N]) -> [Expr; M],
+    laziness: fn(&P) -> Laziness,
+) -> OpDef {
+    define(names, summary, inputs, move |settings: P| Rule {
+        laziness: Some(laziness(&settings)),
+        ..Rule::new(inputs, |operands| step(&settings, operands))
+    })
 }
 
 pub fn number(value: f32) -> Expr {

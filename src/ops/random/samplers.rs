@@ -2,6 +2,7 @@
 
 use mxide_graph::params::Field;
 use mxide_graph::prelude::*;
+use mxide_tensor::Format;
 
 use crate::law::{Law, Parameters};
 use crate::source::{Precision, fill_tensor};
@@ -52,6 +53,11 @@ impl Operator for FromNumbers {
 
     fn gradient(&self, _: &mut Backward) -> Result<()> {
         Ok(())
+    }
+
+    fn sparse(&self, inputs: &[Stored]) -> Result<Option<SparseKernel>> {
+        let is_like_row_sparse = matches!(inputs, [(Format::RowSparse, _)]);
+        Ok(is_like_row_sparse.then(|| SparseKernel::through_dense(Format::RowSparse)))
     }
 }
 

@@ -1,14 +1,14 @@
 //! Subgraphs of a graph that is a csr matrix of edge ids, for the Deep Graph Library.
 
 use mxide_graph::prelude::*;
-use mxide_graph::{Outcome, SparseCall, SparseKernel, Stored};
+use mxide_graph::sparse::checked_indices;
+use mxide_graph::{Outcome, SparseCall};
 use mxide_tensor::Format::Csr;
 use mxide_tensor::SparseTensor;
 use mxide_tensor::sparse::index_tensor;
 use rustc_hash::FxHashMap;
 
 use crate::inspect::expect_matrices;
-use crate::rows::checked;
 
 /// A graph that is being built, vertex by vertex.
 #[derive(Default)]
@@ -113,7 +113,7 @@ impl Operator for Subgraph {
         Ok(Some(SparseKernel::with_many(vec![Csr; self.outputs().len()], |call| {
             let (graph, mut subgraphs) = (call.inputs[0].sparse()?, Vec::new());
             for vertices in &call.inputs[1..] {
-                let vertices = checked(vertices.dense()?, graph.spec().shape[0])?;
+                let vertices = checked_indices(vertices.dense()?, graph.spec().shape[0])?;
                 ensure!(vertices.is_sorted(), "a list of vertices does not ascend");
                 subgraphs.push(induced(graph, vertices.iter().map(|&vertex| vertex as usize), &vertices)?);
             }

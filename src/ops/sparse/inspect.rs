@@ -1,11 +1,10 @@
 //! Operators that tell what a csr matrix stores.
 
+use mxide_graph::Outcome;
 use mxide_graph::prelude::*;
-use mxide_graph::{Outcome, SparseKernel, Stored};
+use mxide_graph::sparse::checked_indices;
 use mxide_tensor::Format::{Csr, Dense};
 use mxide_tensor::sparse::index_tensor;
-
-use crate::rows::checked;
 
 /// Fails unless the first `count` inputs are csr, and the others dense.
 pub fn expect_matrices(inputs: &[Stored], count: usize) -> Result<()> {
@@ -87,8 +86,10 @@ impl Operator for EdgeId {
         expect_matrices(inputs, 1)?;
         Ok(Some(SparseKernel::new(Dense, |call| {
             let (matrix, shape) = (call.inputs[0].sparse()?, call.inputs[0].shape());
-            let (rows, columns) =
-                (checked(call.inputs[1].dense()?, shape[0])?, checked(call.inputs[2].dense()?, shape[1])?);
+            let (rows, columns) = (
+                checked_indices(call.inputs[1].dense()?, shape[0])?,
+                checked_indices(call.inputs[2].dense()?, shape[1])?,
+            );
             let cells = rows.iter().zip(columns).map(|(row, column)| row * shape[1] as i64 + column).try_vec()?;
             let (find, mut found) = (matrix.finder()?, matrix.at(&cells)?);
             let absent = OwnedTensor::converted(index_tensor(&[-1])?.view(), found.spec.dtype)?;

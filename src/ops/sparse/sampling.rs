@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 
 use mxide_graph::prelude::*;
-use mxide_graph::{Outcome, SparseCall, SparseKernel, Stored};
+use mxide_graph::sparse::checked_indices;
+use mxide_graph::{Outcome, SparseCall};
 use mxide_tensor::Format::{Csr, Dense};
 use mxide_tensor::SparseTensor;
 
 use crate::graphs::Edges;
 use crate::inspect::{expect_matrices, matrix_shape};
-use crate::rows::checked;
 
 params! {
     struct Reach {
@@ -98,7 +98,7 @@ impl Sampler {
         ensure!(invalid.is_none(), "{} is no probability", invalid.unwrap_or(&0.0));
         let mut samples = Vec::new();
         for seeds in &call.inputs[self.first_seeds()..] {
-            let (seeds, most) = (checked(seeds.dense()?, graph.spec().shape[0])?, self.reach.max_num_vertices);
+            let (seeds, most) = (checked_indices(seeds.dense()?, graph.spec().shape[0])?, self.reach.max_num_vertices);
             ensure!(seeds.len() as i64 <= most, "{} seeds exceed max_num_vertices, {most}", seeds.len());
             samples.push(call.context.with_random(|generator| {
                 let stream = &mut generator.streams(1)[0];

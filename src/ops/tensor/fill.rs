@@ -1,6 +1,7 @@
 //! Arrays of one value.
 
 use mxide_graph::prelude::*;
+use mxide_graph::sparse::if_zero_stays;
 
 params! {
     pub struct Blank {
@@ -71,6 +72,10 @@ impl Signature for Fill {
 impl Operator for Fill {
     fn compute(&self) -> Compute<'_> {
         Compute::Formula(&self.program)
+    }
+
+    fn sparse(&self, inputs: &[Stored]) -> Result<Option<SparseKernel>> {
+        if_zero_stays(&self.program, inputs)
     }
 }
 

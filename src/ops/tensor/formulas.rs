@@ -1,8 +1,9 @@
 //! Small formulas that depend on a shape, end in a reduction, or have a gradient other than their slope.
 
-use mxide_graph::builtin::Formula;
 use mxide_graph::prelude::*;
+use mxide_graph::sparse;
 use mxide_kernels::reduce::{Reduction, reduce};
+use mxide_tensor::Format;
 
 use crate::rules::Storage;
 
@@ -19,6 +20,10 @@ impl Operator for StraightThrough {
     fn gradient(&self, g: &mut Backward) -> Result<()> {
         let dy = g.grad(0);
         g.set(0, |g| g.formula([dy], |[dy]| dy * self.1))
+    }
+
+    fn sparse(&self, inputs: &[Stored]) -> Result<Option<SparseKernel>> {
+        Ok(sparse::on_stored_cells(inputs, 0))
     }
 }
 
@@ -50,6 +55,22 @@ params! {
         b: f32 = 0.0,
         /// The constant term.
         c: f32 = 0.0,
+    }
+}
+
+/// The formula of a [`Quadratic`].
+struct Parabola(Program);
+
+impl Signature for Parabola {}
+
+impl Operator for Parabola {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Formula(&self.0)
+    }
+
+    fn sparse(&self, inputs: &[Stored]) -> Result<Option<SparseKernel>> {
+        let stays_sparse = inputs[0].0 == Format::Csr && sparse::keeps_zeros(&self.0)?;
+        Ok(sparse::on_stored_cells(inputs, 0).filter(|_| stays_sparse))
     }
 }
 
@@ -145,6 +166,10 @@ impl Operator for CastStorage {
     fn traits(&self) -> Traits {
         Traits { makes_sparse: self.stype.is_sparse(), ..Traits::default() }
     }
+
+    fn sparse(&self, _: &[Stored]) -> Result<Option<SparseKernel>> {
+        Ok(Some(sparse::copy(self.stype.format())))
+    }
 }
 
 pub fn operators() -> Vec<OpDef> {
@@ -155,7 +180,7 @@ pub fn operators() -> Vec<OpDef> {
     };
     let multiplier = |Multiplier { scalar, .. }| StraightThrough(Program::new(|[x]| x), scalar);
     let quadratic =
-        |Quadratic { a, b, c }| Formula(Program::new(|[x]| (x * f64::from(a) + f64::from(b)) * x + f64::from(c)));
+        |Quadratic { a, b, c }| Parabola(Program::new(|[x]| (x * f64::from(a) + f64::from(b)) * x + f64::from(c)));
     vec![
         passing("_contrib_round_ste _sparse__contrib_round_ste", "Rounds, but passes the gradient on.", Expr::round),
         passing("_contrib_sign_ste _sparse__contrib_sign_ste", "The sign, but passes the gradient on.", Expr::sign),

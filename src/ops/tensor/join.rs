@@ -112,6 +112,10 @@ impl Operator for Concat {
         let twin = Self { dim: channels_last_axis(shape.axis(self.dim).ok()?, shape.len()), ..*self };
         Some(ChannelsLast { op: Op::internal("Concat", twin), images: inputs.len() })
     }
+
+    fn sparse(&self, inputs: &[Stored]) -> Result<Option<SparseKernel>> {
+        Ok(crate::sparse::concat(inputs).filter(|_| self.dim == 0))
+    }
 }
 
 impl Kernel for Concat {

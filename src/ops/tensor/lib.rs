@@ -24,6 +24,7 @@ mod reshape;
 mod rows;
 pub mod rules;
 mod slice;
+mod sparse;
 mod sums;
 mod take;
 

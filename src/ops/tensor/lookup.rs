@@ -131,6 +131,11 @@ pub trait Rules: Send + Sync + 'static {
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
         crate::rules::typed_but_for_indices(dtypes, Self::INDICES)
     }
+
+    /// See [`Operator::sparse`].
+    fn sparse(&self, _inputs: &[Stored]) -> Option<SparseKernel> {
+        None
+    }
 }
 
 /// For the nodes of gradients, whose outputs are given.
@@ -181,6 +186,10 @@ impl<R: Rules> Operator for Lookup<R> {
             (g.grad(0), g.input_spec(input), Accumulate { indexing: self.indexing, is_sparse: true });
         g.set(input, |g| Ok(g.add_one("_accumulate_rows", sum, &[dy, indices], whole)))
     }
+
+    fn sparse(&self, inputs: &[Stored]) -> Result<Option<SparseKernel>> {
+        Ok(self.rules.sparse(inputs))
+    }
 }
 
 impl<R: Rules> Kernel for Lookup<R> {
@@ -217,6 +226,10 @@ impl Operator for Accumulate {
 
     fn gradient(&self, g: &mut Backward) -> Result<()> {
         self.indexing.set_part_gradient(g, 0, g.input(1))
+    }
+
+    fn sparse(&self, inputs: &[Stored]) -> Result<Option<SparseKernel>> {
+        Ok(self.is_sparse.then(|| crate::sparse::embedding_gradient(inputs)))
     }
 }
 

@@ -5,6 +5,7 @@ use mxide_kernels::reduce::{Reduction, reduce};
 
 use crate::reduce::Axes;
 use crate::rules::typed_as;
+use crate::sparse::Total;
 use crate::sums::sum_of_terms;
 
 /// The types that a sum can be asked for in.
@@ -84,6 +85,11 @@ impl Operator for Norm {
         let operands = self.axes().lined_up(g)?;
         let slope = |x: Expr, y: Expr| if self.ord == 1 { x.sign() } else { select(y.eq(0.0), 0.0, x / y) };
         g.set(0, |g| g.formula(operands, |[x, y, dy]| dy * slope(x, y)))
+    }
+
+    fn sparse(&self, inputs: &[Stored]) -> Result<Option<SparseKernel>> {
+        let total = if self.ord == 1 { Total::Magnitudes } else { Total::Length };
+        total.kernel(&self.axes(), inputs)
     }
 }
 

@@ -3,6 +3,8 @@
 use mxide_graph::builtin::MatMul;
 use mxide_graph::params::UNLISTED;
 use mxide_graph::prelude::*;
+use mxide_graph::sparse;
+use mxide_tensor::Format::{Csr, Dense, RowSparse};
 
 use crate::rules::{self, Storage, at_least_1d, joined};
 use crate::sums::sum_of_terms;
@@ -75,6 +77,17 @@ impl Operator for Dot {
             let product = graph.matmul((a, self.0.transpose_a), (b, self.0.transpose_b))?;
             Ok(Values::from_slice(&[graph.conform(product, &outputs[0])?]))
         })
+    }
+
+    fn sparse(&self, inputs: &[Stored]) -> Result<Option<SparseKernel>> {
+        let Factors { transpose_a, transpose_b, forward_stype } = self.0;
+        let usual = match (inputs[0].0, inputs[1].0) {
+            (Csr, Dense | RowSparse) if transpose_a && !transpose_b => RowSparse,
+            (Dense, Csr) if !transpose_a && inputs[0].1.shape.len() == 2 => Csr,
+            _ => Dense,
+        };
+        let format = forward_stype.map_or(usual, Storage::format);
+        Ok(sparse::product(format, &self.0.matmul(), inputs).or_else(|| Some(SparseKernel::through_dense(format))))
     }
 }
 

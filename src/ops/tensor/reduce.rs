@@ -5,6 +5,7 @@ use mxide_kernels::reduce::Reduction;
 
 use crate::narrow::reduce_as;
 use crate::rules::{derive, reduced};
+use crate::sparse::Total;
 
 params! {
     pub struct Axes {
@@ -26,6 +27,10 @@ impl Axes {
     pub fn exactly(axes: &[usize], rank: usize) -> Self {
         let others = (0..rank).filter(|axis| !axes.contains(axis)).map(|axis| axis as i64);
         Self { axis: Some(Dims(others.collect())), keepdims: true, exclude: true }
+    }
+
+    pub fn keeps_dims(&self) -> bool {
+        self.keepdims
     }
 
     pub fn resolve(&self, shape: &Shape) -> Result<Vec<usize>> {
@@ -123,6 +128,14 @@ impl Operator for Reduce {
             Kind::Max | Kind::Min => g.formula([dy, x, y], |[dy, x, y]| select(x.eq(y), dy, 0.0)),
         })
     }
+
+    fn sparse(&self, inputs: &[Stored]) -> Result<Option<SparseKernel>> {
+        match self.0 {
+            Kind::Sum => Total::Sum.kernel(&self.1, inputs),
+            Kind::Mean => Total::Mean.kernel(&self.1, inputs),
+            Kind::Product | Kind::Max | Kind::Min => Ok(None),
+        }
+    }
 }
 
 impl Kernel for Reduce {
@@ -165,11 +178,17 @@ impl Kernel for Reduce {
 }
 
 /// Reduces a function of each element.
-struct ReduceTerms(Kind, Axes, fn(Expr) -> Expr);
+struct ReduceTerms {
+    kind: Kind,
+    axes: Axes,
+    term: fn(Expr) -> Expr,
+    /// The same result from the stored values of a sparse array, if that gives it.
+    sparse_total: Option<Total>,
+}
 
 impl Signature for ReduceTerms {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
-        self.1.shapes(shapes)
+        self.axes.shapes(shapes)
     }
 }
 
@@ -177,13 +196,17 @@ impl Operator for ReduceTerms {
     fn compute(&self) -> Compute<'_> {
         Compute::Composite(self)
     }
+
+    fn sparse(&self, inputs: &[Stored]) -> Result<Option<SparseKernel>> {
+        self.sparse_total.map_or(Ok(None), |total| total.kernel(&self.axes, inputs))
+    }
 }
 
 impl Expand for ReduceTerms {
     fn expand(&self, graph: &mut Graph, inputs: &[Value], _: &[Spec]) -> Result<Values> {
         let wide = graph.cast(inputs[0], graph.dtype(inputs[0]).as_number());
-        let terms = graph.formula([wide], |[x]| self.2(x))?;
-        Ok(self.1.apply(graph, self.0, terms)?.alone())
+        let terms = graph.formula([wide], |[x]| (self.term)(x))?;
+        Ok(self.axes.apply(graph, self.kind, terms)?.alone())
     }
 }
 
@@ -226,8 +249,8 @@ impl Expand for Moments {
 
 pub fn operators() -> Vec<OpDef> {
     let plain = |names, about, kind| OpDef::new(names, about, &["data"], move |axes| Reduce(kind, axes));
-    let of_terms = |names, about, kind, term: fn(Expr) -> Expr| {
-        OpDef::new(names, about, &["data"], move |axes| ReduceTerms(kind, axes, term))
+    let of_terms = |names, about, kind, sparse_total, term: fn(Expr) -> Expr| {
+        OpDef::new(names, about, &["data"], move |axes| ReduceTerms { kind, axes, term, sparse_total })
     };
     vec![
         plain("sum sum_axis _sparse_sum", "The sum along axes.", Kind::Sum),
@@ -235,9 +258,9 @@ pub fn operators() -> Vec<OpDef> {
         plain("prod", "The product along axes.", Kind::Product),
         plain("max max_axis", "The greatest element along axes, or NaN if there is one.", Kind::Max),
         plain("min min_axis", "The least element along axes, or NaN if there is one.", Kind::Min),
-        of_terms("nansum", "The sum along axes, skipping NaN.", Kind::Sum, |x| select(x.eq(x), x, 0.0)),
-        of_terms("nanprod", "The product along axes, skipping NaN.", Kind::Product, |x| select(x.eq(x), x, 1.0)),
-        of_terms("_square_sum", "The sum of squares along axes.", Kind::Sum, |x| x * x),
+        of_terms("nansum", "The sum along axes, skipping NaN.", Kind::Sum, None, |x| select(x.eq(x), x, 0.0)),
+        of_terms("nanprod", "The product along axes, skipping NaN.", Kind::Product, None, |x| select(x.eq(x), x, 1.0)),
+        of_terms("_square_sum", "The sum of squares along axes.", Kind::Sum, Some(Total::Squares), |x| x * x),
         Moments::def(),
     ]
 }

@@ -1,6 +1,7 @@
 //! Shape and type rules that several operators share.
 
 use mxide_graph::prelude::*;
+use mxide_tensor::Format;
 
 /// The size of some dimensions, which is unknown if one of them is.
 pub fn product(dims: &[usize]) -> usize {
@@ -62,5 +63,13 @@ choice! {
 impl Storage {
     pub fn is_sparse(self) -> bool {
         self != Self::Dense
+    }
+
+    pub fn format(self) -> Format {
+        match self {
+            Self::Csr => Format::Csr,
+            Self::Dense => Format::Dense,
+            Self::RowSparse => Format::RowSparse,
+        }
     }
 }

@@ -2,6 +2,7 @@
 
 use mxide_graph::prelude::*;
 use mxide_kernels::strided::{Window, gather_tensor, scatter_tensor};
+use mxide_tensor::Format;
 
 use crate::rules::{derive, typed_as_first};
 
@@ -66,6 +67,11 @@ impl Ranges {
 pub trait Slicing: Send + Sync + 'static {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()>;
     fn window(&self, input: &Shape, output: &Shape) -> Result<Window>;
+
+    /// See [`Operator::sparse`].
+    fn sparse(&self, _inputs: &[Stored]) -> Result<Option<SparseKernel>> {
+        Ok(None)
+    }
 }
 
 pub struct Sliced<S>(pub S);
@@ -94,6 +100,10 @@ impl<S: Slicing> Operator for Sliced<S> {
         let window = self.0.window(&shape, &g.shape(dy))?;
         g.set(0, |g| Ok(g.scatter(dy, window, shape)))
     }
+
+    fn sparse(&self, inputs: &[Stored]) -> Result<Option<SparseKernel>> {
+        self.0.sparse(inputs)
+    }
 }
 
 impl<S: Slicing> Kernel for Sliced<S> {
@@ -118,6 +128,14 @@ impl Slicing for Ranges {
 
     fn window(&self, input: &Shape, _: &Shape) -> Result<Window> {
         self.window(input)
+    }
+
+    fn sparse(&self, inputs: &[Stored]) -> Result<Option<SparseKernel>> {
+        let (format, input) = inputs[0];
+        let ranges = self.resolve(&input.shape)?;
+        let is_contiguous = ranges.iter().all(|&(_, _, step)| step == 1);
+        let start = |axis: usize| ranges.get(axis).map_or(0, |&(start, _, _)| start);
+        Ok((format == Format::Csr && is_contiguous).then(|| crate::sparse::slice(start(0), start(1))))
     }
 }
 

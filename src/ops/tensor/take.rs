@@ -25,13 +25,16 @@ params! {
 }
 
 impl Take {
-    fn build(self) -> Lookup<Self> {
-        let overflow = match self.mode {
+    fn overflow(&self) -> Overflow {
+        match self.mode {
             TakeMode::Clip => Overflow::Clip,
             TakeMode::Raise => Overflow::Refuse,
             TakeMode::Wrap => Overflow::Wrap,
-        };
-        Lookup::new(Indexing::Slices(self.axis, overflow), self)
+        }
+    }
+
+    fn build(self) -> Lookup<Self> {
+        Lookup::new(Indexing::Slices(self.axis, self.overflow()), self)
     }
 }
 
@@ -39,6 +42,10 @@ impl Rules for Take {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         let Some(indices) = shapes.partial_input(1) else { return Ok(()) };
         derive(shapes, |data| data.axis(self.axis).map(|axis| joined(&[&data[..axis], &indices, &data[axis + 1..]])))
+    }
+
+    fn sparse(&self, inputs: &[Stored]) -> Option<SparseKernel> {
+        crate::sparse::take(self.overflow(), inputs).filter(|_| self.axis == 0)
     }
 }
 
@@ -72,6 +79,10 @@ impl Rules for Embedding {
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
         dtypes.suggest_input(1, dtypes.output(0).or(Some(self.dtype.0)));
         typed_but_for_indices(dtypes, 0)
+    }
+
+    fn sparse(&self, inputs: &[Stored]) -> Option<SparseKernel> {
+        crate::sparse::embedding(inputs)
     }
 }
 

@@ -35,6 +35,10 @@ impl Operator for RecordedGradient {
     fn compute(&self) -> Compute<'_> {
         Compute::Formula(&FIRST)
     }
+
+    fn sparse(&self, inputs: &[Stored]) -> Result<Option<SparseKernel>> {
+        mxide_graph::sparse::if_zero_stays(&FIRST, inputs)
+    }
 }
 
 /// What a node of the symbol reads. The steps of a backward pass have no names, so a gradient reads what it is of.

@@ -195,6 +195,11 @@ impl Operator for BatchNorm {
     fn channels_last(&self, inputs: &[Spec]) -> Option<ChannelsLast> {
         Some(ChannelsLast { op: Op::internal("BatchNorm", self.moved_last(&inputs[0].shape)?), images: 1 })
     }
+
+    fn sparse(&self, _: &[Stored]) -> Result<Option<SparseKernel>> {
+        ensure!(!self.fix_gamma, "fix_gamma=True does not work with sparse arrays");
+        Ok(None)
+    }
 }
 
 impl Kernel for BatchNorm {

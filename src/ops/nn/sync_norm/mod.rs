@@ -171,10 +171,20 @@ impl Signature for Shared {
     }
 }
 
+/// `BatchNorm` may refuse a sparse array, which this operator takes.
+fn dense(array: &NDArray) -> Result<NDArray> {
+    if !array.array()?.format().is_sparse() {
+        return Ok(array.clone());
+    }
+    Ok(invoke_by_name("cast_storage", &[("stype", &"default")], &[array], &[])?.remove(0))
+}
+
 impl Procedure for Shared {
     fn call(&self, mode: Mode, inputs: &[&NDArray], outputs: &[Option<Spec>]) -> Result<Vec<NDArray>> {
         if !mode.is_training || self.norm.use_global_stats {
-            let mut results = invoke(&self.alone, mode, inputs, &[])?.into_vec();
+            let [data, gamma, beta] = [0, 1, 2].map(|input| dense(inputs[input]));
+            let mut results =
+                invoke(&self.alone, mode, &[&data?, &gamma?, &beta?, inputs[3], inputs[4]], &[])?.into_vec();
             for moving in &inputs[3..2 + outputs.len()] {
                 results.extend(invoke_by_name("_copy", &[], &[moving], &[])?);
             }

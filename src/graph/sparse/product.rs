@@ -1,32 +1,16 @@
 //! Products of a csr matrix with a dense or row-sparse one.
 
-use mxide_graph::builtin::MatMul;
-use mxide_graph::prelude::*;
-use mxide_graph::{Operand, Outcome, SparseCall, SparseKernel, Stored};
 use mxide_kernels::strided::{Window, gather_tensor};
 use mxide_tensor::Format::{self, Csr, Dense, RowSparse};
 use mxide_tensor::SparseTensor;
 
-use crate::settings::{self, setting};
+use crate::builtin::MatMul;
+use crate::prelude::*;
+use crate::{Operand, Outcome, SparseCall};
 
-pub fn dot(op: &Op, inputs: &[Stored]) -> Result<SparseKernel> {
-    let (transpose_a, transpose_b) = (setting(op, "transpose_a", false)?, setting(op, "transpose_b", false)?);
-    let usual = match (inputs[0].0, inputs[1].0) {
-        (Csr, Dense | RowSparse) if transpose_a && !transpose_b => RowSparse,
-        (Dense, Csr) if !transpose_a && inputs[0].1.shape.len() == 2 => Csr,
-        _ => Dense,
-    };
-    let format = settings::format(op, "forward_stype")?.unwrap_or(usual);
-    Ok(kernel(format, transpose_a, transpose_b, inputs).unwrap_or(SparseKernel::through_dense(format)))
-}
-
-/// For the products that the gradient of `dot` is made of.
-pub fn gradient(product: &MatMul, inputs: &[Stored]) -> Option<SparseKernel> {
-    let format = if inputs[0].0 == Csr && product.transpose_a { RowSparse } else { Dense };
-    kernel(format, product.transpose_a, product.transpose_b, inputs)
-}
-
-fn kernel(format: Format, transpose_a: bool, transpose_b: bool, inputs: &[Stored]) -> Option<SparseKernel> {
+/// The kernel that gives a product in `format`, if there is one for these factors.
+pub fn product(format: Format, of: &MatMul, inputs: &[Stored]) -> Option<SparseKernel> {
+    let MatMul { transpose_a, transpose_b } = *of;
     let are_matrices = inputs.iter().all(|input| input.1.shape.len() == 2);
     match (inputs[0].0, inputs[1].0) {
         (Csr, Dense | RowSparse) if !transpose_b => {

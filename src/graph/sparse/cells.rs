@@ -1,101 +1,48 @@
 //! Elementwise operators and optimizers: the dense kernel runs on the cells that matter, packed together.
 
-use mxide_graph::prelude::*;
-use mxide_graph::{Operand, Outcome, SparseCall, SparseKernel, Stored, run};
-use mxide_tensor::Format::{self, Csr, Dense, RowSparse};
+use mxide_tensor::Format::{self, RowSparse};
 use mxide_tensor::SparseTensor;
 use mxide_tensor::sparse::{cell_shape, put_cells, union_of};
 
-use crate::settings::setting;
+use crate::prelude::*;
+use crate::{Operand, Outcome, SparseCall, run};
 
-/// These keep their inputs' common format, where they turn zeros into zero.
-const SPARSE_IF_ZERO_STAYS: &str = "_formula abs arcsin arcsinh arctan arctanh cbrt ceil clip degrees expm1 fix floor
-    log1p negative radians relu rint round sign sin sinh sqrt square tan tanh trunc _plus_scalar _minus_scalar
-    _equal_scalar _not_equal_scalar _greater_scalar _greater_equal_scalar _lesser_scalar _lesser_equal_scalar
-    elemwise_add elemwise_sub _grad_add _hypot _maximum _minimum";
-
-/// The optimizers whose result is as sparse as the weight.
-const SPARSE_UPDATES: [&str; 6] = [
-    "sgd_update",
-    "sgd_mom_update",
-    "adam_update",
-    "ftrl_update",
-    "_sparse_adagrad_update",
-    "_contrib_group_adagrad_update",
-];
-
-pub fn kernel(op: &Op, inputs: &[Stored]) -> Result<Option<SparseKernel>> {
-    let formats: Vec<_> = inputs.iter().map(|input| input.0).collect();
-    let common = inputs
-        .first()
-        .filter(|first| inputs.iter().all(|input| (input.0, &input.1.shape) == (first.0, &first.1.shape)));
-    let common = common.map(|first| first.0).filter(|format| format.is_sparse());
-    let is_listed = || SPARSE_IF_ZERO_STAYS.split_ascii_whitespace().any(|name| name == op.name());
-    Ok(match (op.name(), &formats[..]) {
-        ("_copy" | "_copyto" | "_CrossDeviceCopy" | "BlockGrad" | "make_loss", &[format]) => Some(copy(format)),
-        ("_identity_with_attr_like_rhs", &[_, format]) => Some(copy(format)),
-        ("zeros_like", &[format]) if format.is_sparse() => Some(zeros(format)),
-        ("_zeros" | "_zeros_without_dtype", []) => Some(zeros(RowSparse)),
-        ("_formula", []) if keeps_zeros(op)? => Some(zeros(RowSparse)),
-        (
-            "_mul_scalar"
-            | "_div_scalar"
-            | "_scatter_plus_scalar"
-            | "_scatter_minus_scalar"
-            | "_contrib_round_ste"
-            | "_contrib_sign_ste"
-            | "_contrib_gradientmultiplier",
-            &[format @ (Csr | RowSparse)],
-        )
-        | ("_scatter_elemwise_div", &[format @ RowSparse, _])
-        | ("elemwise_mul", &[format @ (Csr | RowSparse), Dense]) => Some(on_cells(format, Cells::Of(0))),
-        ("elemwise_mul", &[Dense, format @ (Csr | RowSparse)]) => Some(on_cells(format, Cells::Of(1))),
-        ("elemwise_mul", _) => common.map(|format| on_cells(format, Cells::InAll)),
-        ("broadcast_mul" | "broadcast_div", [Csr, Dense]) => {
-            Some(match inputs[0].1.shape.broadcast(&inputs[1].1.shape)? {
-                shape if shape == inputs[0].1.shape => on_cells(Csr, Cells::Of(0)),
-                _ => SparseKernel::through_dense(Dense),
-            })
-        }
-        ("elemwise_add" | "elemwise_sub", [Dense, RowSparse]) => Some(on_rows_of(1, Dense, 0)),
-        ("elemwise_add", [RowSparse, Dense]) => Some(on_rows_of(0, Dense, 1)),
-        ("add_n", _) => common.filter(|&format| format == RowSparse).map(|_| SparseKernel::new(RowSparse, sum)),
-        ("_contrib_quadratic", [Csr]) if keeps_zeros(op)? => Some(on_cells(Csr, Cells::Of(0))),
-        (name, [RowSparse]) if name.starts_with("_random_") && name.ends_with("_like") => {
-            Some(SparseKernel::through_dense(RowSparse))
-        }
-        (name, [weight @ (Dense | RowSparse), gradient, states @ ..]) if name.ends_with("_update") => {
-            let is_lazy = *gradient == RowSparse && !states.contains(&Csr) && skips_rows(op, *weight, states)?;
-            let keeps_format = *gradient != Dense && SPARSE_UPDATES.contains(&name);
-            let format = if keeps_format { *weight } else { Dense };
-            Some(if is_lazy { on_rows_of(1, *weight, 0) } else { SparseKernel::through_dense(format) })
-        }
-        _ => match common {
-            Some(format) if is_listed() && keeps_zeros(op)? => Some(on_cells(format, Cells::InAny)),
-            _ => None,
-        },
-    })
+/// The format of the inputs, if they are sparse and agree in format and shape.
+pub fn common_format(inputs: &[Stored]) -> Option<Format> {
+    let &(format, first) = inputs.first()?;
+    let are_alike = inputs.iter().all(|&(own, spec)| own == format && spec.shape == first.shape);
+    (are_alike && format.is_sparse()).then_some(format)
 }
 
-/// Whether an optimizer leaves alone the rows that the gradient lacks.
-fn skips_rows(op: &Op, weight: Format, states: &[Format]) -> Result<bool> {
-    let are_alike = states.iter().all(|&state| state == weight);
-    Ok(match op.name() {
-        "sgd_update" | "sgd_mom_update" | "adam_update" => are_alike && setting(op, "lazy_update", true)?,
-        "ftrl_update" => are_alike && weight == RowSparse,
-        "_sparse_adagrad_update" => setting(op, "wd", 0f32)? == 0.0,
-        name => name == "_contrib_group_adagrad_update",
-    })
+/// The kernel of a formula that keeps its inputs' common format, where it turns zeros into zero.
+pub fn if_zero_stays(program: &Program, inputs: &[Stored]) -> Result<Option<SparseKernel>> {
+    let kernel = match common_format(inputs) {
+        Some(format) => on_cells(format, Cells::InAny),
+        None if inputs.is_empty() => zeros(RowSparse),
+        None => return Ok(None),
+    };
+    Ok(keeps_zeros(program)?.then_some(kernel))
 }
 
-fn keeps_zeros(op: &Op) -> Result<bool> {
-    let Some(program) = op.formula().filter(|program| program.result_count() == 1) else { return Ok(false) };
-    let (shape, mut result) = (Shape::default(), [0f64]);
+/// The kernel of an operator that computes only the cells that one input stores, whatever it would make of zeros.
+pub fn on_stored_cells(inputs: &[Stored], input: usize) -> Option<SparseKernel> {
+    let format = inputs[input].0;
+    format.is_sparse().then(|| on_cells(format, Cells::Of(input)))
+}
+
+/// Whether the formula gives zero where all its inputs are zero.
+pub fn keeps_zeros(program: &Program) -> Result<bool> {
+    if program.result_count() != 1 {
+        return Ok(false);
+    }
+    let shape = Shape::default();
+    let mut result = [0f64];
     let zeros = vec![Tensor::of(&shape, &[0f64]); program.input_count()];
     program.evaluate(&zeros, &mut [TensorMut::of(&shape, &mut result)])?;
     Ok(result == [0.0])
 }
 
+/// Copies the first input to a format.
 pub fn copy(format: Format) -> SparseKernel {
     SparseKernel::new(format, |call| match call.inputs[0] {
         Operand::Dense(dense) => OwnedTensor::converted(dense, call.outputs[0].dtype).map(Outcome::Dense),
@@ -104,13 +51,13 @@ pub fn copy(format: Format) -> SparseKernel {
 }
 
 /// Any array can take empty rows at no cost. Without inputs, only an array that is given for the output is sparse.
-fn zeros(format: Format) -> SparseKernel {
+pub fn zeros(format: Format) -> SparseKernel {
     SparseKernel::new(format, |call| SparseTensor::zeros(RowSparse, call.outputs[0].clone()).map(Outcome::Sparse))
 }
 
 /// The cells that a result stores.
 #[derive(Clone, Copy)]
-enum Cells {
+pub enum Cells {
     Of(usize),
     InAny,
     InAll,
@@ -171,7 +118,8 @@ fn merge([a, b]: [&[i64]; 2]) -> Result<(Vec<i64>, [Vec<usize>; 2])> {
     Ok((union, places))
 }
 
-fn on_cells(format: Format, cells: Cells) -> SparseKernel {
+/// Runs the operator's dense kernel on those cells.
+pub fn on_cells(format: Format, cells: Cells) -> SparseKernel {
     SparseKernel::new(format, move |call| {
         let output = &call.outputs[0];
         if let Some(first) = with_shared_indices(call.inputs) {
@@ -202,8 +150,8 @@ fn on_cells(format: Format, cells: Cells) -> SparseKernel {
     })
 }
 
-/// Each term touches only its own rows, so the cost does not grow with the square of their number.
-fn sum(call: &SparseCall) -> Result<Outcome> {
+/// Adds row-sparse arrays. Each term touches only its own rows, so the cost is linear in their number.
+pub fn sum_of_rows(call: &SparseCall) -> Result<Outcome> {
     let (rows, output) = (Cells::InAny.list(call.inputs)?, &call.outputs[0]);
     let mut sums = OwnedTensor::zeroed(Spec::new(output.shape.with(0, rows.len()), output.dtype.as_number()))?;
     let width = output.shape.size_of(1..).max(1);
@@ -220,7 +168,7 @@ fn sum(call: &SparseCall) -> Result<Outcome> {
 }
 
 /// The result is the input `base`, but for the rows that the input `chooser` stores. So it is with mutated inputs.
-fn on_rows_of(chooser: usize, format: Format, base: usize) -> SparseKernel {
+pub fn on_rows_of(chooser: usize, format: Format, base: usize) -> SparseKernel {
     SparseKernel::with_many(vec![format], move |call| {
         let rows = Cells::Of(chooser).list(call.inputs)?;
         let packed: Vec<_> = call.inputs.iter().map(|input| input.rows(&rows)).collect::<Result<_>>()?;

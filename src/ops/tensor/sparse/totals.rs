@@ -1,46 +1,57 @@
 //! Sums and norms of the stored values.
 
 use mxide_graph::prelude::*;
-use mxide_graph::{Outcome, SparseCall, SparseKernel, Stored};
+use mxide_graph::{Outcome, SparseCall};
 use mxide_tensor::Format::{Csr, Dense, RowSparse};
 use mxide_tensor::SparseTensor;
 
-use crate::settings::setting;
+use crate::reduce::Axes;
 
-pub fn kernel(op: &Op, inputs: &[Stored]) -> Result<Option<SparseKernel>> {
-    let (format, shape) = (inputs[0].0, &inputs[0].1.shape);
-    let named = setting(op, "axis", None::<Dims>)?.map_or(Ok(Vec::new()), |axis| axis.axes(shape))?;
-    let exclude = setting(op, "exclude", false)?;
-    let is_kept: Vec<_> = (0..shape.len()).map(|axis| !named.is_empty() && named.contains(&axis) == exclude).collect();
-    let kept = match is_kept[..] {
-        _ if !format.is_sparse() => return Ok(None),
-        _ if !is_kept.contains(&true) => Kept::Nothing,
-        [true, false] => Kept::Rows,
-        [false, true] => Kept::Columns,
-        _ => return Ok(None),
-    };
-    let is_square = op.name() == "_square_sum" || (op.name() == "norm" && setting(op, "ord", 2)? == 2);
-    let term = match op.name() {
-        _ if is_square => |x: f64| x * x,
-        "norm" => f64::abs,
-        _ => |x| x,
-    };
-    // Large integers would be rounded in f64.
-    if inputs[0].1.dtype == DType::I64 {
-        return Ok(None);
-    }
-    let keeps_rows =
-        (op.name(), format, kept) == ("_square_sum", RowSparse, Kept::Rows) && setting(op, "keepdims", false)?;
-    let name = op.name();
-    Ok(Some(SparseKernel::new(if keeps_rows { RowSparse } else { Dense }, move |call| {
-        let count = (call.inputs[0].shape().size() / call.outputs[0].shape.size().max(1)) as f64;
-        let finish = |sum: f64| match name {
-            "mean" => sum / count,
-            "norm" if is_square => sum.sqrt(),
-            _ => sum,
+#[derive(Clone, Copy, PartialEq)]
+pub enum Total {
+    Sum,
+    Mean,
+    Squares,
+    Magnitudes,
+    /// The root of the sum of squares.
+    Length,
+}
+
+impl Total {
+    pub fn kernel(self, axes: &Axes, inputs: &[Stored]) -> Result<Option<SparseKernel>> {
+        let (format, input) = inputs[0];
+        // Large integers would be rounded in f64.
+        if !format.is_sparse() || input.dtype == DType::I64 {
+            return Ok(None);
+        }
+        let kept = match (input.shape.len(), &axes.resolve(&input.shape)?[..]) {
+            (rank, reduced) if reduced.len() == rank => Kept::Nothing,
+            (2, [1]) => Kept::Rows,
+            (2, [0]) => Kept::Columns,
+            _ => return Ok(None),
         };
-        sums(call, kept, term, finish)
-    })))
+        let stays_sparse = self == Self::Squares && format == RowSparse && kept == Kept::Rows && axes.keeps_dims();
+        Ok(Some(SparseKernel::new(if stays_sparse { RowSparse } else { Dense }, move |call| {
+            let count = (call.inputs[0].shape().size() / call.outputs[0].shape.size().max(1)) as f64;
+            sums(call, kept, self.term(), |sum| self.finish(sum, count))
+        })))
+    }
+
+    fn term(self) -> fn(f64) -> f64 {
+        match self {
+            Self::Sum | Self::Mean => |x| x,
+            Self::Squares | Self::Length => |x| x * x,
+            Self::Magnitudes => f64::abs,
+        }
+    }
+
+    fn finish(self, sum: f64, count: f64) -> f64 {
+        match self {
+            Self::Mean => sum / count,
+            Self::Length => sum.sqrt(),
+            Self::Sum | Self::Squares | Self::Magnitudes => sum,
+        }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]

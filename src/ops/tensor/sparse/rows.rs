@@ -1,24 +1,15 @@
-//! Operators that choose, join and add up rows.
+//! Kernels that choose, join and add up rows.
 
 use std::ops::Range;
 
 use mxide_graph::prelude::*;
-use mxide_graph::{Outcome, SparseCall, SparseKernel, Stored};
+use mxide_graph::sparse::checked_indices;
+use mxide_graph::{Outcome, SparseCall};
 use mxide_tensor::Format::{Csr, Dense, RowSparse};
 use mxide_tensor::SparseTensor;
 use mxide_tensor::sparse::{gather_cells, index_tensor};
 
-use crate::settings::setting;
-
-/// Reads indices that must be below `len`.
-pub fn checked(indices: Tensor, len: usize) -> Result<Vec<i64>> {
-    let has_nan = indices.dtype.is_float() && indices.cast::<f64>()?.iter().any(|index| index.is_nan());
-    ensure!(!has_nan, Index: "an index is NaN");
-    let indices = fallible::owned(indices.cast::<i64>()?)?;
-    let outside = indices.iter().find(|&&index| index as usize >= len);
-    ensure!(outside.is_none(), Index: "the index {} is outside 0..{len}", outside.unwrap_or(&0));
-    Ok(indices)
-}
+use crate::rows::Overflow;
 
 /// Reads indices, of which those outside `0..len` go to its nearest end.
 fn clipped(indices: Tensor, len: usize) -> Result<Vec<i64>> {
@@ -26,48 +17,9 @@ fn clipped(indices: Tensor, len: usize) -> Result<Vec<i64>> {
     indices.cast::<i64>()?.iter().map(|&index| index.clamp(0, len as i64 - 1)).try_vec()
 }
 
-operator! {
-    /// A row-sparse array with only the rows of data that indices name.
-    "_sparse_retain" ("data", "indices") => pub struct Retain {}
-}
-
-impl Signature for Retain {
-    fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
-        shapes.same([0], [0])
-    }
-
-    fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
-        dtypes.suggest_input(1, Some(DType::I64));
-        dtypes.same([0], [0])
-    }
-}
-
-impl Operator for Retain {
-    fn compute(&self) -> Compute<'_> {
-        Compute::Sparse
-    }
-
-    fn sparse(&self, inputs: &[Stored]) -> Result<Option<SparseKernel>> {
-        ensure!(inputs[0].0 != Csr, "data must be row_sparse or dense, not csr");
-        RowSparse.check(inputs[0].1)?;
-        Ok(Some(SparseKernel::new(RowSparse, |call| {
-            let mut rows = checked(call.inputs[1].dense()?, call.outputs[0].shape[0])?;
-            rows.sort_unstable();
-            rows.dedup();
-            let values = call.inputs[0].rows(&rows)?;
-            SparseTensor::from_cells(RowSparse, call.outputs[0].clone(), &rows, values).map(Outcome::Sparse)
-        })))
-    }
-
-    fn gradient(&self, g: &mut Backward) -> Result<()> {
-        let operands = [g.grad(0), g.input(1)];
-        g.set(0, |g| g.call("_sparse_retain", &[], &operands))
-    }
-}
-
 pub fn embedding(inputs: &[Stored]) -> Option<SparseKernel> {
     let look_up = |call: &SparseCall| {
-        let mut rows = call.inputs[1].rows(&checked(call.inputs[0].dense()?, call.inputs[1].shape()[0])?)?;
+        let mut rows = call.inputs[1].rows(&checked_indices(call.inputs[0].dense()?, call.inputs[1].shape()[0])?)?;
         rows.spec.shape = call.outputs[0].shape.clone();
         Ok(Outcome::Dense(rows))
     };
@@ -75,13 +27,13 @@ pub fn embedding(inputs: &[Stored]) -> Option<SparseKernel> {
 }
 
 /// Adds up the rows of the first input at the indices in the second.
-pub fn embedding_gradient(inputs: &[Stored]) -> Option<SparseKernel> {
+pub fn embedding_gradient(inputs: &[Stored]) -> SparseKernel {
     if inputs.iter().any(|input| input.0.is_sparse()) {
-        return Some(SparseKernel::through_dense(RowSparse));
+        return SparseKernel::through_dense(RowSparse);
     }
-    Some(SparseKernel::new(RowSparse, |call| {
+    SparseKernel::new(RowSparse, |call| {
         let (terms, whole) = (call.inputs[0].dense()?, &call.outputs[0].shape);
-        let mut order = checked(call.inputs[1].dense()?, whole[0])?.into_iter().zip(0..).try_vec()?;
+        let mut order = checked_indices(call.inputs[1].dense()?, whole[0])?.into_iter().zip(0..).try_vec()?;
         order.sort_unstable();
         let groups: Vec<&[(i64, usize)]> = order.chunk_by(|a, b| a.0 == b.0).try_vec()?;
         let (width, dtype) = (whole.size_of(1..), terms.dtype.as_number());
@@ -96,7 +48,7 @@ pub fn embedding_gradient(inputs: &[Stored]) -> Option<SparseKernel> {
         });
         let rows = groups.iter().map(|group| group[0].0).try_vec()?;
         SparseTensor::from_cells(RowSparse, Spec::new(whole, dtype), &rows, sums).map(Outcome::Sparse)
-    }))
+    })
 }
 
 /// Some rows of a csr matrix, within some columns.
@@ -119,40 +71,34 @@ fn select(
         .map(Outcome::Sparse)
 }
 
-pub fn take(op: &Op, inputs: &[Stored]) -> Result<Option<SparseKernel>> {
-    let (mode, takes_rows) = (setting(op, "mode", "clip".to_string())?, setting(op, "axis", 0)? == 0);
+/// Takes along the first axis.
+pub fn take(overflow: Overflow, inputs: &[Stored]) -> Option<SparseKernel> {
     let take = move |call: &SparseCall| {
         let (matrix, indices, shape) = (call.inputs[0].sparse()?, call.inputs[1].dense()?, call.inputs[0].shape());
-        let rows = match &*mode {
-            "raise" => checked(indices, shape[0])?,
-            "wrap" if shape[0] > 0 => {
+        let rows = match overflow {
+            Overflow::Refuse => checked_indices(indices, shape[0])?,
+            Overflow::Wrap if shape[0] > 0 => {
                 indices.cast::<i64>()?.iter().map(|row| row.rem_euclid(shape[0] as i64)).try_vec()?
             }
             _ => clipped(indices, shape[0])?,
         };
         select(matrix, rows.into_iter().map(|row| row as usize), 0..shape[1] as i64, &call.outputs[0])
     };
-    let is_sparse = (inputs[0].0, inputs[1].0) == (Csr, Dense) && takes_rows && inputs[1].1.shape.len() == 1;
-    Ok(is_sparse.then(|| SparseKernel::new(Csr, take)))
+    let is_sparse = (inputs[0].0, inputs[1].0) == (Csr, Dense) && inputs[1].1.shape.len() == 1;
+    is_sparse.then(|| SparseKernel::new(Csr, take))
 }
 
-pub fn slice(op: &Op, inputs: &[Stored]) -> Result<Option<SparseKernel>> {
-    let [begin, step] = ["begin", "step"].map(|name| setting(op, name, Bounds::default()));
-    let (begin, is_contiguous) = (begin?.0, step?.0.iter().all(|step| step.is_none_or(|step| step == 1)));
-    let slice = move |call: &SparseCall| {
-        let (shape, output) = (call.inputs[0].shape(), &call.outputs[0]);
-        let [top, left] =
-            [0, 1].map(|axis| match (begin.get(axis).copied().flatten().unwrap_or(0), shape[axis] as i64) {
-                (start @ ..0, len) => start.saturating_add(len).max(0),
-                (start, len) => start.min(len),
-            });
-        let rows = (top as usize..).take(output.shape[0]);
-        select(call.inputs[0].sparse()?, rows, left..left + output.shape[1] as i64, output)
-    };
-    Ok((inputs[0].0 == Csr && is_contiguous).then(|| SparseKernel::new(Csr, slice)))
+/// The block of a csr matrix that starts at this row and column, and has the output's shape.
+pub fn slice(top: usize, left: usize) -> SparseKernel {
+    SparseKernel::new(Csr, move |call| {
+        let output = &call.outputs[0];
+        let columns = left as i64..(left + output.shape[1]) as i64;
+        select(call.inputs[0].sparse()?, top..top + output.shape[0], columns, output)
+    })
 }
 
-pub fn concat(op: &Op, inputs: &[Stored]) -> Result<Option<SparseKernel>> {
+/// Joins along the first axis.
+pub fn concat(inputs: &[Stored]) -> Option<SparseKernel> {
     let stack = |call: &SparseCall| {
         let parts: Vec<_> = call.inputs.iter().map(|input| input.sparse()).collect::<Result<_>>()?;
         let mut starts = vec![0];
@@ -169,6 +115,6 @@ pub fn concat(op: &Op, inputs: &[Stored]) -> Result<Option<SparseKernel>> {
         let indices = vec![index_tensor(&starts)?, index_tensor(&columns)?];
         SparseTensor::new(Csr, call.outputs[0].clone(), values, indices).map(Outcome::Sparse)
     };
-    let is_sparse = inputs.iter().all(|input| input.0 == Csr) && setting(op, "dim", 1)? == 0;
-    Ok(is_sparse.then(|| SparseKernel::new(Csr, stack)))
+    let is_sparse = inputs.iter().all(|input| input.0 == Csr);
+    is_sparse.then(|| SparseKernel::new(Csr, stack))
 }
