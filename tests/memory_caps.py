@@ -170,6 +170,15 @@ GROUPS = {
         "adam": lambda: call(nd.adam_update, uniform(N), uniform(N), nd.zeros(N), nd.zeros(N), lr=1, beta1=1, beta2=1),
     },
     "layers": {
+        "Convolution": lambda: gradient(
+            nd.Convolution,
+            uniform(1, 1, SIDE // 2, SIDE),
+            uniform(2, 1, 2, 2),
+            kernel=(2, 2),
+            num_filter=2,
+            no_bias=True,
+        ),
+        "Pooling": lambda: gradient(nd.Pooling, uniform(1, 2, SIDE // 2, SIDE), kernel=(2, 2), stride=(2, 2)),
         "SoftmaxOutput": lambda: gradient(nd.SoftmaxOutput, uniform(N // 2, 2), integers(2, N // 2)),
         "SVMOutput": lambda: gradient(nd.SVMOutput, uniform(N // 2, 2), integers(2, N // 2)),
         "cross_entropy": lambda: call(nd.softmax_cross_entropy, uniform(N // 2, 2), integers(2, N // 2)),

@@ -1,6 +1,6 @@
 //! A convolution's gradients, as products over the same tiles as its forward pass.
 
-use mxide_tensor::{Float, Result, Scratch, Shape};
+use mxide_tensor::{Float, Result, Scratch, Shape, TryCollect};
 
 use super::{Convolution, Frame, Tiling, depthwise};
 use crate::gemm::{Epilogue, Matrix, Offsets, Packed, Panels, Patches, matmul, multiply, pack, packed_len};
@@ -85,10 +85,12 @@ impl Convolution {
         let [depths, heights, widths] = axes.each_ref().map(phases);
         let planes = depths.iter().flat_map(|&depth| heights.iter().map(move |&height| (depth, height)));
         for phase in planes.flat_map(|(depth, height)| widths.iter().map(move |&width| [depth, height, width])) {
-            let (rows, target_rows) =
-                (frame.grid(batch, phase.map(|axis| axis.sources)), targets.grid(batch, phase.map(|axis| axis.inputs)));
+            let (rows, target_rows) = (
+                frame.grid(batch, phase.map(|axis| axis.sources))?,
+                targets.grid(batch, phase.map(|axis| axis.inputs))?,
+            );
             // The taps run backwards through the gradient, so they are read forwards and the runs are reversed.
-            let mut runs = frame.grid(1, phase.map(|axis| axis.tap_offsets));
+            let mut runs = frame.grid(1, phase.map(|axis| axis.tap_offsets))?;
             runs.reverse();
             let taps = (0..3).fold(filters.clone(), |window, axis| {
                 let (last, count, step) = phase[axis].taps;
@@ -198,14 +200,14 @@ impl Convolution {
         }
         let frame = Frame::for_taps(input, &self.sliding, self.inputs)?;
         // A row of the product is one channel of one tap, and a run is a row of output pixels.
-        let taps = frame.grid(1, axes.map(|axis| (0, axis.kernel, axis.dilate)));
-        let rows: Vec<_> = taps.iter().flat_map(|&tap| tap..tap + inputs).collect();
+        let taps = frame.grid(1, axes.map(|axis| (0, axis.kernel, axis.dilate)))?;
+        let rows: Vec<_> = taps.iter().flat_map(|&tap| tap..tap + inputs).try_vec()?;
         let target_rows: Vec<_> =
-            (0..taps.len()).flat_map(|tap| (tap * outputs..len * outputs).step_by(taps.len() * outputs)).collect();
+            (0..taps.len()).flat_map(|tap| (tap * outputs..len * outputs).step_by(taps.len() * outputs)).try_vec()?;
         let runs = frame.grid(
             self.sliding.batch,
             [0, 1, 2].map(|at| (0, if at < 2 { axes[at].output } else { 1 }, axes[at].stride)),
-        );
+        )?;
         let (pixels, step) = (runs.len() * axes[2].output, axes[2].stride * self.inputs);
         let mut packed = Scratch::new(packed_len::<T>(pixels, outputs))?;
         for (group, gradient) in weight_gradient.chunks_mut(len * outputs).enumerate() {

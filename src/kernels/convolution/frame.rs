@@ -1,6 +1,6 @@
 //! Images inside a border of zeros, so that every tap of every output can be read without a test.
 
-use mxide_tensor::{Element, Result, Scratch};
+use mxide_tensor::{Element, Result, Scratch, fallible};
 
 use crate::parallel;
 use crate::sliding::Sliding;
@@ -64,14 +64,14 @@ impl<'a, T: Element> Frame<'a, T> {
     }
 
     /// The offsets of a grid of pixels in each of the first images. An axis is a start, a count and a step.
-    pub fn grid(&self, images: usize, axes: [(usize, usize, usize); 3]) -> Vec<usize> {
+    pub fn grid(&self, images: usize, axes: [(usize, usize, usize); 3]) -> Result<Vec<usize>> {
         let along = |axis: usize| (0..axes[axis].1).map(move |index| axes[axis].0 + index * axes[axis].2);
-        let mut offsets = Vec::with_capacity(axes.iter().fold(images, |count, axis| count * axis.1));
+        let mut offsets = fallible::with_capacity(axes.iter().fold(images, |count, axis| count * axis.1))?;
         for plane in (0..images).flat_map(|image| along(0).map(move |z| image * self.size[0] + z)) {
             for row in along(1).map(|y| (plane * self.size[1] + y) * self.size[2]) {
                 offsets.extend(along(2).map(|x| (row + x) * self.channels));
             }
         }
-        offsets
+        Ok(offsets)
     }
 }

@@ -7,7 +7,7 @@ mod separable;
 mod winograd;
 
 pub(crate) use frame::Frame;
-use mxide_tensor::{Float, Result, Scratch};
+use mxide_tensor::{Float, Result, Scratch, TryCollect};
 pub use separable::{Layer, Separable};
 use winograd::Tiling;
 
@@ -91,16 +91,16 @@ impl Convolution {
     }
 
     /// Where each run of a window starts, and how long it is. A row of adjacent taps is one run through memory.
-    fn runs<T: Float>(&self, frame: &Frame<T>) -> (Vec<usize>, usize) {
+    fn runs<T: Float>(&self, frame: &Frame<T>) -> Result<(Vec<usize>, usize)> {
         let axes = &self.sliding.axes;
         let width_taps = if self.groups == 1 && axes[2].dilate == 1 { axes[2].kernel } else { 1 };
         let tap_counts = [axes[0].kernel, axes[1].kernel, axes[2].kernel / width_taps];
-        let starts = frame.grid(1, [0, 1, 2].map(|axis| (0, tap_counts[axis], axes[axis].dilate)));
-        (starts, width_taps * self.group_size().0)
+        let starts = frame.grid(1, [0, 1, 2].map(|axis| (0, tap_counts[axis], axes[axis].dilate)))?;
+        Ok((starts, width_taps * self.group_size().0))
     }
 
     /// Where each output pixel's window starts.
-    fn windows<T: Float>(&self, frame: &Frame<T>) -> Vec<usize> {
+    fn windows<T: Float>(&self, frame: &Frame<T>) -> Result<Vec<usize>> {
         frame.grid(self.sliding.batch, self.sliding.axes.map(|axis| (0, axis.output, axis.stride)))
     }
 
@@ -117,10 +117,10 @@ impl Convolution {
             return Ok(());
         }
         let frame = Frame::for_taps(input, &self.sliding, self.inputs)?;
-        let (runs, run_len) = self.runs(&frame);
-        let windows = self.windows(&frame);
-        let sources: Vec<_> = pixels.iter().map(|&pixel| windows[pixel]).collect();
-        let targets: Vec<_> = pixels.iter().map(|&pixel| pixel * self.outputs).collect();
+        let (runs, run_len) = self.runs(&frame)?;
+        let windows = self.windows(&frame)?;
+        let sources: Vec<_> = pixels.iter().map(|&pixel| windows[pixel]).try_vec()?;
+        let targets: Vec<_> = pixels.iter().map(|&pixel| pixel * self.outputs).try_vec()?;
         let rows = Offsets::Listed(&sources);
         let patches = Patches { data: frame.data(), count: pixels.len(), rows, runs: &runs, run_len, step: 1 };
         let filters = Packed::new(packed, self.filter_len(), self.outputs);
@@ -137,9 +137,9 @@ impl Convolution {
     ) -> Result<()> {
         let (axes, (inputs, outputs)) = (&self.sliding.axes, self.group_size());
         let frame = Frame::for_taps(input, &self.sliding, self.inputs)?;
-        let (runs, run_len) = self.runs(&frame);
+        let (runs, run_len) = self.runs(&frame)?;
         let is_dense = axes.iter().all(|axis| axis.kernel == 1 && axis.stride == 1 && axis.input == axis.output);
-        let listed = (!is_dense).then(|| self.windows(&frame));
+        let listed = (!is_dense).then(|| self.windows(&frame)).transpose()?;
         let multiply_groups = |first: usize, output: &mut [T]| {
             let (start, rows) = match &listed {
                 Some(listed) => (0, Offsets::Listed(&listed[first..])),

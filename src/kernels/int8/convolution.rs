@@ -54,8 +54,8 @@ pub(super) fn convolve_on(
     let (runs, axes, is_signed) = (Runs::of(convolution), sliding.axes, input.dtype == DType::I8);
     let frame = Frame::for_taps(input.bytes, &sliding, inputs)?;
     let tap_counts = [axes[0].kernel, axes[1].kernel, axes[2].kernel / runs.taps];
-    let run_starts = frame.grid(1, [0, 1, 2].map(|axis| (0, tap_counts[axis], axes[axis].dilate)));
-    let rows = frame.grid(sliding.batch, axes.map(|axis| (0, axis.output, axis.stride)));
+    let run_starts = frame.grid(1, [0, 1, 2].map(|axis| (0, tap_counts[axis], axes[axis].dilate)))?;
+    let rows = frame.grid(sliding.batch, axes.map(|axis| (0, axis.output, axis.stride)))?;
     let (Some(last_row), Some(last_run)) = (rows.last(), run_starts.last()) else { return Ok(()) };
 
     // Tiles multiply unsigned data, a whole quad at a time, so they may read a little past the images.

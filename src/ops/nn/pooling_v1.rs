@@ -99,23 +99,23 @@ struct SharedPeaks(Vec<Slide>);
 
 impl SharedPeaks {
     /// The places in one channel of an image that a window covers.
-    fn window(&self, size: &[usize], output: usize) -> Vec<usize> {
+    fn window(&self, size: &[usize], output: usize) -> Result<Vec<usize>> {
         let mut later_outputs: usize = self.0.iter().map(|slide| slide.output).product();
         let mut places = vec![0];
         for (slide, &len) in self.0.iter().zip(size) {
             later_outputs /= slide.output;
             let start = output / later_outputs % slide.output * slide.stride;
             let covered = start..len.min(start + slide.kernel);
-            places = places.iter().flat_map(|outer| covered.clone().map(move |at| outer * len + at)).collect();
+            places = places.iter().flat_map(|outer| covered.clone().map(move |at| outer * len + at)).try_vec()?;
         }
-        places
+        Ok(places)
     }
 
-    fn spread<T: Float>(&self, saved: &Saved<Tensor>, gradient: &mut TensorMut) {
+    fn spread<T: Float>(&self, saved: &Saved<Tensor>, gradient: &mut TensorMut) -> Result<()> {
         let [peaks, images, dy] = [saved.inputs[0], saved.inputs[1], saved.grads[0]].map(|tensor| tensor.data::<T>());
         let shape = gradient.shape;
         let area = shape.size_of(2..);
-        let windows: Vec<_> = (0..saved.grads[0].shape.size_of(2..)).map(|at| self.window(&shape[2..], at)).collect();
+        let windows = (0..saved.grads[0].shape.size_of(2..)).map(|at| self.window(&shape[2..], at)).try_values()?;
         parallel::for_each_row(gradient.data::<T>(), area, 4 * area, |plane, gradient| {
             gradient.fill(T::ZERO);
             for (output, window) in (plane * windows.len()..).zip(&windows) {
@@ -123,6 +123,7 @@ impl SharedPeaks {
                 winners.for_each(|&place| gradient[place] += dy[output]);
             }
         });
+        Ok(())
     }
 }
 
@@ -141,8 +142,7 @@ impl Operator for SharedPeaks {
 impl BackwardKernel for SharedPeaks {
     fn backward(&self, _: &Context, saved: &Saved<Tensor>, gradients: &mut [Option<TensorMut>]) -> Result<()> {
         let Some(gradient) = &mut gradients[1] else { return Ok(()) };
-        with_float!(gradient.dtype, T => self.spread::<T>(saved, gradient));
-        Ok(())
+        with_float!(gradient.dtype, T => self.spread::<T>(saved, gradient))
     }
 }
 

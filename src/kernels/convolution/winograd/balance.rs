@@ -6,7 +6,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use mxide_tensor::{Float, Result, Scratch};
+use mxide_tensor::{Float, Result, Scratch, TryGrow};
 
 use super::Tiling;
 use crate::gemm::Panels;
@@ -58,9 +58,9 @@ impl Tiling {
         let mut division = Division::default();
         for (tile, is_even) in are_even.into_iter().enumerate() {
             if is_even {
-                division.even_tiles.push(tile);
+                division.even_tiles.try_push(tile)?;
             } else {
-                division.direct_pixels.extend(self.pixels::<4>(tile).as_flattened().iter().flatten());
+                division.direct_pixels.try_extend(self.pixels::<4>(tile).as_flattened().iter().flatten().copied())?;
             }
         }
         Ok(division)
