@@ -19,7 +19,8 @@ CBINDGEN := $(if $(findstring $(CBINDGEN_VERSION),$(shell cbindgen --version 2>/
 INSTALLED := $(if $(filter v1,$(ABI)),dist,$(if $(filter legacy,$(ABI)),dist/legacy))
 
 .PHONY: all install portable dist wheel demo haskell-demo test test-slow test-valgrind test-aarch64 test-s3 test-install \
-  test-network test-fuzz test-large test-model test-memory lint headers bench bench-cluster sweep clean
+  test-network test-fuzz test-large test-model test-memory lint headers bench bench-cluster sweep clean \
+  gpu-kit test-gpu-libraries bench-gpu-counts
 
 # $(call need,PROGRAM,PACKAGE)
 need = @command -v $(1) >/dev/null || { echo "Install $(2)." >&2; exit 1; }
@@ -100,7 +101,8 @@ test-model:
 	$(CARGO) clippy --locked -p mxide-engine --features model-check --test model -- -D warnings
 	CARGO_PROFILE_DEV_OPT_LEVEL=0 $(CARGO) test --locked -p mxide-engine --features model-check --test model
 
-test-slow: test-model test-memory test-valgrind haskell-demo test-aarch64 test-s3 test-install test-network test-fuzz
+test-slow: test-model test-memory test-valgrind haskell-demo test-aarch64 test-s3 test-install test-network test-fuzz \
+  test-gpu-libraries
 
 test-memory: all $(VENV)/ready
 	MXIDE_TEST_CAP_STEP=0.3 $(VENV)/bin/python -m pytest -q tests/test_memory.py -k cap
@@ -123,6 +125,15 @@ test-fuzz: all $(VENV)/ready
 
 test-large: all $(VENV)/ready
 	MXIDE_LARGE_TENSORS=1 $(VENV)/bin/python -m pytest -q tests/slow/check_large.py
+
+test-gpu-libraries: all $(VENV)/ready
+	$(VENV)/bin/pip install --quiet --disable-pip-version-check --no-deps --upgrade --target build/nvidia \
+	  -r tests/gpu/requirements.txt
+	$(VENV)/bin/python -m pytest -q tests/gpu/check_real_libraries.py
+
+gpu-kit: build/conformance build/demo $(VENV)/ready
+	rm -rf build/gpu-kit
+	$(VENV)/bin/python ci/gpu_kit.py build/gpu-kit dist/lib/libmxnet.so
 
 test-aarch64:
 	ci/aarch64.sh
@@ -152,6 +163,9 @@ bench: all $(VENV)/ready
 
 bench-cluster: all $(VENV)/ready
 	$(VENV)/bin/python benches/cluster.py dist/lib/libmxnet.so
+
+bench-gpu-counts: all $(VENV)/ready
+	MXNET_LIBRARY_PATH=$(abspath dist/lib/libmxnet.so) PYTHONPATH=tests/gpu $(VENV)/bin/python benches/gpu_counts.py
 
 sweep: all $(VENV)/ready
 	$(VENV)/bin/python benches/sweep.py dist/lib/libmxnet.so

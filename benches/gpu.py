@@ -1,85 +1,57 @@
-"""gpu.py: times ResNet-50 and a transformer on a GPU, beside PyTorch's eager mode, both in f32 with TF32."""
+"""gpu.py: times ResNet-50 and a transformer on a GPU in f32 with TF32, beside PyTorch's eager mode if it is there."""
 
 from __future__ import annotations
 
+import importlib.util
 import statistics
 import time
 from typing import Any, Callable
 
 import models
 import mxnet as mx
-import torch
-from torch import nn
 
 
-class Bottleneck(nn.Module):  # type: ignore[misc]
-    """With the stride in its first convolution, as Gluon's `resnet50_v1` has it."""
-
-    def __init__(self, inputs: int, width: int, stride: int) -> None:
-        super().__init__()
-        parts = [normalised(inputs, width, 1, stride), nn.ReLU(True), normalised(width, width, 3), nn.ReLU(True)]
-        self.body = nn.Sequential(*parts, normalised(width, 4 * width, 1))
-        self.shortcut = nn.Identity() if inputs == 4 * width else normalised(inputs, 4 * width, 1, stride)
-
-    def forward(self, x: Any) -> Any:
-        return torch.relu_(self.body(x) + self.shortcut(x))
-
-
-def normalised(inputs: int, outputs: int, side: int, stride: int = 1) -> Any:
-    return nn.Sequential(nn.Conv2d(inputs, outputs, side, stride, side // 2, bias=False), nn.BatchNorm2d(outputs))
-
-
-def resnet() -> Any:
-    layers, inputs = [normalised(3, 64, 7, 2), nn.ReLU(True), nn.MaxPool2d(3, 2, 1)], 64
-    for width, count in [(64, 3), (128, 4), (256, 6), (512, 3)]:
-        for index in range(count):
-            layers.append(Bottleneck(inputs, width, 2 if index == 0 and width > 64 else 1))
-            inputs = 4 * width
-    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(inputs, 1000))
-
-
-def transformer() -> Any:
-    return nn.Sequential(*(nn.TransformerEncoderLayer(512, 8, 2048, 0.0, "gelu") for _ in range(2)))
-
-
-def milliseconds(step: Callable[[], object], wait: Callable[[], object]) -> float:
+def milliseconds(step: Callable[[], None]) -> float:
     times = []
     for _ in range(25):
         start = time.perf_counter()
         step()
-        wait()
         times.append(time.perf_counter() - start)
     return 1e3 * statistics.median(times[5:])
 
 
-def ours(symbol: Any, shape: tuple[int, ...], trains: bool) -> float:
+def step_of(symbol: Any, shape: tuple[int, ...], trains: bool) -> Callable[[], None]:
+    """It waits for the GPU."""
     requests = {name: "write" if trains and name != "data" else "null" for name in symbol.list_arguments()}
     executor = symbol.simple_bind(mx.gpu(), requests, data=shape)
     heads = mx.nd.ones_like(executor.outputs[0])
-    return milliseconds(lambda: (executor.forward(trains), trains and executor.backward(heads)), mx.nd.waitall)
-
-
-def theirs(net: Any, shape: tuple[int, ...], trains: bool) -> float:
-    net, data = net.cuda().train(trains), torch.zeros(shape, device="cuda")
 
     def step() -> None:
-        with torch.set_grad_enabled(trains):
-            output = net(data)
+        executor.forward(trains)
         if trains:
-            net.zero_grad()
-            output.backward(torch.ones_like(output))
+            executor.backward(heads)
+        mx.nd.waitall()
 
-    return milliseconds(step, torch.cuda.synchronize)
+    return step
+
+
+def main() -> None:
+    # PyTorch comes first, so that it gets the versions of NVIDIA's libraries that it was built for.
+    theirs = importlib.import_module("gpu_torch") if importlib.util.find_spec("torch") else None
+    print("| step | mxide, ms | PyTorch, ms | speed-up |\n" + "| --- " * 4 + "|")
+    for task, batch in [("inference", 1), ("training", 32)]:
+        for name, symbol, shape in [
+            ("ResNet-50", models.zoo("resnet50_v1"), (batch, 3, 224, 224)),
+            ("transformer", models.transformer(), (128, batch, 512)),
+        ]:
+            our_time = milliseconds(step_of(symbol, shape, task == "training"))
+            mx.gpu().empty_cache()
+            comparison = "|"
+            if theirs and theirs.torch.cuda.is_available():
+                their_time = milliseconds(theirs.step_of(name, shape, task == "training"))
+                comparison = f"{their_time:.2f} | {their_time / our_time:.2f}"
+            print(f"| {name} {task}, batch {batch} | {our_time:.2f} | {comparison} |")
 
 
 if __name__ == "__main__":
-    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = True
-    print("| step | mxide, ms | PyTorch, ms | speed-up |\n" + "| --- " * 4 + "|")
-    for batch in (1, 32):
-        for name, symbol, net, shape in [
-            ("ResNet-50", models.zoo("resnet50_v1"), resnet(), (batch, 3, 224, 224)),
-            ("transformer", models.transformer(), transformer(), (128, batch, 512)),
-        ]:
-            times = ours(symbol, shape, batch > 1), theirs(net, shape, batch > 1)
-            task = "training" if batch > 1 else "inference"
-            print(f"| {name} {task}, batch {batch} | {times[0]:.2f} | {times[1]:.2f} | {times[1] / times[0]:.2f} |")
+    main()

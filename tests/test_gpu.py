@@ -1,4 +1,4 @@
-"""The GPU back end without a GPU: its checks on an emulated driver, and then its kernels on the real NVRTC."""
+"""The GPU back end without a GPU: its kit on an emulated driver, and then its kernels on the real NVRTC."""
 
 import ctypes
 import importlib.util
@@ -10,48 +10,84 @@ from pathlib import Path
 
 import mxnet as mx
 import pytest
+from gpu import emulation
 from libraries import OURS, ROOT, environment
 
-EMULATOR = ROOT / "tests/gpu/emulator"
+NVRTC = Path(importlib.util.find_spec("nvidia.cuda_nvrtc").submodule_search_locations[0]) / "lib"
+FAULTY_CHECKS = """
+import os, emulation, mxnet as mx
+def test_fault(): emulation.driver().emulated_fault(); mx.nd.ones(1, mx.gpu()).wait_to_read()
+def test_crash(): os.abort()
+def test_after(): assert mx.nd.ones(1, mx.gpu()).asscalar() == 1
+"""
 
 
 @pytest.fixture(scope="module")
 def emulated(tmp_path_factory):
     """The variables of a process that has the emulator's GPUs."""
     directory = Path(os.environ.get("EMULATOR_KERNELS") or tmp_path_factory.mktemp("emulator"))
-    flags = ["-std=c++17", "-O1", "-Wall", "-Wextra", "-Werror", "-shared", "-fPIC", f'-DHEADERS="{EMULATOR}"']
-    subprocess.run(["g++", *flags, *EMULATOR.glob("*.cpp"), "-o", directory / "libcuda.so.1", "-lm"], check=True)
-    for name in ["cuda", "nvrtc", "cublas", "cudnn"]:
-        (directory / f"lib{name}.so").unlink(missing_ok=True)
-        (directory / f"lib{name}.so").symlink_to("libcuda.so.1")
-    paths = {"LD_LIBRARY_PATH": f"{directory}:{OURS.parent}", "MXIDE_CUDA_CACHE": str(directory / "cache")}
-    return environment(OURS, EMULATOR_KERNELS=str(directory), GPU_TYPES="first", **paths)
+    return environment(OURS, **emulation.build(directory))
+
+
+@pytest.fixture
+def kit(tmp_path):
+    subprocess.run([sys.executable, ROOT / "ci/gpu_kit.py", tmp_path / "kit", OURS], check=True)
+    return tmp_path / "kit"
+
+
+def run_kit(kit, variables, *stages):
+    """Its exit status, and its report."""
+    command = [sys.executable, kit / "run.py", kit.parent, "--processes", "1", "--patience", "10", "--stages", *stages]
+    return subprocess.run(command, env=variables).returncode, (kit.parent / "report.txt").read_text()
 
 
 def compile_log(nvrtc, path, architecture):
     program, log = ctypes.c_void_p(), ctypes.create_string_buffer(1 << 20)
-    assert nvrtc.nvrtcCreateProgram(ctypes.byref(program), path.read_bytes(), b"kernel.cu", 0, None, None) == 0
-    options = (ctypes.c_char_p * 3)(b"--std=c++17", b"-default-device", b"-arch=" + architecture)
-    status = nvrtc.nvrtcCompileProgram(program, len(options), options)
+    source = path.read_bytes()
+    assert nvrtc.nvrtcCreateProgram(ctypes.byref(program), source, b"kernel.cu", 0, None, None) == 0
+    # The emulator has put the options in a comment on the first line.
+    options = source.splitlines()[0].replace(b"sm_90", architecture).split()[1:]
+    status = nvrtc.nvrtcCompileProgram(program, len(options), (ctypes.c_char_p * len(options))(*options))
     nvrtc.nvrtcGetProgramLog(program, log)
     nvrtc.nvrtcDestroyProgram(ctypes.byref(program))
     return f"{path}: {log.value.decode()}" if status else ""
 
 
-def test_kernels_agree_with_the_cpu_and_compile_for_real_gpus(emulated):
-    checks = sorted((ROOT / "tests/gpu").glob("check_*.py"))
-    run = subprocess.run([sys.executable, "-m", "pytest", "-q", "--tb=short", *checks], env=emulated, cwd=ROOT)
-    assert run.returncode == 0
-    package = Path(importlib.util.find_spec("nvidia.cuda_nvrtc").submodule_search_locations[0])
-    _, nvrtc = (ctypes.CDLL(str(next(package.glob(f"lib/lib{stem}.so.12*")))) for stem in ["nvrtc-builtins", "nvrtc"])
+def test_the_kit_passes_and_its_kernels_compile_for_real_gpus(kit, emulated):
+    sizes = {path: path.stat().st_size for path in kit.rglob("*") if path.is_file()}
+    # A library that is built for debugging is several times as large.
+    is_for_release = OURS == (ROOT / "dist/lib/libmxnet.so").resolve()
+    assert sum(size for path, size in sizes.items() if is_for_release or path.name != "libmxnet.so") < 40e6
+
+    status, report = run_kit(kit, emulated, "libraries", "conformance", "checks", "defaults", "settings")
+    assert status == 0 and "skipped" not in report, report
+    fell_back = next(line for line in report.splitlines() if line.startswith("Through the CPU:")).split()[3:]
+    assert fell_back == (ROOT / "tests/gpu/through_the_cpu.txt").read_text().split()
+
+    _, nvrtc = (ctypes.CDLL(str(next(NVRTC.glob(f"lib{stem}.so.12*")))) for stem in ["nvrtc-builtins", "nvrtc"])
     jobs = [(path, gpu) for path in Path(emulated["EMULATOR_KERNELS"]).glob("*.cu") for gpu in [b"sm_75", b"sm_90"]]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         failures = [log for log in pool.map(lambda job: compile_log(nvrtc, *job), jobs) if log]
     assert len(jobs) > 500 and not failures, failures[0]
 
 
-def test_the_conformance_suite_with_gpus(emulated):
-    subprocess.run([ROOT / "build/conformance"], env=emulated, check=True)
+def test_a_fault_or_a_crash_costs_the_kit_one_test(kit, emulated):
+    (kit / "tests/gpu/check_defaults.py").write_text(FAULTY_CHECKS)
+    (kit / "build/demo").unlink()
+    status, report = run_kit(kit, emulated, "demo", "defaults")
+    assert status == 1 and "demo: FAILED" in report and "1 died, 1 failed, 1 passed, 0 not run" in report
+    assert "CUDA_ERROR_ILLEGAL_ADDRESS" in report and "died: tests/gpu/check_defaults.py::test_crash" in report
+
+
+def test_what_a_step_of_resnet_50_asks_of_a_gpu(emulated):
+    variables = {**emulated, "EMULATOR_ONLY_COUNTS": "1", "PYTHONPATH": str(ROOT / "tests/gpu")}
+    table = subprocess.check_output([sys.executable, ROOT / "benches/gpu_counts.py"], env=variables, text=True)
+    titles, _, *rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in table.splitlines())
+    counts = {name: dict(zip(titles[1:], map(float, cells))) for name, *cells in rows}
+    for name in ["ResNet-50 inference, executor", "ResNet-50 inference, Gluon"]:
+        assert 53 < counts[name]["launches"] <= 210 and counts[name]["replays"] == 1, table
+    assert counts["ResNet-50 training, Gluon"]["replays"] >= 2, table
+    assert all(each["captures"] == 0 and each["waits"] == 1 for each in counts.values()), table
 
 
 @pytest.mark.skipif(mx.context.num_gpus() > 0, reason="this machine has a GPU")
@@ -60,10 +96,55 @@ def test_without_a_gpu_the_error_names_the_driver():
         mx.nd.ones(1, mx.gpu())
 
 
-def test_the_real_nvrtc_is_found_in_its_pip_package_and_its_work_is_kept(emulated, tmp_path):
+def probe(variables, *operators, python_environment="/nonexistent"):
+    """With no place to look for libraries but the loader's path and one environment's packages."""
+    places = dict.fromkeys(["VIRTUAL_ENV", "CONDA_PREFIX", "CUDA_HOME", "CUDA_PATH"], python_environment)
+    command = [sys.executable, "-S", ROOT / "tests/gpu/probe.py", *operators]
+    return subprocess.check_output(command, env={**variables, **places}, text=True)
+
+
+def linked(folder, emulated, *names):
+    """The variables for a loader's path that has the emulator's driver, and the emulator under some other names."""
+    for name in ["libcuda.so.1", *names]:
+        (folder / name).symlink_to(Path(emulated["EMULATOR_KERNELS"]) / "libcuda.so.1")
+    return {**emulated, "LD_LIBRARY_PATH": str(folder)}
+
+
+has_no_toolkit = pytest.mark.skipif(Path("/usr/local/cuda").exists(), reason="its libraries would be found")
+
+
+@has_no_toolkit
+def test_libraries_of_other_versions_are_passed_over(emulated, tmp_path):
+    others = ["libcudnn.so", "libcudnn.so.8", "libcublas.so", "libcublas.so.11", "libcublas.so.13"]
+    variables = linked(tmp_path, emulated, "libnvrtc.so.12", *others)
+    product, convolution = probe(variables, "dot", "Convolution").splitlines()
+    assert "cuBLAS is missing: pip install nvidia-cublas-cu12" in product and "cuDNN 9 is missing" in convolution
+    newer = {"EMULATOR_DRIVER_VERSION": "13000", "EMULATOR_CUBLAS_VERSION": "13"}
+    assert probe({**variables, **newer}, "dot") == "dot ran\n"
+
+
+@has_no_toolkit
+@pytest.mark.parametrize(
+    ("setting", "operator", "cause"),
+    [
+        ("DRIVER_VERSION=11080", "exp", "driver is for CUDA 11"),
+        ("cuInit=12345", "exp", "did not start: cuInit failed with a status (12345)"),
+        ("NVRTC_VERSION=11", "exp", "libnvrtc.so.12 is for CUDA 11"),
+        ("CUBLAS_VERSION=10", "dot", "libcublas.so.12 is for CUDA 10"),
+        ("CUDNN_VERSION=8", "Convolution", "libcudnn.so.9 is cuDNN 8"),
+        ("CUDNN_CUDA_VERSION=13000", "Convolution", "is for CUDA 13, but the driver is for 12"),
+    ],
+)
+def test_a_library_is_asked_for_its_version(emulated, setting, operator, cause):
+    name, value = setting.split("=")
+    assert cause in probe({**emulated, f"EMULATOR_{name}": value}, operator)
+
+
+@pytest.mark.parametrize("is_on_the_loaders_path", [False, True])
+def test_the_real_nvrtc_and_its_builtins_are_found_and_its_work_is_kept(emulated, tmp_path, is_on_the_loaders_path):
     """Only the driver is emulated here, and it cannot run machine code."""
-    (tmp_path / "libcuda.so").symlink_to(Path(emulated["EMULATOR_KERNELS"]) / "libcuda.so.1")
-    paths = dict.fromkeys(["LD_LIBRARY_PATH", "EMULATOR_KERNELS", "MXIDE_CUDA_CACHE"], str(tmp_path))
-    command = [sys.executable, "-c", "import mxnet; mxnet.nd.ones(2, mxnet.gpu()).wait_to_read()"]
-    subprocess.run(command, env={**emulated, **paths}, capture_output=True)
+    if is_on_the_loaders_path:
+        (tmp_path / "libnvrtc.so.12").symlink_to(NVRTC / "libnvrtc.so.12")
+    variables = {**linked(tmp_path, emulated), "MXIDE_CUDA_CACHE": str(tmp_path), "EMULATOR_ONLY_COUNTS": "1"}
+    assert probe(variables, "exp", python_environment=sys.prefix) == "exp ran\n"
     assert [path.read_bytes()[:4] for path in tmp_path.glob("*.sm_90")] == [b"\x7fELF"]

@@ -5,16 +5,19 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::path::PathBuf;
 use std::ptr::{null, null_mut};
 
-use cudarc::driver::sys::{self, CUfunction, CUfunction_attribute, CUmodule};
-use cudarc::nvrtc::sys::{self as rtc, nvrtcProgram};
 use mxide_tensor::{Result, bail, error};
 
-use crate::driver::{call, fetch};
-use crate::libraries::NVRTC;
+use crate::api::cuda::{self, CUfunction, CUfunction_attribute, CUmodule};
+use crate::api::nvrtc::{self, nvrtcProgram};
+use crate::api::{call, fetch};
 use crate::{Gpu, Session};
 
 /// The shared memory that a kernel may use without asking.
 const USUAL_SHARED_BYTES: u32 = 48 << 10;
+
+/// For our own kernels. A fused multiply-add would leave the rounding error of `a * b` in `a * b - c` where the CPU gets
+/// 0, and the exponential of that error overflows for a masked score.
+const OPTIONS: [&str; 3] = ["--std=c++17", "-default-device", "--fmad=false"];
 
 fn c_string(text: &str) -> Result<CString> {
     CString::new(text).map_err(|_| error!("a null byte is no part of CUDA source"))
@@ -25,17 +28,16 @@ struct Program(nvrtcProgram);
 impl Drop for Program {
     fn drop(&mut self) {
         // SAFETY: the program is ours.
-        unsafe { rtc::nvrtcDestroyProgram(&mut self.0) };
+        let _ = unsafe { call!(nvrtc::nvrtcDestroyProgram(&mut self.0)) };
     }
 }
 
 /// Machine code for the GPU, or else PTX for the newest architecture before it that this NVRTC knows.
 fn target(gpu: &Gpu) -> Result<String> {
-    NVRTC.require(gpu.driver_version)?;
     // SAFETY: the list has the length that NVRTC gave.
     let known = unsafe {
-        let mut known = vec![0; fetch(|out| call!(rtc::nvrtcGetNumSupportedArchs(out)))? as usize];
-        call!(rtc::nvrtcGetSupportedArchs(known.as_mut_ptr())).map(|()| known)?
+        let mut known = vec![0; fetch(|out| call!(nvrtc::nvrtcGetNumSupportedArchs(out)))? as usize];
+        call!(nvrtc::nvrtcGetSupportedArchs(known.as_mut_ptr())).map(|()| known)?
     };
     match known.into_iter().filter(|&known| known <= gpu.architecture).max() {
         Some(same) if same == gpu.architecture => Ok(format!("sm_{same}")),
@@ -55,23 +57,23 @@ fn compile(source: &str, target: &str, options: &[&str], exports: &[&str]) -> Re
     // SAFETY: the strings outlive the program, and each buffer has the size that NVRTC gave.
     unsafe {
         let owner = Program(fetch(|out| {
-            call!(rtc::nvrtcCreateProgram(out, source.as_ptr(), c"source.cu".as_ptr(), 0, null(), null()))
+            call!(nvrtc::nvrtcCreateProgram(out, source.as_ptr(), c"source.cu".as_ptr(), 0, null(), null()))
         })?);
         let program = owner.0;
-        exports.iter().try_for_each(|name| call!(rtc::nvrtcAddNameExpression(program, name.as_ptr())))?;
-        if let Err(error) = call!(rtc::nvrtcCompileProgram(program, pointers.len() as i32, pointers.as_ptr())) {
-            let mut log = vec![0u8; fetch(|out| call!(rtc::nvrtcGetProgramLogSize(program, out)))?];
-            call!(rtc::nvrtcGetProgramLog(program, log.as_mut_ptr().cast()))?;
+        exports.iter().try_for_each(|name| call!(nvrtc::nvrtcAddNameExpression(program, name.as_ptr())))?;
+        if let Err(error) = call!(nvrtc::nvrtcCompileProgram(program, pointers.len() as i32, pointers.as_ptr())) {
+            let mut log = vec![0u8; fetch(|out| call!(nvrtc::nvrtcGetProgramLogSize(program, out)))?];
+            call!(nvrtc::nvrtcGetProgramLog(program, log.as_mut_ptr().cast()))?;
             bail!("{error}: {}", String::from_utf8_lossy(&log).trim_end_matches('\0'));
         }
-        let mut image = vec![0u8; fetch(|out| call!(rtc::nvrtcGetCUBINSize(program, out)))?];
+        let mut image = vec![0u8; fetch(|out| call!(nvrtc::nvrtcGetCUBINSize(program, out)))?];
         if image.is_empty() {
-            image.resize(fetch(|out| call!(rtc::nvrtcGetPTXSize(program, out)))?, 0);
-            call!(rtc::nvrtcGetPTX(program, image.as_mut_ptr().cast()))?;
+            image.resize(fetch(|out| call!(nvrtc::nvrtcGetPTXSize(program, out)))?, 0);
+            call!(nvrtc::nvrtcGetPTX(program, image.as_mut_ptr().cast()))?;
         } else {
-            call!(rtc::nvrtcGetCUBIN(program, image.as_mut_ptr().cast()))?;
+            call!(nvrtc::nvrtcGetCUBIN(program, image.as_mut_ptr().cast()))?;
         }
-        let symbol = |name: &CString| fetch(|out| call!(rtc::nvrtcGetLoweredName(program, name.as_ptr(), out)));
+        let symbol = |name: &CString| fetch(|out| call!(nvrtc::nvrtcGetLoweredName(program, name.as_ptr(), out)));
         Ok((image, exports.iter().map(|name| Ok(CStr::from_ptr(symbol(name)?).into())).collect::<Result<_>>()?))
     }
 }
@@ -82,24 +84,24 @@ fn digest(value: impl Hash) -> u64 {
 
 fn cache_directory() -> Option<PathBuf> {
     let variable = |name| std::env::var_os(name).map(PathBuf::from);
-    let usual =
-        || variable("XDG_CACHE_HOME").or(variable("HOME").map(|home| home.join(".cache"))).map(|it| it.join("mxide"));
+    let caches = || variable("XDG_CACHE_HOME").or_else(|| Some(std::env::home_dir()?.join(".cache")));
+    let usual = || Some(caches()?.join("mxide"));
     variable("MXIDE_CUDA_CACHE").or_else(usual).filter(|directory| !directory.as_os_str().is_empty())
 }
 
-/// A file ends in a digest of the image and its source, since the driver trusts what it loads.
+/// A file ends in a digest of the image and of all that it was made from, since the driver trusts what it loads.
 fn compile_once(source: &str, target: &str) -> Result<Vec<u8>> {
     let mut version = [0; 2];
     // SAFETY: both are writable.
-    unsafe { call!(rtc::nvrtcVersion(&raw mut version[0], &raw mut version[1])) }?;
-    let path =
-        cache_directory().map(|directory| directory.join(format!("{:016x}.{target}", digest((source, version)))));
-    let seal = |image: &[u8]| digest((source, image)).to_le_bytes();
+    unsafe { call!(nvrtc::nvrtcVersion(&raw mut version[0], &raw mut version[1])) }?;
+    let recipe = (source, OPTIONS, version);
+    let path = cache_directory().map(|directory| directory.join(format!("{:016x}.{target}", digest(recipe))));
+    let seal = |image: &[u8]| digest((recipe, image)).to_le_bytes();
     let kept = path.as_ref().and_then(|path| std::fs::read(path).ok()).unwrap_or_default();
     if let Some((image, _)) = kept.split_last_chunk().filter(|(image, kept)| seal(image) == **kept) {
         return Ok(image.into());
     }
-    let image = compile(source, target, &["--std=c++17", "-default-device"], &[])?.0;
+    let image = compile(source, target, &OPTIONS, &[])?.0;
     if let Some(path) = path {
         // Without a cache, it only takes longer.
         let _ = std::fs::create_dir_all(path.with_file_name(""))
@@ -144,21 +146,22 @@ impl Module {
 
 impl Drop for Module {
     fn drop(&mut self) {
-        // SAFETY: its kernels have ended.
-        let _ = self.gpu.session(|session| session.wait().map(|()| unsafe { sys::cuModuleUnload(self.handle) }));
+        let Ok(_entered) = self.gpu.enter() else { return };
+        // SAFETY: the module is ours, and its kernels have ended.
+        let _ = self.gpu.synchronize().and_then(|()| unsafe { call!(cuda::cuModuleUnload(self.handle)) });
     }
 }
 
 fn load(gpu: &Gpu, image: &[u8]) -> Result<CUmodule> {
     let _entered = gpu.enter()?;
     // SAFETY: the image is whole, as NVRTC made it.
-    unsafe { fetch(|out| call!(sys::cuModuleLoadData(out, image.as_ptr().cast()))) }
+    unsafe { fetch(|out| call!(cuda::cuModuleLoadData(out, image.as_ptr().cast()))) }
 }
 
 fn find(gpu: &Gpu, module: CUmodule, symbol: &CStr) -> Result<Function> {
     let _entered = gpu.enter()?;
     // SAFETY: the module is loaded.
-    unsafe { fetch(|out| call!(sys::cuModuleGetFunction(out, module, symbol.as_ptr()))) }.map(Function)
+    unsafe { fetch(|out| call!(cuda::cuModuleGetFunction(out, module, symbol.as_ptr()))) }.map(Function)
 }
 
 #[derive(Clone, Copy)]
@@ -168,7 +171,7 @@ pub struct Launch {
     pub shared_bytes: u32,
 }
 
-impl Session<'_> {
+impl Session {
     /// The function `kernel` of one of our own sources, which `whole` completes.
     pub(crate) fn function(&self, key: String, whole: impl FnOnce(&str) -> String) -> Result<Function> {
         let kernels = &mut self.resources.borrow_mut().kernels;
@@ -180,7 +183,7 @@ impl Session<'_> {
     }
 
     /// # Safety
-    /// The pointers are to the kernel's arguments, and it touches only memory that it may.
+    /// The function's module lives. The pointers are to its arguments, and it touches only the memory of live views.
     pub unsafe fn launch(
         &self,
         Function(function): Function,
@@ -188,13 +191,13 @@ impl Session<'_> {
         arguments: &mut [*mut c_void],
     ) -> Result<()> {
         let Launch { grid: [x, y, z], block: [i, j, k], shared_bytes } = launch;
-        // SAFETY: the caller's.
+        // SAFETY: the caller answers for the function and its arguments, and the driver checks the sizes.
         unsafe {
             if shared_bytes > USUAL_SHARED_BYTES {
                 let limit = CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
-                call!(sys::cuFuncSetAttribute(function, limit, shared_bytes as i32))?;
+                call!(cuda::cuFuncSetAttribute(function, limit, shared_bytes as i32))?;
             }
-            call!(sys::cuLaunchKernel(
+            call!(cuda::cuLaunchKernel(
                 function,
                 x,
                 y,
@@ -203,7 +206,7 @@ impl Session<'_> {
                 j,
                 k,
                 shared_bytes,
-                self.gpu.stream,
+                self.stream(),
                 arguments.as_mut_ptr(),
                 null_mut()
             ))

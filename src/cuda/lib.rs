@@ -2,25 +2,43 @@
 //!
 //! Each GPU has one stream, on which a [`Session`] queues work. So an operation is over for the engine once it is
 //! queued, and memory can be used again as soon as it is freed.
+//!
+//! Safe code cannot make a GPU touch memory that it does not own. A [`View`] keeps its block alive and lies within it,
+//! and each function here that hands an address to the GPU checks its views against the sizes that go with it.
 
+mod api;
 mod blas;
 mod compiler;
 mod convolution;
+mod detection;
 mod driver;
+mod event;
 mod formula;
 mod indexing;
 mod kernel;
 mod libraries;
 mod memory;
+mod normalize;
+mod ordering;
+mod peers;
+mod pinned;
 mod pooling;
 mod replay;
+mod sampling;
+mod scan;
 mod session;
+mod settings;
+mod teams;
+mod transpose;
 mod view;
+mod walk;
 
 pub use compiler::{Function, Launch, Module};
-pub use convolution::Wanted;
+pub use convolution::{Finish, Wanted};
+pub use detection::{Alignment, Candidates};
 pub use driver::{Gpu, gpu_count, has_driver, synchronize_all};
-pub use memory::{GpuBuffer, pinned};
+pub use peers::{has_nccl, sum_with_nccl};
+pub use pinned::Pinned;
 pub use replay::Replays;
 pub use session::Session;
 pub use view::View;

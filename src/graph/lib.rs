@@ -25,7 +25,7 @@ pub use typed::{Backward, BackwardKernel, Graph, Layer, Node, Saved, Value, Valu
 
 /// Everything that a file of operators usually needs.
 pub mod prelude {
-    pub use mxide_cuda::{Session, View, Wanted, unsupported};
+    pub use mxide_cuda::{Alignment, Candidates, Finish as GpuFinish, Session, View, Wanted, unsupported};
     pub use mxide_kernels::formula::{Expr, Program, select};
     pub use mxide_kernels::{parallel, vectorized};
     pub use mxide_tensor::{

@@ -3,6 +3,7 @@
 mod cluster;
 mod compression;
 mod mpi;
+mod nccl;
 mod ps;
 mod settings;
 
@@ -163,7 +164,8 @@ impl Store {
         let add = |sum: NDArray, term: &NDArray| -> Result<NDArray> {
             Ok(invoke_by_name("elemwise_add", &[], &[&sum, &moved(term.clone(), device)?], &[])?.remove(0))
         };
-        let sum = terms[1..].iter().try_fold(terms[0].clone(), add)?;
+        let by_nccl = if self.kind.contains("nccl") { nccl::sum(&terms)? } else { None };
+        let sum = by_nccl.map_or_else(|| terms[1..].iter().try_fold(terms[0].clone(), add), Ok)?;
         if is_alone { Ok(sum) } else { moved(self.compressed(key, vec![sum])?.remove(0), Device::CPU) }
     }
 

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use mxide_cuda::{Gpu, GpuBuffer, Session};
+use mxide_cuda::Gpu;
 use mxide_engine::{Access, Var, run_now};
 use mxide_graph::{Outcome, Stored};
 use mxide_tensor::{
@@ -70,8 +70,9 @@ impl Array {
         array.upload(tensor.bytes).map(|()| array)
     }
 
-    pub fn holding_on_gpu(buffer: GpuBuffer, spec: Spec, device: Device) -> Self {
-        Self::whole(Storage::holding_on_gpu(buffer, spec.bytes(), device), spec)
+    pub fn holding_on_gpu(memory: mxide_cuda::View, device: Device) -> Self {
+        let spec = memory.spec();
+        Self::whole(Storage::holding_on_gpu(memory, device), spec)
     }
 
     pub fn spec(&self) -> &Spec {
@@ -208,7 +209,11 @@ impl Array {
 
     /// Allocates the memory now, so that a lack of it is reported now.
     pub fn allocated(self) -> Result<Self> {
-        if self.is_on_gpu() { self.expose().map(drop) } else { self.read(|_| Ok(())) }?;
+        if self.is_on_gpu() {
+            Gpu::get(self.device())?.session(|session| self.on_gpu(session))?;
+        } else {
+            self.read(|_| Ok(()))?;
+        }
         Ok(self)
     }
 
@@ -228,9 +233,11 @@ impl Array {
             return Ok(sparse.addresses()[0]);
         }
         if self.is_on_gpu() {
-            // Others use it on streams of their own.
-            let address = |gpu: &Session| Ok((self.on_gpu(gpu, false)?.address() as *mut u8, gpu.synchronize()?).0);
-            return Gpu::get(self.device())?.session(address);
+            let gpu = Gpu::get(self.device())?;
+            let memory = gpu.session(|session| self.on_gpu(session))?;
+            // Others may use it on streams of their own.
+            gpu.synchronize()?;
+            return Ok(memory.address() as *mut u8);
         }
         Ok(self.0.storage.read()?.address().wrapping_add(self.0.offset))
     }

@@ -155,8 +155,13 @@ fn dynamic_specs<'a>(
     let dtypes = op.infer_forward(inputs.iter().map(|input| input.spec().dtype), |_| None, context.numpy)?;
     let inputs: Vec<_> = inputs.iter().map(Array::to_dense).collect::<Result<_>>()?;
     let shapes = run_now(Access::new(inputs.iter().map(Array::var), []), || {
-        let loaded: Vec<_> = inputs.iter().map(Array::load).collect::<Result<_>>()?;
-        kernel.dynamic_shapes(context, &loaded.iter().map(|input| input.operand().dense()).collect::<Result<Vec<_>>>()?)
+        let load = |(index, input)| kernel.is_shaped_by(index).then(|| Array::load(input)).transpose();
+        let loaded: Vec<_> = inputs.iter().enumerate().map(load).collect::<Result<_>>()?;
+        let tensors = loaded.iter().zip(&inputs).map(|(loaded, input)| match loaded {
+            Some(loaded) => loaded.operand().dense(),
+            None => Ok(mxide_tensor::Tensor::new(input.spec(), &[])),
+        });
+        kernel.dynamic_shapes(context, &tensors.collect::<Result<Vec<_>>>()?)
     })?;
     let spec = |(index, (shape, dtype)): (usize, (_, Option<_>))| {
         let spec = Spec { shape, dtype: dtype.ok_or_else(|| error!("the type of output {index} cannot be inferred"))? };

@@ -28,7 +28,7 @@ pub use cached_op::CachedOp;
 pub use compiled::Compiled;
 pub use dispatch::{Request, dispatch};
 pub use executor::{Binding, Executor, Options, SimpleBind};
-pub use gpu::{available, wait_all};
+pub use gpu::{available, has_nccl, sum_with_nccl, wait_all};
 pub use imperative::{invoke, invoke_by_name};
 pub use interpret::Monitor;
 pub use mode::{Mode, NumpyShape};

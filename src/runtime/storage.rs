@@ -3,11 +3,11 @@
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::{OnceLock, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+use std::sync::{Arc, OnceLock, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
-use mxide_cuda::{GpuBuffer, Session, View};
+use mxide_cuda::{Gpu, Pinned, Session, View};
 use mxide_engine::Var;
-use mxide_tensor::{Buffer, DType, Dependents, Device, Format, Result, SparseTensor, Spec, ensure, error};
+use mxide_tensor::{Buffer, DType, Dependents, Device, Format, Result, SparseTensor, ensure, error};
 
 use crate::profiler::Allocation;
 use crate::snapshot::Snapshots;
@@ -18,6 +18,13 @@ struct HostMemory {
     /// The engine keeps the lock uncontended.
     buffer: RwLock<Buffer>,
     address: u64,
+    /// The buffer's other handle, if GPUs can copy it by themselves.
+    pinned: Option<Arc<Pinned>>,
+    _tracked: Option<Allocation>,
+}
+
+struct GpuMemory {
+    whole: View,
     _tracked: Option<Allocation>,
 }
 
@@ -28,7 +35,7 @@ pub struct Storage {
     /// Allocated on first use, so that queued operations hold no memory.
     memory: OnceLock<HostMemory>,
     /// What an array on a GPU has instead.
-    gpu_memory: OnceLock<Box<(GpuBuffer, Option<Allocation>)>>,
+    gpu_memory: OnceLock<Box<GpuMemory>>,
     pub format: Format,
     /// What a sparse array has instead of `memory`.
     sparse: Option<Box<RwLock<SparseTensor>>>,
@@ -61,24 +68,39 @@ impl Storage {
 
     pub fn holding(buffer: Buffer, device: Device) -> Self {
         let storage = Self::new(buffer.len(), device);
-        storage.adopt(buffer);
+        storage.adopt(buffer, None);
         storage
     }
 
-    pub fn holding_on_gpu(buffer: GpuBuffer, len: usize, device: Device) -> Self {
-        Self { gpu_memory: Box::new((buffer, None)).into(), is_exposed: true.into(), ..Self::new(len, device) }
+    /// Of memory that another library may write to.
+    pub fn holding_on_gpu(whole: View, device: Device) -> Self {
+        let storage = Self::new(whole.bytes(), device);
+        Self { gpu_memory: Box::new(GpuMemory { whole, _tracked: None }).into(), is_exposed: true.into(), ..storage }
     }
 
     /// As with [`write`](Self::write), fresh memory is cleared unless all of it is about to be `overwritten`.
-    pub fn gpu_address(&self, gpu: &Session, overwritten: usize) -> Result<u64> {
+    pub fn on_gpu(&self, gpu: &Session, overwritten: usize) -> Result<&View> {
         if let Some(memory) = self.gpu_memory.get() {
-            return Ok(memory.0.address);
+            return Ok(&memory.whole);
         }
-        let buffer = gpu.allocate(self.len)?;
+        let whole = gpu.temporary([self.len], DType::U8)?;
         if overwritten != self.len {
-            gpu.clear(&View::at(buffer.address, &Spec::new([self.len], DType::U8)))?;
+            gpu.clear(&whole)?;
         }
-        Ok(self.gpu_memory.get_or_init(|| Box::new((buffer, Allocation::track(self.device, || self.len)))).0.address)
+        let fresh = || Box::new(GpuMemory { whole, _tracked: Allocation::track(self.device, || self.len) });
+        Ok(&self.gpu_memory.get_or_init(fresh).whole)
+    }
+
+    pub fn write_on_gpu(&self, gpu: &Session, overwritten: usize) -> Result<&View> {
+        let whole = self.on_gpu(gpu, overwritten)?;
+        whole.forget_derived();
+        self.version.store(LAST_VERSION.fetch_add(1, Relaxed) + 1, Relaxed);
+        Ok(whole)
+    }
+
+    /// The handle by which to upload it without waiting. Memory that can change unseen has none.
+    pub fn pinned(&self) -> Option<&Pinned> {
+        self.memory.get()?.pinned.as_deref().filter(|_| !self.is_exposed())
     }
 
     pub fn sparse(tensor: SparseTensor, device: Device) -> Self {
@@ -99,14 +121,15 @@ impl Storage {
         if self.memory.get().is_some() || self.device.is_shared() || self.snapshots.are_possible() {
             return Err(buffer);
         }
-        self.adopt(buffer);
+        self.adopt(buffer, None);
         Ok(())
     }
 
-    fn adopt(&self, buffer: Buffer) -> &RwLock<Buffer> {
+    fn adopt(&self, buffer: Buffer, pinned: Option<Arc<Pinned>>) -> &RwLock<Buffer> {
         let memory = self.memory.get_or_init(|| HostMemory {
             address: buffer.address().addr() as u64,
             buffer: buffer.into(),
+            pinned,
             _tracked: Allocation::track(self.device, || self.len),
         });
         &memory.buffer
@@ -117,16 +140,15 @@ impl Storage {
             return Ok(&memory.buffer);
         }
         ensure!(!self.device.is_gpu(), "the array is on {}, but this needs it on the CPU", self.device);
-        let buffer = match self.device {
-            device if device.is_shared() => Buffer::shared(self.len)?,
-            device if device.is_pinned() => {
-                let mut buffer = mxide_cuda::pinned(self.len)?;
-                buffer.fill(0);
-                buffer
-            }
-            _ => allocate(self.len)?,
-        };
-        Ok(self.adopt(buffer))
+        // Without a GPU, ordinary memory serves as well.
+        if self.device.is_pinned()
+            && let Ok((mut buffer, pinned)) = Gpu::get(Device::GPU).and_then(|gpu| Pinned::allocate(gpu, self.len))
+        {
+            buffer.fill(0);
+            return Ok(self.adopt(buffer, Some(pinned)));
+        }
+        let buffer = if self.device.is_shared() { Buffer::shared(self.len) } else { allocate(self.len) }?;
+        Ok(self.adopt(buffer, None))
     }
 
     pub fn read(&self) -> Result<RwLockReadGuard<'_, Buffer>> {
@@ -153,6 +175,13 @@ impl Storage {
     fn before_change(&self) {
         self.snapshots.preserve(self);
         self.dependents.forget_all();
+        if let Some(memory) = self.gpu_memory.get() {
+            memory.whole.forget_derived();
+        }
+        if let Some(pinned) = self.memory.get().and_then(|memory| memory.pinned.as_ref()) {
+            // A GPU that has failed reads no more, and says so to whoever uses it next.
+            let _ = pinned.wait_for_uploads();
+        }
     }
 
     pub fn is_exposed(&self) -> bool {
@@ -175,7 +204,7 @@ impl Storage {
         if !self.is_exposed() {
             return None;
         }
-        let on_gpu = || self.gpu_memory.get().map(|memory| memory.0.address);
+        let on_gpu = || self.gpu_memory.get().map(|memory| memory.whole.address());
         let start = self.memory.get().map(|memory| memory.address).or_else(on_gpu)?;
         Some(start..start + self.len as u64)
     }

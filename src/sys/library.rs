@@ -63,6 +63,12 @@ pub fn loaded(name: &str) -> Option<Library> {
     library.ok().map(Library::from)
 }
 
+/// The files that this process has mapped, which include its libraries. Only Linux tells them.
+pub fn loaded_files() -> Vec<std::path::PathBuf> {
+    let maps = std::fs::read_to_string("/proc/self/maps").unwrap_or_default();
+    maps.lines().filter_map(|line| Some(line[line.find('/')?..].into())).collect()
+}
+
 /// The program itself, and on Unix every library whose symbols all can see.
 pub fn this_process() -> Library {
     let process = Native::this();

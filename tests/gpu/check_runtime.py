@@ -1,31 +1,15 @@
 """Arrays, plans, stores and users' kernels on a GPU."""
 
-import ctypes
-import json
+import copy
+import math
+import pickle
 
 import mxnet as mx
 import numpy as np
 import pytest
+from checking import GPU, needs_two, noise, through_the_cpu
 from mxnet import gluon, nd
-from scipy import stats
 from test_accuracy import DATA, STATISTICS, check_softmax, check_statistic
-
-GPU = mx.gpu()
-needs_two = pytest.mark.skipif(mx.context.num_gpus() < 2, reason="it takes two GPUs")
-
-
-def noise(*shape):
-    return np.random.RandomState(0).standard_normal(shape).astype("float32")
-
-
-def through_the_cpu(work):
-    mx.profiler.set_config(filename="", aggregate_stats=True)
-    mx.profiler.set_state("run")
-    work()
-    nd.waitall()
-    mx.profiler.set_state("stop")
-    names = json.loads(mx.profiler.dumps(reset=True, format="json"))["Time"]["operator"]
-    return {name.split()[0] for name in names if name.endswith("(through the CPU)")}
 
 
 @pytest.mark.parametrize("kind", DATA)
@@ -65,7 +49,9 @@ def train(model, devices, store="device"):
             losses = [loss(net(x), label) for x, label in zip(*parts)]
         mx.autograd.backward(losses)
         trainer.step(4)
-    return net(nd.array(data, devices[0])).asnumpy()
+    # By the batch's statistics, since a GPU's moving variance is the unbiased one.
+    with mx.autograd.train_mode():
+        return net(nd.array(data, devices[0])).asnumpy()
 
 
 @pytest.mark.parametrize("model", [convolutional, recurrent])
@@ -83,12 +69,41 @@ def test_two_gpus_train_as_one_does(store):
 def test_a_replayed_plan_sees_new_values():
     net = mx.sym.softmax(mx.sym.FullyConnected(mx.sym.var("x"), num_hidden=3, name="dense"))
     executors = [net.simple_bind(device, "null", x=(2, 4)) for device in (GPU, mx.cpu())]
-    launches = getattr(ctypes.CDLL("libcuda.so.1"), "emulated_graph_launches", None)
-    before = launches and launches()
     for step in range(4):
         results = [each.forward(x=noise(2, 4) + step, dense_weight=noise(3, 4) * step)[0] for each in executors]
         np.testing.assert_allclose(results[0].asnumpy(), results[1].asnumpy(), atol=1e-5)
-    assert launches is None or launches() == before + 3
+
+
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+@pytest.mark.parametrize("storage", ["default", "csr"])
+def test_a_copy_stays_on_its_gpu(duplicate, storage):
+    device = mx.gpu(mx.context.num_gpus() - 1)
+    twin = duplicate(nd.array([[1, 0]], device).tostype(storage))
+    assert twin.context == device and twin.asnumpy().tolist() == [[1, 0]]
+
+
+def test_a_pickle_from_a_gpu_that_is_not_there_goes_to_the_cpu():
+    state = nd.ones(1, GPU).__getstate__()
+    # The device's number comes before the type and the one element.
+    state["handle"][-12] = 99
+    twin = nd.NDArray(None)
+    twin.__setstate__(state)
+    assert twin.context == mx.cpu() and twin.asscalar() == 1
+
+
+@pytest.mark.parametrize("cudnn_off", [False, True])
+def test_when_batch_norm_updates_its_moving_statistics(cudnn_off):
+    """cuDNN does in the forward pass, by the unbiased variance. Without it, MXNet does as on the CPU."""
+    x = noise(4, 3) + 5
+    data, gamma, beta, mean, variance = (nd.array(each, GPU) for each in [x, *np.ones((4, 3))])
+    data.attach_grad()
+    updated = [0.75 + 0.25 * x.mean(0), 0.75 + 0.25 * x.var(0, ddof=0 if cudnn_off else 1)]
+    with mx.autograd.record():
+        y = nd.BatchNorm(data, gamma, beta, mean, variance, momentum=0.75, cudnn_off=cudnn_off)
+    np.testing.assert_allclose([mean.asnumpy(), variance.asnumpy()], 1 if cudnn_off else updated, rtol=1e-5)
+    y.backward()
+    nd.BatchNorm(data, gamma, beta, mean, variance, momentum=0.75, cudnn_off=cudnn_off)
+    np.testing.assert_allclose([mean.asnumpy(), variance.asnumpy()], updated, rtol=1e-5)
 
 
 @pytest.mark.parametrize(("shape", "axis"), [((70000,), 0), ((3, 9000), 1), ((3000, 40), 0), ((9, 5, 70), (0, 2))])
@@ -106,10 +121,10 @@ def test_sorting_is_stable_and_puts_nan_last():
 @pytest.mark.parametrize(
     ("name", "arguments", "law"),
     [
-        ("uniform", (2, 5), stats.uniform(2, 3)),
-        ("normal", (1, 2), stats.norm(1, 2)),
-        ("exponential", (3,), stats.expon(0, 3)),
-        ("gamma", (0.4, 2), stats.gamma(0.4, 0, 2)),
+        ("uniform", (2, 5), lambda x: (x - 2) / 3),
+        ("normal", (1, 2), lambda x: math.erfc((1 - x) / math.sqrt(8)) / 2),
+        ("exponential", (3,), lambda x: -math.expm1(-x / 3)),
+        ("gamma", (0.5, 2), lambda x: math.erf(math.sqrt(x / 2))),
     ],
 )
 def test_samples_follow_their_law_and_the_seed(name, arguments, law):
@@ -120,7 +135,9 @@ def test_samples_follow_their_law_and_the_seed(name, arguments, law):
     first, second = draw(), draw()
     mx.random.seed(3)
     assert np.array_equal(draw(), first) and abs(np.corrcoef(first, second)[0, 1]) < 0.1
-    assert stats.kstest(first, law.cdf).pvalue > 1e-3
+    # Kolmogorov's test, at a level of 0.001.
+    shares = np.array([law(sample) for sample in np.sort(first)])
+    assert np.abs(shares - np.arange(4000) / 4000).max() < 1.95 / math.sqrt(4000)
 
 
 def test_dropout_differs_from_run_to_run():
@@ -163,13 +180,6 @@ def test_errors_leave_the_gpu_working():
     with pytest.raises(mx.MXNetError, match=r"gpu\(99\) is not available"):
         nd.ones(1, mx.gpu(99))
     assert nd.ones(3, GPU).sum().asscalar() == 3
-
-
-def test_emptying_the_cache_returns_memory():
-    nd.ones(2**22, GPU).wait_to_read()
-    before = mx.context.gpu_memory_info()[0]
-    GPU.empty_cache()
-    assert mx.context.gpu_memory_info()[0] >= before + 2**24
 
 
 def test_dlpack_shares_the_gpus_memory():

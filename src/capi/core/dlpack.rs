@@ -2,7 +2,7 @@
 
 use std::ptr::NonNull;
 
-use mxide_cuda::{Gpu, GpuBuffer};
+use mxide_cuda::{Gpu, View};
 use mxide_tensor::{Buffer, OwnedTensor, Spec};
 
 use crate::boundary::prelude::*;
@@ -155,19 +155,20 @@ pub unsafe fn borrow(handle: DLManagedTensorHandle, is_transient: bool) -> Resul
     let mut copy = is_transient.then(|| Box::new(tensor));
     let managed = copy.as_deref_mut().map_or(handle.cast(), std::ptr::from_mut);
     let owner = Box::new(Borrowed { managed, _copy: copy });
-    // SAFETY: the memory holds the elements, and the owner keeps it valid.
-    unsafe {
-        if let Some(gpu) = gpu {
-            let buffer = GpuBuffer::from_foreign(gpu, start.addr().get() as u64, owner);
-            return Ok(Array::holding_on_gpu(buffer, spec, gpu.device));
-        }
-        if is_aligned {
-            let buffer = Buffer::from_foreign(start, spec.bytes(), owner);
-            return foreign_array(spec, buffer, device);
-        }
-        // Kernels read whole elements, so they get a copy.
-        let array = Array::new(spec, device)?;
-        arrays::copy_in(&array, start.as_ptr().cast(), array.shape().size())?;
-        Ok(array)
+    if let Some(gpu) = gpu {
+        // SAFETY: DLPack says that the memory holds the elements until the deleter is called, which the owner does.
+        // The alignment was checked above.
+        let memory = unsafe { View::foreign(gpu, start.addr().get() as u64, spec, owner) };
+        return Ok(Array::holding_on_gpu(memory, gpu.device));
     }
+    if is_aligned {
+        // SAFETY: as for a GPU's memory.
+        let buffer = unsafe { Buffer::from_foreign(start, spec.bytes(), owner) };
+        return foreign_array(spec, buffer, device);
+    }
+    // Kernels read whole elements, so they get a copy.
+    let array = Array::new(spec, device)?;
+    // SAFETY: the memory holds that many elements, and the owner is still alive.
+    unsafe { arrays::copy_in(&array, start.as_ptr().cast(), array.shape().size()) }?;
+    Ok(array)
 }

@@ -138,8 +138,9 @@ impl Kernel {
         mxide_engine::push(access, Size::Small, move || {
             let function = &function;
             gpu.session(|session| {
-                for (place, array, _) in &arrays {
-                    words[*place] = Array::on_gpu(array, session, false)?.address().to_ne_bytes();
+                for (place, array, is_const) in &arrays {
+                    let memory = if *is_const { array.on_gpu(session) } else { array.on_gpu_to_write(session, false) };
+                    words[*place] = memory?.address().to_ne_bytes();
                 }
                 let mut pointers: Vec<_> = words.iter_mut().map(|word| word.as_mut_ptr().cast()).collect();
                 // SAFETY: the program answers for its kernel and for the signature that it gave.

@@ -2,9 +2,6 @@
 const I at = i % len, own = at / width * width, other = (at / width ^ 1) * width;
 const I end = other + width < len ? other + width : len;
 const auto key = [&](I place) { return T(widen(values[i - at + from[i - at + place]])); };
-const auto precedes = [&](T a, T b) {
-  return is_ascending ? a < b || (b != b && a == a) : b < a || (a != a && b == b);
-};
 I low = other, high = end;
 while (low < high) {
   const I middle = (low + high) / 2;

@@ -29,6 +29,11 @@ template <class T> __device__ void store(bf16 *to, T x) {
   to->bits = x != x ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
 }
 
+// N neighbouring elements, which one instruction moves.
+template <class S, int N> struct alignas(sizeof(S) * N) Pack { S items[N]; };
+template <int N, class S> __device__ Pack<S, N> load_pack(const S *from) { return *(const Pack<S, N> *)from; }
+template <int N, class S> __device__ void store_pack(S *to, Pack<S, N> pack) { *(Pack<S, N> *)to = pack; }
+
 __device__ inline void add_atomically(float *to, float x) { atomicAdd(to, x); }
 __device__ inline void add_atomically(double *to, double x) { atomicAdd(to, x); }
 __device__ inline void add_atomically(i64 *to, i64 x) { atomicAdd((u64 *)to, u64(x)); }

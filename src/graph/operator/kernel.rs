@@ -80,5 +80,10 @@ pub trait Kernel {
 
 /// A kernel whose outputs' shapes depend on its inputs' values.
 pub trait Dynamic: Kernel {
+    /// Whether the shapes depend on an input's values. If not, it may come without them, and so stay on its GPU.
+    fn is_shaped_by(&self, _input: usize) -> bool {
+        true
+    }
+
     fn dynamic_shapes(&self, context: &Context, inputs: &[Tensor]) -> Result<Vec<Shape>>;
 }

@@ -134,7 +134,7 @@ impl Kernel for KernelGradient {
     }
 
     fn gpu(&self, gpu: &Session, _: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
-        let (saved, mut gradients) = (self.saved(inputs, |spec| View::at(0, spec)), vec![None; self.inputs.len()]);
+        let (saved, mut gradients) = (self.saved(inputs, View::absent), vec![None; self.inputs.len()]);
         if saved.grads.iter().all(|grad| grad.shape.size() == 0) {
             return outputs.iter().try_for_each(|output| gpu.clear(output));
         }

@@ -1,9 +1,6 @@
 use mxide_graph::builtin::Permute;
 use mxide_graph::prelude::*;
 use mxide_kernels::normalize::layer_norm;
-use mxide_kernels::reduce::Reduction;
-
-use crate::batch_norm::mean_on_gpu;
 
 operator! {
     /// Normalises along one axis by its mean and standard deviation, then scales by gamma and shifts by beta.
@@ -101,15 +98,8 @@ impl Kernel for Rows {
     }
 
     fn gpu(&self, gpu: &Session, _: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
-        let (x, kept, len, eps) = (&inputs[0], &outputs[1].shape, inputs[1].shape[0] as f64, f64::from(self.0));
-        let mean = gpu.temporary(kept, x.dtype.as_float())?;
-        mean_on_gpu(gpu, x, &mean)?;
-        let variance = gpu.reduced(Reduction::Sum, kept, [x, &mean], |[x, mean]| (x - mean) * (x - mean) / len)?;
-        gpu.copy(&mean, &outputs[1])?;
-        gpu.set(&outputs[2], [&variance], |[variance]| (variance + eps).sqrt())?;
-        gpu.set(&outputs[0], [x, &mean, &variance, &inputs[1], &inputs[2]], |[x, mean, variance, gamma, beta]| {
-            (x - mean) / (variance + eps).sqrt() * gamma + beta
-        })
+        let [inputs, outputs] = [inputs, outputs].map(|views| [&views[0], &views[1], &views[2]]);
+        gpu.layer_norm(inputs, self.0.into(), outputs)
     }
 }
 

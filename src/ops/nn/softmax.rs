@@ -1,5 +1,4 @@
 use mxide_graph::prelude::*;
-use mxide_kernels::reduce::Reduction;
 use mxide_kernels::softmax as kernels;
 use mxide_kernels::strided::copy;
 
@@ -120,25 +119,11 @@ impl Kernel for Softmax {
 
     fn gpu(&self, gpu: &Session, _: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
         let (outer, len, inner) = inputs[0].shape.around(inputs[0].shape.axis(self.params.axis)?);
-        let ([x, output], kept) =
-            ([&inputs[0], &outputs[0]].map(|view| view.reshaped([outer, len, inner])), [outer, 1, inner]);
-        let (mut scores, scale, mut mask) = (gpu.dense(&x, x.dtype)?, self.scale(), View::number(1.0));
-        if let Some(lengths) = inputs.get(1) {
+        let lengths = inputs.get(1);
+        if let Some(lengths) = lengths {
             gpu.require(lengths, |length| length.ge(0.0) * length.le(len as f64))?;
-            let operands = [&View::positions([len, 1]), &lengths.reshaped(kept)];
-            mask = gpu.compute(&x.shape, DType::Bool, operands, |[at, length]| at.lt(length.trunc()))?;
-            scores =
-                gpu.compute(&x.shape, x.dtype, [&x, &mask], |[x, counts]| select(counts, x, -f64::INFINITY * scale))?;
         }
-        let peak = gpu.temporary(kept, if output.dtype == DType::F64 { DType::F64 } else { x.dtype.as_float() })?;
-        let sign = scale.signum();
-        gpu.reduce(Reduction::Max, &peak, [&scores], |[x]| x * sign)?;
-        let shifted = |x: Expr, peak: Expr| (x * sign - peak) * scale.abs();
-        let total = gpu.reduced(Reduction::Sum, kept, [&peak, &scores], |[peak, x]| shifted(x, peak).exp())?;
-        gpu.set(&output, [&scores, &peak, &total, &mask], |[x, peak, total, counts]| {
-            let shifted = shifted(x, peak);
-            select(counts, if self.is_log { shifted - total.ln() } else { shifted.exp() / total }, 0.0)
-        })
+        gpu.softmax(&inputs[0].reshaped([outer, len, inner]), lengths, self.scale(), self.is_log, &outputs[0])
     }
 }
 

@@ -67,6 +67,24 @@ fn places(weights: &Shape, classes: &[i64]) -> impl Iterator<Item = usize> {
     classes.iter().enumerate().map(move |(sample, &class)| sample / each * width + class as usize)
 }
 
+/// The weights, or their gradient, with a row for each distribution and a third axis of 1.
+fn as_rows(weights: &View) -> View {
+    let width = weights.shape[weights.shape.len() - 1];
+    weights.reshaped([weights.shape.size() / width, width, 1])
+}
+
+/// As [`places`], with the weight at each. It waits, to see that all the classes are in range.
+fn weights_on_gpu(gpu: &Session, weights: &View, classes: &View) -> Result<(View, View)> {
+    let [rows, width] = [0, 1].map(|axis| as_rows(weights).shape[axis]);
+    let classes = classes.reshaped([rows, classes.shape.size() / rows]);
+    gpu.require(&classes, |class| class.ge(0.0) * class.lt(width as f64))?;
+    let operands = [&View::positions([rows, 1]), &gpu.dense(&classes, DType::I64)?];
+    let places = gpu.compute(&classes.shape, DType::I64, operands, |[row, class]| row * width as f64 + class)?;
+    let chosen = gpu.temporary(&classes.shape, weights.dtype)?;
+    gpu.take_rows(&weights.reshaped([1, rows * width, 1]), &places, &chosen)?;
+    Ok((places, chosen))
+}
+
 impl Signature for Multinomial {
     fn outputs(&self) -> Names {
         Names::outputs(1 + usize::from(self.get_prob))
@@ -125,6 +143,26 @@ impl Kernel for Multinomial {
         }
         Ok(())
     }
+
+    fn gpu(&self, gpu: &Session, context: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
+        let weights = as_rows(&inputs[0]);
+        let [rows, width] = [0, 1].map(|axis| weights.shape[axis]);
+        let sums = gpu.temporary([rows, width], DType::F64)?;
+        gpu.running_sum(&weights, &sums, false)?;
+
+        let samples = Shape::from([rows, outputs[0].shape.size() / rows]);
+        let operands = [&context.uniform_on(gpu, &samples, DType::F64), &sums.slice(1, width - 1, 1)];
+        let points = gpu.compute(&samples, DType::F64, operands, |[uniform, total]| {
+            // A point of 0 would fall to a first class without weight.
+            (1.0 - uniform) * select(total.gt(0.0) * total.lt(f64::INFINITY), total, 1.0)
+        })?;
+        let classes = gpu.search(&sums, &points)?;
+        if self.get_prob {
+            let (_, chosen) = weights_on_gpu(gpu, &inputs[0], &classes)?;
+            gpu.set(&outputs[1], [&chosen], |[weight]| weight.ln())?;
+        }
+        gpu.copy(&classes, &outputs[0])
+    }
 }
 
 impl BackwardKernel for Multinomial {
@@ -139,5 +177,13 @@ impl BackwardKernel for Multinomial {
         }
         gradient.store::<f64>(&sums);
         Ok(())
+    }
+
+    fn gpu_backward(&self, gpu: &Session, saved: &Saved<View>, gradients: &[Option<View>]) -> Result<()> {
+        let Some(gradient) = &gradients[0] else { return Ok(()) };
+        let (places, chosen) = weights_on_gpu(gpu, &saved.inputs[0], &saved.outputs[0])?;
+        let operands = [&saved.grads[1], &chosen];
+        let terms = gpu.compute(&chosen.shape, chosen.dtype.as_float(), operands, |[slope, weight]| slope / weight)?;
+        gpu.sum_rows(&terms, &places, &gradient.reshaped([1, gradient.shape.size(), 1]))
     }
 }

@@ -84,7 +84,10 @@ impl Indexing {
                 }
                 Ok((whole.reshaped([1, shape.size_of(..rank), shape.size_of(rank..)]), positions))
             }
-            Self::Mask(_) => unsupported(),
+            Self::Mask(axis) => {
+                let (blocks, len, width) = around(shape, Some(axis))?;
+                Ok((whole.reshaped([blocks, len, width]), gpu.true_positions(indices)?))
+            }
         }
     }
 

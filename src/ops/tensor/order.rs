@@ -208,17 +208,30 @@ impl Kernel for TopK {
     }
 
     fn gpu(&self, gpu: &Session, _: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
-        let ((outer, len, inner), indices) = (around(&inputs[0].shape, self.axis)?, &outputs[outputs.len() - 1]);
-        if self.ret_typ == Returned::Mask || !holds_positions(indices.dtype, len) {
+        let (outer, len, inner) = around(&inputs[0].shape, self.axis)?;
+        let lines = inputs[0].reshaped([outer, len, inner]);
+        let is_mask = self.ret_typ == Returned::Mask;
+        let indices = &outputs[outputs.len() - 1];
+        if !is_mask && !holds_positions(indices.dtype, len) {
             return unsupported();
         }
-        let order = gpu.order(&inputs[0].reshaped([outer, len, inner]).permuted(&[0, 2, 1]), self.is_ascend)?;
-        gpu.copy(&order.slice(2, 0, self.count(len)).permuted(&[0, 2, 1]), indices)?;
-        if !self.has_values() {
+        let positions = gpu.first_in_order(&lines, self.count(len), self.is_ascend)?;
+        if !is_mask {
+            gpu.copy(&positions, indices)?;
+        }
+        if self.ret_typ == Returned::Indices {
             return Ok(());
         }
-        let (whole, positions) = Indexing::Elements(self.axis, Overflow::Clip).on_gpu(gpu, &inputs[0], indices)?;
-        gpu.take_rows(&whole, &positions, &outputs[0])
+        let firsts = View::positions(&lines.shape).slice(1, 0, 1);
+        let places =
+            gpu.compute(&positions.shape, DType::I64, [&firsts, &positions], |[first, at]| first + at * inner as f64)?;
+        let elements = [1, lines.shape.size(), 1];
+        if !is_mask {
+            return gpu.take_rows(&lines.reshaped(elements), &places, &outputs[0]);
+        }
+        let ones = gpu.compute(&places.shape, outputs[0].dtype, [], |[]| 1.0.into())?;
+        gpu.clear(&outputs[0])?;
+        gpu.put_rows(&ones, &places, &outputs[0].reshaped(elements))
     }
 }
 

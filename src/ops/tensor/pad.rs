@@ -79,6 +79,34 @@ impl Pad {
             }
         });
     }
+
+    /// As [`source`](Self::source), for all `padded` positions of an axis, where the border is not constant.
+    fn sources_on_gpu(&self, gpu: &Session, axis: usize, len: usize, padded: usize) -> Result<View> {
+        let last = len as f64 - 1.0;
+        gpu.compute([padded], DType::I64, [&View::positions([padded])], |[position]| {
+            let at = position - self.before(axis) as f64;
+            if self.mode == Mode::Edge { at.clamp(0.0, last) } else { last - (last - at.abs()).abs() }
+        })
+    }
+
+    /// Takes `from` to the shape of `to`, one axis at a time. `step` gets the axis, and the arrays before and after it
+    /// as blocks of rows.
+    fn axis_by_axis(
+        gpu: &Session,
+        from: &View,
+        to: &View,
+        step: impl Fn(usize, &View, &View) -> Result<()>,
+    ) -> Result<()> {
+        let mut current = from.clone();
+        for axis in (0..to.shape.len()).filter(|&axis| from.shape[axis] != to.shape[axis]) {
+            let shape = current.shape.with(axis, to.shape[axis]);
+            let next = if shape == to.shape { to.clone() } else { gpu.temporary(shape, to.dtype)? };
+            let as_rows = |view: &View| view.reshaped(<[usize; 3]>::from(view.shape.around(axis)));
+            step(axis, &as_rows(&current), &as_rows(&next))?;
+            current = next;
+        }
+        gpu.copy(&current, to)
+    }
 }
 
 impl Signature for Pad {
@@ -125,9 +153,12 @@ impl Kernel for Pad {
     }
 
     fn gpu(&self, gpu: &Session, _: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
-        let (shape, output) = (&inputs[0].shape, &outputs[0]);
+        let shape = &inputs[0].shape;
+        let output = &outputs[0];
         if self.mode != Mode::Constant {
-            return unsupported();
+            return Self::axis_by_axis(gpu, &inputs[0], output, |axis, bare, padded| {
+                gpu.take_rows(bare, &self.sources_on_gpu(gpu, axis, bare.shape[1], padded.shape[1])?, padded)
+            });
         }
         gpu.set(output, [], |[]| self.constant_value.into())?;
         let inside =
@@ -142,5 +173,12 @@ impl BackwardKernel for Pad {
             with_number!(sums.dtype, T => self.fold::<T>(saved.grads[0], sums));
         }
         Ok(())
+    }
+
+    fn gpu_backward(&self, gpu: &Session, saved: &Saved<View>, gradients: &[Option<View>]) -> Result<()> {
+        let Some(sums) = &gradients[0] else { return Ok(()) };
+        Self::axis_by_axis(gpu, &saved.grads[0], sums, |axis, padded, bare| {
+            gpu.sum_rows(padded, &self.sources_on_gpu(gpu, axis, bare.shape[1], padded.shape[1])?, bare)
+        })
     }
 }

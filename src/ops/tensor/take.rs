@@ -184,6 +184,10 @@ impl Operator for BooleanMask {
 }
 
 impl Dynamic for BooleanMask {
+    fn is_shaped_by(&self, input: usize) -> bool {
+        input == 1
+    }
+
     fn dynamic_shapes(&self, _: &Context, inputs: &[Tensor]) -> Result<Vec<Shape>> {
         let (data, mask) = (inputs[0].shape, inputs[1]);
         let axis = data.axis(self.axis)?;
@@ -201,6 +205,17 @@ impl Kernel for BooleanMask {
         let (shape, given) = (&self.dynamic_shapes(context, inputs)?[0], outputs[0].shape);
         ensure!(shape == given, "the result has shape {shape}, but the output has {given}");
         Indexing::Mask(self.axis).read(inputs[0], inputs[1], &mut outputs[0])
+    }
+
+    fn gpu(&self, gpu: &Session, _: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
+        let data = &inputs[0].shape;
+        let (whole, positions) = Indexing::Mask(self.axis).on_gpu(gpu, &inputs[0], &inputs[1])?;
+        // The CPU says what is wrong with a mask or an output that does not fit.
+        let axis = data.axis(self.axis)?;
+        if inputs[1].shape[..] != [data[axis]] || outputs[0].shape != data.with(axis, positions.shape.size()) {
+            return unsupported();
+        }
+        gpu.take_rows(&whole, &positions, &outputs[0])
     }
 }
 

@@ -25,7 +25,7 @@ pub fn run(gpu: &Session, op: &Op, context: &Context, inputs: &[View], outputs: 
         }
         op.require_kernel()?.gpu(gpu, context, inputs, outputs)
     };
-    match gpu.scope(native) {
+    match native() {
         Err(error) if error.kind() == ErrorKind::NotImplemented => {
             profiler::through_cpu(op.name(), context.device, || through_cpu(gpu, op, context, inputs, outputs))
         }

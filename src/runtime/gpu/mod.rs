@@ -1,11 +1,14 @@
 //! Operations on arrays of which some are on a GPU. Sparse arrays stay in host memory, whatever their device.
 
 mod driver;
+mod nccl;
 
 pub use driver::run;
+pub use mxide_cuda::has_nccl;
 use mxide_cuda::{Gpu, Session, View};
 use mxide_graph::{Context, Op};
 use mxide_tensor::{Device, OwnedTensor, Result};
+pub use nccl::sum_with_nccl;
 
 use crate::overlap::{Reading, Routing};
 use crate::{Array, Request};
@@ -26,36 +29,47 @@ impl Array {
         self.device().is_gpu() && !self.format().is_sparse()
     }
 
-    /// For an array of the session's GPU. Unless it is about to be `overwritten`, fresh memory is cleared.
-    pub fn on_gpu(&self, session: &Session, overwritten: bool) -> Result<View> {
-        let start = self.storage().gpu_address(session, if overwritten { self.spec().bytes() } else { 0 })?;
-        Ok(View::at(start + self.byte_range().start as u64, self.spec()))
+    /// For reading an array of the session's GPU.
+    pub fn on_gpu(&self, session: &Session) -> Result<View> {
+        let whole = self.storage().on_gpu(session, 0)?;
+        Ok(whole.reinterpreted(self.byte_range().start, self.spec()).stamped(self.storage().version()))
+    }
+
+    /// Unless all of the array is about to be `overwritten`, fresh memory is cleared.
+    pub fn on_gpu_to_write(&self, session: &Session, overwritten: bool) -> Result<View> {
+        let whole = self.storage().write_on_gpu(session, if overwritten { self.spec().bytes() } else { 0 })?;
+        Ok(whole.reinterpreted(self.byte_range().start, self.spec()))
     }
 
     pub(crate) fn download(&self) -> Result<OwnedTensor> {
-        Gpu::get(self.device())?.session(|session| session.download(&self.on_gpu(session, false)?))
+        Gpu::get(self.device())?.session(|session| session.download(&self.on_gpu(session)?))
     }
 
     pub(crate) fn upload(&self, bytes: &[u8]) -> Result<()> {
-        Gpu::get(self.device())?.session(|session| session.write(bytes, &self.on_gpu(session, true)?))
+        Gpu::get(self.device())?.session(|session| session.write(bytes, &self.on_gpu_to_write(session, true)?))
     }
 }
 
 /// Copies between devices, at least one of which is a GPU. The arrays have one type and size.
 fn transfer(source: &Array, target: &Array) -> Result<()> {
-    match (source.is_on_gpu(), target.is_on_gpu()) {
-        (false, _) => source.read_held(|source| target.upload(source.bytes)),
-        (_, false) => Gpu::get(source.device())?.session(|session| {
-            let mut memory = target.storage().write(target.spec().bytes())?;
-            session.read(&source.on_gpu(session, false)?, target.tensor_mut(&mut memory).bytes)
-        }),
-        _ if source.spec().bytes() == 0 => Ok(()),
-        _ => {
-            let (from, to) = (Gpu::get(source.device())?, Gpu::get(target.device())?);
-            let source = from.session(|session| source.on_gpu(session, false))?;
-            to.copy_from(from, &source, &to.session(|session| target.on_gpu(session, true))?)
-        }
+    if !source.is_on_gpu() {
+        let Some(pinned) = source.storage().pinned().filter(|_| target.is_on_gpu()) else {
+            return source.read_held(|source| target.upload(source.bytes));
+        };
+        return Gpu::get(target.device())?.session(|session| {
+            session.write_pinned(pinned, source.byte_range().start, &target.on_gpu_to_write(session, true)?)
+        });
     }
+    let from = Gpu::get(source.device())?;
+    let source = from.session(|session| source.on_gpu(session))?;
+    if !target.is_on_gpu() {
+        let mut memory = target.storage().write(target.spec().bytes())?;
+        return from.session(|session| session.read(&source, target.tensor_mut(&mut memory).bytes));
+    }
+    if source.bytes() == 0 {
+        return Ok(());
+    }
+    source.copy_to_peer(&Gpu::get(target.device())?.session(|session| target.on_gpu_to_write(session, true))?)
 }
 
 /// Runs on the first GPU that is involved. Arrays elsewhere go there and back. `targets` end with the mutated inputs.
@@ -95,7 +109,7 @@ fn execute_here(
     let routing = Routing::new(op, inputs.len(), targets);
     let mut sources = Vec::new();
     for (index, input) in inputs.iter().enumerate() {
-        let mut source = input.on_gpu(gpu, false)?;
+        let mut source = input.on_gpu(gpu)?;
         if routing.reading(index, input) == Reading::Copied {
             let copy = gpu.temporary(input.shape(), input.spec().dtype)?;
             gpu.copy(&source, &copy)?;
@@ -104,13 +118,14 @@ fn execute_here(
         sources.push(source);
     }
     let output = |(index, (target, _)): (usize, &(Array, Request))| match routing.is_direct(index) {
-        true => target.on_gpu(gpu, true),
+        true => target.on_gpu_to_write(gpu, true),
         false => gpu.temporary(target.shape(), target.spec().dtype),
     };
     let outputs: Vec<_> = targets.iter().enumerate().map(output).collect::<Result<_>>()?;
     run(gpu, op, context, &sources, &outputs)?;
     for &index in routing.staged() {
-        let (result, target) = (&outputs[index], &targets[index].0.on_gpu(gpu, false)?);
+        let result = &outputs[index];
+        let target = &targets[index].0.on_gpu_to_write(gpu, false)?;
         match targets[index].1 {
             Request::Write => gpu.copy(result, target)?,
             Request::Add => gpu.set(target, [target, result], |[sum, term]| sum + term)?,

@@ -139,9 +139,12 @@ fn read_any(source: &mut dyn Seekable, len: u64, semantics: Semantics) -> Result
     Ok((arrays.try_values()?, names))
 }
 
-/// Reads what [`write_array`] wrote.
+/// Reads what [`write_array`] wrote. An array goes back to its GPU, if that is there, since Python copies by this.
 pub fn array_from_bytes(mut bytes: &[u8], semantics: Semantics) -> Result<Option<Array>> {
-    Reader { left: bytes.len() as u64, source: &mut bytes, semantics }.array()
+    Reader { left: bytes.len() as u64, source: &mut bytes, semantics }.array_on(|saved_on| {
+        let gpu = saved_on.filter(|device| device.is_gpu());
+        gpu.and_then(|gpu| crate::available(gpu).ok()).unwrap_or(Device::CPU)
+    })
 }
 
 struct Reader<'a> {
@@ -209,7 +212,12 @@ impl Reader<'_> {
         Ok(tensor)
     }
 
+    /// The device is ignored: what a GPU saved must load without one.
     fn array(&mut self) -> Result<Option<Array>> {
+        self.array_on(|_| Device::CPU)
+    }
+
+    fn array_on(&mut self, choose: impl FnOnce(Option<Device>) -> Device) -> Result<Option<Array>> {
         let magic = self.number::<u32>()?;
         match (self.semantics, magic == VERSION_3) {
             (Semantics::Legacy, true) => bail!("it was saved with NumPy shape semantics; load it under np_shape(True)"),
@@ -226,12 +234,13 @@ impl Reader<'_> {
         let Some(shape) = self.shape(rank, is_version_0)?.filter(|_| rank > 0 || magic == VERSION_3) else {
             return Ok(None);
         };
-        // The device is ignored: what a GPU saved must load without one.
-        let [_, _, dtype] = self.number::<[i32; 3]>()?;
+        let [kind, id, dtype] = self.number::<[i32; 3]>()?;
+        let device = choose(Device::new(kind, id).ok());
         let spec = Spec::new(shape, DType::from_code(dtype)?);
         Ok(Some(match stored_shape {
-            Some(stored_shape) => Array::sparse(self.sparse(format, spec, stored_shape)?, Device::CPU),
-            None => Array::holding(self.tensor(spec)?, Device::CPU),
+            Some(stored_shape) => Array::sparse(self.sparse(format, spec, stored_shape)?, device),
+            None if device.is_gpu() => Array::copy_of(self.tensor(spec)?.view(), device)?,
+            None => Array::holding(self.tensor(spec)?, device),
         }))
     }
 

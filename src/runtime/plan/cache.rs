@@ -3,6 +3,7 @@
 //! Plans share them. One goes when any array that it came from is written or freed, or when no plan has it any more, so
 //! a plan that lies idle keeps nothing outdated.
 
+use std::any::Any;
 use std::sync::{Arc, LazyLock, Mutex, Weak};
 
 use mxide_graph::{Context, Node, run};
@@ -32,14 +33,15 @@ struct Key {
 
 struct Entry {
     sources: Vec<Contents>,
-    value: Mutex<Option<Arc<OwnedTensor>>>,
+    /// A tensor, or a view of a GPU's memory.
+    value: Mutex<Option<Arc<dyn Any + Send + Sync>>>,
 }
 
 impl Entry {
-    fn value_for(&self, inputs: &[Tensor]) -> Option<Arc<OwnedTensor>> {
+    fn value_for<'a, T: Any + Send + Sync>(&self, stamps: impl Iterator<Item = Option<Stamp<'a>>>) -> Option<Arc<T>> {
         let is_current =
-            self.sources.iter().zip(inputs).all(|(&source, input)| input.stamp.map(Contents::of) == Some(source));
-        if is_current { lock(&self.value).clone() } else { None }
+            self.sources.iter().zip(stamps).all(|(&source, stamp)| stamp.map(Contents::of) == Some(source));
+        if is_current { lock(&self.value).clone()?.downcast().ok() } else { None }
     }
 }
 
@@ -57,32 +59,43 @@ pub struct Cached(Mutex<Option<Arc<Entry>>>);
 
 impl Cached {
     pub fn get(&self, node: &Node, context: &Context, inputs: &[Tensor], steps: &Steps) -> Result<Arc<OwnedTensor>> {
-        // The lock is kept, so that runs on other threads wait for the value instead of making it too.
-        let mut latest = lock(&self.0);
-        if let Some(value) = latest.as_ref().and_then(|entry| entry.value_for(inputs)) {
-            return Ok(value);
-        }
-        *latest = None;
-
         let op = node.op.as_ref().expect("only operators are cached");
         let compute = || {
             let mut output = OwnedTensor::new(node.outputs[0].clone())?;
             let result = steps.run(node, || run(op, context, inputs, &mut [output.view_mut()]));
             result.map_err(|error| op.blame(error, &node.name))?;
-            Ok(Arc::new(output))
+            Ok(output)
         };
+        self.get_or(node, inputs.iter().map(|input| input.stamp), inputs.iter().map(Tensor::spec), compute)
+    }
+
+    /// The stamps and the specs are those of the node's inputs.
+    pub fn get_or<'a, T: Any + Send + Sync>(
+        &self,
+        node: &Node,
+        stamps: impl Iterator<Item = Option<Stamp<'a>>> + Clone,
+        specs: impl Iterator<Item = Spec>,
+        compute: impl FnOnce() -> Result<T>,
+    ) -> Result<Arc<T>> {
+        // The lock is kept, so that runs on other threads wait for the value instead of making it too.
+        let mut latest = lock(&self.0);
+        if let Some(value) = latest.as_ref().and_then(|entry| entry.value_for(stamps.clone())) {
+            return Ok(value);
+        }
+        *latest = None;
+
         // An input without a stamp may change unseen.
-        let Some(stamps) = inputs.iter().map(|input| input.stamp).collect::<Option<Vec<_>>>() else { return compute() };
+        let Some(stamps) = stamps.collect::<Option<Vec<_>>>() else { return compute().map(Arc::new) };
         let sources: Vec<_> = stamps.iter().copied().map(Contents::of).collect();
-        let specs = inputs.iter().map(Tensor::spec).collect();
-        let key = Key { operator: op.cache_key(), sources: sources.clone(), specs };
+        let operator = node.op.as_ref().and_then(|op| op.cache_key());
+        let key = Key { operator, sources: sources.clone(), specs: specs.collect() };
         *latest = lock(&SHARED).get(&key).and_then(Weak::upgrade);
-        if let Some(value) = latest.as_ref().and_then(|entry| entry.value_for(inputs)) {
+        if let Some(value) = latest.as_ref().and_then(|entry| entry.value_for(stamps.iter().copied().map(Some))) {
             return Ok(value);
         }
 
-        let value = compute()?;
-        let entry = Arc::new(Entry { sources, value: Some(value.clone()).into() });
+        let value = Arc::new(compute()?);
+        let entry = Arc::new(Entry { sources, value: Mutex::new(Some(value.clone())) });
         let weak = Arc::downgrade(&entry);
         stamps.iter().for_each(|stamp| stamp.dependents.add(weak.clone()));
         share(key, weak);

@@ -36,7 +36,7 @@ pub struct Plan {
     graph: Graph,
     layout: Layout,
     cached: Vec<Cached>,
-    replays: mxide_cuda::Replays,
+    on_gpus: gpu::PerGpu,
     stages: OnceLock<Result<Vec<stages::Stage>>>,
     addable_outputs: OnceLock<Vec<bool>>,
     /// The latest come first.
@@ -52,7 +52,7 @@ impl Plan {
             graph,
             layout,
             cached,
-            replays: Default::default(),
+            on_gpus: Default::default(),
             stages: OnceLock::new(),
             addable_outputs: OnceLock::new(),
             variants: Mutex::default(),

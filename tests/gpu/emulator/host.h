@@ -1,13 +1,23 @@
 // What CUDA C++ takes for granted, for a kernel that is compiled for the host. It includes nothing, to be quick.
 #define __global__
 #define __device__
+#define __launch_bounds__(threads)
 #define __shared__ static
 struct Index { unsigned x, y, z; };
 extern "C" {
 Index threadIdx, blockIdx, blockDim, gridDim;
-void (*yield)();
+void (*yield)(int);
 }
-inline void __syncthreads() { yield(); }
+enum { AT_WARP_BARRIER = 1, AT_BLOCK_BARRIER };
+inline void __syncthreads() { yield(AT_BLOCK_BARRIER); }
+static unsigned __shfl_xor_sync(unsigned, unsigned value, int mask) {
+  static unsigned offered[1024];
+  offered[threadIdx.x] = value;
+  yield(AT_WARP_BARRIER);
+  value = offered[threadIdx.x ^ mask];
+  yield(AT_WARP_BARRIER);
+  return value;
+}
 inline double __longlong_as_double(long long bits) { return __builtin_bit_cast(double, bits); }
 inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
 inline unsigned __float_as_uint(float x) { return __builtin_bit_cast(unsigned, x); }

@@ -59,7 +59,8 @@ impl Kernel for WithVariance {
 }
 
 fn build(attrs: &Attrs) -> Result<Box<dyn Operator>> {
-    let norm = BatchNorm::parse(attrs)?;
+    // MXNet never gives this version to cuDNN.
+    let norm = BatchNorm { cudnn_off: true, ..BatchNorm::parse(attrs)? };
     Ok(if norm.output_mean_var { Box::new(WithVariance(norm)) } else { Box::new(norm) })
 }
 

@@ -1,4 +1,4 @@
-//! The backward pass, which also updates the moving statistics.
+//! The backward pass, which also updates the moving statistics, unless a GPU's forward pass has.
 //!
 //! As in MXNet, the mode of this pass chooses the statistics, whichever the forward pass went by.
 
@@ -84,7 +84,7 @@ impl Kernel for Gradient {
                 gpu.compute(&mean.shape, mean.dtype, [moving_variance], |[variance]| norm.inverse_of(variance))?;
         }
         let inverse = &inverse;
-        let (size, momentum) = ((x.shape[0] * x.shape[2]) as f64, f64::from(norm.momentum));
+        let size = (x.shape[0] * x.shape[2]) as f64;
         gpu.reduce(Reduction::Sum, dbeta, [dy], |[dy]| dy)?;
         gpu.reduce(Reduction::Sum, dgamma, [dy, x, mean, inverse], |[dy, x, mean, inverse]| dy * (x - mean) * inverse)?;
         gpu.set(dx, [dy, x, mean, inverse, gamma, dgamma, dbeta], |[dy, x, mean, inverse, gamma, dgamma, dbeta]| {
@@ -92,11 +92,10 @@ impl Kernel for Gradient {
                 if norm.uses_batch(context) { dy - (dbeta + (x - mean) * inverse * dgamma) / size } else { dy };
             centred * norm.scale_of(gamma, inverse)
         })?;
-        if norm.uses_batch(context) {
-            gpu.set(moving_mean, [moving_mean, mean], |[old, new]| old * momentum + new * (1.0 - momentum))?;
-            gpu.set(moving_variance, [moving_variance, inverse], |[old, inverse]| {
-                old * momentum + select(inverse, 1.0 / (inverse * inverse) - norm.eps, 0.0) * (1.0 - momentum)
-            })?;
+        if norm.uses_batch(context) && norm.cudnn_off {
+            let variance = |inverse: Expr| select(inverse, 1.0 / (inverse * inverse) - norm.eps, 0.0);
+            norm.update_average(gpu, moving_mean, mean, |mean| mean)?;
+            norm.update_average(gpu, moving_variance, inverse, variance)?;
         }
         fixed_gamma.iter().try_for_each(|gamma| gpu.copy(&View::number(1.0), gamma))?;
         if norm.fix_gamma { gpu.clear(dgamma) } else { Ok(()) }

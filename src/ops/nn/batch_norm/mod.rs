@@ -1,4 +1,5 @@
-//! Batch normalisation. As on MXNet's CPU, it is the backward pass that updates the moving statistics.
+//! Batch normalisation. As in MXNet, it is the backward pass that updates the moving statistics, but on a GPU the forward
+//! pass, as cuDNN does.
 
 mod first_version;
 mod gradient;
@@ -26,7 +27,7 @@ operator! {
         output_mean_var: bool = false,
         /// The channel axis.
         axis: i32 = 1,
-        /// Without effect.
+        /// On a GPU, update the moving statistics as the CPU does: in the backward pass, by the biased variance.
         cudnn_off: bool = false,
         /// Without effect.
         min_calib_range: Option<f32> = None,
@@ -108,12 +109,17 @@ impl BatchNorm {
 
 /// The same arithmetic as formulas, for a GPU.
 impl BatchNorm {
-    fn inverse_of(&self, variance: Expr) -> Expr {
+    pub fn inverse_of(&self, variance: Expr) -> Expr {
         select((variance + self.eps).eq(0.0), 0.0, 1.0 / (variance + self.eps).sqrt())
     }
 
-    fn scale_of(&self, gamma: Expr, inverse_deviation: Expr) -> Expr {
+    pub fn scale_of(&self, gamma: Expr, inverse_deviation: Expr) -> Expr {
         if self.fix_gamma { inverse_deviation } else { gamma * inverse_deviation }
+    }
+
+    fn update_average(&self, gpu: &Session, average: &View, given: &View, latest: impl Fn(Expr) -> Expr) -> Result<()> {
+        let momentum = f64::from(self.momentum);
+        gpu.set(average, [average, given], |[old, given]| old * momentum + latest(given) * (1.0 - momentum))
     }
 
     /// The views, with those that have a value for each channel lined up with the data.
@@ -130,7 +136,7 @@ impl BatchNorm {
 }
 
 /// Averages over the axes that `mean` lacks. It sums in f64, since data far from 0 needs every digit of its mean.
-pub fn mean_on_gpu(gpu: &Session, x: &View, mean: &View) -> Result<()> {
+fn mean_on_gpu(gpu: &Session, x: &View, mean: &View) -> Result<()> {
     let size = (x.shape.size() / mean.shape.size()) as f64;
     let sum = gpu.temporary(&mean.shape, DType::F64)?;
     gpu.reduce(Reduction::Sum, &sum, [x], |[x]| x)?;
@@ -214,6 +220,11 @@ impl Kernel for BatchNorm {
             let size = (x.shape[0] * x.shape[2]) as f64;
             mean_on_gpu(gpu, x, mean)?;
             gpu.reduce(Reduction::Sum, inverse, [x, mean], |[x, mean]| (x - mean) * (x - mean) / size)?;
+            if !self.cudnn_off {
+                self.update_average(gpu, moving_mean, mean, |mean| mean)?;
+                // cuDNN's average is of the unbiased variance. `inverse` still holds the biased one.
+                self.update_average(gpu, moving_variance, inverse, |biased| biased * (size / (size - 1.0).max(1.0)))?;
+            }
         } else {
             gpu.copy(moving_mean, mean).and(gpu.copy(moving_variance, inverse))?;
         }

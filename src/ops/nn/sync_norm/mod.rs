@@ -203,7 +203,8 @@ impl Procedure for Shared {
 fn build(attrs: &Attrs) -> Result<Box<dyn Operator>> {
     let Settings { eps, momentum, fix_gamma, use_global_stats, output_mean_var, ndev, key } = Settings::parse(attrs)?;
     ensure!(ndev > 0, "ndev must be positive, not {ndev}");
-    let usual = BatchNorm::parse(&Attrs::new())?;
+    // MXNet never gives it to cuDNN.
+    let usual = BatchNorm { cudnn_off: true, ..BatchNorm::parse(&Attrs::new())? };
     let norm = BatchNorm { eps: eps.into(), momentum, fix_gamma, use_global_stats, output_mean_var, ..usual };
     if (ndev == 1 || use_global_stats) && !output_mean_var {
         return Ok(Box::new(norm));

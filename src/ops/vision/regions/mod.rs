@@ -1,5 +1,6 @@
 //! Pooling regions of interest to a fixed size. Each is a row that starts with the index of its image.
 
+mod gpu;
 mod rotated;
 mod upright;
 
@@ -31,6 +32,11 @@ pub trait Pooling: Send + Sync + 'static {
     /// Gives `(bin, pixel, weight)` for one output channel, bin by bin.
     /// `planes` start with the input channels that feed it.
     fn terms<T: Float>(plan: &Self::Plan, planes: &[T], width: usize, take: impl FnMut(usize, usize, T));
+
+    /// How a GPU samples the regions, if it can.
+    fn alignment(&self) -> Option<Alignment> {
+        None
+    }
 }
 
 /// Each region's image and plan, with none for a row whose negative image marks it as padding.
@@ -160,12 +166,24 @@ impl<P: Pooling> Kernel for Pooled<P> {
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
         with_float!(inputs[0].dtype, T => self.forward::<T>(inputs, &mut outputs[0]))
     }
+
+    fn gpu(&self, gpu: &Session, _: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
+        let Some(how) = self.0.alignment() else { return unsupported() };
+        gpu::require_valid(gpu, &how, inputs, &outputs[0].shape)?;
+        gpu.align_regions(&how, &inputs[0], &inputs[1], &outputs[0])
+    }
 }
 
 impl<P: Pooling> BackwardKernel for Pooled<P> {
     fn backward(&self, _: &Context, saved: &Saved<Tensor>, gradients: &mut [Option<TensorMut>]) -> Result<()> {
         let Some(gradient) = &mut gradients[0] else { return Ok(()) };
         with_float!(gradient.dtype, T => self.data_gradient::<T>(&saved.inputs, saved.grads[0], gradient.data()))
+    }
+
+    fn gpu_backward(&self, gpu: &Session, saved: &Saved<View>, gradients: &[Option<View>]) -> Result<()> {
+        let Some(how) = self.0.alignment() else { return unsupported() };
+        let Some(gradient) = &gradients[0] else { return Ok(()) };
+        gpu.spread_regions(&how, &saved.grads[0], &saved.inputs[1], gradient)
     }
 }
 

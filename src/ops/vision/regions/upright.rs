@@ -38,6 +38,11 @@ pub trait Binning: Send + Sync + 'static {
 
     /// Gives each pixel that the bin's value is a weighted sum of, and its weight.
     fn terms<T: Float>(sides: [&Self::Side; 2], plane: &[T], width: usize, take: impl FnMut(usize, T));
+
+    /// See [`Pooling::alignment`].
+    fn alignment(&self) -> Option<Alignment> {
+        None
+    }
 }
 
 pub struct Upright<B>(pub B);
@@ -84,6 +89,10 @@ impl<B: Binning> Pooling for Upright<B> {
             let start = row.0 + column.0;
             B::terms([&row.1, &column.1], &planes[start..], width, |pixel, weight| take(bin, start + pixel, weight));
         }
+    }
+
+    fn alignment(&self) -> Option<Alignment> {
+        self.0.alignment()
     }
 }
 
@@ -179,6 +188,16 @@ impl Binning for RoiAlign {
         for &(row, down) in rows {
             columns.iter().for_each(|&(column, across)| take(row * width + column, T::of_f64(down * across)));
         }
+    }
+
+    fn alignment(&self) -> Option<Alignment> {
+        Some(Alignment {
+            scale: self.spatial_scale.into(),
+            samples: usize::try_from(self.sample_ratio).unwrap_or(0),
+            most_samples: MOST_SAMPLES,
+            is_position_sensitive: self.position_sensitive,
+            is_aligned: self.aligned,
+        })
     }
 }
 

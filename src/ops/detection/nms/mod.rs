@@ -1,5 +1,7 @@
 //! Non-maximum suppression of rows that hold a box, a score and anything else.
 
+mod gpu;
+
 use mxide_graph::prelude::*;
 
 use crate::boxes::{Format, half};
@@ -156,6 +158,10 @@ impl Kernel for Nms {
         let [output, sources] = outputs else { unreachable!() };
         with_float!(output.dtype, T => self.forward::<T>(inputs[0], output.data(), sources.data()))
     }
+
+    fn gpu(&self, gpu: &Session, _: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
+        self.forward_on_gpu(gpu, &inputs[0], &outputs[0], &outputs[1])
+    }
 }
 
 impl BackwardKernel for Nms {
@@ -163,5 +169,10 @@ impl BackwardKernel for Nms {
         let Some(gradient) = &mut gradients[0] else { return Ok(()) };
         with_float!(gradient.dtype, T => self.scatter::<T>(saved.grads[0], saved.outputs[1].data(), gradient.data()));
         Ok(())
+    }
+
+    fn gpu_backward(&self, gpu: &Session, saved: &Saved<View>, gradients: &[Option<View>]) -> Result<()> {
+        let Some(gradient) = &gradients[0] else { return Ok(()) };
+        self.backward_on_gpu(gpu, &saved.grads[0], &saved.outputs[1], gradient)
     }
 }

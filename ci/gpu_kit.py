@@ -1,0 +1,46 @@
+"""gpu_kit.py FOLDER LIBRARY: gathers all that checks a GPU into a folder that can go to another machine.
+
+It takes the C programs from build/, and the Python files of MXNet's front end from the installed package.
+"""
+
+import importlib.util
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+def copy(source, target):
+    target.parent.mkdir(parents=True, exist_ok=True)
+    shutil.copy(source, target)
+
+
+def copy_matching(source, target, *patterns):
+    for pattern in patterns:
+        for path in source.glob(pattern):
+            copy(path, target / path.relative_to(source))
+
+
+def gather(kit, library):
+    kit.mkdir(parents=True)
+    copy(library, kit / "dist/lib/libmxnet.so")
+    for name in ["build/conformance", "build/demo", "LICENSE", "pyproject.toml", "python/NOTICE"]:
+        copy(ROOT / name, kit / name)
+    copy(ROOT / "tests/gpu/kit/cc", kit / "build/cc")
+    extension = [ROOT / "capi-tests/extension/library.c", "-o", kit / "build/extension.so"]
+    subprocess.run([os.environ.get("CC", "cc"), "-shared", "-fPIC", *extension], check=True)
+    copy_matching(ROOT, kit, "python/mxide/**/*.py", "benches/gpu*.py", "benches/models.py")
+    copy_matching(ROOT / "tests", kit / "tests", "*.py", "operators/**/*.py", "gpu/*.py", "gpu/*.txt")
+    copy_matching(ROOT / "tests/gpu/kit", kit / "python", "claims.py", "sitecustomize.py")
+    copy(ROOT / "tests/gpu/kit/run.py", kit / "run.py")
+    copy_matching(Path(importlib.util.find_spec("mxnet").origin).parent, kit / "python/mxnet", "**/*.py")
+    describe = "git describe --always --dirty 2>/dev/null || echo of an unknown commit"
+    version = subprocess.run(describe, shell=True, cwd=ROOT, capture_output=True, text=True).stdout
+    (kit / "VERSION").write_text(f"mxide {version}")
+
+
+if __name__ == "__main__":
+    gather(Path(sys.argv[1]), Path(sys.argv[2]))
