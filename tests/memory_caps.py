@@ -17,7 +17,7 @@ import numpy as np
 from mxnet import nd
 from PIL import Image
 
-# A vector with a number for each element is then larger than both a step and the library's reserve.
+# A vector with a number for each element is then larger than both a step and what the library's reserve would serve.
 N = 1 << 20
 SIDE = 1 << 10
 MOST_ROOM = 1 << 30

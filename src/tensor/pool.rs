@@ -59,7 +59,7 @@ impl Block {
         let start = if is_mapped {
             pages::map(capacity)?
         } else {
-            // SAFETY: the capacity is never zero.
+            // SAFETY: the layout's size is not zero, since `take` asks for at least one byte.
             NonNull::new(unsafe { alloc::alloc_zeroed(Self::layout(capacity)?) })?
         };
         if is_mapped {
@@ -77,7 +77,7 @@ impl Drop for Block {
             MAPPINGS.fetch_sub(1, Relaxed);
         } else {
             let layout = Self::layout(self.capacity).expect("the block was allocated with it");
-            // SAFETY: the memory came from the system allocator, with this layout.
+            // SAFETY: a block that is not mapped came from `alloc_zeroed`, with the layout of this same capacity.
             unsafe { alloc::dealloc(self.start.as_ptr(), layout) };
         }
     }

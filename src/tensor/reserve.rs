@@ -15,6 +15,8 @@ use crate::{Result, empty_pool, ensure};
 const RESERVE: Layout = Layout::new::<[u8; 4 << 20]>();
 /// An allocation up to this size may count on the reserve.
 pub const SMALL: usize = RESERVE.size() / 4;
+/// The reserve is spent on one allocation of up to this, such as the 2.5 MB of a generator's random streams.
+const LARGEST_SERVED: usize = RESERVE.size() - SMALL;
 
 /// Null until the reserve is first needed, and when it has been spent.
 static HELD: AtomicPtr<u8> = AtomicPtr::new(null_mut());
@@ -52,7 +54,7 @@ fn hold(block: *mut u8) {
 #[inline(always)]
 fn with_reserve(bytes: usize, allocate: impl Fn() -> *mut u8) -> *mut u8 {
     let block = allocate();
-    if !block.is_null() || bytes > SMALL {
+    if !block.is_null() || bytes > LARGEST_SERVED {
         return block;
     }
     hold(null_mut());

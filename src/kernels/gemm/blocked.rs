@@ -44,9 +44,14 @@ impl Offsets<'_> {
         match self {
             Self::Every(stride) => stride >= distance,
             Self::Listed(offsets) => {
+                let ascend_apart = |offsets: &[usize]| offsets.is_sorted_by(|&a, &b| a + distance <= b);
+                // Most lists ascend, which spares a copy that has an entry for each pixel.
+                if ascend_apart(&offsets[..count]) {
+                    return true;
+                }
                 let mut sorted = offsets[..count].to_vec();
-                sorted.sort();
-                sorted.is_sorted_by(|&a, &b| a + distance <= b)
+                sorted.sort_unstable();
+                ascend_apart(&sorted)
             }
         }
     }
