@@ -11,6 +11,7 @@ import resource
 import sys
 import traceback
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 
 import mxnet as mx
 import numpy as np
@@ -314,7 +315,8 @@ def status_in_child(make, step):
     child = os.fork()
     if child == 0:
         try:
-            check(make, step)
+            # The main thread's stack grows as it is used, which a cap could refuse. Another's is there from the start.
+            ThreadPoolExecutor().submit(check, make, step).result()
         except BaseException:
             traceback.print_exc()
             os._exit(1)

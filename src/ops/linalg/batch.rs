@@ -125,8 +125,12 @@ impl Work {
     fn bytes(self, inputs: &[Tensor]) -> Result<usize> {
         /// `faer` pads each column to whole cache lines, and may transpose a matrix.
         const LINE: usize = 8;
+        /// Its products keep a buffer for each thread, whose size follows the processor's caches.
+        const PACKING_BYTES: usize = 32 << 20;
+        /// For smaller matrices, asking the system for that much would show in the time.
+        const PACKED_FROM: usize = 64 * 64;
         let copies = match self {
-            Self::Factors => 6,
+            Self::Factors => 8,
             Self::Spectrum => 16,
         };
         let mut elements = 0;
@@ -134,7 +138,8 @@ impl Work {
             let (_, rows, columns) = split(input.shape)?;
             elements += rows.next_multiple_of(LINE) * columns.next_multiple_of(LINE);
         }
-        Ok(elements.saturating_mul(copies * size_of::<f64>()))
+        let packing = if elements >= PACKED_FROM { PACKING_BYTES } else { 0 };
+        Ok(elements.saturating_mul(copies * size_of::<f64>()).saturating_add(packing))
     }
 }
 
