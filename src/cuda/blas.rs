@@ -82,8 +82,9 @@ impl Session {
 
     /// Sets the dense `output` to the products of the matrices in the last two axes, or adds them to it.
     pub fn matmul(&self, a: &View, b: &View, output: &View, accumulate: bool) -> Result<()> {
-        let (dtype, rank) = (output.dtype, a.shape.len());
-        let (rows, depth, columns) = (a.shape[rank - 2], a.shape[rank - 1], b.shape[rank - 1]);
+        let dtype = output.dtype;
+        let rank = a.shape.len();
+        let [rows, depth, columns] = [a.shape[rank - 2], a.shape[rank - 1], b.shape[rank - 1]];
         let count = a.shape.size_of(..rank - 2);
         assert!(b.shape.len() == rank && [1, count].contains(&b.shape.size_of(..rank - 2)));
         assert!(b.shape[rank - 2] == depth && output.shape.size() == count * rows * columns && output.is_dense());

@@ -15,8 +15,8 @@ use crate::{Gpu, Session};
 /// The shared memory that a kernel may use without asking.
 const USUAL_SHARED_BYTES: u32 = 48 << 10;
 
-/// For our own kernels. A fused multiply-add would leave the rounding error of `a * b` in `a * b - c` where the CPU gets
-/// 0, and the exponential of that error overflows for a masked score.
+/// For our own kernels. A fused multiply-add would leave the rounding error of `a * b` in `a * b - c` where the CPU
+/// gets 0, and the exponential of that error overflows for a masked score.
 const OPTIONS: [&str; 3] = ["--std=c++17", "-default-device", "--fmad=false"];
 
 fn c_string(text: &str) -> Result<CString> {
@@ -48,7 +48,8 @@ fn target(gpu: &Gpu) -> Result<String> {
 
 /// The image, and the symbol of each export.
 fn compile(source: &str, target: &str, options: &[&str], exports: &[&str]) -> Result<(Vec<u8>, Vec<CString>)> {
-    let (source, own_target) = (c_string(source)?, format!("--gpu-architecture={target}"));
+    let source = c_string(source)?;
+    let own_target = format!("--gpu-architecture={target}");
     let has_target = options.iter().any(|option| option.contains("-arch"));
     let options = options.iter().copied().chain((!has_target).then_some(&*own_target));
     let options: Vec<_> = options.map(c_string).collect::<Result<_>>()?;
@@ -89,19 +90,34 @@ fn cache_directory() -> Option<PathBuf> {
     variable("MXIDE_CUDA_CACHE").or_else(usual).filter(|directory| !directory.as_os_str().is_empty())
 }
 
-/// A file ends in a digest of the image and of all that it was made from, since the driver trusts what it loads.
+/// All that an image is made from.
+#[derive(Clone, Copy, Hash)]
+struct Recipe<'a> {
+    source: &'a str,
+    options: &'a [&'a str],
+    target: &'a str,
+    version: [i32; 2],
+}
+
+impl Recipe<'_> {
+    fn file_name(&self) -> String {
+        format!("{:016x}.{}", digest(self), self.target)
+    }
+}
+
+/// A file ends in a digest of the image and its recipe, since the driver trusts what it loads.
 fn compile_once(source: &str, target: &str) -> Result<Vec<u8>> {
     let mut version = [0; 2];
     // SAFETY: both are writable.
     unsafe { call!(nvrtc::nvrtcVersion(&raw mut version[0], &raw mut version[1])) }?;
-    let recipe = (source, OPTIONS, version);
-    let path = cache_directory().map(|directory| directory.join(format!("{:016x}.{target}", digest(recipe))));
+    let recipe = Recipe { source, options: &OPTIONS, target, version };
+    let path = cache_directory().map(|directory| directory.join(recipe.file_name()));
     let seal = |image: &[u8]| digest((recipe, image)).to_le_bytes();
     let kept = path.as_ref().and_then(|path| std::fs::read(path).ok()).unwrap_or_default();
     if let Some((image, _)) = kept.split_last_chunk().filter(|(image, kept)| seal(image) == **kept) {
         return Ok(image.into());
     }
-    let image = compile(source, target, &OPTIONS, &[])?.0;
+    let image = compile(source, target, recipe.options, &[])?.0;
     if let Some(path) = path {
         // Without a cache, it only takes longer.
         let _ = std::fs::create_dir_all(path.with_file_name(""))
@@ -210,6 +226,19 @@ impl Session {
                 arguments.as_mut_ptr(),
                 null_mut()
             ))
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_image_from_other_options_or_another_compiler_is_not_taken_from_the_cache() {
+        let recipe = Recipe { source: "", options: &OPTIONS, target: "sm_90", version: [12, 9] };
+        for other in [Recipe { options: &OPTIONS[..2], ..recipe }, Recipe { version: [12, 8], ..recipe }] {
+            assert_ne!(other.file_name(), recipe.file_name());
         }
     }
 }

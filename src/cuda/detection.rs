@@ -34,8 +34,8 @@ store(pooled + i, total);";
 const SPREAD: &str = "for_terms([&](I at, T weight) { add_atomically(images + at, weight * T(widen(pooled[i]))); });";
 
 impl Session {
-    /// Sets each list of `survivors` to the positions of those of its best `most` boxes that no better survivor overlaps
-    /// by more than `threshold`, best first, and then to -1.
+    /// Sets each list of `survivors` to the positions of those of its best `most` boxes that no better survivor
+    /// overlaps by more than `threshold`, best first, and then to -1.
     pub fn suppress(&self, boxes: &Candidates, most: usize, threshold: f64, survivors: &View) -> Result<()> {
         let Candidates { scores, corners, classes } = boxes;
         let [lists, count] = [0, 1].map(|axis| scores.shape[axis]);

@@ -71,7 +71,8 @@ impl Session {
         let kept_lens = std::iter::repeat_n(1, shape.len() - output.shape.len()).chain(output.shape.iter().copied());
         let (kept, folded): (Vec<_>, Vec<_>) = kept_lens.enumerate().partition(|&(axis, len)| len == shape[axis]);
         let order: Vec<_> = kept.iter().chain(&folded).map(|axis| axis.0).collect();
-        let (results, terms) = (output.shape.size(), shape.permuted(&order[kept.len()..]).size());
+        let results = output.shape.size();
+        let terms = shape.permuted(&order[kept.len()..]).size();
         if results == 0 {
             return Ok(());
         }
@@ -85,6 +86,7 @@ impl Session {
             32
         };
         let blocks = results.div_ceil(lanes);
+        // A long fold is shared among blocks, whose totals a second launch folds.
         let pieces = (terms * lanes / (32 * THREADS)).clamp(1, (1024 / blocks).max(1));
 
         let dtype = computed_in(program, &[inputs, &[output]].concat());

@@ -1,6 +1,6 @@
 //! Reads and writes rows by their positions.
 
-use mxide_tensor::{DType, Result, Tensor};
+use mxide_tensor::{DType, Result, Tensor, TryGrow};
 
 use crate::kernel::{Kernel, are_large};
 use crate::settings::IS_DETERMINISTIC;
@@ -88,8 +88,8 @@ impl Session {
         let mut terms = Vec::new();
         for taps in taps {
             assert!(taps.iter().all(|&(source, _)| source < input.shape[1]));
-            terms.extend(taps.iter().flat_map(|&(source, weight)| [source as f64, weight]));
-            starts.push(terms.len() as i64 / 2);
+            terms.try_extend(taps.iter().flat_map(|&(source, weight)| [source as f64, weight]))?;
+            starts.try_push(terms.len() as i64 / 2)?;
         }
         let count = input.shape.with(1, taps.len()).size();
         let mut kernel = Kernel::new(self, input.dtype.as_float(), are_large([input, output]));

@@ -8,7 +8,8 @@ use crate::kernel::{Kernel, are_large};
 use crate::teams::Rows;
 use crate::{Session, View};
 
-/// Selecting takes a round for each result, in which one thread reads its share of the row. Past these, sorting is less.
+/// Selecting takes a round for each result, in which one thread reads its share of the row. Past these, sorting is
+/// less.
 const MOST_SELECTED: usize = 64;
 const MOST_READS_IN_TURN: usize = 1 << 16;
 

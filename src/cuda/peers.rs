@@ -70,7 +70,8 @@ struct Communicators(Vec<ncclComm_t>);
 // SAFETY: any thread may use a communicator, and the lock of `GROUPS` keeps them apart.
 unsafe impl Send for Communicators {}
 
-/// By the GPUs' numbers, in rising order. The lock also gives all GPUs the same order of sums, without which NCCL hangs.
+/// By the GPUs' numbers, in rising order. The lock also gives all GPUs the same order of sums, without which NCCL
+/// hangs.
 static GROUPS: Mutex<BTreeMap<Vec<i32>, Communicators>> = Mutex::new(BTreeMap::new());
 
 fn nccl_type(dtype: DType) -> Result<ncclDataType_t> {

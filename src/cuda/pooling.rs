@@ -63,7 +63,8 @@ fn kernel<'a>(session: &'a Session, pooling: &Pooling, x: &View, y: &View) -> Ke
             kernel.size(format_args!("{name}{axis}"), size);
         }
     }
-    let (is_max, is_mean) = (pooling.pool == Pool::Max, matches!(pooling.pool, Pool::Mean { .. }));
+    let is_max = pooling.pool == Pool::Max;
+    let is_mean = matches!(pooling.pool, Pool::Mean { .. });
     let counts_padding = pooling.pool == Pool::Mean { counts_padding: true };
     let empty = if x.dtype.as_float() == DType::F64 { f64::MIN } else { f32::MIN.into() };
     kernel.line(format_args!("const bool is_max = {is_max}, is_mean = {is_mean}, counts_padding = {counts_padding};"));

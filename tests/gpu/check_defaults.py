@@ -24,18 +24,22 @@ def test_emptying_the_cache_frees_what_graphs_have_used():
 
 
 def test_idle_memory_leaves_a_reserve_for_the_libraries():
-    def allocate(share):
-        nd.empty((int(share * free) >> 20, 1 << 18), GPU).to_dlpack_for_read()
+    def allocate(size):
+        array = nd.empty((size >> 20, 1 << 18), GPU)
+        array.to_dlpack_for_read()
+        return array
 
     GPU.empty_cache()
     free, total = mx.context.gpu_memory_info()
-    # No two have one size, so each is new memory. Together they are more than there is.
-    least = free
-    for step in range(60):
-        allocate(0.007 * 1.04**step)
-        least = min(least, free_bytes())
+    size = 1 << (total // 64).bit_length() - 1
+    # All but a tenth becomes idle. Arrays of another size then ask for most of that tenth.
+    held = [allocate(size) for _ in range((free - total // 10) // size)]
+    del held
+    held = [allocate(size // 2) for _ in range(total * 9 // 100 // (size // 2))]
+    left = free_bytes()
+    del held
     GPU.empty_cache()
-    assert least >= 0.045 * total
+    assert left >= total // 20
 
 
 def test_products_with_tensor_cores():

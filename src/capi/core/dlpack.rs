@@ -77,7 +77,7 @@ pub fn lend(mut array: Array) -> Result<DLManagedTensorHandle> {
 /// The pointer is null, or to a `DLManagedTensor` whose deleter has not been called.
 pub unsafe fn delete(tensor: DLManagedTensorHandle) {
     let managed = tensor.cast::<Managed>();
-    // SAFETY: the caller's.
+    // SAFETY: the caller vouches for the struct, and `item` refuses null. Its deleter has not run, so it may now.
     unsafe { item(managed).ok().and_then(|managed| managed.deleter).inspect(|delete| delete(managed)) };
 }
 
@@ -113,7 +113,7 @@ impl Managed {
         let is_it = |dtype: &DType| code_and_bits(*dtype) == self.code_and_bits && self.lanes == 1;
         let dtype = DType::ALL.into_iter().find(is_it);
         let dtype = dtype.ok_or_else(|| error!("no dtype has the DLPack code and bits {:?}", self.code_and_bits))?;
-        // SAFETY: the caller's.
+        // SAFETY: the caller vouches for both lists' length, and the functions refuse null or a negative length.
         let (dims, strides) = unsafe { (items(self.shape, self.ndim)?, optional_items(self.strides, self.ndim)?) };
         let spec = Spec::new(shape_of(dims)?, dtype);
         spec.check()?;
@@ -138,10 +138,10 @@ impl Managed {
 /// # Safety
 /// The pointer is null or to a `DLManagedTensor`, which unless it is transient lasts until its deleter is called.
 pub unsafe fn borrow(handle: DLManagedTensorHandle, is_transient: bool) -> Result<Array> {
-    // SAFETY: the caller's.
+    // SAFETY: the caller vouches for the struct, and `item` refuses null.
     let tensor = unsafe { item(handle.cast::<Managed>()) }?;
     let device = tensor.device()?;
-    // SAFETY: the caller's.
+    // SAFETY: in a `DLManagedTensor`, the shape and any strides have `ndim` items.
     let spec = unsafe { tensor.spec() }?;
     let start = match NonNull::new(tensor.data.wrapping_add(tensor.byte_offset as usize)) {
         Some(start) => start,

@@ -111,12 +111,14 @@ impl Kernel {
     /// # Safety
     /// Each argument is an array's handle, or points to a number of its parameter's type.
     pub unsafe fn call(&self, gpu: &'static Gpu, arguments: &[*mut c_void], launch: Launch) -> Result<()> {
-        let (name, count) = (&self.name, self.parameters.len());
+        let name = &self.name;
+        let count = self.parameters.len();
         ensure!(arguments.len() == count, "the kernel {name} takes {count} arguments, not {}", arguments.len());
-        let (mut words, mut arrays) = (vec![[0u8; 8]; count], Vec::new());
+        let mut words = vec![[0u8; 8]; count];
+        let mut arrays = Vec::new();
         for (place, (parameter, &argument)) in self.parameters.iter().zip(arguments).enumerate() {
             if !parameter.is_array {
-                // SAFETY: the caller's.
+                // SAFETY: the parameter is no array, so the caller vouches for a number of its type.
                 let bytes = unsafe { items(argument.cast::<u8>(), parameter.dtype.size()) }?;
                 words[place][..bytes.len()].copy_from_slice(bytes);
                 continue;
@@ -133,18 +135,21 @@ impl Kernel {
             arrays.push((place, array, parameter.is_const));
         }
         let with = |is_const| arrays.iter().filter(move |array| array.2 == is_const).map(|array| array.1.var());
-        let (access, module) = (Access::new(with(true), with(false)), self.source.module(gpu)?);
-        let function = (module.function(name)?, module);
+        let access = Access::new(with(true), with(false));
+        let module = self.source.module(gpu)?;
+        let function = module.function(name)?;
         mxide_engine::push(access, Size::Small, move || {
-            let function = &function;
+            // The function is valid only while its module lives.
+            let _module = module;
             gpu.session(|session| {
                 for (place, array, is_const) in &arrays {
                     let memory = if *is_const { array.on_gpu(session) } else { array.on_gpu_to_write(session, false) };
                     words[*place] = memory?.address().to_ne_bytes();
                 }
                 let mut pointers: Vec<_> = words.iter_mut().map(|word| word.as_mut_ptr().cast()).collect();
-                // SAFETY: the program answers for its kernel and for the signature that it gave.
-                unsafe { session.launch(function.0, launch, &mut pointers) }
+                // SAFETY: the module and the arrays live in this closure. The program answers for its kernel, and for
+                // the signature that it gave.
+                unsafe { session.launch(function, launch, &mut pointers) }
             })
         })
     }

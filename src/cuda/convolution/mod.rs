@@ -86,9 +86,10 @@ impl Session {
 
     /// Computes and finishes the output, in one launch if cuDNN can. The filters have the axes (output channel, taps,
     /// input channel).
-    pub fn convolve_and_finish(&self, geometry: &Convolution, arrays: [&View; 3], finish: &Finish) -> Result<()> {
+    pub fn convolve_and_finish(&self, geometry: &Convolution, arrays: [&View; 3], finish: Option<&Finish>) -> Result<()> {
         let shapes = shapes(geometry);
         let arrays = [0, 1, 2].map(|array| arrays[array].reshaped(&shapes[array]));
+        let Some(finish) = finish else { return self.convolve_somehow(geometry, Wanted::Output, arrays) };
         let bias = &finish.bias.reshaped([geometry.outputs]);
         let residual = finish.residual.map(|residual| residual.reshaped(&shapes[2]));
         let finish = Finish { bias, residual: residual.as_ref(), rectifies: finish.rectifies };

@@ -1,5 +1,5 @@
-//! Batch normalisation. As in MXNet, it is the backward pass that updates the moving statistics, but on a GPU the forward
-//! pass, as cuDNN does.
+//! Batch normalisation. As in MXNet, it is the backward pass that updates the moving statistics, but on a GPU the
+//! forward pass, as cuDNN does.
 
 mod first_version;
 mod gradient;
