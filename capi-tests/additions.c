@@ -1,12 +1,15 @@
 /* include/mxide.h, and the calls that need what this machine lacks. */
 #include <mxide.h>
-#include <semaphore.h>
+#include <pthread.h>
 
 #include "suite.h"
 
+/* The original, which runs this suite on Linux, lacks them. */
+#ifdef __linux__
 #pragma weak MXideExecutorSetOptions
 #pragma weak MXideExecutorGetProfile
 #pragma weak MXideExecutorForwardAsync
+#endif
 
 static ExecutorHandle bound(SymbolHandle symbol, uint32_t count, NDArrayHandle *arguments) {
   ExecutorHandle executor;
@@ -43,8 +46,11 @@ BETTER(executor_options) {
   FAILS(MXExecutorForward(executor, 0), "take (pick)");
 }
 
+static pthread_mutex_t ending_lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t ending_change = PTHREAD_COND_INITIALIZER;
+
 struct ending {
-  sem_t has_come;
+  bool has_come;
   NDArrayHandle output;
   char error[200];
   double seconds;
@@ -55,14 +61,22 @@ static void note_ending(uint32_t count, NDArrayHandle *outputs, const char *erro
   ending->output = count == 1 ? outputs[0] : NULL;
   snprintf(ending->error, sizeof ending->error, "%s", error ? error : "");
   ending->seconds = seconds;
-  sem_post(&ending->has_come);
+  OK(pthread_mutex_lock(&ending_lock));
+  ending->has_come = true;
+  OK(pthread_cond_signal(&ending_change) || pthread_mutex_unlock(&ending_lock));
+}
+
+static void wait_for(struct ending *ending) {
+  OK(pthread_mutex_lock(&ending_lock));
+  while (!ending->has_come) OK(pthread_cond_wait(&ending_change, &ending_lock));
+  ending->has_come = false;
+  OK(pthread_mutex_unlock(&ending_lock));
 }
 
 BETTER(forward_with_completion) {
   static struct ending ending;
-  OK(sem_init(&ending.has_come, 0, 0));
   OK(MXideExecutorForwardAsync(network(), 0, note_ending, &ending));
-  OK(sem_wait(&ending.has_come));
+  wait_for(&ending);
   CHECK(ending.error[0] == 0 && ending.seconds > 0);
   HOLDS(ending.output, 4.5, 0);
   /* NaiveEngine reports a kernel's error from the call itself. */
@@ -70,7 +84,7 @@ BETTER(forward_with_completion) {
     CHECK(getenv("MXNET_ENGINE_TYPE") && strstr(MXGetLastError(), "take (pick)"));
     return;
   }
-  OK(sem_wait(&ending.has_come));
+  wait_for(&ending);
   CHECK(ending.output == NULL && strstr(ending.error, "take (pick)"));
 }
 

@@ -1,5 +1,7 @@
 /* How long what the library returns stays valid, and what a failed call leaves alone. */
+#ifdef __linux__
 #include <malloc.h>
+#endif
 #include <pthread.h>
 
 #include "suite.h"
@@ -7,7 +9,11 @@
 /* More calls of one function than any store of results would outlast. */
 enum { MANY = 9 };
 
-static void spoil_freed_memory(void) { mallopt(M_PERTURB, 0xA5); }
+static void spoil_freed_memory(void) {
+#ifdef M_PERTURB
+  mallopt(M_PERTURB, 0xA5);
+#endif
+}
 
 static void on_another_thread(void *(*work)(void *), void *context) {
   pthread_t thread;

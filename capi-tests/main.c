@@ -18,18 +18,17 @@ void add_case(const char *name, void (*run)(void), enum Kind kind) {
   cases[case_count++].kind = kind;
 }
 
-void check(bool holds, const char *claim, const char *file, int line) {
-  if (!holds) {
-    fprintf(stderr, "%s:%d: %s\n  last error: %.300s\n", file, line, claim, MXGetLastError());
-    fflush(stderr);
-    _Exit(1);
-  }
+void fail(const char *claim, const char *file, int line) {
+  fprintf(stderr, "%s:%d: %s\n  last error: %.300s\n", file, line, claim, MXGetLastError());
+  fflush(stderr);
+  _Exit(1);
 }
 
 void run_here(const char *name) {
   int i = 0;
   while (i < case_count && strcmp(name, cases[i].name) != 0) i++;
   CHECK(i < case_count);
+  limit_lifetime();
   cases[i].run();
   remove_temporary_file();
   if (cases[i].kind == STARTED_BY_A_CASE) _Exit(0);

@@ -58,8 +58,10 @@ CASE(kvstore_pulls_rows) {
   HOLDS(as_dense(pulled), 1, 2, 0, 0, 0, 0);
 }
 
+#ifdef __linux__
 #pragma weak MXNDArrayGetAuxType64
 #pragma weak MXNDArrayGetAuxNDArray64
+#endif
 
 /* The original declares these two, but does not export them. */
 BETTER(sparse_parts_by_64_bit_number) {

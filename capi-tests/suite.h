@@ -32,12 +32,14 @@ typedef intptr_t Process;
 Process start_process(const char *name);
 /* The same in this process, which then exits. */
 void run_here(const char *name);
-/* Waits for it. */
+/* Has this process end if it hangs. */
+void limit_lifetime(void);
+/* Waits for a process. */
 bool succeeds(Process process);
 
-void check(bool holds, const char *claim, const char *file, int line);
+__attribute__((noreturn)) void fail(const char *claim, const char *file, int line);
 
-#define CHECK(claim) check(claim, #claim, __FILE__, __LINE__)
+#define CHECK(claim) ((claim) ? (void)0 : fail(#claim, __FILE__, __LINE__))
 #define OK(call) CHECK((call) == 0)
 #define FAILS(call, cause) CHECK((call) == -1 && strstr(MXGetLastError(), cause) != NULL)
 #define SAME_TEXT(a, b) CHECK(strcmp(a, b) == 0)

@@ -19,6 +19,18 @@ void remove_temporary_file(void) { remove(temporary_path); }
 
 #ifdef _WIN32
 
+static DWORD WINAPI end_after_a_while(void *unused) {
+  (void)unused;
+  Sleep(SECONDS * 1000);
+  return TerminateProcess(GetCurrentProcess(), 1);
+}
+
+void limit_lifetime(void) {
+  /* A crash would otherwise wait for someone to close its dialog. */
+  SetErrorMode(SEM_FAILCRITICALERRORS | SEM_NOGPFAULTERRORBOX);
+  CHECK(CreateThread(NULL, 0, end_after_a_while, NULL, 0, NULL) != NULL);
+}
+
 /* There is no fork, so the suite runs itself again. */
 Process start_process(const char *name) {
   wchar_t program[MAX_PATH], command[MAX_PATH];
@@ -34,11 +46,8 @@ Process start_process(const char *name) {
 bool succeeds(Process process) {
   HANDLE child = (HANDLE)process;
   DWORD status = 1;
-  if (WaitForSingleObject(child, SECONDS * 1000) == WAIT_OBJECT_0) {
-    GetExitCodeProcess(child, &status);
-  } else {
-    TerminateProcess(child, 1);
-  }
+  WaitForSingleObject(child, INFINITE);
+  GetExitCodeProcess(child, &status);
   CloseHandle(child);
   return status == 0;
 }
@@ -52,12 +61,13 @@ const char *temporary_file(void) {
 
 #else
 
+void limit_lifetime(void) { alarm(SECONDS); }
+
 Process start_process(const char *name) {
   fflush(stdout);
   pid_t child = fork();
   CHECK(child >= 0);
   if (child == 0) {
-    alarm(SECONDS);
     /* The parent's file is the parent's to remove. */
     temporary_path[0] = '\0';
     run_here(name);

@@ -4,6 +4,7 @@ pub mod environment;
 pub mod files;
 pub mod hooks;
 pub mod library;
+pub mod net;
 pub mod pages;
 pub mod process;
 pub mod shared;

@@ -11,7 +11,10 @@ fn main() {
             // These follow the C++ ABI of Linux, in their names and in how a thrown type is recognised.
             println!("cargo:rustc-cfg=has_dmlc_classes");
         }
-        Ok("macos") => println!("cargo:rustc-cdylib-link-arg=-Wl,-install_name,@rpath/libmxnet.dylib"),
+        Ok("macos") => {
+            println!("cargo:rustc-cdylib-link-arg=-install_name");
+            println!("cargo:rustc-cdylib-link-arg=@rpath/libmxnet.dylib");
+        }
         _ => {}
     }
 }

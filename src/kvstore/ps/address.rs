@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr, TcpListener, TcpStream, ToSocketAddrs, UdpSoc
 use std::time::{Duration, Instant};
 
 use mxide_tensor::{Error, Result, ensure, error};
-use socket2::{Domain, SockRef, Socket, TcpKeepalive, Type};
+use socket2::{Domain, Socket, Type};
 
 use super::message::{Member, UNSET};
 use super::zmtp;
@@ -122,10 +122,7 @@ pub fn listen(role: Role, scheduler: &Member) -> Result<(TcpListener, Member)> {
 /// Exchanges greetings, and returns the peer's id if it has one.
 pub fn greet(mut stream: &TcpStream, socket_type: &str, own_id: Option<i32>) -> Result<Option<i32>> {
     stream.set_nodelay(true)?;
-    // The probes start after a third of the silence, and four fill the rest.
-    let sixth = (settings::peer_timeout(SILENCE)? / 6).clamp(Duration::from_secs(1), Duration::from_secs(3600));
-    let probes = TcpKeepalive::new().with_time(2 * sixth).with_interval(sixth).with_retries(4);
-    SockRef::from(stream).set_tcp_keepalive(&probes)?;
+    mxide_sys::net::limit_silence(stream, settings::peer_timeout(SILENCE)?)?;
     stream.set_read_timeout(Some(SILENCE))?;
     zmtp::write_greeting(&mut stream, socket_type, &own_id.map(|id| format!("ps{id}")).unwrap_or_default())?;
     let identity = zmtp::read_greeting(&mut stream)?;
