@@ -4,23 +4,34 @@ FEATURES ?=
 PREFIX ?= /usr/local
 # Which library `make install` installs: v1 for the interface of MXNet 1.9.1, or legacy for that of 2017.
 ABI ?= v1
-# What `make wheel` and `make dist` build for: x86_64 or aarch64.
-ARCH ?= $(shell uname -m)
+# What `make wheel` and `make dist` build for: linux on x86_64 or aarch64, windows on x86_64, or macos on aarch64.
+SYSTEM ?= linux
+ARCH ?= $($(SYSTEM)_ARCH)
 FUZZ_SECONDS ?= 20
 CFLAGS ?= -O1
 C_CHECKS := -std=c99 -Wall -Wextra -Werror -pedantic
 
+linux_ARCH := $(shell uname -m)
+linux_TAG = manylinux2014_$(ARCH)
+linux_SUFFIX := so
+windows_ARCH := x86_64
+windows_TAG := win_amd64
+windows_SUFFIX := dll
+macos_ARCH := aarch64
+macos_TAG := macosx_11_0_arm64
+macos_SUFFIX := dylib
+
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 VENV := build/venv
 TOOLS := build/tools
-PORTABLE := build/portable/$(ARCH)
+PORTABLE := build/portable/$(SYSTEM)-$(ARCH)
 CBINDGEN_VERSION := 0.29.4
 CBINDGEN := $(if $(findstring $(CBINDGEN_VERSION),$(shell cbindgen --version 2>/dev/null)),cbindgen,build/bin/cbindgen)
 INSTALLED := $(if $(filter v1,$(ABI)),dist,$(if $(filter legacy,$(ABI)),dist/legacy))
 
 .PHONY: all install portable dist wheel demo haskell-demo test test-slow test-valgrind test-aarch64 test-s3 test-install \
   test-network test-fuzz test-large test-model test-memory lint headers bench bench-cluster sweep clean \
-  gpu-kit test-gpu-libraries bench-gpu-counts
+  test-windows test-macos gpu-kit test-gpu-libraries bench-gpu-counts
 
 # $(call need,PROGRAM,PACKAGE)
 need = @command -v $(1) >/dev/null || { echo "Install $(2)." >&2; exit 1; }
@@ -28,19 +39,18 @@ need = @command -v $(1) >/dev/null || { echo "Install $(2)." >&2; exit 1; }
 # $(call link,PREFIX)
 link = -I$(1)/include -L$(1)/lib -lmxnet -lm
 
-# $(call lay_out_one,PREFIX,LIBRARY,CRATE)
+# $(call lay_out_one,PREFIX,CRATE)
 define lay_out_one
 mkdir -p $(1)/lib/pkgconfig $(1)/lib/cmake/mxnet
-install -C $(2) $(1)/lib/libmxnet.so
-cp src/capi/$(3)/mxnet.pc $(1)/lib/pkgconfig/
+cp src/capi/$(2)/mxnet.pc $(1)/lib/pkgconfig/
 cp src/capi/mxnet-config.cmake $(1)/lib/cmake/mxnet/
 cp -R include $(1)/
 endef
 
-# $(call lay_out,PREFIX,FOLDER OF THE LIBRARIES)
+# $(call lay_out,PREFIX): all but the libraries.
 define lay_out
-$(call lay_out_one,$(1),$(2)/libmxnet.so,v1)
-$(call lay_out_one,$(1)/legacy,$(2)/libmxnet_legacy.so,legacy)
+$(call lay_out_one,$(1),v1)
+$(call lay_out_one,$(1)/legacy,legacy)
 cp -R src/capi/legacy/include $(1)/legacy/
 endef
 
@@ -48,7 +58,9 @@ all:
 	$(call need,$(CARGO),Rust from https://rustup.rs)
 	$(call need,$(CC),the package build-essential)
 	$(CARGO) build --release --locked -p mxide-capi -p mxide-capi-legacy --features "$(FEATURES)"
-	$(call lay_out,dist,$(TARGET)/release)
+	$(call lay_out,dist)
+	install -C $(TARGET)/release/libmxnet.so dist/lib/libmxnet.so
+	install -C $(TARGET)/release/libmxnet_legacy.so dist/legacy/lib/libmxnet.so
 
 install: all
 	$(if $(INSTALLED),,$(error ABI must be v1 or legacy))
@@ -56,16 +68,19 @@ install: all
 
 portable: $(TOOLS)/ready
 	$(call need,$(CARGO),Rust from https://rustup.rs)
-	PATH="$(abspath $(TOOLS))/bin:$$PATH" FEATURES="$(FEATURES)" ci/portable.sh $(ARCH) $(PORTABLE)
+	$(if $($(SYSTEM)_TAG),,$(error SYSTEM must be linux, windows or macos))
+	PATH="$(abspath $(TOOLS))/bin:$$PATH" FEATURES="$(FEATURES)" ci/$(SYSTEM).sh $(ARCH) $(PORTABLE)
 
 dist: portable
 	rm -rf $(PORTABLE)/mxide
-	$(call lay_out,$(PORTABLE)/mxide,$(PORTABLE))
+	$(call lay_out,$(PORTABLE)/mxide)
+	cp $(PORTABLE)/libmxnet.* $(PORTABLE)/mxide/lib/
+	cp $(PORTABLE)/legacy/libmxnet.* $(PORTABLE)/mxide/legacy/lib/
 	cp LICENSE $(PORTABLE)/mxide/
-	tar czf build/mxide-$(ARCH).tar.gz -C $(PORTABLE) mxide
+	tar czf build/mxide-$(SYSTEM)-$(ARCH).tar.gz -C $(PORTABLE) mxide
 
 wheel: portable
-	MXIDE_LIBRARY=$(abspath $(PORTABLE))/libmxnet.so MXIDE_PLATFORM=manylinux2014_$(ARCH) \
+	MXIDE_LIBRARY=$(abspath $(PORTABLE))/libmxnet.$($(SYSTEM)_SUFFIX) MXIDE_PLATFORM=$($(SYSTEM)_TAG) \
 	  $(TOOLS)/bin/pip wheel --quiet --disable-pip-version-check --no-deps --wheel-dir build .
 
 demo: build/demo
@@ -102,7 +117,7 @@ test-model:
 	CARGO_PROFILE_DEV_OPT_LEVEL=0 $(CARGO) test --locked -p mxide-engine --features model-check --test model
 
 test-slow: test-model test-memory test-valgrind haskell-demo test-aarch64 test-s3 test-install test-network test-fuzz \
-  test-gpu-libraries
+  test-gpu-libraries test-windows test-macos
 
 test-memory: all $(VENV)/ready
 	MXIDE_TEST_CAP_STEP=0.3 $(VENV)/bin/python -m pytest -q tests/test_memory.py -k cap
@@ -137,6 +152,15 @@ gpu-kit: build/conformance build/demo $(VENV)/ready
 
 test-aarch64:
 	ci/aarch64.sh
+
+test-windows: $(TOOLS)/ready
+	$(call need,wine,the packages wine and wine64)
+	$(MAKE) wheel dist SYSTEM=windows
+	$(TOOLS)/bin/python -m pytest -q --noconftest tests/slow/check_windows.py
+
+test-macos: $(TOOLS)/ready
+	$(MAKE) wheel dist SYSTEM=macos
+	$(TOOLS)/bin/python -m pytest -q --noconftest tests/slow/check_macos.py
 
 test-s3: $(VENV)/ready
 	$(VENV)/bin/pip install --quiet --disable-pip-version-check -r tests/slow/requirements.txt

@@ -1,10 +1,10 @@
 #!/bin/sh
-# portable.sh ARCH FOLDER: leaves both libraries in the folder, linked to need no more than glibc 2.17.
-# The code is that of `make`; only the link differs, and Zig does that. ci/requirements.txt has the tools.
+# linux.sh ARCH FOLDER: leaves libmxnet.so in the folder, and that of 2017 in its legacy/. They need no more than glibc
+# 2.17. The code is that of `make`; only the link differs, and Zig does that. ci/requirements.txt has the tools.
 set -eu
 cd "$(dirname "$0")/.."
 target=$1-unknown-linux-gnu
-mkdir -p "$2"
+mkdir -p "$2/legacy"
 folder=$(cd "$2" && pwd)
 compile="cargo-zigbuild zig cc -- -target $1-linux-gnu.2.17"
 
@@ -40,4 +40,4 @@ fi
 cargo rustc --release --locked ${cross:+"$cross"} -p mxide-capi --features "${FEATURES:-}" -- -C linker="$folder/zig-cc"
 cp "$built/libmxnet.so" "$folder/"
 cargo rustc --release --locked ${cross:+"$cross"} -p mxide-capi-legacy -- -C linker="$folder/zig-cc"
-cp "$built/libmxnet_legacy.so" "$folder/"
+cp "$built/libmxnet_legacy.so" "$folder/legacy/libmxnet.so"

@@ -16,6 +16,9 @@ for name in System c m iconv; do
   sed 's/arm64e\.x1-/arm64-/g' "$zig/lib/libc/darwin/libSystem.tbd" >"$SDKROOT/usr/lib/lib$name.tbd"
 done
 
+# A dependency has a file of assembly.
+export CC_aarch64_apple_darwin="cargo-zigbuild zig cc -- -target aarch64-macos.11.0"
+export AR_aarch64_apple_darwin="python -m ziglang ar"
 export CARGO_TARGET_DIR=build/cross CARGO_TARGET_AARCH64_APPLE_DARWIN_LINKER=rust-lld MACOSX_DEPLOYMENT_TARGET=11.0
 cargo build --release --locked --target $target -p mxide-capi -p mxide-capi-legacy --features "${FEATURES:-}"
 

@@ -6,6 +6,7 @@ Building the library needs Cargo, unless MXIDE_LIBRARY names one that is already
 from __future__ import annotations
 
 import os
+import platform
 import shutil
 import subprocess
 import sys
@@ -18,6 +19,7 @@ from typing import Any
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 ROOT = Path(__file__).resolve().parent.parent
+CARGOS_NAME = {"win32": "mxnet.dll", "darwin": "libmxnet.dylib"}.get(sys.platform, "libmxnet.so")
 
 
 def library() -> Path:
@@ -26,7 +28,14 @@ def library() -> Path:
     if not shutil.which("cargo"):
         raise SystemExit("Building mxide needs Rust's cargo; see https://rustup.rs")
     subprocess.run(["cargo", "build", "--release", "--locked", "-p", "mxide-capi"], cwd=ROOT, check=True)
-    return ROOT / os.environ.get("CARGO_TARGET_DIR", "target") / "release/libmxnet.so"
+    return ROOT / os.environ.get("CARGO_TARGET_DIR", "target") / "release" / CARGOS_NAME
+
+
+def this_platform() -> str:
+    # Python's own tag may be for two architectures, and Cargo builds for one.
+    if sys.platform == "darwin":
+        return f"macosx_11_0_{platform.machine()}"
+    return sysconfig.get_platform().replace("-", "_").replace(".", "_")
 
 
 def unpack_front_end(folder: Path) -> Path:
@@ -50,9 +59,9 @@ class Hook(BuildHookInterface):  # type: ignore[misc]
             raise SystemExit("mxide has no editable install. Run make, and set MXNET_LIBRARY_PATH instead.")
         self.scratch = tempfile.TemporaryDirectory()
         build_data["force_include"][str(unpack_front_end(Path(self.scratch.name)))] = "mxide/carried"
-        build_data["force_include"][str(library())] = "mxide/libmxnet.so"
-        this_platform = sysconfig.get_platform().replace("-", "_").replace(".", "_")
-        build_data["tag"] = f"py3-none-{os.environ.get('MXIDE_PLATFORM', this_platform)}"
+        built = library()
+        build_data["force_include"][str(built)] = f"mxide/libmxnet{built.suffix}"
+        build_data["tag"] = f"py3-none-{os.environ.get('MXIDE_PLATFORM') or this_platform()}"
         build_data["pure_python"] = False
 
     def finalize(self, version: str, build_data: dict[str, Any], artifact_path: str) -> None:

@@ -6,7 +6,8 @@ Python imports this at every start, so it imports nothing that is not loaded by 
 import os
 import sys
 
-LIBRARY = os.path.join(os.path.dirname(os.path.abspath(__file__)), "libmxnet.so")
+LIBRARY_NAME = {"win32": "libmxnet.dll", "darwin": "libmxnet.dylib"}.get(sys.platform, "libmxnet.so")
+LIBRARY = os.path.join(os.path.dirname(os.path.abspath(__file__)), LIBRARY_NAME)
 
 
 class _Finder:

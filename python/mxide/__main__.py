@@ -51,7 +51,7 @@ def parser() -> argparse.ArgumentParser:
     checking.add_argument("params", type=Path, help="MODEL-0000.params")
     checking.add_argument("--tolerance", type=float, default=1e-4, help="of the largest output; 1e-4 by default")
     checking.add_argument("--train", action="store_true", help="also compare the gradients of a training step")
-    checking.add_argument("--original", type=Path, metavar="PATH", help="MXNet's own libmxnet.so, or its folder")
+    checking.add_argument("--original", type=Path, metavar="PATH", help="MXNet's own library, or its folder")
     return whole
 
 

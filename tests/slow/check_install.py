@@ -37,7 +37,7 @@ def test_auditwheel_accepts_the_wheel(architecture):
 
 def conformance_suite(folder, architecture, compiler, *options):
     """Builds it against the tarball, and gives the tarball's folder of libraries."""
-    with tarfile.open(BUILD / f"mxide-{architecture}.tar.gz") as tarball:
+    with tarfile.open(BUILD / f"mxide-linux-{architecture}.tar.gz") as tarball:
         tarball.extractall(folder)
     sources = sorted((ROOT / "capi-tests").glob("*.c"))
     flags = ["-std=c99", "-O1", "-D_XOPEN_SOURCE=700", "-Imxide/include", "-Lmxide/lib", "-lmxnet", "-lm", "-pthread"]

@@ -8,6 +8,7 @@ import json
 import multiprocessing
 import os
 import statistics
+import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -115,7 +116,8 @@ def run_here(variables: dict[str, str], work: Callable[[Job], Result], job: Job)
 
 def run_apart(library: str, work: Callable[[Job], Result], job: Job, **variables: str) -> Result:
     """Two libraries of one name cannot share a process."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as process:
+    method = "fork" if sys.platform == "linux" else "spawn"
+    with ProcessPoolExecutor(1, multiprocessing.get_context(method)) as process:
         try:
             return process.submit(run_here, {"MXNET_LIBRARY_PATH": library, **variables}, work, job).result()
         except (ValueError, RuntimeError) as error:

@@ -10,7 +10,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-NAME = "libmxnet.so"
+from .. import LIBRARY_NAME as NAME
+
 REQUIREMENT = "mxnet==1.9.1"
 
 
@@ -30,6 +31,8 @@ def find(given: Path | None) -> Path:
 
 
 def fetch(cache: Path) -> None:
+    if sys.platform != "linux":
+        raise OSError(f"{REQUIREMENT} is fetched only on Linux; name a {NAME} of your own with --original")
     print(f"This needs MXNet's own library, which is not installed. Fetching {REQUIREMENT} into {cache}.", flush=True)
     # Environments that uv makes have no pip.
     if importlib.util.find_spec("pip") is None and shutil.which("uv"):
