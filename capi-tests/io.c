@@ -42,6 +42,8 @@ BETTER(a_standard_stream_is_refused_where_it_is_no_file) {
   RecordIOHandle writer;
   FAILS(MXRecordIOWriterCreate("stdout", &writer), "this system has no file for stdout");
 }
+
+CASE(a_device_is_written_directly) { OK(MXSymbolSaveToFile(dense_network(), "NUL")); }
 #endif
 
 CASE(a_handle_that_is_open_sees_what_is_saved_over_its_file) {

@@ -88,6 +88,7 @@ def test_a_host_that_loads_the_dll_as_python_does(prefix, launcher, folder):
     run(folder, *launcher, folder / "host.exe")
     assert json.loads((folder / f"{FOREIGN}.json").read_bytes())["nodes"][0]["name"] == "data"
     assert "traceEvents" in json.loads((folder / "profile.json").read_bytes())
+    assert list(folder.glob(".mxide-*")) == []
 
 
 def test_the_wheel_carries_the_dll(prefix):

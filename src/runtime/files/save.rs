@@ -9,7 +9,7 @@ use std::hash::BuildHasher;
 use std::io::{self, BufWriter, Cursor, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
-use mxide_sys::files::{Identity, can_unlink, create_like, is_held_open, names_a_descriptor};
+use mxide_sys::files::{Identity, can_unlink, create_like, is_held_open, names_a_descriptor, names_a_device};
 use mxide_tensor::{Result, bail};
 use rustc_hash::FxBuildHasher;
 use tempfile::{Builder, NamedTempFile, TempPath};
@@ -17,6 +17,9 @@ use tempfile::{Builder, NamedTempFile, TempPath};
 use super::overwrite::{Failure, is_out_of_room, overwrite, sync};
 
 pub fn save(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+    if names_a_device(path) {
+        return write_buffered(&File::create(path)?, write);
+    }
     let old = fs::metadata(path).ok();
     if old.as_ref().is_some_and(|old| !old.is_file()) {
         return write_buffered(&File::create(path)?, write);
@@ -102,12 +105,10 @@ fn take_name_back(old: &Path, target: &Path, is_overwritten: bool) -> io::Result
 /// Puts the draft under the target's name, if that is possible, and returns another name for the file that was there.
 fn stand_in(draft: &Path, target: &Path) -> Option<TempPath> {
     // Renaming would get round a file's lack of write permission.
-    let file = File::options().write(true).open(target).ok()?;
-    if !can_unlink(&file, draft).ok()? {
+    File::options().write(true).open(target).ok()?;
+    if !can_unlink(target, draft).ok()? {
         return None;
     }
-    // Windows may refuse to rename over a file that is open.
-    drop(file);
     let old = temporary_names().make_in(directory_of(target), |name| fs::hard_link(target, name)).ok()?;
     fs::rename(draft, target).ok()?;
     Some(old.into_temp_path())

@@ -6,7 +6,7 @@ mod system;
 
 use std::fs::{File, Metadata};
 use std::io;
-use std::path::Path;
+use std::path::{Component, Path, Prefix};
 
 /// Tells a file from the others that have had its name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,13 +28,22 @@ pub fn create_like(path: &Path, model: Option<&Metadata>) -> io::Result<File> {
 }
 
 /// Whether a link to `file`, made beside `own`, could be removed again. `own` is a file that this process has made.
-pub fn can_unlink(file: &File, own: &Path) -> io::Result<bool> {
+pub fn can_unlink(file: &Path, own: &Path) -> io::Result<bool> {
     system::can_unlink(file, own)
 }
 
 /// Whether a rename failed only because the file is open, which Windows can hold against it.
 pub fn is_held_open(error: &io::Error) -> bool {
     system::is_held_open(error)
+}
+
+/// Whether the path names a device or a pipe in Windows' own way, as `NUL` does. These have no metadata to tell it by.
+pub fn names_a_device(path: &Path) -> bool {
+    if !cfg!(windows) {
+        return false;
+    }
+    let Ok(path) = std::path::absolute(path) else { return false };
+    matches!(path.components().next(), Some(Component::Prefix(prefix)) if matches!(prefix.kind(), Prefix::DeviceNS(_)))
 }
 
 /// Whether the path names an open descriptor, as `/dev/fd/1` does, rather than a place in a directory.

@@ -25,11 +25,11 @@ pub fn create_like(path: &Path, model: Option<&Metadata>) -> io::Result<File> {
     Ok(file)
 }
 
-pub fn can_unlink(file: &File, own: &Path) -> io::Result<bool> {
+pub fn can_unlink(file: &Path, own: &Path) -> io::Result<bool> {
     /// In such a directory, only a file's owner may remove it.
     const STICKY: u32 = 0o1000;
     let is_sticky = fs::metadata(own.with_file_name("."))?.mode() & STICKY != 0;
-    Ok(!is_sticky || fs::metadata(own)?.uid() == file.metadata()?.uid())
+    Ok(!is_sticky || fs::metadata(own)?.uid() == fs::metadata(file)?.uid())
 }
 
 pub fn is_held_open(_error: &io::Error) -> bool {

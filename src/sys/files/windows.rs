@@ -5,7 +5,7 @@ use std::os::windows::io::AsRawHandle;
 use std::path::Path;
 
 use windows_sys::Win32::Foundation::{ERROR_ACCESS_DENIED, ERROR_SHARING_VIOLATION};
-use windows_sys::Win32::Storage::FileSystem::{BY_HANDLE_FILE_INFORMATION, GetFileInformationByHandle};
+use windows_sys::Win32::Storage::FileSystem::{BY_HANDLE_FILE_INFORMATION, DELETE, GetFileInformationByHandle};
 
 pub fn number_of(file: &File) -> io::Result<u64> {
     let mut facts = BY_HANDLE_FILE_INFORMATION::default();
@@ -26,8 +26,9 @@ pub fn create_like(path: &Path, _model: Option<&Metadata>) -> io::Result<File> {
     File::create_new(path)
 }
 
-pub fn can_unlink(_file: &File, _own: &Path) -> io::Result<bool> {
-    Ok(true)
+/// A handle that does not share this right keeps every name of its file, and C's `fopen` makes such handles.
+pub fn can_unlink(file: &Path, _own: &Path) -> io::Result<bool> {
+    Ok(File::options().access_mode(DELETE).open(file).is_ok())
 }
 
 pub fn is_held_open(error: &io::Error) -> bool {
