@@ -8,20 +8,23 @@ mod operator;
 pub mod params;
 pub mod passes;
 pub mod random;
+mod recent;
 pub mod sparse;
 mod symbol;
 mod typed;
 
 pub use operator::{
     ChannelsLast, Compute, Context, DTypes, Dynamic, Expand, Fact, Facts, Kernel, Names, Op, OpDef, Operands, Operator,
-    Pass, Registry, Shapes, Signature, Signed, Traits, run,
+    Pass, Registry, Shapes, Signature, Signed, Traits, Vocabulary, run,
 };
 pub use operator::{Formats, Operand, Outcome, SparseCall, SparseKernel, Stored};
 pub use params::Attrs;
+pub use recent::Recent;
 pub use symbol::{
-    GRADIENT_OPERATOR, Inferred, InputKind, NnvmGraph, StoragePlan, Subgraph, Symbol, Topology, VERSION, infer_leading,
+    GRADIENT_OPERATOR, Inferred, InputKind, NnvmGraph, StoragePlan, Subgraph, Symbol, Topology, VERSION, Variable,
+    infer_leading,
 };
-pub use typed::{Backward, BackwardKernel, Graph, Layer, Node, Saved, Value, Values, builtin};
+pub use typed::{Backward, BackwardKernel, Graph, Layer, Node, Part, Saved, Value, Values, builtin};
 
 /// Everything that a file of operators usually needs.
 pub mod prelude {

@@ -1,34 +1,33 @@
 //! A symbol that is called like an operator, as Gluon's hybridized blocks are.
 
+use std::borrow::Cow;
 use std::sync::{Arc, Mutex};
 
-use mxide_graph::{Graph, Inferred, Symbol, Topology};
-use mxide_tensor::{Result, Spec, ensure, lock};
+use mxide_graph::{Recent, Registry, Symbol, Topology};
+use mxide_tensor::{Result, ensure, lock};
 
 use crate::compiled::Provenance;
-use crate::imperative::{Outputs, deliver};
-use crate::interpret::Interpreter;
-use crate::{Compiled, Mode, Monitor, NDArray, autograd, invoke, sparse};
+use crate::imperative::Outputs;
+use crate::schedule::{Grain, Input, Run, Schedule, Typed, Watch};
+use crate::{Mode, Monitor, NDArray, autograd};
 
-/// Plans are kept for this many combinations of input shapes.
+/// Schedules are kept for this many combinations of inputs.
 const MOST_SHAPES: usize = 64;
 
-struct Specialized {
-    inputs: Vec<Spec>,
+/// All that a schedule depends on.
+#[derive(PartialEq)]
+struct Circumstances {
+    inputs: Vec<Input>,
     numpy: bool,
-    inferred: Inferred,
-    /// `None` if some shape depends on values, or if an operator is a procedure.
-    compiled: Option<Compiled>,
+    grain: Grain,
 }
 
 pub struct CachedOp {
-    topology: Topology,
+    topology: Arc<Topology>,
     provenance: Provenance,
-    makes_sparse: bool,
     /// Whether autograd sees each node, so that a backward pass from one output leaves the others' inputs alone.
     is_recorded_by_node: bool,
-    /// The most recently used comes first.
-    specialized: Mutex<Vec<Arc<Specialized>>>,
+    schedules: Recent<Circumstances, Arc<Schedule>, MOST_SHAPES>,
     monitor: Mutex<Option<Monitor>>,
 }
 
@@ -36,9 +35,15 @@ impl CachedOp {
     /// With more operators than `inline_limit`, it is one node of a recorded computation.
     pub fn new(symbol: &Symbol, inline_limit: usize) -> Result<Self> {
         let mut cached = Self::for_body(symbol)?;
-        let is_inlined = cached.topology.nodes.len() - cached.topology.variables.len() <= inline_limit;
-        cached.provenance = Some((symbol.clone(), is_inlined));
-        cached.is_recorded_by_node = is_inlined && cached.topology.outputs.len() > 1;
+        let operator_count = cached.topology.nodes.len() - cached.topology.variables.len();
+        if operator_count <= inline_limit {
+            cached.is_recorded_by_node = cached.topology.outputs.len() > 1;
+        } else {
+            let symbol = symbol.clone();
+            cached.provenance = Arc::new(move |name, inputs| {
+                Ok(Symbol::applying(&(Registry::global().vocabulary.call)(&symbol)?, name, inputs))
+            });
+        }
         Ok(cached)
     }
 
@@ -46,19 +51,25 @@ impl CachedOp {
     pub fn for_body(symbol: &Symbol) -> Result<Self> {
         let topology = Topology::new(symbol)?;
         topology.check_composed()?;
+        let symbol = symbol.clone();
+        let provenance: Provenance = Arc::new(move |_, inputs| {
+            let mut nodes = symbol.deep_copy()?;
+            nodes.compose("", inputs, &[])?;
+            Ok(nodes)
+        });
         Ok(Self {
-            provenance: Some((symbol.clone(), true)),
+            topology: topology.into(),
+            provenance,
             is_recorded_by_node: false,
-            makes_sparse: sparse::makes_sparse(&topology),
-            topology,
-            specialized: Mutex::default(),
+            schedules: Recent::default(),
             monitor: Mutex::default(),
         })
     }
 
     /// Has its procedures keep their state from call to call, as an executor's do.
     pub fn keep_states(&mut self) -> Result<()> {
-        crate::procedure::keep_states(&mut self.topology)
+        self.schedules = Recent::default();
+        crate::procedure::keep_states(Arc::get_mut(&mut self.topology).expect("only schedules share it"))
     }
 
     pub fn topology(&self) -> &Topology {
@@ -69,63 +80,33 @@ impl CachedOp {
         *lock(&self.monitor) = monitor;
     }
 
-    fn specialize(&self, inputs: Vec<Spec>, numpy: bool) -> Result<Arc<Specialized>> {
-        let is_it = |known: &&Arc<Specialized>| known.inputs == inputs && known.numpy == numpy;
-        // Inference may call back into a front end, so it runs without the lock.
-        let known = lock(&self.specialized).iter().find(is_it).cloned();
-        let found = match known {
-            Some(known) => known,
-            None => {
-                let inferred = self.topology.infer_specs(&inputs, numpy)?;
-                let graph = Graph::from_topology(&self.topology, &inferred, numpy)?;
-                Arc::new(Specialized {
-                    inputs,
-                    numpy,
-                    inferred,
-                    compiled: graph.map(|graph| Compiled::new(graph, self.provenance.clone())),
-                })
-            }
+    fn schedule(&self, mode: Mode, inputs: &[&NDArray], grain: Grain) -> Result<Arc<Schedule>> {
+        let describe = |input: &&NDArray| {
+            let array = input.array()?;
+            let has_sparse_gradient = mode.is_recording && autograd::gradient_format(input).is_sparse();
+            Ok(Input { spec: array.spec().clone(), format: array.format(), has_sparse_gradient })
         };
-        let mut all = lock(&self.specialized);
-        all.retain(|known| !Arc::ptr_eq(known, &found));
-        all.insert(0, found.clone());
-        all.truncate(MOST_SHAPES);
-        Ok(found)
+        let inputs = inputs.iter().map(describe).collect::<Result<_>>()?;
+        self.schedules.get_or_make(Circumstances { inputs, numpy: mode.numpy, grain }, |key| {
+            let typed = Typed::new(self.topology.clone(), key.inputs.clone(), None, key.numpy)?;
+            Schedule::new(typed.into(), grain, Some(self.provenance.clone())).map(Arc::new)
+        })
     }
 
-    /// Takes an array for each of the symbol's inputs; see [`invoke`] for `given`.
+    /// Takes an array for each of the symbol's inputs; see [`invoke`](crate::invoke) for `given`.
     pub fn invoke(&self, mode: Mode, inputs: &[&NDArray], given: &[&NDArray]) -> Result<Outputs> {
-        let (input_count, output_count) = (self.topology.variables.len(), self.topology.outputs.len());
+        let input_count = self.topology.variables.len();
+        let output_count = self.topology.outputs.len();
         // Ruby's binding matches the counts in brackets.
-        let count = inputs.len();
         ensure!(
-            count == input_count,
-            "CachedOp was given another number of inputs than it takes ({count} vs. {input_count})"
+            inputs.len() == input_count,
+            "CachedOp was given another number of inputs than it takes ({} vs. {input_count})",
+            inputs.len()
         );
         ensure!([0, output_count].contains(&given.len()), "CachedOp has {output_count} outputs, not {}", given.len());
-        let specs = inputs.iter().map(|input| Ok(input.array()?.spec().clone())).collect::<Result<_>>()?;
-        let (specialized, monitor) = (self.specialize(specs, mode.numpy)?, lock(&self.monitor).clone());
-        let is_sparse = |input: &&NDArray| {
-            input.format().is_sparse() || (mode.is_recording && autograd::gradient_format(input).is_sparse())
-        };
+        let monitor = lock(&self.monitor).clone();
         let shows_nodes = monitor.is_some() || (mode.is_recording && self.is_recorded_by_node);
-        let is_planned = !shows_nodes && !self.makes_sparse && !inputs.iter().any(is_sparse);
-        if let Some(compiled) = specialized.compiled.as_ref().filter(|_| is_planned) {
-            let wanted =
-                || inputs.iter().map(|input| mode.is_recording && autograd::needs_gradient(input)).collect::<Vec<_>>();
-            let device = inputs
-                .first()
-                .and_then(|input| input.try_array())
-                .map_or(mxide_tensor::Device::CPU, |first| first.device());
-            let plan = if mode.is_recording || mode.is_training {
-                compiled.training(&wanted())
-            } else {
-                compiled.inference(device)
-            };
-            return invoke(&plan?, mode, inputs, given);
-        }
-        let mut interpreter = Interpreter::new(&self.topology, inputs.iter().map(|&input| input.clone()));
-        interpreter.run_to(usize::MAX, &self.topology, &specialized.inferred, mode, monitor.as_ref())?;
-        deliver(interpreter.outputs(&self.topology), given)
+        let schedule = self.schedule(mode, inputs, if shows_nodes { Grain::Nodes } else { Grain::Segments })?;
+        Run::new(inputs.iter().copied().map(Cow::Borrowed), Watch::by(monitor)).finish(&schedule, mode, given)
     }
 }

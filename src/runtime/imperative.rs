@@ -1,7 +1,7 @@
 //! Calls one operator now: infers and allocates its outputs, schedules it, and records it for autograd.
 
 use mxide_engine::{Access, run_now};
-use mxide_graph::{Compute, Context, Dynamic, Graph, Op};
+use mxide_graph::{Compute, Context, Dynamic, Graph, Op, Registry};
 use mxide_tensor::{Device, Result, Shape, Spec, ensure, error};
 use smallvec::SmallVec;
 
@@ -12,7 +12,7 @@ pub type Outputs = SmallVec<[NDArray; 1]>;
 
 /// Returns the visible outputs. `given` holds arrays to write them to, or nothing; an empty array there is allocated.
 pub fn invoke(op: &Op, mode: Mode, inputs: &[&NDArray], given: &[&NDArray]) -> Result<Outputs> {
-    let mut outputs = invoke_for_all(op, mode, inputs, given, &[]).map_err(|error| op.blame(error, ""))?;
+    let mut outputs = invoke_for_all(op, mode, inputs, given, Hints::default()).map_err(|error| op.blame(error, ""))?;
     outputs.truncate(op.visible_output_count());
     Ok(outputs)
 }
@@ -27,13 +27,21 @@ pub fn invoke_by_name(
     invoke(&Op::named(name, params)?, Mode { is_recording: false, ..Mode::current() }, inputs, given)
 }
 
-/// Returns the hidden outputs too, unless an inference twin ran. `known` may hold specs that only a graph could infer.
+/// What a graph knows of a call, beyond its arrays.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Hints<'a> {
+    /// The outputs' specs, which may follow from other nodes.
+    pub specs: &'a [Option<Spec>],
+    pub device: Option<Device>,
+}
+
+/// Returns the hidden outputs too, unless an inference twin ran.
 pub(crate) fn invoke_for_all(
     op: &Op,
     mode: Mode,
     inputs: &[&NDArray],
     given: &[&NDArray],
-    known: &[Option<Spec>],
+    hints: Hints,
 ) -> Result<Outputs> {
     ensure!(
         inputs.len() == op.input_count(),
@@ -53,8 +61,9 @@ pub(crate) fn invoke_for_all(
     }
     given.iter().for_each(|output| targets.push(output.try_array()));
     let target = |index: usize| targets.get(index).and_then(Option::as_ref);
-    let context = mode.context(device_for(op, arrays.first().or(target(0)))?);
-    let expected = |index: usize| target(index).map(Array::spec).or(known.get(index).and_then(Option::as_ref));
+    let device = hints.device.map_or_else(|| device_for(op, arrays.first().or(target(0))), Ok)?;
+    let context = mode.context(device);
+    let expected = |index: usize| target(index).map(Array::spec).or(hints.specs.get(index).and_then(Option::as_ref));
     if let Some(procedure) = Procedural::of(op) {
         let shapes = arrays.iter().map(|input| input.shape().clone());
         let shapes = op.infer_forward(shapes, |index| Some(expected(index)?.shape.clone()), mode.numpy)?;
@@ -97,12 +106,19 @@ pub(crate) fn invoke_for_all(
 }
 
 /// Copies results to the arrays that were given for them, if any.
-pub(crate) fn deliver(results: Vec<NDArray>, given: &[&NDArray]) -> Result<Outputs> {
-    for (result, given) in results.iter().zip(given) {
-        invoke_by_name("_copy", &[], &[result], &[given])?;
-        result.origin().into_iter().for_each(|origin| given.set_origin(origin));
-    }
+fn deliver(results: Vec<NDArray>, given: &[&NDArray]) -> Result<Outputs> {
+    results.iter().zip(given).try_for_each(|(result, given)| deliver_one(result, given))?;
     Ok(results.into())
+}
+
+/// The copy takes the result's place in a recorded computation.
+pub(crate) fn deliver_one(result: &NDArray, given: &NDArray) -> Result<()> {
+    let copy = (Registry::global().vocabulary.copy)()?;
+    invoke(&copy, Mode { is_recording: false, ..Mode::current() }, &[result], &[given])?;
+    if let Some(origin) = result.origin() {
+        given.set_origin(origin);
+    }
+    Ok(())
 }
 
 /// Results go where the first array is, or else where a `ctx` parameter says.

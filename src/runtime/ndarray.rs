@@ -2,8 +2,8 @@
 
 use std::sync::Mutex;
 
-use mxide_graph::{Op, Registry};
-use mxide_tensor::{Format, Result, Shape, ensure, error, lock};
+use mxide_graph::{Op, Registry, Vocabulary};
+use mxide_tensor::{Format, Result, Shape, Spec, ensure, error, lock};
 
 use crate::autograd::{self, Origin};
 use crate::{Array, Mode};
@@ -50,6 +50,10 @@ impl NDArray {
         lock(&self.0).array.as_ref().map_or(Format::Dense, Array::format)
     }
 
+    pub(crate) fn has_spec(&self, spec: &Spec) -> bool {
+        lock(&self.0).array.as_ref().is_some_and(|array| array.spec() == spec)
+    }
+
     pub fn set_array(&self, array: Array) {
         let _old = lock(&self.0).array.replace(array);
     }
@@ -75,12 +79,11 @@ impl NDArray {
             "cannot reshape {} to {shape} while recording",
             array.shape()
         );
-        self.recorded_view(array.reshaped(shape.clone())?, "Reshape", || vec![("shape", shape.to_string())])
+        self.recorded_view(array.reshaped(shape.clone())?, |known| (known.reshape)(&shape))
     }
 
     pub fn slice(&self, begin: usize, end: usize) -> Result<Self> {
-        let params = || vec![("axis", "0".into()), ("begin", begin.to_string()), ("end", end.to_string())];
-        self.recorded_view(self.array()?.rows(begin..end)?, "slice_axis", params)
+        self.recorded_view(self.array()?.rows(begin..end)?, |known| (known.rows)(begin..end))
     }
 
     /// One position of the first axis, without that axis.
@@ -90,17 +93,11 @@ impl NDArray {
         row.reshape(if shape.is_empty() && !Mode::current().numpy { [1].into() } else { shape })
     }
 
-    /// Wraps a view of this array, which autograd sees as the result of the named operator.
-    fn recorded_view(
-        &self,
-        view: Array,
-        name: &str,
-        params: impl FnOnce() -> Vec<(&'static str, String)>,
-    ) -> Result<Self> {
+    /// Wraps a view of this array, which autograd sees as the result of an operator.
+    fn recorded_view(&self, view: Array, op: impl FnOnce(&Vocabulary) -> Result<Op>) -> Result<Self> {
         let view = Self::from(view);
         if Mode::current().is_recording {
-            let attrs = params().into_iter().map(|(key, value)| (key.into(), value)).collect();
-            autograd::record(&Op::parse(Registry::global().find(name)?, attrs)?, &[self], &[&view])?;
+            autograd::record(&op(&Registry::global().vocabulary)?, &[self], &[&view])?;
         }
         Ok(view)
     }

@@ -7,7 +7,7 @@ use mxide_tensor::{DType, Device, Result, Shape, Spec, ensure, error};
 use rustc_hash::FxHashMap;
 
 use crate::params_file::{self, Semantics};
-use crate::{Array, Binding, Executor, SimpleBind};
+use crate::{Array, Binding, Executor, Placement, SimpleBind};
 
 struct Model {
     symbol: Symbol,
@@ -99,7 +99,10 @@ impl Predictor {
                 InputKind::Auxiliary => auxiliary.push(value),
             }
         }
-        Ok(Self { executor: Executor::bind(&model.symbol, model.device, arguments, auxiliary)?, model: model.clone() })
+        Ok(Self {
+            executor: Executor::bind(&model.symbol, Placement::on(model.device), arguments, auxiliary)?,
+            model: model.clone(),
+        })
     }
 
     /// Another predictor with inputs of its own in the given shapes. It shares the rest, and so what has been set.

@@ -6,7 +6,7 @@ use mxide_tensor::Format;
 
 use crate::{Mode, NDArray};
 
-/// It runs on the calling thread, and may wait for arrays. A graph that holds one is run node by node.
+/// It runs on the calling thread, and may wait for arrays. In a graph it is a step of its own.
 pub trait Procedure: Signature + Send + Sync + 'static {
     /// Gives the outputs, whose specs are passed if they could be inferred. It records what it does if the mode says
     /// so.

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-pub use mxide_runtime::Options;
 use mxide_runtime::{Binding, Monitor, Request, invoke_by_name};
+pub use mxide_runtime::{Options, Placement};
 
 use crate::boundary::prelude::*;
 
@@ -38,7 +38,8 @@ impl Bound<'_> {
         }
     }
 
-    pub fn bind(self, handle: SymbolHandle, device: Device) -> Result<ExecutorHandle> {
+    /// The executor shares its memory with `relative`, unless that is null.
+    pub fn bind(self, handle: SymbolHandle, placement: Placement, relative: ExecutorHandle) -> Result<ExecutorHandle> {
         let mut arguments: Vec<_> =
             arrays(self.arguments)?.into_iter().map(|value| Binding { value, gradient: None }).collect();
         for ((argument, &gradient), &request) in arguments.iter_mut().zip(self.gradients).zip(self.requests) {
@@ -46,7 +47,11 @@ impl Bound<'_> {
                 argument.gradient = gradient.try_array().zip(Request::from_code(request)?);
             }
         }
-        Executor::bind(&symbol(handle)?, device, arguments, arrays(self.auxiliary)?).map(register)
+        let mut executor = Executor::bind(&symbol(handle)?, placement, arguments, arrays(self.auxiliary)?)?;
+        if let Some(relative) = lookup_optional::<Executor>(relative)? {
+            executor.share_memory_with(&relative);
+        }
+        Ok(register(executor))
     }
 }
 

@@ -1,15 +1,15 @@
 use std::any::Any;
 use std::ops::Deref;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use mxide_kernels::formula::Program;
-use mxide_tensor::{DType, Error, Result, Shape, Spec, ensure, error, lock};
+use mxide_tensor::{DType, Error, Result, Shape, Spec, ensure, error};
 use smallvec::SmallVec;
 
 use super::{Compute, Fact, Facts, Kernel, Names, OpDef, Operator, Registry, Traits};
 use crate::params::plain_attrs;
 use crate::passes::{Call, read_by_gradient};
-use crate::{Attrs, Symbol};
+use crate::{Attrs, Recent, Symbol};
 
 /// The most inputs, and the most outputs, that one operator may have.
 const MOST_ENDS: usize = 1 << 20;
@@ -33,17 +33,16 @@ struct Instance {
     outputs: Names,
     mutated: Vec<usize>,
     inference: Option<Op>,
-    compiled: Mutex<Vec<(Vec<Spec>, Op)>>,
-    inferred: Mutex<Vec<Inference>>,
-    reads: Mutex<Vec<(Call, Arc<[bool]>)>>,
+    compiled: Recent<Vec<Spec>, Op, MOST_COMPILED>,
+    inferred: Recent<Question, Arc<[Spec]>, MOST_INFERRED>,
+    reads: Recent<Call, Arc<[bool]>, MOST_INFERRED>,
 }
 
-/// What the rules said when they were last asked this.
-struct Inference {
+/// What the rules were asked.
+struct Question {
     inputs: Vec<Spec>,
     given: Vec<Option<Spec>>,
     numpy: bool,
-    outputs: Arc<[Spec]>,
 }
 
 fn nesting_of(symbol: &Symbol) -> Result<usize> {
@@ -106,9 +105,9 @@ impl Op {
             mutated: signature.mutated_inputs(),
             inference: operator.for_inference(),
             operator,
-            compiled: Mutex::default(),
-            inferred: Mutex::default(),
-            reads: Mutex::default(),
+            compiled: Recent::default(),
+            inferred: Recent::default(),
+            reads: Recent::default(),
         }))
     }
 
@@ -141,6 +140,13 @@ impl Op {
 
     pub fn input_names(&self) -> &Names {
         &self.0.inputs
+    }
+
+    pub fn monitored_input_names(&self) -> Names {
+        match self.source() {
+            Some((def, _)) if def.is_monitored_by_position => Names::numbered("input", self.input_count()),
+            _ => self.0.inputs.clone(),
+        }
     }
 
     pub fn output_names(&self) -> &Names {
@@ -224,26 +230,17 @@ impl Op {
 
     /// Remembers what `compile` made of a composite operator for the last few specs that it met.
     pub fn compiled_for(&self, specs: Vec<Spec>, compile: impl FnOnce(&[Spec]) -> Result<Self>) -> Result<Self> {
-        if let Some((_, op)) = lock(&self.0.compiled).iter().find(|known| known.0 == specs) {
-            return Ok(op.clone());
-        }
-        let op = compile(&specs)?;
-        let mut compiled = lock(&self.0.compiled);
-        compiled.insert(0, (specs, op.clone()));
-        compiled.truncate(MOST_COMPILED);
-        Ok(op)
+        self.0.compiled.get_or_make(specs, |specs| compile(specs))
     }
 
     /// For each input of a call, and then for each output, whether the gradient reads it. All count if there is none.
     pub fn read_by_gradient(&self, call: Call) -> Arc<[bool]> {
-        if let Some((_, reads)) = lock(&self.0.reads).iter().find(|known| known.0 == call) {
-            return reads.clone();
+        if let Some(reads) = self.0.reads.find(|known| *known == call) {
+            return reads;
         }
         let all = || vec![true; call.inputs.len() + call.outputs.len()];
         let reads: Arc<[bool]> = read_by_gradient(self, &call).unwrap_or_else(|_| all()).into();
-        let mut known = lock(&self.0.reads);
-        known.insert(0, (call, reads.clone()));
-        known.truncate(MOST_INFERRED);
+        self.0.reads.insert(call, reads.clone());
         reads
     }
 
@@ -292,20 +289,16 @@ impl Op {
         given: impl Fn(usize) -> Option<&'a Spec>,
         numpy: bool,
     ) -> Result<Arc<[Spec]>> {
-        let is_same = |known: &&Inference| {
+        let is_same = |known: &Question| {
             let has_given = || known.given.iter().enumerate().all(|(index, known)| known.as_ref() == given(index));
             known.numpy == numpy && known.inputs.iter().eq(inputs.clone()) && has_given()
         };
-        if let Some(known) = lock(&self.0.inferred).iter().rev().find(is_same) {
-            return Ok(known.outputs.clone());
+        if let Some(outputs) = self.0.inferred.find(is_same) {
+            return Ok(outputs);
         }
         let outputs: Arc<[Spec]> = self.infer_outputs(inputs.clone(), &given, numpy)?.into_vec().into();
         let given = (0..outputs.len()).map(|index| given(index).cloned()).collect();
-        let mut inferred = lock(&self.0.inferred);
-        if inferred.len() == MOST_INFERRED {
-            inferred.remove(0);
-        }
-        inferred.push(Inference { inputs: inputs.cloned().collect(), given, numpy, outputs: outputs.clone() });
+        self.0.inferred.insert(Question { inputs: inputs.cloned().collect(), given, numpy }, outputs.clone());
         Ok(outputs)
     }
 

@@ -1,13 +1,14 @@
 //! The list of operators, by name.
 
+use std::ops::Range;
 use std::sync::OnceLock;
 
-use mxide_tensor::{Result, error};
+use mxide_tensor::{Result, Shape, error};
 use rustc_hash::FxHashMap;
 
-use super::{Names, Operator};
+use super::{Names, Op, Operator};
 use crate::params::{Field, Params, UNLISTED};
-use crate::{Attrs, Graph};
+use crate::{Attrs, Graph, Symbol};
 
 type Build = dyn Fn(&Attrs) -> Result<Box<dyn Operator>> + Send + Sync;
 
@@ -20,6 +21,7 @@ pub struct OpDef {
     build: Box<Build>,
     count_key: &'static str,
     adjust_arguments: fn(&mut Vec<Field>),
+    pub(super) is_monitored_by_position: bool,
 }
 
 impl OpDef {
@@ -42,12 +44,26 @@ impl OpDef {
         build: impl Fn(&Attrs) -> Result<Box<dyn Operator>> + Send + Sync + 'static,
     ) -> Self {
         let count_key = if inputs.iter().any(|input| input.ends_with("[]")) { "num_args" } else { "" };
-        Self { names, description, inputs, fields, build: Box::new(build), count_key, adjust_arguments: |_| {} }
+        Self {
+            names,
+            description,
+            inputs,
+            fields,
+            build: Box::new(build),
+            count_key,
+            adjust_arguments: |_| {},
+            is_monitored_by_position: false,
+        }
     }
 
     /// Changes the parameter that front ends set to the number of inputs; `""` for none.
     pub fn counted_by(self, count_key: &'static str) -> Self {
         Self { count_key, ..self }
+    }
+
+    /// Has monitors see the inputs as `input0` and so on, as they do in MXNet, where programs match on that.
+    pub fn monitored_by_position(self) -> Self {
+        Self { is_monitored_by_position: true, ..self }
     }
 
     pub fn renamed(self, names: &'static str) -> Self {
@@ -122,7 +138,19 @@ macro_rules! operator {
 /// A rewrite that a family of operators contributes to inference plans.
 pub type Pass = fn(&mut Graph) -> Result<()>;
 
+/// The few listed operators that the runtime needs, since what it records must be able to show in a symbol.
+pub struct Vocabulary {
+    pub copy: fn() -> Result<Op>,
+    pub product: fn() -> Result<Op>,
+    pub reshape: fn(&Shape) -> Result<Op>,
+    /// Some positions of the first axis.
+    pub rows: fn(Range<usize>) -> Result<Op>,
+    /// A whole symbol as one node.
+    pub call: fn(&Symbol) -> Result<Op>,
+}
+
 pub struct Registry {
+    pub vocabulary: Vocabulary,
     defs: Vec<OpDef>,
     by_name: FxHashMap<&'static str, usize>,
     inference_passes: Vec<Pass>,
@@ -138,14 +166,14 @@ struct Added {
 static REGISTRY: OnceLock<Registry> = OnceLock::new();
 
 impl Registry {
-    pub fn new(defs: Vec<OpDef>, inference_passes: Vec<Pass>) -> Self {
+    pub fn new(defs: Vec<OpDef>, inference_passes: Vec<Pass>, vocabulary: Vocabulary) -> Self {
         let mut by_name = FxHashMap::default();
         for (index, def) in defs.iter().enumerate() {
             for name in def.names() {
                 assert!(by_name.insert(name, index).is_none(), "operator {name} is declared twice");
             }
         }
-        Self { defs, by_name, inference_passes, added: OnceLock::new() }
+        Self { vocabulary, defs, by_name, inference_passes, added: OnceLock::new() }
     }
 
     /// Makes a registry the process's own, unless it has one.

@@ -28,6 +28,11 @@ pub fn optimize_for_inference(graph: &mut Graph, device: Device) -> Result<()> {
     Ok(())
 }
 
+/// What speeds up a graph before it is differentiated.
+pub fn optimize_for_training(graph: &mut Graph) -> Result<()> {
+    move_channels_last(graph)
+}
+
 fn use_inference_twins(graph: &mut Graph) -> Result<()> {
     let uses = graph.use_counts();
     graph.rewrite(|graph, index, node, inputs| {

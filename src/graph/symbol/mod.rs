@@ -23,7 +23,7 @@ use mxide_tensor::{Result, ensure, error, lock};
 pub use nnvm::{NnvmGraph, StoragePlan};
 use rustc_hash::FxHashSet;
 pub use subgraph::{Subgraph, infer_leading};
-pub use topology::{InputKind, Topology};
+pub use topology::{InputKind, Topology, Variable};
 
 use crate::params::plain_attrs;
 use crate::{Attrs, Op, OpDef};

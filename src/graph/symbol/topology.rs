@@ -17,7 +17,7 @@ pub(super) fn check_size(values: usize) -> Result<()> {
     Ok(())
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum InputKind {
     Argument,
     /// An input that an operator writes to, such as a running mean.
@@ -153,6 +153,20 @@ impl Topology {
     /// A variable as a symbol that shares its node.
     pub fn symbol_of(&self, variable: &Variable) -> Symbol {
         Symbol { outputs: vec![Entry { node: self.nodes[variable.node].source.clone(), index: 0 }] }
+    }
+
+    /// Completes a device for each node. One that has none follows its first placed input, or else a reader.
+    pub fn spread<D: Copy>(&self, mut devices: Vec<Option<D>>) -> Vec<Option<D>> {
+        for (index, node) in self.nodes.iter().enumerate() {
+            let of_inputs = node.inputs.iter().find_map(|&input| devices[self.producers[input]]);
+            devices[index] = devices[index].or(of_inputs);
+        }
+        for (index, node) in self.nodes.iter().enumerate().rev() {
+            for producer in node.inputs.iter().map(|&input| self.producers[input]) {
+                devices[producer] = devices[producer].or(devices[index]);
+            }
+        }
+        devices
     }
 
     /// Fails if an operator lacks inputs, as one does until it is composed.

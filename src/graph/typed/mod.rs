@@ -5,14 +5,16 @@ mod build;
 pub mod builtin;
 mod kernel_gradient;
 mod layer;
+mod parts;
 
 pub use backward::Backward;
 pub use kernel_gradient::{BackwardKernel, Saved};
 pub use layer::Layer;
 use mxide_tensor::{DType, Result, Shape, Spec, ensure, error};
+pub use parts::Part;
 use smallvec::SmallVec;
 
-use crate::{Compute, Inferred, Op, Topology};
+use crate::{Compute, Op};
 
 /// One output of a [`Node`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -53,27 +55,6 @@ pub struct Graph {
 impl Graph {
     pub fn new(numpy: bool) -> Self {
         Self { numpy, ..Self::default() }
-    }
-
-    /// A symbol's graph, with an input for each variable in order, unless it has a procedure or an unknown spec.
-    pub fn from_topology(topology: &Topology, inferred: &Inferred, numpy: bool) -> Result<Option<Self>> {
-        let mut graph = Self::new(numpy);
-        let mut values = Vec::with_capacity(topology.value_count());
-        for node in &topology.nodes {
-            let Some(specs) = node.outputs.clone().map(|value| inferred.spec(value)).collect::<Option<Vec<_>>>() else {
-                return Ok(None);
-            };
-            specs.iter().try_for_each(Spec::check).map_err(|error| error.within(&node.name))?;
-            graph.layer = Layer::new(node.name.clone(), node.op.as_ref().map_or("", Op::name));
-            let inputs: Values = node.inputs.iter().map(|&input| values[input]).collect();
-            match &node.op {
-                None => values.push(graph.add_input(specs[0].clone())),
-                Some(op) if op.is_opaque() => return Ok(None),
-                Some(op) => values.extend(graph.add_expanded(op, &inputs, &specs)?),
-            }
-        }
-        graph.outputs = topology.outputs.iter().map(|&output| values[output]).collect();
-        Ok(Some(graph))
     }
 
     pub fn spec(&self, value: Value) -> &Spec {

@@ -1,7 +1,15 @@
 //! Puts the families of operators together.
 
-use mxide_graph::{OpDef, Registry};
+use mxide_graph::{Attrs, Op, OpDef, Registry, Vocabulary};
 pub use mxide_ops_tensor::resolve_view;
+
+const VOCABULARY: Vocabulary = Vocabulary {
+    copy: || Op::named("_copy", &[]),
+    product: || Op::named("elemwise_mul", &[]),
+    reshape: |shape| Op::named("Reshape", &[("shape", shape)]),
+    rows: |rows| Op::named("slice_axis", &[("axis", &0), ("begin", &rows.start), ("end", &rows.end)]),
+    call: |symbol| Op::with_subgraphs(Registry::global().find("_CachedOp")?, Attrs::new(), vec![symbol.clone()]),
+};
 
 pub fn operators() -> Vec<OpDef> {
     let families = [
@@ -27,5 +35,9 @@ pub fn operators() -> Vec<OpDef> {
 
 /// A registry of these operators, with the passes that the families contribute.
 pub fn registry(operators: Vec<OpDef>) -> Registry {
-    Registry::new(operators, [mxide_ops_nn::inference_passes(), mxide_ops_quantized::inference_passes()].concat())
+    Registry::new(
+        operators,
+        [mxide_ops_nn::inference_passes(), mxide_ops_quantized::inference_passes()].concat(),
+        VOCABULARY,
+    )
 }

@@ -148,7 +148,8 @@ pub fn operators() -> Vec<OpDef> {
             "Applies an activation function to each element.",
             &["data"],
             activation,
-        ),
+        )
+        .monitored_by_position(),
         LeakyRelu::def(),
     ]
 }

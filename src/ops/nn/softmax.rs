@@ -177,6 +177,6 @@ pub fn operators() -> Vec<OpDef> {
             &["data"],
             softmax(1.0, true),
         ),
-        SoftmaxActivation::def(),
+        SoftmaxActivation::def().monitored_by_position(),
     ]
 }

@@ -1,13 +1,16 @@
 //! Records imperative calls, and differentiates them with the pass that executors use.
 
 mod backward;
+mod evaluate;
 mod kept;
+mod replay;
 mod symbol;
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
-pub use backward::{backward, gradients_or_zeros, head_gradient};
+pub use backward::backward;
+pub(crate) use backward::backward_into;
 use kept::Kept;
 use mxide_graph::Op;
 use mxide_tensor::{Format, Result, ensure, lock};
@@ -21,6 +24,12 @@ use crate::{NDArray, Request};
 pub(crate) struct Origin {
     record: Arc<Record>,
     index: usize,
+}
+
+impl Origin {
+    fn key(&self) -> (*const Record, usize) {
+        (Arc::as_ptr(&self.record), self.index)
+    }
 }
 
 #[derive(Clone)]

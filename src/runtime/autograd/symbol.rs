@@ -3,7 +3,7 @@
 use std::sync::{Arc, LazyLock};
 
 use mxide_graph::prelude::*;
-use mxide_graph::{Attrs, Registry, Symbol};
+use mxide_graph::{Registry, Symbol};
 use rustc_hash::FxHashMap;
 
 use super::{Operation, Origin, Record, history_through, live_origin};
@@ -76,23 +76,11 @@ impl Symbols {
             return self.gradient(starts, &operation.inputs[1].1, name);
         }
         let inputs: Vec<_> = operation.inputs.iter().map(|input| self.of(&input.1)).collect::<Result<_>>()?;
-        match operation.op.downcast::<Training>().and_then(|plan| plan.provenance.as_ref()) {
-            Some((symbol, true)) => {
-                let mut nodes = symbol.deep_copy()?;
-                nodes.compose("", &inputs, &[]).map(|()| nodes)
-            }
-            Some((symbol, false)) => {
-                let def = Registry::global().find("_CachedOp")?;
-                Ok(Symbol::applying(&Op::with_subgraphs(def, Attrs::new(), vec![symbol.clone()])?, name, &inputs))
-            }
-            None => {
-                ensure!(
-                    operation.op.source().is_some(),
-                    "the computation has a custom operator, which no symbol holds"
-                );
-                Ok(Symbol::applying(&operation.op, name, &inputs))
-            }
+        if let Some(plan) = operation.op.downcast::<Training>() {
+            return (plan.provenance)(name, &inputs);
         }
+        ensure!(operation.op.source().is_some(), "the computation has a custom operator, which no symbol holds");
+        Ok(Symbol::applying(&operation.op, name, &inputs))
     }
 
     /// The gradient of the sum of the heads, each weighted by its own gradient.
@@ -101,7 +89,7 @@ impl Symbols {
         ensure!(is_leaf, "the computation has a gradient by an intermediate result, which no symbol holds");
         // The gradient must not pass through a weight, so a variable stands in for it until the gradient is taken.
         let stand_ins: Vec<_> = (0..starts.len()).map(|index| format!("{name}_weight{index}")).collect();
-        let product = Op::named("elemwise_mul", &[])?;
+        let product = (Registry::global().vocabulary.product)()?;
         let mut terms = Vec::new();
         let mut weights = Vec::new();
         for (start, stand_in) in starts.iter().zip(&stand_ins) {

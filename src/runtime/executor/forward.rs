@@ -1,123 +1,124 @@
 //! An executor's forward pass. Whatever its mode, it leaves what a backward pass needs to differentiate just that pass.
 
-use mxide_graph::Op;
-use mxide_tensor::{Result, lock};
+use std::borrow::Cow;
 
-use super::{Binding, Executor, Recording, Trace, has_gradients, wanted};
-use crate::compiled::Training;
-use crate::interpret::Interpreter;
+use mxide_tensor::{Result, error, lock};
+
+use super::{Binding, Executor, Recording, Trace};
+use crate::imperative::{Hints, Outputs, invoke_for_all};
+use crate::schedule::{Grain, Run, Schedule, Watch};
 use crate::snapshot::Snapshot;
-use crate::{Array, Compiled, Monitor, NDArray, Request, autograd, dispatch, invoke_by_name};
+use crate::{Mode, NDArray, autograd};
+
+/// A pass that runs a few nodes at a time.
+pub(super) struct PartialRun {
+    run: Run<'static>,
+    next_node: usize,
+}
 
 impl Executor {
     pub fn forward(&self, is_train: bool) -> Result<()> {
         // First, so that the last pass's memory can serve this one.
         self.family.make_room_for(&self.trace);
         *lock(&self.trace) = Trace::Nothing;
-        let monitor = lock(&self.monitor).clone();
-        let options = *lock(&self.options);
-        let is_planned = monitor.is_none() && !options.is_unfused && !options.times_layers;
-        let trace = self.generators.apply(|| match self.compiled.as_ref().filter(|_| is_planned) {
-            Some(compiled) => self.run_compiled(compiled, is_train),
-            None => self.interpret(is_train, monitor, options.times_layers),
-        })?;
+        let trace = self.generators.apply(|| self.run_forward(is_train))?;
         *lock(&self.trace) = trace;
         self.finish(self.outputs.iter().filter_map(NDArray::try_array))
     }
 
-    fn run_compiled(&self, compiled: &Compiled, is_train: bool) -> Result<Trace> {
-        let outputs = self.outputs.iter().map(NDArray::array).collect::<Result<_>>()?;
-        if !is_train {
-            let plan = compiled.inference(self.device)?;
-            if !has_gradients(&self.bindings) {
-                return self.run_plan(&plan, false, self.values(), outputs).map(|_| Trace::Nothing);
-            }
-            // Random numbers would not come again, and only host memory gives notice of a write.
-            let is_repeatable =
-                !plan.traits().is_random && !self.device.is_gpu() && !self.values().any(|value| value.is_on_gpu());
-            if is_repeatable {
-                let inputs = Snapshot::take(self.values())?;
-                return self.run_plan(&plan, false, self.values(), outputs).map(|_| Trace::Inputs(inputs));
-            }
+    fn run_forward(&self, is_train: bool) -> Result<Trace> {
+        let options = *lock(&self.options);
+        let mut watch = Watch::by(lock(&self.monitor).clone());
+        watch.times = options.times_layers.then(Vec::new);
+        let shows_nodes = watch.monitor.is_some() || options.times_layers || options.is_unfused;
+        let schedule = self.schedule(if shows_nodes { Grain::Nodes } else { Grain::Segments })?;
+
+        // A pass that can be repeated later runs as inference, which is faster and saves nothing.
+        let is_deferred = self.has_gradients() && !is_train && self.is_repeatable(&schedule)?;
+        let snapshot = is_deferred.then(|| Snapshot::take(self.values())).transpose()?;
+        let mode = self.mode(is_train, self.has_gradients() && !is_deferred);
+        let inputs = self.inputs(mode);
+        let mut run = Run::new(inputs.iter().map(Cow::Borrowed), watch);
+        let outputs = self.publish(&mut run, &schedule, mode)?;
+        let Watch { monitor, times, visits } = run.watch;
+        if times.is_some() {
+            *lock(&self.layer_times) = times;
         }
-        let plan = compiled.training(&wanted(&self.bindings))?;
-        self.run_plan(&plan, is_train, self.values(), outputs).map(Trace::Saved)
+        Ok(match snapshot {
+            Some(snapshot) => Trace::Inputs(snapshot),
+            None if mode.is_recording => Trace::Recorded(Recording { inputs, outputs, monitor, visits }.into()),
+            None => Trace::Nothing,
+        })
     }
 
-    /// What the training plan would have saved in an inference pass over these inputs. The outputs stay as they are.
-    pub(super) fn repeat_inference(&self, plan: &Op, inputs: &Snapshot) -> Result<Vec<Array>> {
-        self.run_plan(plan, false, inputs.arrays()?.into_iter(), Vec::new())
-    }
-
-    /// Returns all of the plan's outputs. Those that are not among the `outputs` given get new arrays.
-    fn run_plan(
-        &self,
-        plan: &Op,
-        is_train: bool,
-        inputs: impl Iterator<Item = Array>,
-        mut outputs: Vec<Array>,
-    ) -> Result<Vec<Array>> {
-        if let Some(graph) = plan.downcast::<Training>().map(|training| training.forward().graph()) {
-            for &output in &graph.outputs[outputs.len()..] {
-                outputs.push(Array::new(graph.spec(output).clone(), self.device)?);
-            }
+    /// Random numbers would not come again, a callback may have state, and only host memory gives notice of a write.
+    fn is_repeatable(&self, schedule: &Schedule) -> Result<bool> {
+        let is_on_host = !self.placement.device.is_gpu() && !self.values().any(|value| value.is_on_gpu());
+        match schedule.whole().filter(|_| is_on_host) {
+            Some(whole) => Ok(!whole.inference(self.placement.device)?.traits().is_random),
+            None => Ok(false),
         }
-        let targets = outputs.iter().map(|output| (output.clone(), Request::Write));
-        dispatch(plan, self.mode(is_train, false).context(self.device), inputs, targets)?;
-        Ok(outputs)
     }
 
-    fn interpret(&self, is_train: bool, monitor: Option<Monitor>, times_layers: bool) -> Result<Trace> {
-        let inputs = self.inputs();
-        let mode = self.mode(is_train, has_gradients(&self.bindings));
-        let mut interpreter = Interpreter::new(&self.topology, inputs.clone());
-        interpreter.times = times_layers.then(Vec::new);
-        interpreter.run_to(usize::MAX, &self.topology, &self.inferred, mode, monitor.as_ref())?;
-        *lock(&self.layer_times) = interpreter.times.take();
-        let outputs = self.publish(&interpreter)?;
-        if !mode.is_recording {
-            return Ok(Trace::Nothing);
-        }
-        let variables = inputs.into_iter().filter(autograd::needs_gradient).collect();
-        Ok(Trace::Recorded(Recording { outputs, variables, monitor, visits: interpreter.into_visits() }.into()))
+    /// Records an inference pass after the fact, from what its inputs were. The executor's outputs stay as they are.
+    pub(super) fn record_again(&self, snapshot: &Snapshot) -> Result<Recording> {
+        let schedule = self.schedule(Grain::Segments)?;
+        let whole = schedule.whole().ok_or_else(|| error!("the forward pass cannot be repeated"))?;
+        let plan = whole.training(self.wanted())?;
+        let earlier: Vec<_> = snapshot.arrays()?.into_iter().map(NDArray::from).collect();
+        let hints = Hints { specs: &[], device: Some(self.placement.device) };
+        let mut outputs = invoke_for_all(&plan, self.mode(false, false), &Vec::from_iter(&earlier), &[], hints)?;
+        // As in MXNet, a gradient that reads an argument finds what that holds now.
+        let inputs = self.inputs(self.mode(false, true));
+        autograd::record(&plan, &Vec::from_iter(&inputs), &Vec::from_iter(&outputs))?;
+        outputs.truncate(self.outputs.len());
+        Ok(Recording { inputs, outputs, monitor: None, visits: Vec::new() })
     }
 
-    /// The bound arrays, with their gradients attached.
-    fn inputs(&self) -> Vec<NDArray> {
-        let inputs = self.bindings.iter().map(|Binding { value, gradient }| {
+    /// The bound arrays. In a recorded pass, their gradients are attached.
+    fn inputs(&self, mode: Mode) -> Vec<NDArray> {
+        let input = |Binding { value, gradient }: &Binding| {
             let input = NDArray::from(value.clone());
-            if let Some((gradient, request)) = gradient {
+            if let Some((gradient, request)) = gradient.as_ref().filter(|_| mode.is_recording) {
                 autograd::attach_gradient(&input, gradient.clone().into(), Some(*request));
             }
             input
-        });
-        inputs.collect()
+        };
+        self.bindings.iter().map(input).collect()
     }
 
-    /// Puts a finished interpreter's results in the output arrays, and returns them.
-    fn publish(&self, interpreter: &Interpreter) -> Result<Vec<NDArray>> {
-        let results = interpreter.outputs(&self.topology);
-        for ((result, output), &value) in results.iter().zip(&self.outputs).zip(&self.topology.outputs) {
-            match self.inferred.spec(value) {
-                Some(_) => drop(invoke_by_name("_copy", &[], &[result], &[output])?),
-                None => output.set_array(result.array()?),
-            }
+    /// Finishes a run in the output arrays, and returns its results.
+    fn publish(&self, run: &mut Run, schedule: &Schedule, mode: Mode) -> Result<Outputs> {
+        let typed = schedule.typed();
+        // An output whose shape depends on values gets a new array each time.
+        let target = |(output, &value): (&NDArray, &usize)| match typed.inferred.spec(value) {
+            Some(_) => output.detach(),
+            None => NDArray::default(),
+        };
+        let targets: Vec<_> = self.outputs.iter().zip(&typed.topology.outputs).map(target).collect();
+        let results = run.finish(schedule, mode, &Vec::from_iter(&targets))?;
+        for (output, target) in self.outputs.iter().zip(&targets) {
+            output.set_array(target.array()?);
         }
         Ok(results)
     }
 
     /// Runs an inference pass up to and including a node, and returns how many nodes are left.
     pub fn partial_forward(&self, node: usize) -> Result<usize> {
-        let resumed = lock(&self.partial_run).take().filter(|run| run.next_node() <= node);
-        let (mut run, monitor) =
-            (resumed.unwrap_or_else(|| Interpreter::new(&self.topology, self.inputs())), lock(&self.monitor).clone());
-        let (end, mode) = (node.saturating_add(1), self.mode(false, false));
-        self.generators.apply(|| run.run_to(end, &self.topology, &self.inferred, mode, monitor.as_ref()))?;
-        let left = self.topology.nodes.len() - run.next_node();
+        let schedule = self.schedule(Grain::Nodes)?;
+        let mode = self.mode(false, false);
+        let resumed = lock(&self.partial_run).take().filter(|partial| partial.next_node <= node);
+        let start = || Run::new(self.inputs(mode).into_iter().map(Cow::Owned), Watch::default());
+        let mut run = resumed.map_or_else(start, |partial| partial.run);
+        run.watch.monitor = lock(&self.monitor).clone();
+
+        let next_node = node.saturating_add(1);
+        self.generators.apply(|| run.advance(&schedule, next_node, mode))?;
+        let left = self.typed.topology.nodes.len().saturating_sub(next_node);
         if left == 0 {
-            self.publish(&run)?;
+            self.publish(&mut run, &schedule, mode)?;
         } else {
-            *lock(&self.partial_run) = Some(run);
+            *lock(&self.partial_run) = Some(PartialRun { run, next_node });
         }
         Ok(left)
     }

@@ -2,21 +2,23 @@
 
 mod backward;
 mod forward;
+mod placement;
 mod simple_bind;
 
 use std::sync::{Arc, Mutex, Weak};
 
-use backward::{Recording, backward_of};
+use backward::Recording;
+use forward::PartialRun;
 use mxide_graph::random::Generators;
-use mxide_graph::{Graph, Inferred, InputKind, Symbol, Topology};
-use mxide_tensor::{DType, Device, Format, Result, Spec, ensure, error, lock};
+use mxide_graph::{InputKind, Recent, Symbol, Topology};
+use mxide_tensor::{DType, Result, Spec, ensure, error, lock};
+pub use placement::Placement;
 pub use simple_bind::SimpleBind;
 
-use crate::available;
 use crate::compiled::Training;
-use crate::interpret::{Interpreter, LayerTimes};
+use crate::schedule::{Grain, Input, LayerTimes, Schedule, Typed};
 use crate::snapshot::Snapshot;
-use crate::{Array, Compiled, Mode, Monitor, NDArray, Plan, Request, sparse};
+use crate::{Array, Mode, Monitor, NDArray, Plan, Request, available};
 
 /// The arrays of one variable.
 #[derive(Clone)]
@@ -38,8 +40,6 @@ pub struct Options {
 enum Trace {
     #[default]
     Nothing,
-    /// All outputs of the training plan.
-    Saved(Vec<Array>),
     Recorded(Arc<Recording>),
     /// What an inference plan read. That plan keeps nothing, so a backward pass first computes again what it needs.
     Inputs(Snapshot),
@@ -71,12 +71,9 @@ impl Family {
 
 pub struct Executor {
     symbol: Symbol,
-    topology: Topology,
-    inferred: Inferred,
-    /// `None` if some shape depends on values, an operator is a procedure, or an array is sparse.
-    compiled: Option<Compiled>,
-    device: Device,
-    numpy: bool,
+    typed: Arc<Typed>,
+    placement: Placement,
+    schedules: Recent<Grain, Arc<Schedule>, 2>,
     generators: Generators,
     /// One for each variable.
     bindings: Vec<Binding>,
@@ -84,21 +81,27 @@ pub struct Executor {
     trace: Arc<Mutex<Trace>>,
     family: Arc<Family>,
     monitor: Mutex<Option<Monitor>>,
-    partial_run: Mutex<Option<Interpreter>>,
+    partial_run: Mutex<Option<PartialRun>>,
     options: Mutex<Options>,
     layer_times: Mutex<Option<LayerTimes>>,
 }
 
-fn wanted(bindings: &[Binding]) -> Vec<bool> {
-    bindings.iter().map(|binding| binding.gradient.is_some()).collect()
-}
+impl Binding {
+    fn check(&self, name: &str) -> Result<()> {
+        let Some((gradient, _)) = &self.gradient else { return Ok(()) };
+        let [value, gradient] = [&self.value, gradient].map(Array::spec);
+        ensure!(gradient.shape == value.shape, "argument {name} is {value}, but its gradient array is {gradient}");
+        Ok(())
+    }
 
-fn has_gradients(bindings: &[Binding]) -> bool {
-    bindings.iter().any(|binding| binding.gradient.is_some())
+    fn as_input(&self) -> Input {
+        let has_sparse_gradient = self.gradient.as_ref().is_some_and(|(gradient, _)| gradient.format().is_sparse());
+        Input { spec: self.value.spec().clone(), format: self.value.format(), has_sparse_gradient }
+    }
 }
 
 impl Executor {
-    pub fn bind(symbol: &Symbol, device: Device, arguments: Vec<Binding>, auxiliary: Vec<Array>) -> Result<Self> {
+    pub fn bind(symbol: &Symbol, placement: Placement, arguments: Vec<Binding>, auxiliary: Vec<Array>) -> Result<Self> {
         let topology = Topology::new(symbol)?;
         for (kind, noun, given) in [
             (InputKind::Argument, "arguments", arguments.len()),
@@ -113,49 +116,35 @@ impl Executor {
             InputKind::Auxiliary => auxiliary.next().map(|value| Binding { value, gradient: None }),
         });
         let bindings = bindings.collect();
-        Self::new(symbol, device, bindings)
+        Self::new(symbol, placement, bindings)
     }
 
-    fn new(symbol: &Symbol, device: Device, bindings: Vec<Binding>) -> Result<Self> {
+    fn new(symbol: &Symbol, placement: Placement, bindings: Vec<Binding>) -> Result<Self> {
         let keeps_repeats = std::env::var("MXNET_ELIMINATE_COMMON_EXPR").is_ok_and(|setting| setting == "0");
         let symbol = if keeps_repeats { symbol.clone() } else { symbol.without_common_expressions()? };
         let mut topology = Topology::new(&symbol)?;
         crate::procedure::keep_states(&mut topology)?;
-        let (device, numpy) = (available(device)?, Mode::current().numpy);
-        for (variable, Binding { value, gradient }) in topology.variables.iter().zip(&bindings) {
-            if let Some((gradient, _)) = gradient {
-                let (name, value, gradient) = (&variable.name, value.spec(), gradient.spec());
-                ensure!(
-                    gradient.shape == value.shape,
-                    "argument {name} is {value}, but its gradient array is {gradient}"
-                );
-            }
+        available(placement.device)?;
+        topology.variables.iter().zip(&bindings).try_for_each(|(variable, binding)| binding.check(&variable.name))?;
+        let devices = placement.of_nodes(&topology)?;
+        let output_devices: Vec<_> =
+            topology.outputs.iter().map(|&output| devices[topology.producers[output]]).collect();
+        let inputs = bindings.iter().map(Binding::as_input).collect();
+        let typed = Arc::new(Typed::new(topology.into(), inputs, Some(devices), Mode::current().numpy)?);
+
+        let mut outputs = Vec::new();
+        for (&output, device) in typed.topology.outputs.iter().zip(output_devices) {
+            // An output whose shape depends on values is empty until the first forward pass.
+            let empty = || Spec::new([0], typed.inferred.dtypes[output].unwrap_or(DType::F32));
+            let spec = typed.inferred.spec(output).unwrap_or_else(empty);
+            outputs.push(Array::with_format(typed.formats[output], spec, device)?.into());
         }
-        let specs: Vec<_> = bindings.iter().map(|binding| binding.value.spec().clone()).collect();
-        let inferred = topology.infer_specs(&specs, numpy)?;
-        let formats: Vec<_> = bindings.iter().map(|binding| binding.value.format()).collect();
-        let formats = sparse::value_formats(&topology, &inferred, &formats)?;
-        let gradients = bindings.iter().flat_map(|binding| &binding.gradient).map(|gradient| gradient.0.format());
-        let is_dense = !formats.iter().copied().chain(gradients).any(Format::is_sparse);
-        let graph = if is_dense { Graph::from_topology(&topology, &inferred, numpy)? } else { None };
-        let compiled = graph.map(|graph| Compiled::new(graph, None));
-        if let Some(compiled) = compiled.as_ref().filter(|_| has_gradients(&bindings)) {
-            backward_of(&compiled.training(&wanted(&bindings))?)?;
-        }
-        // An output whose shape depends on values is empty until the first forward pass.
-        let empty = |output: usize| Spec::new([0], inferred.dtypes[output].unwrap_or(DType::F32));
-        let allocate = |&output: &usize| {
-            let spec = inferred.spec(output).unwrap_or_else(|| empty(output));
-            Array::with_format(formats[output], spec, device).map(NDArray::from)
-        };
-        Ok(Self {
+        let executor = Self {
             symbol,
-            outputs: topology.outputs.iter().map(allocate).collect::<Result<_>>()?,
-            topology,
-            inferred,
-            compiled,
-            device,
-            numpy,
+            typed,
+            placement,
+            schedules: Recent::default(),
+            outputs,
             generators: Generators::current(),
             bindings,
             trace: Arc::default(),
@@ -164,7 +153,24 @@ impl Executor {
             partial_run: Mutex::default(),
             options: Mutex::default(),
             layer_times: Mutex::default(),
-        })
+        };
+        // Whatever cannot be compiled or differentiated is an error of binding.
+        if let Some(whole) = executor.schedule(Grain::Segments)?.whole().filter(|_| executor.has_gradients()) {
+            whole.training(executor.wanted())?.downcast().map_or(Ok(()), Training::check_gradient)?;
+        }
+        Ok(executor)
+    }
+
+    fn schedule(&self, grain: Grain) -> Result<Arc<Schedule>> {
+        self.schedules.get_or_make(grain, |_| Schedule::new(self.typed.clone(), grain, None).map(Arc::new))
+    }
+
+    fn wanted(&self) -> Vec<bool> {
+        self.bindings.iter().map(|binding| binding.gradient.is_some()).collect()
+    }
+
+    fn has_gradients(&self) -> bool {
+        self.bindings.iter().any(|binding| binding.gradient.is_some())
     }
 
     /// Lets the two use the same memory for what a backward pass reads.
@@ -181,7 +187,7 @@ impl Executor {
     }
 
     pub fn bindings(&self, kind: InputKind) -> impl Iterator<Item = (&str, &Binding)> {
-        let all = self.topology.variables.iter().zip(&self.bindings);
+        let all = self.typed.topology.variables.iter().zip(&self.bindings);
         all.filter(move |(variable, _)| variable.kind == kind).map(|(variable, binding)| (&*variable.name, binding))
     }
 
@@ -204,7 +210,7 @@ impl Executor {
     }
 
     fn mode(&self, is_training: bool, is_recording: bool) -> Mode {
-        Mode { is_training, is_recording, numpy: self.numpy }
+        Mode { is_training, is_recording, numpy: self.typed.numpy }
     }
 
     fn values(&self) -> impl Iterator<Item = Array> {
@@ -216,12 +222,11 @@ impl Executor {
         let bytes_of = |plan: &Plan| {
             plan.workspace_bytes() + plan.graph().specs(&plan.graph().outputs).iter().map(Spec::bytes).sum::<usize>()
         };
-        let bytes = match &self.compiled {
-            Some(compiled) if has_gradients(&self.bindings) => compiled
-                .training(&wanted(&self.bindings))?
-                .downcast::<Training>()
-                .map(|training| bytes_of(training.forward())),
-            Some(compiled) => compiled.inference(self.device)?.downcast().map(bytes_of),
+        let bytes = match self.schedule(Grain::Segments)?.whole() {
+            Some(whole) if self.has_gradients() => {
+                whole.training(self.wanted())?.downcast().map(Training::forward).map(bytes_of)
+            }
+            Some(whole) => whole.inference(self.placement.device)?.downcast().map(bytes_of),
             None => None,
         };
         let megabytes = bytes.unwrap_or(0) >> 20;

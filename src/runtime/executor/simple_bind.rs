@@ -1,10 +1,10 @@
 //! Binding that infers and allocates the arrays itself.
 
-use mxide_graph::{Graph, InputKind, Symbol, Topology};
+use mxide_graph::{Graph, InputKind, Symbol, Topology, Variable};
 use mxide_tensor::{DType, Device, Format, Result, Shape, Spec, ensure, error};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Binding, Executor};
+use super::{Binding, Executor, Placement};
 use crate::{Array, Mode, Request, sparse};
 
 /// What is known about a symbol's variables, by name.
@@ -26,72 +26,77 @@ pub struct SimpleBind<'a> {
     pub buffers: Option<FxHashMap<String, Array>>,
 }
 
-impl SimpleBind<'_> {
+struct Formats {
+    value: Format,
+    gradient: Format,
+}
+
+impl<'a> SimpleBind<'a> {
     pub fn bind(&mut self, symbol: &Symbol, device: Device) -> Result<Executor> {
         let topology = Topology::new(symbol)?;
         let specs = self.specs(&topology)?;
         let formats = self.formats(&topology, &specs)?;
-        let lender = self.lender.iter().flat_map(|lender| lender.topology.variables.iter().zip(&lender.bindings));
-        // Of variables with one name, the first lends.
-        let lender: Vec<_> = lender.collect();
-        let offered: FxHashMap<_, _> = lender.into_iter().rev().map(|offer| (&*offer.0.name, offer)).collect();
+        let placement = Placement::with_groups(device, &self.groups);
+        let offered = self.offered();
         let mut bindings = Vec::new();
-        for ((variable, spec), (format, gradient_format)) in topology.variables.iter().zip(specs).zip(formats) {
+        for ((variable, spec), formats) in topology.variables.iter().zip(specs).zip(formats) {
             let name = &*variable.name;
-            let group = topology.nodes[variable.node].attr("__ctx_group__");
-            let device = group.and_then(|group| self.groups.get(&*group).copied()).unwrap_or(device);
             let is_parameter = variable.kind == InputKind::Auxiliary || self.parameters.contains(name);
-            let lent = offered.get(name).filter(|(theirs, _)| is_parameter && theirs.kind == variable.kind);
-            let lent = lent.map(|lent| lent.1.clone());
-            let mut array = |key: String, lent: Option<Array>, format: Format| match lent {
-                Some(lent) if *lent.spec() == spec => Ok(lent),
-                Some(lent) => {
-                    Err(error!("{name} is {spec}, but the executor that it is shared with has {}", lent.spec()))
-                }
-                None if is_parameter || format.is_sparse() => Array::with_format(format, spec.clone(), device),
-                None => reuse(self.buffers.as_mut(), key, &spec, device),
+            let lent = offered.get(&(name, variable.kind)).filter(|_| is_parameter);
+            let request = self.request_for(variable);
+            let mut supply = Supply {
+                name,
+                spec,
+                device: placement.of_group(&topology, variable.node).unwrap_or(device),
+                buffers: self.buffers.as_mut().filter(|_| !is_parameter),
             };
-            let value = array(name.into(), lent.as_ref().map(|lent| lent.value.clone()), format)?;
-            let lent_gradient = lent.and_then(|lent| Some(lent.gradient?.0));
-            let request = self.requests.get(name).filter(|_| variable.kind == InputKind::Argument);
-            let gradient = request.map(|&request| {
-                array(format!("grad of {name}"), lent_gradient, gradient_format).map(|array| (array, request))
-            });
-            bindings.push(Binding { value, gradient: gradient.transpose()? });
+            let value = supply.array(name.into(), lent.map(|lent| &lent.value), formats.value)?;
+            let mut gradient = None;
+            if let Some(request) = request {
+                let lent = lent.and_then(|lent| lent.gradient.as_ref()).map(|(array, _)| array);
+                gradient = Some((supply.array(format!("grad of {name}"), lent, formats.gradient)?, request));
+            }
+            bindings.push(Binding { value, gradient });
         }
-        let mut executor = Executor::new(symbol, device, bindings)?;
+        let mut executor = Executor::new(symbol, placement, bindings)?;
         if let Some(lender) = self.lender {
             executor.share_memory_with(lender);
         }
         Ok(executor)
     }
 
-    /// The format of each variable, and of its gradient.
-    fn formats(&self, topology: &Topology, specs: &[Spec]) -> Result<Vec<(Format, Format)>> {
-        let formats = topology.variables.iter().map(|variable| {
+    /// The lender's arrays. Of variables with one name, the first lends.
+    fn offered(&self) -> FxHashMap<(&'a str, InputKind), &'a Binding> {
+        let Some(lender) = self.lender else { return FxHashMap::default() };
+        let variables = lender.typed.topology.variables.iter().zip(&lender.bindings);
+        variables.rev().map(|(variable, binding)| ((&*variable.name, variable.kind), binding)).collect()
+    }
+
+    fn request_for(&self, variable: &Variable) -> Option<Request> {
+        self.requests.get(&*variable.name).copied().filter(|_| variable.kind == InputKind::Argument)
+    }
+
+    fn formats(&self, topology: &Topology, specs: &[Spec]) -> Result<Vec<Formats>> {
+        let format = |variable: &Variable| {
             let code = topology.nodes[variable.node].attr("__storage_type__").and_then(|code| code.parse().ok());
             let declared = code.filter(|&code| code >= 0).map_or(Ok(Format::Dense), Format::from_code);
             self.formats.get(&*variable.name).copied().map_or(declared, Ok)
-        });
-        let formats: Vec<_> = formats.collect::<Result<_>>()?;
-        let wanted = topology
-            .variables
-            .iter()
-            .map(|variable| variable.kind == InputKind::Argument && self.requests.contains_key(&*variable.name));
-        let wanted: Vec<_> = wanted.collect();
-        let may_be_sparse = formats.iter().any(|format| format.is_sparse())
-            || topology
-                .nodes
-                .iter()
-                .flat_map(|node| &node.op)
-                .any(|op| op.traits().makes_sparse || op.traits().has_sparse_gradient);
-        let numpy = Mode::current().numpy;
-        let graph = match may_be_sparse && wanted.contains(&true) {
-            true => Graph::from_topology(topology, &topology.infer_specs(specs, numpy)?, numpy)?,
-            false => None,
         };
-        let gradients = graph.map(|graph| sparse::gradient_formats(graph, &formats, &wanted)).transpose()?;
-        Ok(formats.into_iter().zip(gradients.into_iter().flatten().chain(std::iter::repeat(Format::Dense))).collect())
+        let values: Vec<_> = topology.variables.iter().map(format).collect::<Result<_>>()?;
+        let wanted: Vec<_> = topology.variables.iter().map(|variable| self.request_for(variable).is_some()).collect();
+
+        // Finding the gradients' formats takes a whole gradient pass, so it is done only where one might be sparse.
+        let mut traits = topology.nodes.iter().flat_map(|node| &node.op).map(|op| op.traits());
+        let may_be_sparse = values.iter().any(|format| format.is_sparse())
+            || traits.any(|traits| traits.makes_sparse || traits.has_sparse_gradient);
+        let mut gradients = vec![Format::Dense; values.len()];
+        if may_be_sparse && wanted.contains(&true) {
+            let numpy = Mode::current().numpy;
+            if let Some(graph) = Graph::from_topology(topology, &topology.infer_specs(specs, numpy)?, numpy)? {
+                gradients = sparse::gradient_formats(graph, &values, &wanted)?;
+            }
+        }
+        Ok(values.into_iter().zip(gradients).map(|(value, gradient)| Formats { value, gradient }).collect())
     }
 
     /// The spec of each variable.
@@ -118,13 +123,35 @@ impl SimpleBind<'_> {
     }
 }
 
-fn reuse(buffers: Option<&mut FxHashMap<String, Array>>, key: String, spec: &Spec, device: Device) -> Result<Array> {
-    let Some(buffers) = buffers else { return Array::new(spec.clone(), device) };
-    match buffers.get(&key).filter(|buffer| {
-        !buffer.format().is_sparse() && buffer.spec().dtype == spec.dtype && buffer.spec().bytes() >= spec.bytes()
-    }) {
-        Some(buffer) => buffer.reshaped(spec.shape.clone()),
-        None => Array::new(spec.clone(), device).inspect(|array| _ = buffers.insert(key, array.clone())),
+/// Finds the arrays for one variable: lent, reused or new.
+struct Supply<'a> {
+    name: &'a str,
+    spec: Spec,
+    device: Device,
+    buffers: Option<&'a mut FxHashMap<String, Array>>,
+}
+
+impl Supply<'_> {
+    /// `key` is the array's name among the buffers.
+    fn array(&mut self, key: String, lent: Option<&Array>, format: Format) -> Result<Array> {
+        let Self { name, spec, device, .. } = &*self;
+        if let Some(lent) = lent {
+            let theirs = lent.spec();
+            ensure!(theirs == spec, "{name} is {spec}, but the executor that it is shared with has {theirs}");
+            return Ok(lent.clone());
+        }
+        let can_hold = |buffer: &&Array| {
+            !buffer.format().is_sparse() && buffer.spec().dtype == spec.dtype && buffer.spec().bytes() >= spec.bytes()
+        };
+        let reusable = self.buffers.as_ref().and_then(|buffers| buffers.get(&key)).filter(can_hold);
+        if let Some(buffer) = reusable.filter(|_| !format.is_sparse()) {
+            return buffer.reshaped(spec.shape.clone());
+        }
+        let array = Array::with_format(format, spec.clone(), *device)?;
+        if let Some(buffers) = self.buffers.as_mut().filter(|_| !format.is_sparse()) {
+            buffers.insert(key, array.clone());
+        }
+        Ok(array)
     }
 }
 
@@ -161,7 +188,7 @@ impl Executor {
             let gradient = old.gradient.as_ref().map(|(array, request)| resized(array).map(|array| (array, *request)));
             bindings.push(Binding { value: resized(&old.value)?, gradient: gradient.transpose()? });
         }
-        let mut reshaped = Self::new(&self.symbol, device, bindings)?;
+        let mut reshaped = Self::new(&self.symbol, self.placement.moved_to(device), bindings)?;
         reshaped.share_memory_with(self);
         for (new, old) in reshaped.outputs.iter().zip(&self.outputs) {
             if let Ok(shared) = old.array()?.reshaped(new.array()?.shape().clone()) {

@@ -1,8 +1,8 @@
 //! Decides where each of a graph's values lives. Values whose lifetimes do not overlap share a slot.
 
-use mxide_graph::{Graph, Value};
+use mxide_graph::{Graph, Op, Value};
 use mxide_tensor::{Result, ensure};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,14 +25,38 @@ pub struct Layout {
     pub mutated_inputs: Vec<usize>,
 }
 
-/// For each node that is a view, the value whose bytes it shows.
-fn view_roots(graph: &Graph) -> Vec<Option<Value>> {
-    let mut roots: Vec<Option<Value>> = Vec::with_capacity(graph.nodes.len());
-    for node in &graph.nodes {
-        let viewed = node.op.as_ref().filter(|op| op.is_view()).map(|_| node.inputs[0]);
-        roots.push(viewed.map(|input| roots[input.node].unwrap_or(input)));
+/// The values that have bytes of their own: for a view, the value whose bytes it shows.
+struct Roots(Vec<Option<Value>>);
+
+impl Roots {
+    fn new(graph: &Graph) -> Self {
+        let mut roots = Self(Vec::with_capacity(graph.nodes.len()));
+        for node in &graph.nodes {
+            let viewed = node.op.as_ref().filter(|op| op.is_view()).map(|_| roots.of(node.inputs[0]));
+            roots.0.push(viewed);
+        }
+        roots
     }
-    roots
+
+    fn of(&self, value: Value) -> Value {
+        self.0[value.node].unwrap_or(value)
+    }
+}
+
+/// For each node, the values with bytes of their own that nothing reads after it.
+fn last_uses(graph: &Graph, roots: &Roots) -> Vec<SmallVec<[Value; 2]>> {
+    let mut last_uses = vec![SmallVec::new(); graph.nodes.len()];
+    let mut is_used_later = FxHashSet::default();
+    for (index, node) in graph.nodes.iter().enumerate().rev() {
+        for value in node.inputs.iter().copied().chain(graph.values_of(index)) {
+            let root = roots.of(value);
+            let is_last = is_used_later.insert(root);
+            if is_last {
+                last_uses[index].push(root);
+            }
+        }
+    }
+    last_uses
 }
 
 impl Layout {
@@ -40,63 +64,61 @@ impl Layout {
         self.places[value.node][value.index]
     }
 
+    /// No two values share a place while both are alive, and a node's outputs share none with its inputs.
     pub fn new(graph: &Graph) -> Result<Self> {
-        let roots = view_roots(graph);
-        let root = |value: Value| roots[value.node].unwrap_or(value);
+        let roots = Roots::new(graph);
         let mut layout = Self::default();
-        let mut fixed: FxHashMap<_, _> =
-            graph.inputs.iter().enumerate().map(|(index, &input)| (input, Place::Input(index))).collect();
-        let mut last_reader = FxHashMap::default();
-        for (index, node) in graph.nodes.iter().enumerate() {
-            last_reader.extend(node.inputs.iter().map(|&input| (root(input), index)));
-            for mutated in node.op.iter().flat_map(|op| op.mutated()).map(|&input| root(node.inputs[input])) {
-                let uses = node.inputs.iter().filter(|&&input| root(input) == mutated).count();
-                ensure!(uses == 1, "node {:?} updates an array that is also another of its inputs", &*node.name);
-                if let Some(&Place::Input(input)) = fixed.get(&mutated) {
-                    fixed.insert(mutated, Place::Output(graph.outputs.len() + layout.mutated_inputs.len()));
-                    layout.mutated_inputs.push(input);
+        let fixed = layout.place_in_callers_arrays(graph, &roots)?;
+        let mut free_slots = Vec::new();
+        for (index, last_uses) in last_uses(graph, &roots).into_iter().enumerate() {
+            let node = &graph.nodes[index];
+            let reads_only_inputs = node.inputs.iter().all(|&input| matches!(layout.place(input), Place::Input(_)));
+            let is_output = graph.values_of(index).any(|value| fixed.contains_key(&value));
+            let is_cached = reads_only_inputs && !is_output && node.op.as_ref().and_then(Op::cache_key).is_some();
+            let mut places = SmallVec::new();
+            if let Some(root) = roots.0[index] {
+                places.push(layout.place(root));
+            } else if is_cached {
+                places.push(Place::Cached(layout.cached_nodes.len()));
+                layout.cached_nodes.push(index);
+            } else {
+                for value in graph.values_of(index) {
+                    let place = fixed.get(&value).copied();
+                    places.push(place.unwrap_or_else(|| layout.take_slot(graph.spec(value).bytes(), &mut free_slots)));
+                }
+                if node.op.is_some() {
+                    layout.steps.push(index);
                 }
             }
-        }
-        for (index, &output) in graph.outputs.iter().enumerate() {
-            fixed.entry(root(output)).or_insert(Place::Output(index));
-        }
-
-        let mut free_slots = Vec::new();
-        for (index, node) in graph.nodes.iter().enumerate() {
-            let reads_only_inputs = node.inputs.iter().all(|&input| matches!(layout.place(input), Place::Input(_)));
-            let places = match (&node.op, roots[index]) {
-                (_, Some(root)) => [layout.place(root)].into(),
-                (Some(op), _) if reads_only_inputs && op.cache_key().is_some() => {
-                    layout.cached_nodes.push(index);
-                    [Place::Cached(layout.cached_nodes.len() - 1)].into()
-                }
-                (op, _) => {
-                    layout.steps.extend(op.is_some().then_some(index));
-                    let place = |value| {
-                        fixed
-                            .get(&value)
-                            .copied()
-                            .unwrap_or_else(|| layout.take_slot(graph.spec(value).bytes(), &mut free_slots))
-                    };
-                    graph.values_of(index).map(place).collect()
-                }
-            };
             layout.places.push(places);
-            let unread: SmallVec<[_; 2]> = graph
-                .values_of(index)
-                .filter(|value| root(*value) == *value && !last_reader.contains_key(value))
-                .collect();
-            let last_read = node.inputs.iter().map(|&input| root(input));
-            let last_read =
-                last_read.filter(|input| last_reader.get(input) == Some(&index) && last_reader.remove(input).is_some());
-            for value in last_read.chain(unread) {
+            for value in last_uses {
                 if let Place::Slot(slot) = layout.place(value) {
                     free_slots.push(slot);
                 }
             }
         }
         Ok(layout)
+    }
+
+    /// The places of the inputs and the outputs. An input that some node writes to counts as one more output.
+    fn place_in_callers_arrays(&mut self, graph: &Graph, roots: &Roots) -> Result<FxHashMap<Value, Place>> {
+        let inputs = graph.inputs.iter().enumerate();
+        let mut places: FxHashMap<_, _> = inputs.map(|(index, &input)| (input, Place::Input(index))).collect();
+        for node in &graph.nodes {
+            for mutated in node.op.iter().flat_map(Op::mutated).map(|&input| roots.of(node.inputs[input])) {
+                let uses = node.inputs.iter().filter(|&&input| roots.of(input) == mutated).count();
+                ensure!(uses == 1, "node {:?} updates an array that is also another of its inputs", &*node.name);
+                if let Some(&Place::Input(input)) = places.get(&mutated) {
+                    places.insert(mutated, Place::Output(graph.outputs.len() + self.mutated_inputs.len()));
+                    self.mutated_inputs.push(input);
+                }
+            }
+        }
+        // An output that has a place already is copied when the plan ends.
+        for (index, &output) in graph.outputs.iter().enumerate() {
+            places.entry(roots.of(output)).or_insert(Place::Output(index));
+        }
+        Ok(places)
     }
 
     /// Prefers the most recently freed slot that fits well, which is likeliest to be in a cache; else grows the
@@ -115,5 +137,56 @@ impl Layout {
         };
         self.slot_sizes[slot] = self.slot_sizes[slot].max(bytes);
         Place::Slot(slot)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use mxide_tensor::{DType, Spec};
+
+    use super::*;
+
+    /// Sums of earlier values and views of them, chosen by a seed.
+    fn tangle(mut seed: usize) -> Graph {
+        let mut below = |limit: usize| {
+            seed = seed.wrapping_mul(1_103_515_245).wrapping_add(12_345);
+            (seed >> 16) % limit
+        };
+        let mut graph = Graph::new(true);
+        let mut values = vec![graph.add_input(Spec::new([6], DType::F32))];
+        for _ in 0..40 {
+            let [a, b] = [(); 2].map(|()| values[values.len() - 1 - below(values.len().min(6))]);
+            let value = if below(4) == 0 {
+                let matrix = graph.reshape(a, [2, 3]).unwrap();
+                graph.reshape(matrix, [6])
+            } else {
+                graph.formula([a, b], |[a, b]| a + b)
+            };
+            values.push(value.unwrap());
+        }
+        graph.outputs = vec![values[40], values[below(40)]];
+        graph
+    }
+
+    #[test]
+    fn every_step_finds_its_inputs_where_they_were_written() {
+        for seed in 0..100 {
+            let graph = tangle(seed);
+            let roots = Roots::new(&graph);
+            let layout = Layout::new(&graph).unwrap();
+            let mut holders = vec![None; layout.slot_sizes.len()];
+            for &step in &layout.steps {
+                let output = Value { node: step, index: 0 };
+                if let Place::Slot(slot) = layout.place(output) {
+                    holders[slot] = Some(output);
+                }
+                for &input in &graph.nodes[step].inputs {
+                    if let Place::Slot(slot) = layout.place(input) {
+                        assert_eq!(holders[slot], Some(roots.of(input)), "seed {seed}");
+                    }
+                }
+            }
+            assert!(layout.slot_sizes.len() < layout.steps.len() / 2, "seed {seed}");
+        }
     }
 }

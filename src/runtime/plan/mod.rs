@@ -7,15 +7,15 @@ mod memory;
 mod stages;
 mod storage_ids;
 
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
 
 use cache::Cached;
 use memory::{Layout, Place};
 use mxide_graph::passes::fuse_formulas;
 use mxide_graph::prelude::*;
-use mxide_graph::run;
+use mxide_graph::{Recent, run};
 use mxide_kernels::strided::copy;
-use mxide_tensor::{Buffer, lock};
+use mxide_tensor::Buffer;
 use smallvec::SmallVec;
 pub use stages::{dispatch_backward, send_gradients_early};
 pub use storage_ids::plan_storage;
@@ -39,8 +39,7 @@ pub struct Plan {
     on_gpus: gpu::PerGpu,
     stages: OnceLock<Result<Vec<stages::Stage>>>,
     addable_outputs: OnceLock<Vec<bool>>,
-    /// The latest come first.
-    variants: Mutex<Vec<(Variant, Op)>>,
+    variants: Recent<Variant, Op, MOST_VARIANTS>,
 }
 
 impl Plan {
@@ -55,7 +54,7 @@ impl Plan {
             on_gpus: Default::default(),
             stages: OnceLock::new(),
             addable_outputs: OnceLock::new(),
-            variants: Mutex::default(),
+            variants: Recent::default(),
         })
     }
 
@@ -72,16 +71,11 @@ impl Plan {
     }
 
     fn variant(&self, variant: Variant, edit: impl FnOnce(&mut Graph)) -> Result<Op> {
-        if let Some((_, plan)) = lock(&self.variants).iter().find(|known| known.0 == variant) {
-            return Ok(plan.clone());
-        }
-        let mut graph = self.graph.clone();
-        edit(&mut graph);
-        let plan = Op::internal("", Self::new(graph)?);
-        let mut variants = lock(&self.variants);
-        variants.insert(0, (variant, plan.clone()));
-        variants.truncate(MOST_VARIANTS);
-        Ok(plan)
+        self.variants.get_or_make(variant, |_| {
+            let mut graph = self.graph.clone();
+            edit(&mut graph);
+            Ok(Op::internal("", Self::new(graph)?))
+        })
     }
 
     /// The memory that one run takes for intermediate values.

@@ -28,10 +28,12 @@ pub struct Stage {
 
 /// Cuts the graph where equal shares of its outputs' bytes are done.
 fn split(graph: &Graph) -> Result<Vec<Stage>> {
-    let mut done = vec![0; graph.nodes.len()];
-    graph.outputs.iter().for_each(|&output| done[output.node] += graph.spec(output).bytes());
-    let (share, mut so_far, mut stage_of) = (done.iter().sum::<usize>() / STAGES + 1, 0, Vec::new());
-    for bytes in done {
+    let mut finished_bytes = vec![0; graph.nodes.len()];
+    graph.outputs.iter().for_each(|&output| finished_bytes[output.node] += graph.spec(output).bytes());
+    let share = finished_bytes.iter().sum::<usize>() / STAGES + 1;
+    let mut stage_of = Vec::new();
+    let mut so_far = 0;
+    for bytes in finished_bytes {
         stage_of.push(so_far / share);
         so_far += bytes;
     }
@@ -40,25 +42,13 @@ fn split(graph: &Graph) -> Result<Vec<Stage>> {
         last_reader.extend(node.inputs.iter().map(|&input| (input, stage)));
     }
     let build = |stage: usize| {
-        let (mut part, mut copies, mut inputs) = (Graph::new(graph.numpy), FxHashMap::default(), Vec::new());
-        let mut copy_of = |value: Value, copies: &mut FxHashMap<_, _>, part: &mut Graph| {
-            *copies.entry(value).or_insert_with(|| {
-                inputs.push(value);
-                part.add_input(graph.spec(value).clone())
-            })
-        };
-        let mut handed_on = Vec::new();
-        for (index, node) in graph.nodes.iter().enumerate().filter(|&(index, _)| stage_of[index] == stage) {
-            let Some(op) = &node.op else { continue };
-            let operands: Values = node.inputs.iter().map(|&input| copy_of(input, &mut copies, &mut part)).collect();
-            part.layer = node.name.clone();
-            copies.extend(graph.values_of(index).zip(part.add(op.clone(), &operands, node.outputs.iter().cloned())));
-            handed_on.extend(graph.values_of(index).filter(|value| last_reader.get(value) > Some(&stage)));
-        }
+        let nodes = (0..graph.nodes.len()).filter(|&node| stage_of[node] == stage && graph.nodes[node].op.is_some());
+        let values = nodes.clone().flat_map(|node| graph.values_of(node));
+        let handed_on: Vec<_> = values.filter(|value| last_reader.get(value) > Some(&stage)).collect();
         let finished: Vec<_> =
             (0..graph.outputs.len()).filter(|&at| stage_of[graph.outputs[at].node] == stage).collect();
-        let outputs = finished.iter().map(|&at| graph.outputs[at]).chain(handed_on.iter().copied());
-        part.outputs = outputs.map(|value| copy_of(value, &mut copies, &mut part)).collect();
+        let outputs: Vec<_> = finished.iter().map(|&at| graph.outputs[at]).chain(handed_on.iter().copied()).collect();
+        let (part, inputs) = graph.extract(nodes, &outputs);
         Ok(Stage { plan: Op::internal("", Plan::new(part)?), inputs, finished, handed_on })
     };
     (0..STAGES).filter(|stage| stage_of.contains(stage)).map(build).collect()

@@ -1,19 +1,19 @@
 //! Infers which of a symbol's values and gradients are sparse.
 
+use mxide_graph::builtin::Reshape;
 use mxide_graph::passes::differentiate;
 use mxide_graph::{Graph, Inferred, Topology, Value};
 use mxide_tensor::{Format, Result};
-
-/// Whether it has an operator that gives a sparse array from dense ones.
-pub fn makes_sparse(topology: &Topology) -> bool {
-    topology.nodes.iter().flat_map(|node| &node.op).any(|op| op.traits().makes_sparse)
-}
 
 /// The format of every value, from those of the variables. One whose inputs have unknown shapes counts as dense.
 pub fn value_formats(topology: &Topology, inferred: &Inferred, variables: &[Format]) -> Result<Vec<Format>> {
     let mut formats = vec![Format::Dense; topology.value_count()];
     topology.variables.iter().zip(variables).for_each(|(variable, &format)| formats[variable.value] = format);
     for node in &topology.nodes {
+        let reads_sparse = node.inputs.iter().any(|&input| formats[input].is_sparse());
+        if !reads_sparse && !node.op.as_ref().is_some_and(|op| op.traits().makes_sparse) {
+            continue;
+        }
         let specs: Option<Vec<_>> = node.inputs.iter().map(|&input| inferred.spec(input)).collect();
         let (Some(op), Some(specs)) = (&node.op, specs) else { continue };
         let inputs = node.inputs.iter().map(|&input| formats[input]).zip(&specs);
@@ -35,7 +35,7 @@ pub fn gradient_formats(mut graph: Graph, inputs: &[Format], wanted: &[bool]) ->
     for (index, node) in graph.nodes.iter().enumerate() {
         let stored = |input: &Value| (formats[input.node][input.index], graph.spec(*input));
         formats[index] = match &node.op {
-            Some(op) if op.name() == "_reshape" && *graph.spec(node.inputs[0]) == node.outputs[0] => {
+            Some(op) if op.downcast::<Reshape>().is_some() && *graph.spec(node.inputs[0]) == node.outputs[0] => {
                 vec![stored(&node.inputs[0]).0]
             }
             Some(op) => op.formats(node.inputs.iter().map(stored), node.outputs.len())?.to_vec(),

@@ -5,4 +5,4 @@ mod formats;
 mod store;
 
 pub(crate) use dispatch::dispatch;
-pub(crate) use formats::{gradient_formats, makes_sparse, value_formats};
+pub(crate) use formats::{gradient_formats, value_formats};

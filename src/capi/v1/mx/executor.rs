@@ -1,6 +1,6 @@
 //! Binding a symbol to the caller's arrays, and running it.
 
-use mxide_capi_core::executor::{self, Bound};
+use mxide_capi_core::executor::{self, Bound, Placement};
 
 use crate::prelude::*;
 
@@ -22,20 +22,20 @@ pub unsafe extern "C" fn MXExecutorBind(
     let out = HandleOut::new(out);
     guard(|| {
         let arrays = Bound::read(len, in_args, arg_grad_store, grad_req_type, aux_states_len, aux_states)?;
-        out.set(arrays.bind(symbol_handle, Device::new(dev_type, dev_id)?)?)
+        out.set(arrays.bind(symbol_handle, Placement::on(Device::new(dev_type, dev_id)?), std::ptr::null_mut())?)
     })
 }
 
-/// As `MXExecutorBind`, with a device for each `ctx_group`. The arrays that are given already say where each group is.
+/// As `MXExecutorBind`, with a device for each `ctx_group`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn MXExecutorBindX(
     symbol_handle: SymbolHandle,
     dev_type: c_int,
     dev_id: c_int,
-    _num_map_keys: u32,
-    _map_keys: *mut *const c_char,
-    _map_dev_types: *const c_int,
-    _map_dev_ids: *const c_int,
+    num_map_keys: u32,
+    map_keys: *mut *const c_char,
+    map_dev_types: *const c_int,
+    map_dev_ids: *const c_int,
     len: u32,
     in_args: *mut NDArrayHandle,
     arg_grad_store: *mut NDArrayHandle,
@@ -47,33 +47,37 @@ pub unsafe extern "C" fn MXExecutorBindX(
     let out = HandleOut::new(out);
     guard(|| {
         let arrays = Bound::read(len, in_args, arg_grad_store, grad_req_type, aux_states_len, aux_states)?;
-        out.set(arrays.bind(symbol_handle, Device::new(dev_type, dev_id)?)?)
+        let groups = executor::groups(num_map_keys, map_keys, map_dev_types, map_dev_ids)?;
+        let placement = Placement::with_groups(Device::new(dev_type, dev_id)?, &groups);
+        out.set(arrays.bind(symbol_handle, placement, std::ptr::null_mut())?)
     })
 }
 
-/// As `MXExecutorBindX`. All executors share their working memory, whether `shared_exec` is null or not.
+/// As `MXExecutorBindX`. Unless `shared_exec` is null, the two share the memory of their saved activations.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn MXExecutorBindEX(
     symbol_handle: SymbolHandle,
     dev_type: c_int,
     dev_id: c_int,
-    _num_map_keys: u32,
-    _map_keys: *mut *const c_char,
-    _map_dev_types: *const c_int,
-    _map_dev_ids: *const c_int,
+    num_map_keys: u32,
+    map_keys: *mut *const c_char,
+    map_dev_types: *const c_int,
+    map_dev_ids: *const c_int,
     len: u32,
     in_args: *mut NDArrayHandle,
     arg_grad_store: *mut NDArrayHandle,
     grad_req_type: *mut u32,
     aux_states_len: u32,
     aux_states: *mut NDArrayHandle,
-    _shared_exec: ExecutorHandle,
+    shared_exec: ExecutorHandle,
     out: *mut ExecutorHandle,
 ) -> c_int {
     let out = HandleOut::new(out);
     guard(|| {
         let arrays = Bound::read(len, in_args, arg_grad_store, grad_req_type, aux_states_len, aux_states)?;
-        out.set(arrays.bind(symbol_handle, Device::new(dev_type, dev_id)?)?)
+        let groups = executor::groups(num_map_keys, map_keys, map_dev_types, map_dev_ids)?;
+        let placement = Placement::with_groups(Device::new(dev_type, dev_id)?, &groups);
+        out.set(arrays.bind(symbol_handle, placement, shared_exec)?)
     })
 }
 

@@ -31,23 +31,17 @@ impl NnvmGraph {
     }
 }
 
-/// A node outside any group follows its first placed input, or else a reader, or else goes to device 0.
+/// A node that no group reaches goes to device 0.
 fn assign(topology: &Topology, key: &str, groups: &BTreeMap<String, i32>) -> Result<Vec<i32>> {
-    let mut devices: Vec<Option<i32>> = Vec::new();
+    let mut claimed = Vec::new();
     for node in &topology.nodes {
         let of_group = |group: String| {
             let missing = || error!("device_assign_map lacks the group {group:?} of the node {:?}", node.name);
             groups.get(&group).copied().ok_or_else(missing)
         };
-        let of_inputs = || node.inputs.iter().find_map(|&input| devices[topology.producers[input]]);
-        devices.push(node.attr(key).map(of_group).transpose()?.or_else(of_inputs));
+        claimed.push(node.attr(key).map(of_group).transpose()?);
     }
-    for (index, node) in topology.nodes.iter().enumerate().rev() {
-        for producer in node.inputs.iter().map(|&input| topology.producers[input]) {
-            devices[producer] = devices[producer].or(devices[index]);
-        }
-    }
-    Ok(devices.into_iter().map(Option::unwrap_or_default).collect())
+    Ok(topology.spread(claimed).into_iter().map(Option::unwrap_or_default).collect())
 }
 
 fn insert_copies(topology: &Topology, devices: &[i32], copy: &Op) -> Result<(Symbol, Vec<i32>)> {

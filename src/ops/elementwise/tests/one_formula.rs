@@ -1,13 +1,14 @@
 //! One row of the table gives the CPU loop, the gradient and its part of a fused chain.
 
-use mxide_graph::Registry;
+use mxide_graph::Attrs;
 use mxide_graph::passes::{differentiate, fuse_formulas};
 use mxide_graph::prelude::*;
 
 const POINTS: [f64; 4] = [-0.7, 0.2, 0.6, 1.9];
 
-fn registry() -> &'static Registry {
-    Registry::install(|| Registry::new(mxide_ops_elementwise::operators(), Vec::new()))
+fn listed(name: &str) -> Op {
+    let def = mxide_ops_elementwise::operators().into_iter().find(|def| def.name() == name).unwrap();
+    Op::parse(Box::leak(def.into()), Attrs::new()).unwrap()
 }
 
 /// The program at `POINTS`, which each further input sees shifted by one more place.
@@ -37,12 +38,11 @@ fn fused(mut graph: Graph, output: Value) -> Program {
 
 #[test]
 fn sigmoid_is_a_loop_a_gradient_and_a_link_of_a_chain() {
-    registry();
     let sigmoid = |x: f64| 1.0 / (1.0 + (-x).exp());
     let (mut graph, spec) = (Graph::new(true), Spec::new([4], DType::F64));
     let x = graph.add_input(spec.clone());
-    let y = graph.call("sigmoid", &[], &[x]).unwrap();
-    let swish = graph.call("elemwise_mul", &[], &[x, y]).unwrap();
+    let y = graph.apply(&listed("sigmoid"), &[x]).unwrap()[0];
+    let swish = graph.apply(&listed("elemwise_mul"), &[x, y]).unwrap()[0];
     let ones = graph.constant(1.0, spec);
     let slope = differentiate(&mut graph, &[(y, ones)], &[x]).unwrap()[0].unwrap();
 

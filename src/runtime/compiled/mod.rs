@@ -1,0 +1,48 @@
+//! The plans for one graph: for inference, and for training with each set of wanted gradients.
+
+mod training;
+
+use std::sync::Arc;
+
+use mxide_graph::passes::optimize_for_inference;
+use mxide_graph::{Graph, Op, Recent, Symbol};
+use mxide_tensor::{Device, Result};
+pub use training::Training;
+
+use crate::Plan;
+
+/// Programs that freeze layers in turn ask for many sets of gradients, but few at a time.
+const MOST_TRAINING_PLANS: usize = 4;
+
+/// How a plan shows in the symbol of a recorded computation, given a name for a node and the symbols of its inputs.
+pub type Provenance = Arc<dyn Fn(&str, &[Symbol]) -> Result<Symbol> + Send + Sync>;
+
+pub struct Compiled {
+    graph: Graph,
+    provenance: Provenance,
+    /// By whether they are for a GPU.
+    inference: Recent<bool, Op, 2>,
+    training: Recent<Vec<bool>, Op, MOST_TRAINING_PLANS>,
+}
+
+impl Compiled {
+    pub fn new(graph: Graph, provenance: Provenance) -> Self {
+        Self { graph, provenance, inference: Recent::default(), training: Recent::default() }
+    }
+
+    /// A [`Plan`] with the graph's inputs and outputs.
+    pub fn inference(&self, device: Device) -> Result<Op> {
+        self.inference.get_or_make(device.is_gpu(), |_| {
+            let mut graph = self.graph.clone();
+            optimize_for_inference(&mut graph, device)?;
+            Ok(Op::internal("", Plan::new(graph)?))
+        })
+    }
+
+    /// A [`Training`] for the gradients of the inputs that are `wanted`.
+    pub fn training(&self, wanted: Vec<bool>) -> Result<Op> {
+        self.training.get_or_make(wanted, |wanted| {
+            Ok(Op::internal("", Training::new(self.graph.clone(), wanted.clone(), self.provenance.clone())?))
+        })
+    }
+}
