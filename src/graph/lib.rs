@@ -4,6 +4,7 @@
 //! [`passes`] differentiate and optimise.
 
 pub mod file_kind;
+pub mod fusion;
 mod operator;
 pub mod params;
 pub mod passes;
@@ -15,7 +16,7 @@ mod typed;
 
 pub use operator::{
     ChannelsLast, Compute, Context, DTypes, Dynamic, Expand, Fact, Facts, Kernel, Names, Op, OpDef, Operands, Operator,
-    Pass, Registry, Shapes, Signature, Signed, Traits, Vocabulary, run,
+    Registry, Shapes, Signature, Signed, Traits, Vocabulary, run,
 };
 pub use operator::{Formats, Operand, Outcome, SparseCall, SparseKernel, Stored};
 pub use params::Attrs;

@@ -1,5 +1,6 @@
 //! CPU arithmetic on plain slices, threaded, and vectorised for the processor that it finds at run time.
 
+pub mod attention;
 pub mod convolution;
 pub mod formula;
 pub mod gemm;

@@ -3,6 +3,7 @@
 use mxide_tensor::Float;
 
 use crate::sliding::Sliding;
+use crate::vector::{Vector, VectorKernel, dispatch_once};
 use crate::{parallel, vectorized};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,35 +37,12 @@ impl Pooling {
     }
 
     pub fn forward<T: Float>(&self, input: &[T], output: &mut [T]) {
-        let Self { pool, channels, sliding } = *self;
-        let row_len = sliding.axes[2].output * channels;
+        let sliding = &self.sliding;
+        let row_len = sliding.axes[2].output * self.channels;
+        // The rows trust this check.
+        assert!(input.len() >= sliding.batch * sliding.product(|axis| axis.input) * self.channels);
         parallel::for_each_row(output, row_len, row_len * sliding.tap_count() / 2, |row, output| {
-            let sources = sliding.source_rows(row);
-            vectorized!(T, |maths| for (x, output) in output.chunks_exact_mut(channels).enumerate() {
-                // A window that lies wholly in the padding gives the least finite number.
-                let is_empty = sources.is_empty() || sliding.axes[2].taps(x).is_empty();
-                output.fill(if pool != Pool::Max {
-                    T::ZERO
-                } else if is_empty {
-                    T::min_value()
-                } else {
-                    T::LOWEST
-                });
-                let weight = self.weight(row, x);
-                sliding.for_each_source(
-                    &sources,
-                    x,
-                    #[inline(always)]
-                    |_, pixel| {
-                        let pairs = output.iter_mut().zip(&input[pixel * channels..]);
-                        if pool == Pool::Max {
-                            pairs.for_each(|(peak, &x)| *peak = maths.max(x, *peak));
-                        } else {
-                            pairs.for_each(|(sum, &x)| *sum = maths.mul_add(x, weight, *sum));
-                        }
-                    },
-                );
-            });
+            dispatch_once!(Row<'_> -> (), Row { pooling: self, input, row, output });
         });
     }
 
@@ -102,5 +80,56 @@ impl Pooling {
                 }
             });
         });
+    }
+}
+
+/// One row of the output. A vector of channels stays in a register through its whole window.
+struct Row<'a, T> {
+    pooling: &'a Pooling,
+    input: &'a [T],
+    row: usize,
+    output: &'a mut [T],
+}
+
+impl<T: Float> VectorKernel<T> for Row<'_, T> {
+    type Output = ();
+
+    #[inline(always)]
+    fn run<V: Vector<T>>(self) {
+        let Pooling { pool, channels, sliding } = self.pooling;
+        let width = &sliding.axes[2];
+        let sources = sliding.source_rows(self.row);
+        let zero = V::splat(T::ZERO);
+        for (x, output) in self.output.chunks_exact_mut(*channels).enumerate() {
+            let taps = width.taps(x);
+            if sources.is_empty() || taps.is_empty() {
+                // A window that lies wholly in the padding gives the least finite number.
+                output.fill(if *pool == Pool::Max { T::min_value() } else { T::ZERO });
+                continue;
+            }
+            let weight = V::splat(self.pooling.weight(self.row, x));
+            for channel in (0..*channels).step_by(V::LANES) {
+                let lanes = V::LANES.min(channels - channel);
+                let mut peak = V::splat(T::LOWEST);
+                // For a maximum this stays 0, unless it meets a NaN, which the peak could lose again.
+                let mut sum = zero;
+                for &(_, first_pixel) in &sources {
+                    for tap in taps.clone() {
+                        let at = (first_pixel + width.source(x, tap)) * channels + channel;
+                        // SAFETY: these taps are inside the images, whose length `forward` checked.
+                        let value = unsafe { V::load_first(self.input.as_ptr().add(at), lanes) };
+                        if *pool == Pool::Max {
+                            peak = value.clamp(peak, V::splat(T::HIGHEST));
+                            sum = sum.add(value.clamp(zero, zero));
+                        } else {
+                            sum = value.mul_add(weight, sum);
+                        }
+                    }
+                }
+                let result = if *pool == Pool::Max { peak.add(sum) } else { sum };
+                // SAFETY: these lanes are channels of this pixel.
+                unsafe { result.store_first(output.as_mut_ptr().add(channel), lanes) };
+            }
+        }
     }
 }

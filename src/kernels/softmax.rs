@@ -35,7 +35,7 @@ impl<T: Float> Softmax<T> {
     }
 
     #[inline(always)]
-    fn row(&self, maths: Maths, input: &[T], output: &mut [T]) {
+    pub(crate) fn row(&self, maths: Maths, input: &[T], output: &mut [T]) {
         let sign = self.scale.signum();
         let peak =
             sign * maths.fold_pairs((input, input), T::LOWEST, |x, _| x * sign, |a, b| if a > b { a } else { b });

@@ -18,7 +18,7 @@ pub use kernel::{Context, Dynamic, Kernel, Operands};
 use mxide_kernels::formula::Program;
 use mxide_tensor::{Result, Spec};
 pub use names::Names;
-pub use registry::{OpDef, Pass, Registry, Vocabulary};
+pub use registry::{OpDef, Registry, Vocabulary};
 pub use signature::{Signature, Signed};
 pub use sparse::{Formats, Operand, Outcome, SparseCall, SparseKernel, Stored};
 

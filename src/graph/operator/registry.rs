@@ -7,8 +7,9 @@ use mxide_tensor::{Result, Shape, error};
 use rustc_hash::FxHashMap;
 
 use super::{Names, Op, Operator};
+use crate::fusion::Fusion;
 use crate::params::{Field, Params, UNLISTED};
-use crate::{Attrs, Graph, Symbol};
+use crate::{Attrs, Symbol};
 
 type Build = dyn Fn(&Attrs) -> Result<Box<dyn Operator>> + Send + Sync;
 
@@ -135,9 +136,6 @@ macro_rules! operator {
     };
 }
 
-/// A rewrite that a family of operators contributes to inference plans.
-pub type Pass = fn(&mut Graph) -> Result<()>;
-
 /// The few listed operators that the runtime needs, since what it records must be able to show in a symbol.
 pub struct Vocabulary {
     pub copy: fn() -> Result<Op>,
@@ -153,7 +151,7 @@ pub struct Registry {
     pub vocabulary: Vocabulary,
     defs: Vec<OpDef>,
     by_name: FxHashMap<&'static str, usize>,
-    inference_passes: Vec<Pass>,
+    fusions: Vec<Fusion>,
     added: OnceLock<Box<Added>>,
 }
 
@@ -166,14 +164,14 @@ struct Added {
 static REGISTRY: OnceLock<Registry> = OnceLock::new();
 
 impl Registry {
-    pub fn new(defs: Vec<OpDef>, inference_passes: Vec<Pass>, vocabulary: Vocabulary) -> Self {
+    pub fn new(defs: Vec<OpDef>, fusions: Vec<Fusion>, vocabulary: Vocabulary) -> Self {
         let mut by_name = FxHashMap::default();
         for (index, def) in defs.iter().enumerate() {
             for name in def.names() {
                 assert!(by_name.insert(name, index).is_none(), "operator {name} is declared twice");
             }
         }
-        Self { vocabulary, defs, by_name, inference_passes, added: OnceLock::new() }
+        Self { vocabulary, defs, by_name, fusions, added: OnceLock::new() }
     }
 
     /// Makes a registry the process's own, unless it has one.
@@ -216,7 +214,7 @@ impl Registry {
         all.filter(|&(name, def)| self.find(name).is_ok_and(|found| std::ptr::eq(found, def)))
     }
 
-    pub fn inference_passes(&self) -> &[Pass] {
-        &self.inference_passes
+    pub fn fusions(&self) -> &[Fusion] {
+        &self.fusions
     }
 }

@@ -8,37 +8,52 @@ mod reads;
 pub use fuse::fuse_formulas;
 pub use gradient::differentiate;
 pub(crate) use gradient::differentiate_from;
-pub use layout::move_channels_last;
-use mxide_tensor::{Device, Result};
+use layout::move_channels_last;
+use mxide_tensor::Result;
 pub use reads::Call;
 pub(crate) use reads::read_by_gradient;
 
-use crate::{Graph, Registry};
+use crate::fusion::{self, Stage, Target};
+use crate::{Graph, Op, Registry};
 
-/// Everything that speeds up a graph which will be neither trained nor differentiated.
-/// The families' own passes pack weights for the CPU.
-pub fn optimize_for_inference(graph: &mut Graph, device: Device) -> Result<()> {
-    use_inference_twins(graph)?;
-    move_channels_last(graph)?;
-    for pass in Registry::global().inference_passes().iter().filter(|_| !device.is_gpu()) {
-        pass(graph)?;
-        graph.compact();
+/// Takes a graph of the user's operators to one that a plan can run or, for training, that can be differentiated.
+pub fn optimize(graph: &mut Graph, target: Target) -> Result<()> {
+    let fuse = |graph: &mut Graph, stage: Stage| {
+        let fusions = Registry::global().fusions().iter();
+        fusion::apply(graph, &Vec::from_iter(fusions.filter(|fusion| fusion.stage == stage && (fusion.serves)(target))))
+    };
+    fuse(graph, Stage::Written)?;
+    expand_composites(graph)?;
+    if target.is_inference() {
+        use_inference_twins(graph)?;
     }
-    fuse_formulas(graph);
-    Ok(())
+    fuse(graph, Stage::Expanded)?;
+    move_channels_last(graph)?;
+    // In training they are joined after differentiation, which decides what must be saved.
+    if target.is_inference() {
+        fuse_formulas(graph);
+    }
+    fuse(graph, Stage::Arranged)?;
+    fuse(graph, Stage::Lowered)
 }
 
-/// What speeds up a graph before it is differentiated.
-pub fn optimize_for_training(graph: &mut Graph) -> Result<()> {
-    move_channels_last(graph)
+pub fn expand_composites(graph: &mut Graph) -> Result<()> {
+    if !graph.nodes.iter().flat_map(|node| &node.op).any(Op::is_composite) {
+        return Ok(());
+    }
+    graph.rewrite(|graph, _, node, inputs| {
+        let composite = node.op.as_ref().filter(|op| op.is_composite());
+        composite.map(|op| graph.add_expanded(op, inputs, &node.outputs)).transpose()
+    })
 }
 
 fn use_inference_twins(graph: &mut Graph) -> Result<()> {
     let uses = graph.use_counts();
     graph.rewrite(|graph, index, node, inputs| {
         let Some(twin) = node.op.as_ref().and_then(|op| op.inference_twin()) else { return Ok(None) };
-        let (visible, hidden) = (&node.outputs[..twin.output_count()], &uses[index][twin.output_count()..]);
-        if hidden.iter().any(|&count| count > 0) {
+        let visible = &node.outputs[..twin.output_count()];
+        let is_hidden_output_read = uses[index][twin.output_count()..].iter().any(|&count| count > 0);
+        if is_hidden_output_read {
             return Ok(None);
         }
         if twin.is_view() && *graph.spec(inputs[0]) == visible[0] {

@@ -182,6 +182,7 @@ impl Kernel for Scatter {
     }
 }
 
+#[derive(Clone, Copy)]
 pub struct MatMul {
     pub transpose_a: bool,
     pub transpose_b: bool,

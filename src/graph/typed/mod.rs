@@ -141,16 +141,6 @@ impl Graph {
         counts
     }
 
-    /// For each node whose one output is used just once, and by a node: that node.
-    pub fn sole_readers(&self) -> Vec<Option<usize>> {
-        let (uses, mut readers) = (self.use_counts(), vec![None; self.nodes.len()]);
-        for (index, node) in self.nodes.iter().enumerate() {
-            let used_once = node.inputs.iter().filter(|input| uses[input.node][..] == [1]);
-            used_once.for_each(|input| readers[input.node] = Some(index));
-        }
-        readers
-    }
-
     /// Which nodes the outputs depend on.
     pub fn live_nodes(&self) -> Vec<bool> {
         let mut is_live = vec![false; self.nodes.len()];

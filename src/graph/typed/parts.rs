@@ -6,6 +6,7 @@ use mxide_tensor::{Result, Spec};
 use rustc_hash::FxHashMap;
 
 use super::{Graph, Layer, Value, Values};
+use crate::passes::expand_composites;
 use crate::{Inferred, Op, Symbol, Topology};
 
 /// Neighbouring nodes of a [`Topology`], without its variables.
@@ -45,7 +46,7 @@ impl Part {
             };
             specs.iter().try_for_each(Spec::check).map_err(|error| error.within(&node.name))?;
             graph.layer = Layer::new(node.name.clone(), op.name());
-            values.extend(node.outputs.clone().zip(graph.add_expanded(op, &inputs, &specs)?));
+            values.extend(node.outputs.clone().zip(graph.add(op.clone(), &inputs, specs)));
         }
         graph.outputs = self.outputs.iter().map(|output| values[output]).collect();
         Ok(graph)
@@ -67,7 +68,7 @@ impl Part {
 }
 
 impl Graph {
-    /// A symbol's graph, with an input for each variable in order, unless it has an opaque node or an unknown spec.
+    /// A symbol's expanded graph, with an input for each variable, unless it has an opaque node or an unknown spec.
     pub fn from_topology(topology: &Topology, inferred: &Inferred, numpy: bool) -> Result<Option<Self>> {
         let is_known = (0..topology.value_count()).all(|value| inferred.spec(value).is_some());
         if !is_known || topology.nodes.iter().flat_map(|node| &node.op).any(Op::is_opaque) {
@@ -75,7 +76,9 @@ impl Graph {
         }
         let whole = Part::whole(topology);
         let inputs: Vec<_> = whole.inputs.iter().filter_map(|&input| inferred.spec(input)).collect();
-        whole.to_graph(topology, &inputs, inferred, numpy).map(Some)
+        let mut graph = whole.to_graph(topology, &inputs, inferred, numpy)?;
+        expand_composites(&mut graph)?;
+        Ok(Some(graph))
     }
 
     /// Some operators as a graph of their own, and the values of this graph that are its inputs. `nodes` ascend.

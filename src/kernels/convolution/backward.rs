@@ -1,6 +1,6 @@
 //! A convolution's gradients, as products over the same tiles as its forward pass.
 
-use mxide_tensor::{Float, Result, Scratch, Shape, TryCollect};
+use mxide_tensor::{Float, Result, Scratch, TryCollect};
 
 use super::{Convolution, Frame, Tiling, depthwise};
 use crate::gemm::{Epilogue, Matrix, Offsets, Packed, Panels, Patches, matmul, multiply, pack, packed_len};
@@ -10,45 +10,8 @@ use crate::strided::{Window, gather};
 use crate::transpose::transpose;
 use crate::vector::Disjoint;
 
-/// How many times the needed products a gather may compute, before a scatter is the faster.
-const MOST_WASTE: usize = 4;
 /// The values that a scatter holds at once.
 const MOST_SHARES: usize = 1 << 22;
-
-/// Along one axis, the inputs that are a whole number of strides apart. The same taps reach all of them, so their
-/// gradient is a convolution without a stride. Each field is a start, a count and a step.
-#[derive(Clone, Copy)]
-struct Phase {
-    inputs: (usize, usize, usize),
-    taps: (usize, usize, usize),
-    /// In the framed output gradient: where the last tap reads for each input, and how far each tap is from there.
-    sources: (usize, usize, usize),
-    tap_offsets: (usize, usize, usize),
-}
-
-/// The zeros that the output gradient needs ahead of it.
-fn margin(axis: &Slide) -> usize {
-    ((axis.kernel - 1) * axis.dilate).saturating_sub(axis.pad).div_ceil(axis.stride)
-}
-
-fn phases(axis: &Slide) -> Vec<Phase> {
-    let Slide { input, kernel, stride, dilate, pad, .. } = *axis;
-    let tap_step = (1..=stride).find(|step| step * dilate % stride == 0).unwrap_or(stride);
-    let phase = |first: usize| {
-        let count = (input - first).div_ceil(stride);
-        let first_tap = (0..kernel).find(|tap| tap * dilate % stride == (first + pad) % stride);
-        let tap_count = first_tap.map_or(0, |tap| (kernel - tap).div_ceil(tap_step));
-        let last_tap = first_tap.map_or(0, |tap| tap + (tap_count - 1) * tap_step);
-        let source = (first + pad + margin(axis) * stride - last_tap * dilate) / stride;
-        Phase {
-            inputs: (first, count, stride),
-            taps: (last_tap, tap_count, tap_step),
-            sources: (source, count, 1),
-            tap_offsets: (0, tap_count, tap_step * dilate / stride),
-        }
-    };
-    (0..stride.min(input)).map(phase).collect()
-}
 
 impl Convolution {
     pub fn backward_input<T: Float>(
@@ -65,61 +28,12 @@ impl Convolution {
             self.pack_mirrored(weights, &mut packed);
             return tiling.forward(output_gradient, &packed, input_gradient, &Epilogue::default());
         }
-        let reached = self.sliding.product(|axis| axis.output * axis.stride);
-        if self.sliding.product(|axis| axis.input) > reached.saturating_mul(MOST_WASTE) {
+        if !self.spreads_by_phases() {
             return self.scatter_to_input(output_gradient, weights, input_gradient);
         }
-        let (batch, axes, (inputs, outputs)) = (self.sliding.batch, &self.sliding.axes, self.group_size());
-        let least = axes.map(|axis| margin(&axis) + (axis.input + axis.pad).div_ceil(axis.stride));
-        let frame = Frame::new(
-            output_gradient,
-            batch,
-            self.outputs,
-            axes.map(|axis| axis.output),
-            axes.map(|axis| margin(&axis)),
-            least,
-        )?;
-        let targets = Frame::<T>::bare(&[], axes.map(|axis| axis.input), self.inputs);
-        let filters =
-            Window::whole(&Shape::from([self.outputs, inputs, axes[0].kernel, axes[1].kernel, axes[2].kernel]));
-        let [depths, heights, widths] = axes.each_ref().map(phases);
-        let planes = depths.iter().flat_map(|&depth| heights.iter().map(move |&height| (depth, height)));
-        for phase in planes.flat_map(|(depth, height)| widths.iter().map(move |&width| [depth, height, width])) {
-            let (rows, target_rows) = (
-                frame.grid(batch, phase.map(|axis| axis.sources))?,
-                targets.grid(batch, phase.map(|axis| axis.inputs))?,
-            );
-            // The taps run backwards through the gradient, so they are read forwards and the runs are reversed.
-            let mut runs = frame.grid(1, phase.map(|axis| axis.tap_offsets))?;
-            runs.reverse();
-            let taps = (0..3).fold(filters.clone(), |window, axis| {
-                let (last, count, step) = phase[axis].taps;
-                window.slice(2 + axis, last - count.saturating_sub(1) * step, count, step as isize)
-            });
-            let depth = runs.len() * outputs;
-            let (mut matrix, mut packed) =
-                (Scratch::new(depth * inputs)?, Scratch::new(packed_len::<T>(depth, inputs))?);
-            for group in 0..self.groups {
-                gather(
-                    weights,
-                    &taps.clone().slice(0, group * outputs, outputs, 1).permute(&[2, 3, 4, 0, 1]),
-                    &mut matrix,
-                );
-                pack(Matrix::new(&matrix, depth, inputs), &mut packed);
-                let data = &frame.data()[group * outputs..];
-                let patches = Patches {
-                    data,
-                    count: rows.len(),
-                    rows: Offsets::Listed(&rows),
-                    runs: &runs,
-                    run_len: outputs,
-                    step: 1,
-                };
-                let (filters, target) = (Packed::new(&packed, depth, inputs), &mut input_gradient[group * inputs..]);
-                multiply(&patches, filters, target, Offsets::Listed(&target_rows), &Epilogue::default());
-            }
-        }
-        Ok(())
+        let mut packed = Scratch::new(self.packed_phases_len::<T>())?;
+        self.pack_phases(weights, &mut packed)?;
+        self.spread(output_gradient, &packed, input_gradient, &Epilogue::default())
     }
 
     /// The convolution that gives the input's gradient from the output's, if there is no stride.

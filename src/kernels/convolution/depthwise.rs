@@ -31,20 +31,15 @@ pub fn forward<T: Float>(
     assert!(input.len() >= sliding.batch * sliding.product(|axis| axis.input) * channels && !epilogue.accumulate);
     assert!(output.len() == sliding.output_rows() * row_len && packed.len() >= sliding.tap_count() * channels);
     assert!(epilogue.bias.is_none_or(|bias| bias.len() >= channels));
-    let (clamp, rest) = match (epilogue.activation, epilogue.residual) {
-        (Activation::None, None) => ((T::LOWEST, T::HIGHEST), None),
-        (Activation::Clamp(low, high), None) => ((low, high), None),
-        _ => ((T::LOWEST, T::HIGHEST), Some(Epilogue { bias: None, ..*epilogue })),
+    let (clamp, activation) = match (epilogue.activation, epilogue.residual) {
+        (Activation::Clamp(low, high), None) => ((low, high), Activation::None),
+        (activation, _) => ((T::LOWEST, T::HIGHEST), activation),
     };
     parallel::for_each_row(output, row_len, row_len * sliding.tap_count() / 2, |row, output| {
         let (sources, width) = (&sliding.source_rows(row), &sliding.axes[2]);
         dispatch(Row { input, packed, bias: epilogue.bias, clamp, sources, width, channels, output });
-        if let Some(rest) = &rest {
-            output
-                .chunks_mut(channels)
-                .enumerate()
-                .for_each(|(x, pixel)| rest.finish(pixel, 0, row * row_len + x * channels));
-        }
+        Epilogue { residual: epilogue.residual, ..Epilogue::default() }.finish(output, 0, row * row_len);
+        activation.apply(output, channels, 0);
     });
 }
 

@@ -3,7 +3,9 @@
 mod backward;
 mod depthwise;
 mod frame;
+mod narrow;
 mod separable;
+mod spread;
 mod winograd;
 
 pub(crate) use frame::Frame;
@@ -135,6 +137,10 @@ impl Convolution {
         output: &mut [T],
         epilogue: &Epilogue<T>,
     ) -> Result<()> {
+        if self.is_narrow::<T>() && !epilogue.accumulate {
+            self.forward_narrow(input, packed, output, epilogue);
+            return Ok(());
+        }
         let (axes, (inputs, outputs)) = (&self.sliding.axes, self.group_size());
         let frame = Frame::for_taps(input, &self.sliding, self.inputs)?;
         let (runs, run_len) = self.runs(&frame)?;
@@ -216,6 +222,17 @@ pub(crate) mod tests {
                 |input| Slide { input, output: (input + 2 * pad - 3) / stride + 1, kernel: 3, stride, pad, dilate: 1 };
             let sliding = Sliding::new(2, &[slide(height), slide(width)]);
             check(Convolution { inputs: 37, outputs: 37, groups: 37, sliding });
+        }
+
+        #[test]
+        fn so_do_those_with_few_channels(
+            (height, width, stride, pad) in (slide(), 33..70usize, 1..3usize, 0..4usize),
+            (inputs, outputs) in prop::sample::select(vec![(3, 70), (9, 4), (1, 17)]),
+        ) {
+            let width = Slide { input: width, output: (width + 2 * pad - 3) / stride + 1, kernel: 3, stride, pad, dilate: 1 };
+            let convolution = Convolution { inputs, outputs, groups: 1, sliding: Sliding::new(2, &[height, width]) };
+            assert!(convolution.is_narrow::<f32>());
+            check(convolution);
         }
 
         #[test]

@@ -1,5 +1,7 @@
 //! Runs a program on the CPU, a tile at a time: each step is a vectorised loop over data in the nearest cache.
 
+use std::cell::RefCell;
+
 use bytemuck::{cast_slice, cast_slice_mut};
 use mxide_tensor::{DType, Element, Number, Result, Scratch, Shape, Tensor, TensorMut, convert, f16, with_bits};
 use smallvec::SmallVec;
@@ -12,6 +14,10 @@ use crate::{parallel, vectorized};
 const TILE: usize = 512;
 /// A task of this many elements is unlikely to find them in a near cache.
 const STREAMED_FROM: usize = 1 << 14;
+
+/// The most values that [`Program::map_in_place`] takes through a step together: a tile of a product.
+pub(crate) const MAPPED_AT_ONCE: usize = 384;
+const MOST_MAPPED_REGISTERS: usize = 12;
 
 trait Lane: Number {
     fn unary(function: Unary, arguments: &[Self], results: &mut [Self]);
@@ -74,6 +80,34 @@ impl Program {
         parallel::try_for_each(std::iter::from_fn(next_parts).enumerate(), |(task, mut parts): (usize, Parts)| {
             run(self, &operands, task * step, &mut parts)
         })
+    }
+
+    /// Whether it is a function of one value, and small enough for [`map_in_place`](Self::map_in_place).
+    pub fn can_map_in_place(&self) -> bool {
+        self.input_count == 1 && self.results.len() == 1 && self.register_count <= MOST_MAPPED_REGISTERS
+    }
+
+    /// Replaces each value by the program's result for it, on this thread and without allocating.
+    pub(crate) fn map_in_place(&self, values: &mut [f32]) {
+        thread_local! {
+            static MEMORY: RefCell<[[f32; MAPPED_AT_ONCE]; MOST_MAPPED_REGISTERS]> =
+                const { RefCell::new([[0.0; MAPPED_AT_ONCE]; MOST_MAPPED_REGISTERS]) };
+        }
+        MEMORY.with_borrow_mut(|memory| {
+            for values in values.chunks_mut(MAPPED_AT_ONCE) {
+                let mut registers = memory.each_mut().map(|register| &mut register[..values.len()]);
+                for (&step, &place) in self.steps.iter().zip(&self.registers) {
+                    let register = std::mem::take(&mut registers[place]);
+                    match step {
+                        Step::Input(_) => register.copy_from_slice(values),
+                        Step::Constant(value) => register.fill(value.get()),
+                        _ => compute(step, |step| &*registers[self.registers[step]], register),
+                    }
+                    registers[place] = register;
+                }
+                values.copy_from_slice(registers[self.registers[self.results[0]]]);
+            }
+        });
     }
 
     fn run<T: Lane>(&self, operands: &[Operand], first: usize, outputs: &mut Parts) -> Result<()> {

@@ -10,6 +10,7 @@ mod expr;
 mod primitive;
 mod program;
 
+pub(crate) use evaluate::MAPPED_AT_ONCE;
 pub use expr::{Expr, select};
 pub use primitive::{Binary, Unary};
 pub use program::{Program, Step};

@@ -90,15 +90,42 @@ impl Program {
         self.results.iter().map(|&step| values[step]).collect()
     }
 
+    /// What its one result is as a function of one step, unless it also depends on the inputs in another way.
+    pub fn of_step(&self, step: usize) -> Option<Self> {
+        let rest = Self::trace(1 + self.input_count, |inputs| {
+            let values = self.replay_with(&inputs[1..], |index| (index == step).then_some(inputs[0]));
+            vec![values[self.results[0]]]
+        });
+        let (rest, read) = rest.without_unread_inputs();
+        (read == [0]).then_some(rest)
+    }
+
+    /// Whether the two compute their first results by the same steps, in whatever order those are listed.
+    pub fn is_like(&self, other: &Self) -> bool {
+        // Short programs only, since a step that is read twice is compared twice.
+        self.steps.len() == other.steps.len() && self.has_like_step(self.results[0], other, other.results[0])
+    }
+
+    fn has_like_step(&self, ours: usize, other: &Self, theirs: usize) -> bool {
+        let [mut ours, mut theirs] = [self.steps[ours], other.steps[theirs]];
+        let arguments =
+            [&mut ours, &mut theirs].map(|step| Vec::from_iter(step.arguments().into_iter().map(std::mem::take)));
+        ours == theirs && arguments[0].iter().zip(&arguments[1]).all(|(&a, &b)| self.has_like_step(a, other, b))
+    }
+
     /// The value of every step. Computed results are taken from `known_results` if that is not empty.
     pub(super) fn replay(&self, inputs: &[Expr], known_results: &[Expr]) -> Vec<Expr> {
+        let known = |index| self.results.iter().zip(known_results).find(|known| *known.0 == index);
+        self.replay_with(inputs, |index| known(index).map(|known| *known.1))
+    }
+
+    fn replay_with(&self, inputs: &[Expr], known: impl Fn(usize) -> Option<Expr>) -> Vec<Expr> {
         let mut values: Vec<Expr> = Vec::with_capacity(self.steps.len());
         for (index, &step) in self.steps.iter().enumerate() {
-            let known = self.results.iter().zip(known_results).find(|known| *known.0 == index);
-            values.push(match (step, known) {
+            values.push(match (step, known(index)) {
                 (Step::Input(input), _) => inputs[input],
                 (Step::Constant(value), _) => value.into(),
-                (_, Some((_, &known))) => known,
+                (_, Some(known)) => known,
                 (Step::Unary(function, x), _) => values[x].unary(function),
                 (Step::Binary(function, a, b), _) => values[a].binary(function, values[b]),
                 (Step::Select(condition, yes, no), _) => select(values[condition], values[yes], values[no]),

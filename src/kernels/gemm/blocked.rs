@@ -33,9 +33,10 @@ impl Offsets<'_> {
         }
     }
 
+    /// Saturates, as do the sums that it goes into, so that no check of a bound can wrap around.
     fn greatest(self, count: usize) -> usize {
         match self {
-            Self::Every(stride) => (count - 1) * stride,
+            Self::Every(stride) => (count - 1).saturating_mul(stride),
             Self::Listed(offsets) => offsets[..count].iter().fold(0, |a, &b| a.max(b)),
         }
     }
@@ -44,7 +45,7 @@ impl Offsets<'_> {
         match self {
             Self::Every(stride) => stride >= distance,
             Self::Listed(offsets) => {
-                let ascend_apart = |offsets: &[usize]| offsets.is_sorted_by(|&a, &b| a + distance <= b);
+                let ascend_apart = |offsets: &[usize]| offsets.is_sorted_by(|&a, &b| a.saturating_add(distance) <= b);
                 // Most lists ascend, which spares a copy that has an entry for each pixel.
                 if ascend_apart(&offsets[..count]) {
                     return true;
@@ -88,13 +89,14 @@ pub fn multiply<T: Float>(
         return;
     }
     // The tiles trust these checks.
-    let output_end = output_rows.greatest(rows) + columns;
-    assert_eq!(left.runs.len() * left.run_len, right.rows);
+    let output_end = output_rows.greatest(rows).saturating_add(columns);
+    assert_eq!(left.runs.len().checked_mul(left.run_len), Some(right.rows));
     assert!(output_end <= output.len() && output_rows.are_apart(rows, columns));
     assert!(epilogue.residual.is_none_or(|residual| residual.len() >= output_end));
     assert!(epilogue.bias.is_none_or(|bias| bias.len() >= columns));
     if let Some(last_run) = left.runs.iter().max().filter(|_| left.run_len > 0) {
-        assert!(left.rows.greatest(rows) + last_run + (left.run_len - 1) * left.step < left.data.len());
+        let within_run = (left.run_len - 1).saturating_mul(left.step);
+        assert!(left.rows.greatest(rows).saturating_add(*last_run).saturating_add(within_run) < left.data.len());
     }
 
     let width = Panels::of::<T>().width;
@@ -170,11 +172,8 @@ impl<T: Float> VectorKernel<T> for Task<'_, T> {
                 // SAFETY: `multiply` checked the bounds, and no other task has these rows of this panel.
                 unsafe {
                     tile.run::<V>(rows, vectors);
-                    if is_last && matches!(epilogue.activation, Activation::Slopes(_) | Activation::Function(_)) {
-                        for &offset in &tile.offsets[..rows] {
-                            let row = std::slice::from_raw_parts_mut(tile.output.add(offset), self.columns.len());
-                            epilogue.activation.apply(row, column);
-                        }
+                    if is_last && !epilogue.activation.is_at_most_clamp() {
+                        epilogue.activation.apply_at::<V>(tile.output, &tile.offsets[..rows], self.columns.clone());
                     }
                 }
                 tile.upcoming = tile.upcoming.wrapping_add(depth * upcoming_step);

@@ -1,8 +1,13 @@
 //! What happens to a product's results while they are still in registers or the nearest cache.
 
+use std::mem::MaybeUninit;
+use std::ops::Range;
+
 use mxide_tensor::Float;
 
-use crate::formula::Unary;
+use super::Gate;
+use crate::formula::{MAPPED_AT_ONCE, Program};
+use crate::vector::{Vector, VectorKernel, dispatch_once};
 use crate::vectorized;
 
 #[derive(Clone, Copy, Default)]
@@ -13,7 +18,9 @@ pub enum Activation<'a, T> {
     Clamp(T, T),
     /// Each column's factor for negative values.
     Slopes(&'a [T]),
-    Function(Unary),
+    Gated(Gate<T>),
+    /// Of one input, and for f32 only.
+    Formula(&'a Program),
 }
 
 /// `output = activation(product + bias + residual)`.
@@ -29,25 +36,130 @@ pub struct Epilogue<'a, T> {
 }
 
 impl<T: Float> Activation<'_, T> {
-    /// Applies it to part of a row, from `column` on.
-    pub fn apply(&self, values: &mut [T], column: usize) {
-        match *self {
+    /// Applies it to some dense rows of `width` values, each of which starts at `column`.
+    pub fn apply(&self, values: &mut [T], width: usize, column: usize) {
+        match self {
             Self::None => {}
-            Self::Clamp(low, high) => {
-                vectorized!(T, |maths| values.iter_mut().for_each(|x| *x = maths.min(maths.max(*x, low), high)));
-            }
-            Self::Slopes(slopes) => vectorized!(T, |_| {
-                for (x, &slope) in values.iter_mut().zip(&slopes[column..]) {
-                    *x = if *x > T::ZERO { *x } else { *x * slope };
+            Self::Formula(program) => program.map_in_place(bytemuck::cast_slice_mut(values)),
+            _ => dispatch_once!(Rows<'_> -> (), Rows { activation: *self, values, width, column }),
+        }
+    }
+
+    /// Whether a kernel that clamps its results has nothing more to do.
+    pub(crate) fn is_at_most_clamp(&self) -> bool {
+        matches!(self, Self::None | Self::Clamp(..))
+    }
+
+    /// Applies it to the same `columns` of a few rows, whose first values are at these offsets.
+    ///
+    /// # Safety
+    /// Those values are valid, and nothing else uses them meanwhile.
+    #[inline(always)]
+    pub(crate) unsafe fn apply_at<V: Vector<T>>(&self, start: *mut T, offsets: &[usize], columns: Range<usize>) {
+        let width = columns.len();
+        // SAFETY: the caller vouches for the rows, and the slice of the slopes is checked.
+        unsafe {
+            match *self {
+                Self::None => {}
+                Self::Clamp(low, high) => {
+                    map_rows::<T, V>(
+                        start,
+                        offsets,
+                        width,
+                        #[inline(always)]
+                        |x, _, _| x.clamp(V::splat(low), V::splat(high)),
+                    );
                 }
-            }),
-            Self::Function(function) => {
-                for values in values.chunks_mut(64) {
-                    let mut arguments = [T::ZERO; 64];
-                    arguments[..values.len()].copy_from_slice(values);
-                    function.on_floats(&arguments[..values.len()], values);
+                Self::Slopes(slopes) => {
+                    let slopes = slopes[columns].as_ptr();
+                    let [zero, lowest, highest] = [V::splat(T::ZERO), V::splat(T::LOWEST), V::splat(T::HIGHEST)];
+                    map_rows::<T, V>(
+                        start,
+                        offsets,
+                        width,
+                        #[inline(always)]
+                        |x, column, lanes| {
+                            x.clamp(lowest, zero)
+                                .mul_add(V::load_first(slopes.add(column), lanes), x.clamp(zero, highest))
+                        },
+                    );
                 }
+                Self::Gated(gate) => map_rows::<T, V>(
+                    start,
+                    offsets,
+                    width,
+                    #[inline(always)]
+                    |x, _, _| gate.apply(x),
+                ),
+                Self::Formula(program) => map_together(program, start, offsets, width),
             }
+        }
+    }
+}
+
+/// `function` takes a vector, its first column and its number of lanes.
+///
+/// # Safety
+/// As for [`Activation::apply_at`].
+#[inline(always)]
+unsafe fn map_rows<T, V: Vector<T>>(
+    start: *mut T,
+    offsets: &[usize],
+    width: usize,
+    function: impl Fn(V, usize, usize) -> V,
+) {
+    for &offset in offsets {
+        let mut column = 0;
+        while column < width {
+            let lanes = V::LANES.min(width - column);
+            // SAFETY: these lanes lie within a row, for which the caller vouches.
+            unsafe {
+                let at = start.add(offset + column);
+                function(V::load_first(at, lanes), column, lanes).store_first(at, lanes);
+            }
+            column += V::LANES;
+        }
+    }
+}
+
+/// Each step of a program is a call, so short rows are gathered to share it.
+///
+/// # Safety
+/// As for [`Activation::apply_at`].
+unsafe fn map_together<T: Float>(program: &Program, start: *mut T, offsets: &[usize], width: usize) {
+    assert!(width <= MAPPED_AT_ONCE);
+    let mut gathered = [MaybeUninit::<T>::uninit(); MAPPED_AT_ONCE];
+    let gathered = gathered.as_mut_ptr().cast::<T>();
+    for offsets in offsets.chunks(MAPPED_AT_ONCE / width) {
+        // SAFETY: the caller vouches for the rows, these few fit in `gathered`, and only what was copied is read.
+        unsafe {
+            let rows =
+                || offsets.iter().enumerate().map(|(row, &offset)| (start.add(offset), gathered.add(row * width)));
+            rows().for_each(|(row, copy)| copy.copy_from_nonoverlapping(row, width));
+            let values = std::slice::from_raw_parts_mut(gathered, offsets.len() * width);
+            program.map_in_place(bytemuck::cast_slice_mut(values));
+            rows().for_each(|(row, copy)| row.copy_from_nonoverlapping(copy, width));
+        }
+    }
+}
+
+struct Rows<'a, T> {
+    activation: Activation<'a, T>,
+    values: &'a mut [T],
+    width: usize,
+    column: usize,
+}
+
+impl<T: Float> VectorKernel<T> for Rows<'_, T> {
+    type Output = ();
+
+    #[inline(always)]
+    fn run<V: Vector<T>>(self) {
+        // Only slopes tell one column from another.
+        let width = if matches!(self.activation, Activation::Slopes(_)) { self.width } else { self.values.len() };
+        for row in self.values.chunks_mut(width.max(1)) {
+            // SAFETY: the row is a slice of that length, which is borrowed here alone.
+            unsafe { self.activation.apply_at::<V>(row.as_mut_ptr(), &[0], self.column..self.column + row.len()) };
         }
     }
 }
@@ -78,6 +190,6 @@ impl<'a, T: Float> Epilogue<'a, T> {
         for term in terms.into_iter().flatten() {
             vectorized!(T, |_| values.iter_mut().zip(term).for_each(|(value, &term)| *value += term));
         }
-        self.activation.apply(values, column);
+        self.activation.apply(values, values.len(), column);
     }
 }

@@ -8,7 +8,8 @@ use crate::parallel;
 impl<T> Matrix<'_, T> {
     /// The distances between rows and between columns, once the last element is known to lie within the data.
     fn checked_strides(&self) -> (isize, isize) {
-        let last = (self.rows - 1) * self.row_stride + (self.columns - 1) * self.column_stride;
+        let last_row = (self.rows - 1).saturating_mul(self.row_stride);
+        let last = last_row.saturating_add((self.columns - 1).saturating_mul(self.column_stride));
         assert!(last < self.data.len());
         (self.row_stride as isize, self.column_stride as isize)
     }

@@ -6,12 +6,14 @@
 mod blocked;
 mod epilogue;
 mod fallback;
+mod gate;
 mod pack;
 mod small;
 mod tile;
 
 pub(crate) use blocked::{Offsets, Patches, multiply};
 pub use epilogue::{Activation, Epilogue};
+pub use gate::Gate;
 use mxide_tensor::{Float, Result, Scratch};
 pub use pack::{Packed, pack, packed_len};
 pub(crate) use pack::{Panels, pack_transposed};
@@ -53,7 +55,7 @@ impl<'a, T> Matrix<'a, T> {
 
 /// Sets the dense row-major `output` to `a × b`, finished by the epilogue.
 pub fn matmul<T: Float>(a: Matrix<T>, b: Matrix<T>, output: &mut [T], epilogue: &Epilogue<T>) -> Result<()> {
-    assert_eq!((a.columns, a.rows * b.columns), (b.rows, output.len()));
+    assert_eq!((a.columns, a.rows.checked_mul(b.columns)), (b.rows, Some(output.len())));
     if a.rows <= 3 && a.column_stride == 1 && b.row_stride == 1 && a.columns > 0 && !output.is_empty() {
         dot_products(a, b, output, epilogue);
         return Ok(());
@@ -138,6 +140,14 @@ mod tests {
         }
         assert_close(&got, &expected, 1e-4);
         assert_close(&got_packed, &expected, 1e-4);
+    }
+
+    #[test]
+    #[should_panic(expected = "assertion")]
+    fn a_stride_that_wraps_around_is_out_of_bounds() {
+        let data = [0f32; 64];
+        let wrapping = Matrix::strided(&data, 5, 1, usize::MAX / 4 + 1);
+        let _ = matmul(wrapping, Matrix::new(&data, 1, 2), &mut [0.0; 10], &Epilogue::default());
     }
 
     proptest! {

@@ -33,11 +33,8 @@ pub fn operators() -> Vec<OpDef> {
     families.into_iter().flatten().collect()
 }
 
-/// A registry of these operators, with the passes that the families contribute.
+/// A registry of these operators, with the fusions that the families contribute.
 pub fn registry(operators: Vec<OpDef>) -> Registry {
-    Registry::new(
-        operators,
-        [mxide_ops_nn::inference_passes(), mxide_ops_quantized::inference_passes()].concat(),
-        VOCABULARY,
-    )
+    let fusions = [mxide_ops_nn::fusions(), mxide_ops_quantized::fusions()];
+    Registry::new(operators, fusions.into_iter().flatten().collect(), VOCABULARY)
 }

@@ -1,6 +1,7 @@
 //! The two products of multi-head attention, on projections of shape `(position, batch, head × part × feature)`.
 
 use mxide_graph::prelude::*;
+use mxide_kernels::attention as kernels;
 use mxide_kernels::strided::Window;
 
 params! {
@@ -18,6 +19,7 @@ struct Part {
     count: usize,
 }
 
+#[derive(Clone)]
 enum Product {
     Scores {
         queries: Part,
@@ -29,9 +31,41 @@ enum Product {
     },
 }
 
-struct Attention(Heads, Product);
+#[derive(Clone)]
+pub struct Interleaved(Heads, Product);
 
-impl Attention {
+/// Where one projection lies.
+pub struct Projection {
+    pub value: Value,
+    /// The heads of all samples.
+    pub count: usize,
+    pub heads: kernels::Heads,
+}
+
+impl Interleaved {
+    pub fn gives_scores(op: &Op) -> bool {
+        matches!(op.downcast(), Some(Self(_, Product::Scores { .. })))
+    }
+
+    pub fn mixes(op: &Op) -> bool {
+        matches!(op.downcast(), Some(Self(_, Product::Mix { .. })))
+    }
+
+    /// The queries and the keys, or else the values.
+    pub fn projections(&self, graph: &Graph, inputs: &[Value]) -> Result<Vec<Projection>> {
+        let projection = |part: Part| {
+            let value = inputs[part.input];
+            let [positions, batch, heads, features] = self.dims(&graph.shape(value), part)?;
+            let count = batch * heads;
+            let heads = kernels::Heads::interleaved(positions, count, features, part.index, part.count);
+            Ok(Projection { value, count, heads })
+        };
+        match self.1 {
+            Product::Scores { queries, keys } => [queries, keys].into_iter().map(projection).collect(),
+            Product::Mix { values } => Ok(vec![projection(values)?]),
+        }
+    }
+
     /// The positions, the batch size, the heads, and the features of one head.
     fn dims(&self, shape: &Shape, part: Part) -> Result<[usize; 4]> {
         let heads = self.0.heads as usize;
@@ -56,7 +90,7 @@ impl Attention {
     }
 }
 
-impl Signature for Attention {
+impl Signature for Interleaved {
     fn check(&self) -> Result<()> {
         ensure!(self.0.heads > 0, "heads must be positive, but is {}", self.0.heads);
         Ok(())
@@ -84,13 +118,13 @@ impl Signature for Attention {
     }
 }
 
-impl Operator for Attention {
+impl Operator for Interleaved {
     fn compute(&self) -> Compute<'_> {
         Compute::Composite(self)
     }
 }
 
-impl Expand for Attention {
+impl Expand for Interleaved {
     fn expand(&self, graph: &mut Graph, inputs: &[Value], _: &[Spec]) -> Result<Values> {
         let result = match self.1 {
             Product::Scores { queries, keys } => {
@@ -111,8 +145,8 @@ impl Expand for Attention {
 
 pub fn operators() -> Vec<OpDef> {
     let part = |input, index, count| Part { input, index, count };
-    let scores = |queries, keys| move |heads| Attention(heads, Product::Scores { queries, keys });
-    let mix = |values| move |heads| Attention(heads, Product::Mix { values });
+    let scores = |queries, keys| move |heads| Interleaved(heads, Product::Scores { queries, keys });
+    let mix = |values| move |heads| Interleaved(heads, Product::Mix { values });
     let (scoring, mixing) = ("Scaled products of queries and keys.", "Values, weighted by attention.");
     vec![
         OpDef::new(

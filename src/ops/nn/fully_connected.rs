@@ -1,6 +1,8 @@
 use mxide_graph::prelude::*;
 use mxide_kernels::gemm::{Epilogue, Matrix, matmul};
 
+use crate::subnormals;
+
 operator! {
     /// Computes data times the transpose of weight, plus bias.
     "FullyConnected" | "_npx_fully_connected" | "_sparse_FullyConnected" ("data", "weight", "bias")
@@ -69,6 +71,7 @@ impl Operator for FullyConnected {
 
 impl Kernel for FullyConnected {
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
+        let _flushed = subnormals::flushed(inputs[0].dtype);
         let [rows, depth] = self.as_matrix(inputs[0].shape);
         with_float!(inputs[0].dtype, T => {
             let data = Matrix::<T>::new(inputs[0].data(), rows, depth);

@@ -9,15 +9,16 @@ mod fusion;
 mod layer_norm;
 mod pooling;
 mod pooling_v1;
-mod separable;
 mod softmax;
+mod subnormals;
 mod sync_norm;
 mod window;
 
 pub use batch_norm::BatchNorm;
 pub use convolution::Convolution;
 pub use fully_connected::FullyConnected;
-use mxide_graph::{OpDef, Pass};
+pub use fusion::fusions;
+use mxide_graph::OpDef;
 
 pub fn operators() -> Vec<OpDef> {
     let files = [
@@ -33,8 +34,4 @@ pub fn operators() -> Vec<OpDef> {
         sync_norm::operators,
     ];
     files.iter().flat_map(|operators| operators()).collect()
-}
-
-pub fn inference_passes() -> Vec<Pass> {
-    vec![fusion::fuse_into_products, separable::join_separable_convolutions]
 }

@@ -16,13 +16,25 @@ params! {
 }
 
 #[derive(Clone)]
-struct Softmax {
+pub struct Softmax {
     params: SoftmaxParams,
     sign: f64,
     is_log: bool,
 }
 
+pub fn check_lengths(lengths: &[f64], len: usize) -> Result<()> {
+    match lengths.iter().find(|&&length| !(0.0..=len as f64).contains(&length)) {
+        Some(length) => bail!("the length {length} is out of range for an axis of {len}"),
+        None => Ok(()),
+    }
+}
+
 impl Softmax {
+    /// What it multiplies the scores by, if it gives probabilities along the last axis of this shape.
+    pub fn scale_along_last_axis(&self, shape: &Shape) -> Option<f32> {
+        (!self.is_log && shape.axis(self.params.axis).ok()? + 1 == shape.len()).then(|| self.scale() as f32)
+    }
+
     fn has_length(&self) -> bool {
         self.params.use_length == Some(true)
     }
@@ -38,9 +50,7 @@ impl Softmax {
             kernel.run(inputs[0].data(), output);
             return Ok(());
         };
-        if let Some(length) = lengths.iter().find(|&&length| !(0.0..=len as f64).contains(&length)) {
-            bail!("the length {length} is out of range for an axis of {len}");
-        }
+        check_lengths(&lengths, len)?;
         let mask = |values: &mut [T], masked: T| {
             parallel::for_each_row(values, inner, inner, |row, values| {
                 let pairs = values.iter_mut().zip(&lengths[row / len * inner..]);

@@ -17,7 +17,8 @@ mod recurrent;
 mod rules;
 mod scalar;
 
-use mxide_graph::{OpDef, Pass};
+pub use fusion::fusions;
+use mxide_graph::OpDef;
 
 pub fn operators() -> Vec<OpDef> {
     let files = [
@@ -30,8 +31,4 @@ pub fn operators() -> Vec<OpDef> {
         recurrent::operators,
     ];
     files.iter().flat_map(|operators| operators()).collect()
-}
-
-pub fn inference_passes() -> Vec<Pass> {
-    vec![fusion::absorb_rescalings]
 }

@@ -135,25 +135,13 @@ impl Signature for BatchDot {
 
 impl Operator for BatchDot {
     fn compute(&self) -> Compute<'_> {
-        Compute::Kernel(self)
-    }
-
-    fn gradient(&self, g: &mut Backward) -> Result<()> {
-        self.0.matmul().gradient(g)
+        Compute::Composite(self)
     }
 }
 
-impl Kernel for BatchDot {
-    fn operands(&self) -> Operands {
-        Operands::Numbers
-    }
-
-    fn cpu(&self, context: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
-        self.0.matmul().cpu(context, inputs, outputs)
-    }
-
-    fn gpu(&self, gpu: &Session, context: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
-        self.0.matmul().gpu(gpu, context, inputs, outputs)
+impl Expand for BatchDot {
+    fn expand(&self, graph: &mut Graph, inputs: &[Value], _: &[Spec]) -> Result<Values> {
+        Ok(graph.matmul((inputs[0], self.0.transpose_a), (inputs[1], self.0.transpose_b))?.alone())
     }
 }
 

@@ -4,7 +4,8 @@ mod training;
 
 use std::sync::Arc;
 
-use mxide_graph::passes::optimize_for_inference;
+use mxide_graph::fusion::{Purpose, Target};
+use mxide_graph::passes::optimize;
 use mxide_graph::{Graph, Op, Recent, Symbol};
 use mxide_tensor::{Device, Result};
 pub use training::Training;
@@ -20,9 +21,9 @@ pub type Provenance = Arc<dyn Fn(&str, &[Symbol]) -> Result<Symbol> + Send + Syn
 pub struct Compiled {
     graph: Graph,
     provenance: Provenance,
-    /// By whether they are for a GPU.
+    /// Both are kept by whether they are for a GPU.
     inference: Recent<bool, Op, 2>,
-    training: Recent<Vec<bool>, Op, MOST_TRAINING_PLANS>,
+    training: Recent<(bool, Vec<bool>), Op, MOST_TRAINING_PLANS>,
 }
 
 impl Compiled {
@@ -33,16 +34,21 @@ impl Compiled {
     /// A [`Plan`] with the graph's inputs and outputs.
     pub fn inference(&self, device: Device) -> Result<Op> {
         self.inference.get_or_make(device.is_gpu(), |_| {
-            let mut graph = self.graph.clone();
-            optimize_for_inference(&mut graph, device)?;
-            Ok(Op::internal("", Plan::new(graph)?))
+            Ok(Op::internal("", Plan::new(self.optimized(Purpose::Inference, device)?)?))
         })
     }
 
     /// A [`Training`] for the gradients of the inputs that are `wanted`.
-    pub fn training(&self, wanted: Vec<bool>) -> Result<Op> {
-        self.training.get_or_make(wanted, |wanted| {
-            Ok(Op::internal("", Training::new(self.graph.clone(), wanted.clone(), self.provenance.clone())?))
+    pub fn training(&self, device: Device, wanted: Vec<bool>) -> Result<Op> {
+        self.training.get_or_make((device.is_gpu(), wanted), |(_, wanted)| {
+            let graph = self.optimized(Purpose::Training, device)?;
+            Ok(Op::internal("", Training::new(graph, wanted.clone(), self.provenance.clone())?))
         })
+    }
+
+    fn optimized(&self, purpose: Purpose, device: Device) -> Result<Graph> {
+        let mut graph = self.graph.clone();
+        optimize(&mut graph, Target { purpose, device })?;
+        Ok(graph)
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use mxide_graph::Recent;
-use mxide_graph::passes::{differentiate, optimize_for_training};
+use mxide_graph::passes::differentiate;
 use mxide_graph::prelude::*;
 use rustc_hash::FxHashMap;
 
@@ -46,7 +46,6 @@ enum Source {
 
 impl Training {
     pub fn new(mut graph: Graph, wanted: Vec<bool>, provenance: Provenance) -> Result<Self> {
-        optimize_for_training(&mut graph)?;
         let visible = graph.outputs.len();
         let complete = split_off_backward(&mut graph, &vec![true; visible], &wanted).map(Arc::new);
         if complete.is_err() {

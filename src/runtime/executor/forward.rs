@@ -64,7 +64,7 @@ impl Executor {
     pub(super) fn record_again(&self, snapshot: &Snapshot) -> Result<Recording> {
         let schedule = self.schedule(Grain::Segments)?;
         let whole = schedule.whole().ok_or_else(|| error!("the forward pass cannot be repeated"))?;
-        let plan = whole.training(self.wanted())?;
+        let plan = whole.training(self.placement.device, self.wanted())?;
         let earlier: Vec<_> = snapshot.arrays()?.into_iter().map(NDArray::from).collect();
         let hints = Hints { specs: &[], device: Some(self.placement.device) };
         let mut outputs = invoke_for_all(&plan, self.mode(false, false), &Vec::from_iter(&earlier), &[], hints)?;

@@ -155,8 +155,13 @@ impl Executor {
             layer_times: Mutex::default(),
         };
         // Whatever cannot be compiled or differentiated is an error of binding.
-        if let Some(whole) = executor.schedule(Grain::Segments)?.whole().filter(|_| executor.has_gradients()) {
-            whole.training(executor.wanted())?.downcast().map_or(Ok(()), Training::check_gradient)?;
+        let device = executor.placement.device;
+        match executor.schedule(Grain::Segments)?.whole() {
+            Some(whole) if executor.has_gradients() => {
+                whole.training(device, executor.wanted())?.downcast().map_or(Ok(()), Training::check_gradient)?;
+            }
+            Some(whole) => drop(whole.inference(device)?),
+            None => {}
         }
         Ok(executor)
     }
@@ -224,7 +229,7 @@ impl Executor {
         };
         let bytes = match self.schedule(Grain::Segments)?.whole() {
             Some(whole) if self.has_gradients() => {
-                whole.training(self.wanted())?.downcast().map(Training::forward).map(bytes_of)
+                whole.training(self.placement.device, self.wanted())?.downcast().map(Training::forward).map(bytes_of)
             }
             Some(whole) => whole.inference(self.placement.device)?.downcast().map(bytes_of),
             None => None,

@@ -52,7 +52,10 @@ impl Segment {
             if !mode.is_recording && !mode.is_training {
                 return compiled.inference(device);
             }
-            compiled.training(inputs.iter().map(|input| mode.is_recording && autograd::needs_gradient(input)).collect())
+            compiled.training(
+                device,
+                inputs.iter().map(|input| mode.is_recording && autograd::needs_gradient(input)).collect(),
+            )
         };
         match &self.foreseen {
             Some((specs, compiled)) if inputs.iter().zip(specs).all(|(input, spec)| input.has_spec(spec)) => {

@@ -63,6 +63,7 @@ impl Tiling {
                 division.direct_pixels.try_extend(self.pixels::<4>(tile).as_flattened().iter().flatten().copied())?;
             }
         }
+        division.direct_pixels.sort_unstable();
         Ok(division)
     }
 

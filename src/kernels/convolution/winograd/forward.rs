@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use mxide_engine::thread_count;
 use mxide_tensor::{Float, Result};
+use smallvec::SmallVec;
 
 use super::points::{self, both_axes};
 use super::{Filters, POINTS, Padded, Planes, Tiling, few_tiles, share};
@@ -200,11 +201,9 @@ impl<T: Float> Task<'_, T> {
                         sum.clamp(V::splat(low), V::splat(high)).store_first(output.at(offset + column), lanes)
                     });
                 }
-                if matches!(epilogue.activation, Activation::Slopes(_) | Activation::Function(_)) {
-                    for offset in offsets.as_flattened().iter().flatten() {
-                        let values = std::slice::from_raw_parts_mut(output.at(offset + columns.start), columns.len());
-                        epilogue.activation.apply(values, columns.start);
-                    }
+                if !epilogue.activation.is_at_most_clamp() {
+                    let inside: SmallVec<[_; 16]> = offsets.as_flattened().iter().flatten().copied().collect();
+                    epilogue.activation.apply_at::<V>(output.at(columns.start), &inside, columns.clone());
                 }
             }
         }

@@ -236,6 +236,7 @@ impl Kernel for BatchNorm {
 }
 
 /// Normalisation by the moving statistics, which it only reads.
+#[derive(Clone)]
 pub struct Frozen(pub BatchNorm);
 
 impl Frozen {

@@ -58,7 +58,7 @@ impl<N: Kernel> Kernel for Rectified<N> {
         self.0.cpu(context, inputs, outputs)?;
         with_float!(outputs[0].dtype, T => {
             let relu = Activation::Clamp(T::ZERO, T::HIGHEST);
-            parallel::for_rows(outputs[0].data::<T>(), 1, 1, |_, values| relu.apply(values, 0));
+            parallel::for_rows(outputs[0].data::<T>(), 1, 1, |_, values| relu.apply(values, 1, 0));
         });
         Ok(())
     }

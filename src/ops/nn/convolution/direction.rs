@@ -2,6 +2,8 @@ use mxide_graph::prelude::*;
 use mxide_kernels::convolution::Convolution;
 use mxide_kernels::gemm::Epilogue;
 
+use crate::subnormals;
+
 /// A channels-last convolution relates an input, weights and an output. Each variant computes one of them, or its
 /// gradient, from the other two, so their gradients are again these three.
 #[derive(Clone, Copy)]
@@ -63,6 +65,7 @@ impl Operator for Direction {
 
 impl Kernel for Direction {
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
+        let _flushed = subnormals::flushed(inputs[0].dtype);
         with_float!(inputs[0].dtype, T => self.run::<T>(inputs, outputs[0].data()))
     }
 

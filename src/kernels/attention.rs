@@ -1,0 +1,152 @@
+//! Attention, a few queries at a time, so that their scores never leave the cache.
+
+use std::ops::Range;
+
+use mxide_engine::thread_count;
+use mxide_tensor::{Result, Scratch, Shape};
+
+use crate::gemm::{Epilogue, Matrix, Packed, matmul_packed, pack, packed_len};
+use crate::softmax::Softmax;
+use crate::strided::Window;
+use crate::vector::Disjoint;
+use crate::{parallel, vectorized};
+
+/// Queries whose scores are held at once: whole tiles of the product.
+const QUERIES: usize = 48;
+
+/// Where a matrix for each head lies in an array.
+#[derive(Clone, Copy, Debug)]
+pub struct Heads {
+    pub rows: usize,
+    pub columns: usize,
+    offset: usize,
+    head_stride: usize,
+    row_stride: usize,
+    column_stride: usize,
+}
+
+impl Heads {
+    /// In the last two axes.
+    pub fn dense(shape: &Shape) -> Self {
+        let [rows, columns] = [2, 1].map(|from_end| shape[shape.len() - from_end]);
+        Self { rows, columns, offset: 0, head_stride: rows * columns, row_stride: columns, column_stride: 1 }
+    }
+
+    /// One `part` of an array of the shape `(rows, heads, parts, columns)`.
+    pub fn interleaved(rows: usize, heads: usize, columns: usize, part: usize, parts: usize) -> Self {
+        let head_stride = parts * columns;
+        Self { rows, columns, offset: part * columns, head_stride, row_stride: heads * head_stride, column_stride: 1 }
+    }
+
+    pub fn transposed(self) -> Self {
+        let Self { rows, columns, row_stride, column_stride, .. } = self;
+        Self { rows: columns, columns: rows, row_stride: column_stride, column_stride: row_stride, ..self }
+    }
+
+    fn start(&self, head: usize, row: usize) -> usize {
+        self.offset + head * self.head_stride + row * self.row_stride
+    }
+
+    fn matrix<'a>(&self, data: &'a [f32], head: usize, rows: Range<usize>) -> Matrix<'a, f32> {
+        let Self { columns, row_stride, column_stride, .. } = *self;
+        Matrix { data: &data[self.start(head, rows.start)..], rows: rows.len(), columns, row_stride, column_stride }
+    }
+}
+
+/// What is added to the scores. The window's last axis is that of the keys.
+#[derive(Clone, Copy)]
+pub struct Mask<'a> {
+    pub terms: &'a [f32],
+    pub window: &'a Window,
+}
+
+/// `softmax((queries × keysᵀ × scale + mask) × sharpness) × values`, for each head.
+#[derive(Clone, Copy, Debug)]
+pub struct Attention {
+    pub heads: usize,
+    pub queries: Heads,
+    pub keys: Heads,
+    pub values: Heads,
+    /// Dense or interleaved, and not transposed.
+    pub output: Heads,
+    pub scale: f32,
+    pub sharpness: f32,
+}
+
+impl Attention {
+    /// `lengths` says for each query how many of the keys count.
+    pub fn run(
+        &self,
+        operands: [&[f32]; 3],
+        mask: Option<Mask>,
+        lengths: Option<&[f64]>,
+        output: &mut [f32],
+    ) -> Result<()> {
+        let [queries, keys, values] = operands;
+        let key_count = self.keys.rows;
+        let width = self.values.columns;
+        // The tasks trust these checks.
+        assert!(
+            self.output.column_stride == 1 && (self.output.rows, self.output.columns) == (self.queries.rows, width)
+        );
+        assert!(self.output.start(self.heads - 1, self.output.rows - 1) + width <= output.len());
+        let output = Disjoint::new(output);
+
+        // A head is shared out only if there are too few, since each part packs its keys and values again.
+        let blocks = self.queries.rows.div_ceil(QUERIES);
+        let parts =
+            if self.heads.is_multiple_of(thread_count()) { 1 } else { (4 * thread_count()).div_ceil(self.heads) };
+        let parts = parts.min(blocks);
+        let cost = self.queries.rows / parts * key_count * (width + self.keys.columns) / 16;
+        parallel::try_for_each(parallel::ranges(self.heads * parts, cost), |tasks| {
+            let mut packed_keys = Scratch::new(packed_len::<f32>(self.keys.columns, key_count))?;
+            let mut packed_values = Scratch::new(packed_len::<f32>(key_count, width))?;
+            let most_rows = QUERIES.min(self.queries.rows);
+            let mut scores = Scratch::new(most_rows * key_count)?;
+            let mut row = Scratch::new(key_count)?;
+            let mut mixed = Scratch::new(most_rows * width)?;
+            for task in tasks {
+                let head = task / parts;
+                pack(self.keys.matrix(keys, head, 0..key_count).t(), &mut packed_keys);
+                pack(self.values.matrix(values, head, 0..key_count), &mut packed_values);
+                for first in (task % parts..blocks).step_by(parts).map(|block| block * QUERIES) {
+                    let rows = first..self.queries.rows.min(first + QUERIES);
+                    let scores = &mut scores[..rows.len() * key_count];
+                    let keys = Packed::new(&packed_keys, self.keys.columns, key_count);
+                    matmul_packed(
+                        self.queries.matrix(queries, head, rows.clone()),
+                        keys,
+                        scores,
+                        &Epilogue::default(),
+                    )?;
+                    self.weigh(scores, head * self.queries.rows + first, mask, lengths, &mut row);
+
+                    let mixed = &mut mixed[..rows.len() * width];
+                    let values = Packed::new(&packed_values, key_count, width);
+                    matmul_packed(Matrix::new(scores, rows.len(), key_count), values, mixed, &Epilogue::default())?;
+                    for (row, mixed) in rows.zip(mixed.chunks(width)) {
+                        // SAFETY: the last row of the last head is in bounds, and no other task has these rows.
+                        unsafe { output.at(self.output.start(head, row)).copy_from(mixed.as_ptr(), width) };
+                    }
+                }
+            }
+            Ok(())
+        })
+    }
+
+    /// Turns the scores of the queries from `first` on, counted through all heads, into weights.
+    fn weigh(&self, scores: &mut [f32], first: usize, mask: Option<Mask>, lengths: Option<&[f64]>, row: &mut [f32]) {
+        let key_count = row.len();
+        let softmax = Softmax { scale: self.sharpness, ..Softmax::new(key_count, 1) };
+        vectorized!(f32, |maths| for (query, scores) in (first..).zip(scores.chunks_mut(key_count)) {
+            match mask {
+                Some(Mask { terms, window }) => window.read(terms, query * key_count, row),
+                None => row.fill(0.0),
+            }
+            row.iter_mut().zip(&*scores).for_each(|(term, &score)| *term += score * self.scale);
+            let len = lengths.map_or(key_count, |lengths| lengths[query] as usize);
+            softmax.row(maths, &row[..len], &mut scores[..len]);
+            scores[len..].fill(0.0);
+        });
+    }
+}

@@ -1,0 +1,155 @@
+//! Attention as one kernel, which keeps no matrix of scores: a product, a scale, a mask, a softmax and a product.
+
+use mxide_graph::builtin::MatMul;
+use mxide_graph::fusion::{Found, Fusion, Pattern, Stage, Target, any, formula, op, op_where};
+use mxide_graph::prelude::*;
+use mxide_kernels::attention::{self as kernels, Heads, Mask};
+use mxide_kernels::formula::{Binary, Step};
+use mxide_kernels::strided::Window;
+
+use crate::attention::Interleaved;
+use crate::softmax::{Softmax, check_lengths};
+
+/// Reads the queries, the keys and the values, and then the mask and the lengths if it has them.
+struct Attention {
+    kernel: kernels::Attention,
+    /// How the mask is broadcast to the scores.
+    mask: Option<Window>,
+    has_lengths: bool,
+}
+
+impl Signature for Attention {}
+
+impl Operator for Attention {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+}
+
+impl Kernel for Attention {
+    fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
+        let mask = self.mask.as_ref().map(|window| Mask { terms: inputs[3].data(), window });
+        let lengths = inputs.last().filter(|_| self.has_lengths).map(Tensor::cast::<f64>).transpose()?;
+        if let Some(lengths) = &lengths {
+            check_lengths(lengths, self.kernel.keys.rows)?;
+        }
+        let operands = [0, 1, 2].map(|input| inputs[input].data());
+        self.kernel.run(operands, mask, lengths.as_deref(), outputs[0].data())
+    }
+}
+
+/// What a formula multiplies its one input by.
+fn factor(program: &Program) -> Option<f32> {
+    match *program.steps() {
+        [Step::Input(_), Step::Constant(factor), Step::Binary(Binary::Mul, 0, 1) | Step::Binary(Binary::Mul, 1, 0)] => {
+            Some(factor.get())
+        }
+        [Step::Input(_), Step::Constant(divisor), Step::Binary(Binary::Div, 0, 1)] => {
+            Some(divisor.get::<f32>().recip())
+        }
+        _ => None,
+    }
+}
+
+fn is_scaling(op: &Op) -> bool {
+    op.formula().and_then(factor).is_some_and(f32::is_normal)
+}
+
+/// From scores to weights.
+fn weights(scores: Pattern) -> Pattern {
+    let scaled = scores.reshaped().maybe(|scores| op_where(is_scaling, [scores]).named("scaled").reshaped());
+    let masked = scaled.maybe(|scores| formula(scores.named("unmasked")).named("masked").reshaped());
+    // Before the twins have taken over, a Dropout is still there.
+    let vanishes = |op: &Op| op.inference_twin().is_some_and(Op::is_view);
+    let weights = op::<Softmax>([masked]).named("softmax").of_type(DType::F32).reshaped();
+    weights.maybe(|weights| op_where(vanishes, [weights]).reshaped())
+}
+
+/// The mask of a sum that was found, and how it is broadcast.
+fn mask(graph: &Graph, found: &Found, keys: usize) -> Option<(Value, Window)> {
+    let sum = found.node(graph, "masked");
+    let scores = found.value("unmasked");
+    let is_sum = sum.op?.formula()?.is_like(&Program::new(|[a, b]| a + b));
+    let mask = sum.inputs.into_iter().find(|&input| input != scores)?;
+    let shape = graph.shape(scores);
+    let fits = sum.outputs[0] == *graph.spec(scores) && shape.last() == Some(&keys) && graph.dtype(mask) == DType::F32;
+    (is_sum && fits).then(|| (mask, Window::broadcast(&graph.shape(mask), &shape)))
+}
+
+/// Completes a kernel with what lies between the two products.
+fn fuse(graph: &mut Graph, found: &Found, mut kernel: kernels::Attention, operands: [Value; 3]) -> Option<Value> {
+    let keys = kernel.keys.rows;
+    let softmax = found.node(graph, "softmax");
+    let shape = &softmax.outputs[0].shape;
+    kernel.sharpness = found.operator::<Softmax>(graph, "softmax").scale_along_last_axis(shape)?;
+    let is_f32 = operands.iter().all(|&operand| graph.dtype(operand) == DType::F32 && graph.shape(operand).size() > 0);
+    let is_as_scored = graph.shape(found.value("scores")).size() == kernel.heads * kernel.queries.rows * keys;
+    if !is_f32 || !is_as_scored || shape.last() != Some(&keys) {
+        return None;
+    }
+    if found.get("scaled").is_some() {
+        kernel.scale *= factor(found.node(graph, "scaled").op?.formula()?)?;
+    }
+    let mut inputs = operands.to_vec();
+    let mut attention = Attention { kernel, mask: None, has_lengths: softmax.inputs.len() > 1 };
+    if found.get("masked").is_some() {
+        let (terms, window) = mask(graph, found, keys)?;
+        inputs.push(terms);
+        attention.mask = Some(window);
+    }
+    inputs.extend(softmax.inputs.get(1).map(|&lengths| graph.cast(lengths, DType::F32)));
+    Some(graph.add_one("_attention", attention, &inputs, graph.spec(found.last).clone()))
+}
+
+fn from_products(graph: &mut Graph, found: &Found) -> Result<Option<Value>> {
+    let [first, second] = ["scores", "mix"].map(|name| found.operator::<MatMul>(graph, name));
+    let operands = ["queries", "keys", "values"].map(|name| found.value(name));
+    let shapes = operands.map(|operand| graph.shape(operand));
+    let [queries, keys, values] = shapes.each_ref().map(Heads::dense);
+    let keys = if first.transpose_b { keys } else { keys.transposed() };
+    let values = if second.transpose_b { values.transposed() } else { values };
+    let output = Heads::dense(&graph.shape(found.last));
+    let heads = shapes[0].size_of(..shapes[0].len() - 2);
+    let is_plain = !first.transpose_a && !second.transpose_a;
+    if !is_plain || values.rows != keys.rows || output.rows != queries.rows {
+        return Ok(None);
+    }
+    let kernel = kernels::Attention { heads, queries, keys, values, output, scale: 1.0, sharpness: 1.0 };
+    Ok(fuse(graph, found, kernel, operands))
+}
+
+/// These are read where they lie, which is why they are taken before they expand.
+fn from_interleaved(graph: &mut Graph, found: &Found) -> Result<Option<Value>> {
+    let mut parts = Vec::new();
+    for name in ["scores", "mix"] {
+        let product: Interleaved = found.operator(graph, name);
+        parts.extend(product.projections(graph, &found.node(graph, name).inputs)?);
+    }
+    let [queries, keys, values] = &parts[..] else { return Ok(None) };
+    let is_alike = queries.count == values.count && keys.heads.rows == values.heads.rows;
+    if !is_alike || graph.shape(found.last)[0] != queries.heads.rows {
+        return Ok(None);
+    }
+    let kernel = kernels::Attention {
+        heads: queries.count,
+        queries: queries.heads,
+        keys: keys.heads,
+        values: values.heads,
+        output: Heads::interleaved(queries.heads.rows, values.count, values.heads.columns, 0, 1),
+        scale: (queries.heads.columns as f32).sqrt().recip(),
+        sharpness: 1.0,
+    };
+    Ok(fuse(graph, found, kernel, [queries.value, keys.value, values.value]))
+}
+
+pub fn fusions() -> Vec<Fusion> {
+    let scores = op::<MatMul>([any("queries"), any("keys")]).named("scores");
+    let products = op::<MatMul>([weights(scores), any("values")]).named("mix");
+    let scores = op_where(Interleaved::gives_scores, []).named("scores");
+    let interleaved = op_where(Interleaved::mixes, [any("values"), weights(scores)]).named("mix");
+    let serves = Target::is_cpu_inference;
+    vec![
+        Fusion { stage: Stage::Written, serves, pattern: interleaved, replace: from_interleaved },
+        Fusion { stage: Stage::Expanded, serves, pattern: products, replace: from_products },
+    ]
+}
