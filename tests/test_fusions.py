@@ -1,0 +1,134 @@
+"""Each fusion fires, and gives what the unfused graph does."""
+
+import mxnet as mx
+import numpy as np
+import pytest
+from networks import weights
+from steps import steps_of
+
+S = mx.sym
+IMAGES = (2, 24, 9, 20)
+SEQUENCES = (4, 50, 12)
+
+
+def conv(x, name="a", filters=24, **more):
+    return S.Convolution(x, num_filter=filters, name=name, **{"kernel": (3, 3), "pad": (1, 1), **more})
+
+
+def deconv(x, **more):
+    return S.Deconvolution(x, num_filter=6, kernel=(4, 3), stride=(2, 2), pad=(1, 1), name="a", **more)
+
+
+def norm(x):
+    return S.BatchNorm(x, fix_gamma=False, name="n")
+
+
+def hard_swish(x):
+    return x * (S.clip(x + 3, 0, 6) / 6)
+
+
+def mish(x):
+    return x * S.tanh(S.Activation(x, "softrelu"))
+
+
+def attention(x, between=lambda scores: scores, **more):
+    scores = between(S.batch_dot(x, S.sin(x), transpose_b=True))
+    return S.batch_dot(S.Dropout(S.softmax(scores, **more)), S.cos(x))
+
+
+def masked(scores):
+    mask = S.var("mask", shape=(2, 1, 1, 50))
+    return S.broadcast_add((scores / 3).reshape((2, 2, 50, 50)), mask).reshape((4, 50, 50))
+
+
+def self_attention(x):
+    scores = S.contrib.interleaved_matmul_selfatt_qk(x, heads=2)
+    return S.contrib.interleaved_matmul_selfatt_valatt(x, S.Dropout(S.softmax(scores)), heads=2)
+
+
+def cross_attention(x):
+    scores = S.contrib.interleaved_matmul_encdec_qk(S.var("queries", shape=(7, 50, 6)), x, heads=3)
+    return S.contrib.interleaved_matmul_encdec_valatt(x, S.softmax(scores), heads=3)
+
+
+def limited(x):
+    lengths = S.arange(200).reshape((4, 50)) % 51
+    return attention(x, length=lengths, use_length=True)
+
+
+# The graph, its data's shape, and how many steps it takes. Images are transposed on their way in and out.
+FUSED = {
+    "norm, sum and ReLU": (lambda x: S.relu(x + norm(conv(x))), IMAGES, 3),
+    "hard swish": (lambda x: hard_swish(norm(conv(x))), IMAGES, 3),
+    "hard swish of a sum": (lambda x: hard_swish(conv(x, kernel=(1, 1), pad=(0, 0)) + x), IMAGES, 3),
+    "mish": (lambda x: mish(conv(x)), IMAGES, 3),
+    "mish, depthwise": (lambda x: mish(conv(x, num_group=24)), IMAGES, 3),
+    "mish, few filters": (lambda x: mish(conv(x, filters=5)), IMAGES, 3),
+    "PReLU": (lambda x: S.LeakyReLU(conv(x, filters=5), act_type="prelu", name="p"), IMAGES, 3),
+    "ELU of a dense layer": (
+        lambda x: S.LeakyReLU(S.FullyConnected(x, num_hidden=70, name="a"), act_type="elu"),
+        (20, 30),
+        1,
+    ),
+    "deconvolution": (lambda x: S.relu(norm(deconv(x, num_group=2))), IMAGES, 3),
+    "deconvolution with a bias": (lambda x: S.tanh(deconv(x, no_bias=False)), IMAGES, 3),
+    "separable": (
+        lambda x: conv(
+            conv(conv(x, "a", 48, kernel=(1, 1), pad=(0, 0)), "b", 48, num_group=48), "c", 8, kernel=(1, 1), pad=(0, 0)
+        ),
+        (8, 8, 61, 50),
+        3,
+    ),
+    "attention": (attention, SEQUENCES, 3),
+    "attention with a temperature": (lambda x: attention(x, lambda s: s * 0.3, temperature=2), SEQUENCES, 3),
+    "attention with a mask": (lambda x: attention(x, masked), SEQUENCES, 3),
+    "attention with lengths": (limited, SEQUENCES, 5),
+    "interleaved self-attention": (self_attention, (60, 3, 24), 1),
+    "interleaved cross-attention": (cross_attention, SEQUENCES, 1),
+}
+
+
+def weights_read_twice(x):
+    probabilities = S.softmax(S.batch_dot(x, x, transpose_b=True))
+    return S.Group([S.batch_dot(probabilities, x), probabilities])
+
+
+# These only look like patterns.
+UNFUSED = {
+    "softmax over the queries": (lambda x: attention(x, axis=1), SEQUENCES),
+    "a product for a mask": (lambda x: attention(x, lambda s: s * S.var("m", shape=(4, 50, 50))), SEQUENCES),
+    "weights that are read twice": (weights_read_twice, SEQUENCES),
+    "a difference for a sum": (lambda x: S.relu(x - conv(x)), IMAGES),
+    "a term that is read again": (lambda x: (conv(x) + x) * x, IMAGES),
+    "slopes for each pixel": (lambda x: S.broadcast_mul(conv(x), S.var("m", shape=(1, 1, 9, 20))), IMAGES),
+}
+
+
+def bound(build, shape):
+    symbol = build(S.var("data"))
+    arrays = weights(symbol, data=shape)
+    arrays["data"] *= 4
+    return symbol.bind(mx.cpu(), arrays, aux_states=arrays)
+
+
+@pytest.mark.parametrize("name", FUSED)
+def test_it_fires(name):
+    build, shape, count = FUSED[name]
+    steps = steps_of(bound(build, shape).forward)
+    assert len(steps) == count, steps
+
+
+@pytest.mark.parametrize("name", [*FUSED, *UNFUSED])
+def test_it_equals_the_unfused_graph(name):
+    executor = bound(*{**FUSED, **UNFUSED}[name][:2])
+    fused = [output.asnumpy() for output in executor.forward()]
+    # A monitor sees every node, so nothing is fused.
+    executor.set_monitor_callback(lambda *_: None)
+    for got, expected in zip(fused, executor.forward()):
+        np.testing.assert_allclose(got, expected.asnumpy(), rtol=1e-4, atol=1e-4)
+
+
+def test_subnormal_weights_leave_the_callers_arithmetic_alone():
+    tiny = mx.nd.array([[1e-40]])
+    mx.nd.FullyConnected(mx.nd.ones((1, 1)), tiny, num_hidden=1, no_bias=True).wait_to_read()
+    assert (tiny * 2).asscalar() == np.float32(1e-40) * np.float32(2) > 0
