@@ -117,8 +117,8 @@ def test_the_layers_around_an_opaque_node_are_still_fused(detour):
     arrays = weights(block(block(S.var("data"), "before"), "after"), data=SHAPE)
     symbol = block(DETOURS[detour](block(S.var("data"), "before")), "after")
     steps = steps_of(symbol.bind(mx.cpu(), arrays, aux_states=arrays, group2ctx={"other": mx.cpu(1)}).forward)
-    assert {"before", "after"} <= set(steps)
-    assert not [step for step in steps if "norm" in step.lower() or "relu" in step]
+    computing = [step for step in steps if step.startswith(("before", "after")) and "(_permute)" not in step]
+    assert computing == ["before (Convolution)", "after (Convolution)"]
 
 
 def test_an_output_is_on_the_device_of_its_group(original):

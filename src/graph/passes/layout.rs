@@ -21,22 +21,36 @@ fn comes_from_last(graph: &Graph, value: Value) -> bool {
     })
 }
 
-/// A value that broadcasts to images of a rank, as one that broadcasts to them once their channels are last.
-fn with_channels_last(graph: &mut Graph, value: Value, rank: usize) -> Result<Value> {
-    let shape = graph.shape(value);
-    let full_rank: Shape = std::iter::repeat_n(1, rank - shape.len()).chain(shape.iter().copied()).collect();
-    let padded = graph.reshape(value, full_rank)?;
-    Ok(graph.permute(padded, &to_last(rank)))
+/// The values whose channels have been moved, by the rank that they were given. None is transposed twice.
+#[derive(Default)]
+struct Moved(FxHashMap<(Value, usize), Value>);
+
+impl Moved {
+    /// A value that broadcasts to images of a rank, as one that broadcasts to them once their channels are last.
+    fn of(&mut self, graph: &mut Graph, value: Value, rank: usize) -> Result<Value> {
+        if let Some(&known) = self.0.get(&(value, rank)) {
+            return Ok(known);
+        }
+        let shape = graph.shape(value);
+        let full_rank: Shape = std::iter::repeat_n(1, rank - shape.len()).chain(shape.iter().copied()).collect();
+        let padded = graph.reshape(value, full_rank)?;
+        let moved = graph.permute(padded, &to_last(rank));
+        self.0.insert((value, rank), moved);
+        Ok(moved)
+    }
 }
 
 pub fn move_channels_last(graph: &mut Graph) -> Result<()> {
-    let mut moved = FxHashMap::default();
+    let mut moved = Moved::default();
     graph.rewrite(|graph, _, node, inputs| {
         let (Some(op), Some(rank @ 3..)) = (&node.op, node.outputs.first().map(|output| output.shape.len())) else {
             return Ok(None);
         };
         if let Some(permute) = op.downcast::<Permute>() {
-            return Ok(Some(graph.permute(inputs[0], &permute.order).alone()));
+            let is_move = permute.order == to_last(rank);
+            let permuted =
+                if is_move { moved.of(graph, inputs[0], rank)? } else { graph.permute(inputs[0], &permute.order) };
+            return Ok(Some(permuted.alone()));
         }
         let is_elementwise = op.formula().is_some() && op.mutated().is_empty() && node.outputs.len() == 1;
         let twin = if is_elementwise {
@@ -51,9 +65,7 @@ pub fn move_channels_last(graph: &mut Graph) -> Result<()> {
         let order = to_last(rank);
         let mut inputs = Values::from(inputs);
         for image in &mut inputs[..twin.images] {
-            let key = (*image, rank);
-            *image = moved.get(&key).map_or_else(|| with_channels_last(graph, *image, rank), |&known| Ok(known))?;
-            moved.insert(key, *image);
+            *image = moved.of(graph, *image, rank)?;
         }
         let mut specs = node.outputs.clone();
         specs[0] = Spec::new(specs[0].shape.permuted(&order), specs[0].dtype);

@@ -40,13 +40,12 @@ impl Kernel for Attention {
 
 /// What a formula multiplies its one input by.
 fn factor(program: &Program) -> Option<f32> {
-    match *program.steps() {
-        [Step::Input(_), Step::Constant(factor), Step::Binary(Binary::Mul, 0, 1) | Step::Binary(Binary::Mul, 1, 0)] => {
-            Some(factor.get())
-        }
-        [Step::Input(_), Step::Constant(divisor), Step::Binary(Binary::Div, 0, 1)] => {
-            Some(divisor.get::<f32>().recip())
-        }
+    let steps = program.steps();
+    let &[_, _, Step::Binary(function, left, right)] = steps else { return None };
+    match (function, steps[left], steps[right]) {
+        (Binary::Mul, Step::Input(_), Step::Constant(factor)) => Some(factor.get()),
+        (Binary::Mul, Step::Constant(factor), Step::Input(_)) => Some(factor.get()),
+        (Binary::Div, Step::Input(_), Step::Constant(divisor)) => Some(divisor.get::<f32>().recip()),
         _ => None,
     }
 }
