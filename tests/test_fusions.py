@@ -70,6 +70,7 @@ FUSED = {
         (20, 30),
         1,
     ),
+    "norm and ReLU": (lambda x: S.relu(norm(x)), IMAGES, 1),
     "deconvolution": (lambda x: S.relu(norm(deconv(x, num_group=2))), IMAGES, 3),
     "deconvolution with a bias": (lambda x: S.tanh(deconv(x, no_bias=False)), IMAGES, 3),
     "separable": (
@@ -126,6 +127,29 @@ def test_it_equals_the_unfused_graph(name):
     executor.set_monitor_callback(lambda *_: None)
     for got, expected in zip(fused, executor.forward()):
         np.testing.assert_allclose(got, expected.asnumpy(), rtol=1e-4, atol=1e-4)
+
+
+def training_step(executor):
+    output = executor.forward(is_train=True)[0]
+    executor.backward(output.sin())
+    return [array.asnumpy() for array in [output, *executor.grad_arrays, *executor.aux_arrays]]
+
+
+@pytest.mark.parametrize("build", [lambda x: S.relu(norm(x), name="r"), lambda x: S.relu(norm(conv(x)), name="r")])
+def test_norm_and_relu_are_one_step_in_training(build):
+    symbol = build(S.var("data"))
+
+    def trainable():
+        arrays = weights(symbol, data=IMAGES)
+        gradients = {name: arrays[name].zeros_like() for name in symbol.list_arguments()}
+        return symbol.bind(mx.cpu(), arrays, gradients, aux_states=arrays)
+
+    unfused = trainable()
+    unfused.set_monitor_callback(lambda *_: None)
+    for got, expected in zip(training_step(trainable()), training_step(unfused)):
+        np.testing.assert_allclose(got, expected, rtol=1e-4, atol=1e-3)
+    fused = trainable()
+    assert not [step for step in steps_of(lambda: fused.forward(is_train=True)) if "relu" in step or "formula" in step]
 
 
 def test_subnormal_weights_leave_the_callers_arithmetic_alone():

@@ -85,7 +85,7 @@ def test_what_a_step_of_resnet_50_asks_of_a_gpu(emulated):
     titles, _, *rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in table.splitlines())
     counts = {name: dict(zip(titles[1:], map(float, cells))) for name, *cells in rows}
     for name in ["ResNet-50 inference, executor", "ResNet-50 inference, Gluon"]:
-        assert 53 < counts[name]["launches"] <= 210 and counts[name]["replays"] == 1, table
+        assert 53 < counts[name]["launches"] <= 70 and counts[name]["replays"] == 1, table
     assert counts["ResNet-50 training, Gluon"]["replays"] >= 2, table
     assert all(each["captures"] == 0 and each["waits"] == 1 for each in counts.values()), table
 

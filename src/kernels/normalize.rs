@@ -29,6 +29,18 @@ pub struct Sums {
     pub products: f64,
 }
 
+/// The last step of [`Channels::affine`].
+#[derive(Clone, Copy)]
+pub enum Then<'a, T> {
+    Nothing,
+    Rectify,
+    /// An array like the data, times a factor for each channel.
+    Add {
+        other: &'a [T],
+        factors: &'a [T],
+    },
+}
+
 impl Channels {
     /// The mean and the variance of each channel of an array that is not empty.
     ///
@@ -105,20 +117,17 @@ impl Channels {
         totals
     }
 
-    /// Sets `output` to `(x - centre) * scale + shift`, plus `other * factor` if there is such a term.
-    pub fn affine<T: Float>(
-        self,
-        x: &[T],
-        [centres, scales, shifts]: [&[T]; 3],
-        term: Option<(&[T], &[T])>,
-        output: &mut [T],
-    ) {
+    /// Sets `output` to `(x - centre) * scale + shift`, and then does one thing more to it.
+    pub fn affine<T: Float>(self, x: &[T], [centres, scales, shifts]: [&[T]; 3], then: Then<T>, output: &mut [T]) {
         let Self { count, inner } = self;
         let run = if inner == 1 { count } else { inner };
         parallel::for_rows(output, run, run, |first, output| {
             vectorized!(T, |maths| for (row, output) in (first..).zip(output.chunks_exact_mut(run)) {
                 let x = &x[row * run..][..run];
-                let term = term.map(|(other, factors)| (&other[row * run..][..run], factors));
+                let term = match then {
+                    Then::Add { other, factors } => Some((&other[row * run..][..run], factors)),
+                    Then::Nothing | Then::Rectify => None,
+                };
                 if inner == 1 {
                     let (centres, scales, shifts) = (&centres[..run], &scales[..run], &shifts[..run]);
                     for (at, output) in output.iter_mut().enumerate() {
@@ -135,6 +144,9 @@ impl Channels {
                         let factor = factors[channel];
                         output.iter_mut().zip(other).for_each(|(sum, &other)| *sum += other * factor);
                     }
+                }
+                if matches!(then, Then::Rectify) {
+                    output.iter_mut().for_each(|output| *output = maths.max(*output, T::ZERO));
                 }
             });
         });

@@ -104,6 +104,40 @@ def test_only_what_cudnn_does_not_support_goes_to_the_cpu(function):
         assert through_the_cpu(lambda: convolve_and_differentiate(side=side + 1)) == {"Convolution"}
 
 
+def residual_block(device, dtype="float32", side=6):
+    """An executor of layers that take in a bias, a norm, a sum and ReLU, and of one that cannot take in its tanh."""
+    sym, window = mx.sym, {"kernel": (3, 2), "pad": (1, 1), "num_filter": 6}
+    x = sym.Convolution(sym.var("data", dtype=dtype), num_group=2, name="a", **window)
+    x = sym.relu(sym.BatchNorm(x, fix_gamma=False, name="n"))
+    y = sym.relu(sym.Convolution(x, kernel=(1, 1), num_filter=6, no_bias=True, name="b") + x)
+    y = sym.tanh(sym.Convolution(y, no_bias=True, name="c", **window))
+    executor = y.simple_bind(device, "null", data=(2, 4, side, 5))
+    for seed, array in enumerate(executor.arg_arrays):
+        array[:] = noise(*array.shape, seed=seed) / 3
+    for array in executor.aux_arrays:
+        array[:] = 1 + noise(*array.shape) ** 2
+    return executor
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-4), ("float16", 1e-2)])
+def test_fused_layers_equal_the_cpus_and_follow_their_weights(dtype, tolerance):
+    ours, reference = residual_block(GPU, dtype), residual_block(mx.cpu(), dtype)
+    for _ in range(2):
+        assert through_the_cpu(ours.forward) == set()
+        np.testing.assert_allclose(ours.outputs[0].asnumpy(), reference.forward()[0].asnumpy(), atol=tolerance)
+        for executor in (ours, reference):
+            executor.arg_dict["b_weight"] *= -2
+            executor.aux_dict["n_moving_mean"] -= 1
+
+
+@needs_the_emulator
+def test_a_fused_layer_that_cudnn_does_not_support_goes_to_the_cpu():
+    ours, reference = (residual_block(device, side=7) for device in (GPU, mx.cpu()))
+    with emulation.setting(cudnnGetConvolutionForwardAlgorithm_v7=NOT_SUPPORTED):
+        assert through_the_cpu(ours.forward) == {"Convolution"}
+    np.testing.assert_allclose(ours.outputs[0].asnumpy(), reference.forward()[0].asnumpy(), atol=1e-5)
+
+
 @needs_the_emulator
 def test_without_tensor_cores_cudnn_gets_plain_math():
     assert counted(convolve_and_differentiate)["FMA math"] == 3

@@ -86,7 +86,12 @@ impl Session {
 
     /// Computes and finishes the output, in one launch if cuDNN can. The filters have the axes (output channel, taps,
     /// input channel).
-    pub fn convolve_and_finish(&self, geometry: &Convolution, arrays: [&View; 3], finish: Option<&Finish>) -> Result<()> {
+    pub fn convolve_and_finish(
+        &self,
+        geometry: &Convolution,
+        arrays: [&View; 3],
+        finish: Option<&Finish>,
+    ) -> Result<()> {
         let shapes = shapes(geometry);
         let arrays = [0, 1, 2].map(|array| arrays[array].reshaped(&shapes[array]));
         let Some(finish) = finish else { return self.convolve_somehow(geometry, Wanted::Output, arrays) };

@@ -44,6 +44,10 @@ impl Target {
     pub fn is_cpu_inference(self) -> bool {
         self.is_inference() && !self.device.is_gpu()
     }
+
+    pub fn is_gpu_inference(self) -> bool {
+        self.is_inference() && self.device.is_gpu()
+    }
 }
 
 /// Adds the nodes that give what the pattern's last node gave, or declines with `None`.

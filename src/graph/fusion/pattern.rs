@@ -114,7 +114,9 @@ impl<'a> Search<'a> {
     /// The operator that gives a value, if it may be part of the match.
     fn private_op(&self, value: Value) -> Option<&'a Op> {
         let is_private = value == self.found.last || (value.index == 0 && self.uses[value.node] == 1);
-        self.graph.nodes[value.node].op.as_ref().filter(|op| is_private && op.mutated().is_empty())
+        // What replaces the match runs where its last node did, and a write must not move past another node.
+        let keeps_its_turn = |op: &Op| op.mutated().is_empty() || value.node + 1 == self.found.last.node;
+        self.graph.nodes[value.node].op.as_ref().filter(|op| is_private && keeps_its_turn(op))
     }
 
     /// A failure leaves no name behind.

@@ -3,6 +3,7 @@
 use mxide_graph::Attrs;
 use mxide_graph::params::{Field, Params};
 use mxide_graph::prelude::*;
+use mxide_kernels::normalize::Then;
 
 use super::{BatchNorm, INPUTS};
 
@@ -51,7 +52,7 @@ impl Operator for WithVariance {
 
 impl Kernel for WithVariance {
     fn cpu(&self, context: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
-        let moments = with_float!(inputs[0].dtype, T => self.0.forward::<T>(context, inputs, outputs))?;
+        let moments = with_float!(inputs[0].dtype, T => self.0.forward::<T>(context, inputs, outputs, Then::Nothing))?;
         let variances: Vec<_> = moments.iter().map(|moments| moments.variance).collect();
         outputs[2].store(&variances);
         Ok(())

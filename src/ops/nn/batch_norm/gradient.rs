@@ -3,6 +3,7 @@
 //! As in MXNet, the mode of this pass chooses the statistics, whichever the forward pass went by.
 
 use mxide_graph::prelude::*;
+use mxide_kernels::normalize::Then;
 use mxide_kernels::reduce::Reduction;
 
 use super::BatchNorm;
@@ -48,7 +49,7 @@ impl Gradient {
                 moving_variances[channel] = blend(moving_variances[channel], variance);
             }
         }
-        channels.affine(x, [&means, &slopes, &shifts], Some((dy, &scales)), dx.data());
+        channels.affine(x, [&means, &slopes, &shifts], Then::Add { other: dy, factors: &scales }, dx.data());
         Ok(())
     }
 }

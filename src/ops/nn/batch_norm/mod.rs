@@ -2,13 +2,17 @@
 //! forward pass, as cuDNN does.
 
 mod first_version;
+mod frozen;
 mod gradient;
 mod rectified;
 
+pub use frozen::Frozen;
 use gradient::Gradient;
 use mxide_graph::prelude::*;
-use mxide_kernels::normalize::{Channels, Moments};
+use mxide_kernels::normalize::{Channels, Moments, Then};
 use mxide_kernels::reduce::Reduction;
+use rectified::Normalize;
+pub use rectified::Rectified;
 
 pub const INPUTS: &[&str] = &["data", "gamma", "beta", "moving_mean", "moving_var"];
 
@@ -65,6 +69,7 @@ impl BatchNorm {
         context: &Context,
         inputs: &[Tensor],
         outputs: &mut [TensorMut],
+        then: Then<T>,
     ) -> Result<Vec<Moments>> {
         let [output, means, .., inverse_deviations, moving_means, moving_variances] = outputs else { unreachable!() };
         let x = inputs[0].data::<T>();
@@ -87,7 +92,7 @@ impl BatchNorm {
             let rounding = means[channel].as_f64() - moments[channel].mean;
             *shift += T::of_f64(if rounding.is_finite() { rounding } else { 0.0 }) * scales[channel];
         }
-        channels.affine(x, [means, &scales, &shifts], None, output.data());
+        channels.affine(x, [means, &scales, &shifts], then, output.data());
         Ok(moments)
     }
 
@@ -210,10 +215,33 @@ impl Operator for BatchNorm {
 
 impl Kernel for BatchNorm {
     fn cpu(&self, context: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
-        with_float!(inputs[0].dtype, T => self.forward::<T>(context, inputs, outputs).map(drop))
+        with_float!(inputs[0].dtype, T => self.on_cpu::<T>(context, inputs, outputs, Then::Nothing))
     }
 
     fn gpu(&self, gpu: &Session, context: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
+        self.on_gpu(gpu, context, inputs, outputs, |y| y)
+    }
+}
+
+impl Normalize for BatchNorm {
+    fn on_cpu<T: Float>(
+        &self,
+        context: &Context,
+        inputs: &[Tensor],
+        outputs: &mut [TensorMut],
+        then: Then<T>,
+    ) -> Result<()> {
+        self.forward(context, inputs, outputs, then).map(drop)
+    }
+
+    fn on_gpu(
+        &self,
+        gpu: &Session,
+        context: &Context,
+        inputs: &[View],
+        outputs: &[View],
+        then: fn(Expr) -> Expr,
+    ) -> Result<()> {
         let lined = self.lined_up(&inputs[0].shape, &[&inputs[..3], outputs].concat())?;
         let [x, gamma, beta, y, mean, inverse, moving_mean, moving_variance] = &lined[..] else { unreachable!() };
         if self.uses_batch(context) {
@@ -230,60 +258,7 @@ impl Kernel for BatchNorm {
         }
         gpu.set(inverse, [inverse], |[variance]| self.inverse_of(variance))?;
         gpu.set(y, [x, mean, gamma, inverse, beta], |[x, mean, gamma, inverse, beta]| {
-            (x - mean) * self.scale_of(gamma, inverse) + beta
-        })
-    }
-}
-
-/// Normalisation by the moving statistics, which it only reads.
-#[derive(Clone)]
-pub struct Frozen(pub BatchNorm);
-
-impl Frozen {
-    fn into_op(self) -> Op {
-        Op::internal("BatchNorm", self)
-    }
-}
-
-impl Signature for Frozen {
-    fn inputs(&self, declared: Names) -> Names {
-        self.0.inputs(declared)
-    }
-
-    fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
-        self.0.shapes(shapes)
-    }
-
-    fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
-        self.0.dtypes(dtypes)
-    }
-}
-
-impl Operator for Frozen {
-    fn compute(&self) -> Compute<'_> {
-        Compute::Kernel(self)
-    }
-
-    fn channels_last(&self, inputs: &[Spec]) -> Option<ChannelsLast> {
-        Some(ChannelsLast { op: Self(self.0.moved_last(&inputs[0].shape)?).into_op(), images: 1 })
-    }
-}
-
-impl Kernel for Frozen {
-    fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
-        let channels = self.0.channels(inputs[0].shape)?;
-        with_float!(inputs[0].dtype, T => {
-            let [x, gamma, beta, means, variances] = [0, 1, 2, 3, 4].map(|input| inputs[input].data::<T>());
-            let scales = self.0.scales(gamma, variances.iter().map(|&variance| self.0.inverse_deviation(variance)));
-            channels.affine(x, [means, &scales, beta], None, outputs[0].data());
-        });
-        Ok(())
-    }
-
-    fn gpu(&self, gpu: &Session, _: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
-        let lined = self.0.lined_up(&inputs[0].shape, &[inputs, outputs].concat())?;
-        gpu.set(&lined[5], std::array::from_fn(|input| &lined[input]), |[x, gamma, beta, mean, variance]| {
-            (x - mean) * self.0.scale_of(gamma, self.0.inverse_of(variance)) + beta
+            then((x - mean) * self.scale_of(gamma, inverse) + beta)
         })
     }
 }

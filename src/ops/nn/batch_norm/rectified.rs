@@ -1,14 +1,33 @@
 //! Batch normalisation followed by ReLU.
 
 use mxide_graph::prelude::*;
-use mxide_kernels::gemm::Activation;
+use mxide_kernels::normalize::Then;
 
 use super::{BatchNorm, Frozen, INPUTS};
 
 const NAME: &str = "_contrib_BatchNormWithReLU";
 
-/// Wraps [`BatchNorm`] or [`Frozen`].
-struct Rectified<N>(N);
+/// [`BatchNorm`] or [`Frozen`], as a kernel that can do one thing more to each result.
+pub trait Normalize {
+    fn on_cpu<T: Float>(
+        &self,
+        context: &Context,
+        inputs: &[Tensor],
+        outputs: &mut [TensorMut],
+        then: Then<T>,
+    ) -> Result<()>;
+
+    fn on_gpu(
+        &self,
+        gpu: &Session,
+        context: &Context,
+        inputs: &[View],
+        outputs: &[View],
+        then: fn(Expr) -> Expr,
+    ) -> Result<()>;
+}
+
+pub struct Rectified<N>(pub N);
 
 impl<N: Operator> Rectified<N> {
     fn norm(&self) -> Option<&BatchNorm> {
@@ -22,7 +41,7 @@ impl<N: Operator> Signed for Rectified<N> {
     }
 }
 
-impl<N: Operator + Kernel> Operator for Rectified<N> {
+impl<N: Operator + Normalize> Operator for Rectified<N> {
     fn compute(&self) -> Compute<'_> {
         Compute::Kernel(self)
     }
@@ -34,7 +53,7 @@ impl<N: Operator + Kernel> Operator for Rectified<N> {
     fn gradient(&self, g: &mut Backward) -> Result<()> {
         let Some(norm) = self.norm() else { bail!("it has no gradient") };
         let operands = [g.grad(0), g.output(0)];
-        let dy = g.formula(operands, |[dy, y]| select(y.gt(0.0), dy, 0.0))?;
+        let dy = g.formula(operands, |[dy, y]| dy * select(y.gt(0.0), 1.0, y))?;
         norm.gradient_from(g, dy)
     }
 
@@ -53,19 +72,13 @@ impl<N: Operator + Kernel> Operator for Rectified<N> {
     }
 }
 
-impl<N: Kernel> Kernel for Rectified<N> {
+impl<N: Normalize> Kernel for Rectified<N> {
     fn cpu(&self, context: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
-        self.0.cpu(context, inputs, outputs)?;
-        with_float!(outputs[0].dtype, T => {
-            let relu = Activation::Clamp(T::ZERO, T::HIGHEST);
-            parallel::for_rows(outputs[0].data::<T>(), 1, 1, |_, values| relu.apply(values, 1, 0));
-        });
-        Ok(())
+        with_float!(inputs[0].dtype, T => self.0.on_cpu::<T>(context, inputs, outputs, Then::Rectify))
     }
 
     fn gpu(&self, gpu: &Session, context: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
-        self.0.gpu(gpu, context, inputs, outputs)?;
-        gpu.set(&outputs[0], [&outputs[0]], |[x]| x.relu())
+        self.0.on_gpu(gpu, context, inputs, outputs, Expr::relu)
     }
 }
 

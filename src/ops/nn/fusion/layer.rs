@@ -79,6 +79,11 @@ fn from_convolution(graph: &mut Graph, found: &Found) -> Result<Option<Value>> {
     })
 }
 
+fn from_forward_convolution(graph: &mut Graph, found: &Found) -> Result<Option<Value>> {
+    let Direction::Forward(geometry) = found.operator(graph, "layer") else { return Ok(None) };
+    Ok(start(graph, found, geometry, false))
+}
+
 fn from_dense_layer(graph: &mut Graph, found: &Found) -> Result<Option<Value>> {
     // Packing only pays for a dense layer's weights if they stay the same.
     if graph.nodes[found.value("weights").node].op.is_some() {
@@ -92,11 +97,12 @@ fn from_dense_layer(graph: &mut Graph, found: &Found) -> Result<Option<Value>> {
 }
 
 pub fn fusions() -> Vec<Fusion> {
-    let operands = || [any("data").of_type(DType::F32), any("weights")];
-    let fusion =
-        |pattern, replace| Fusion { stage: Stage::Arranged, serves: Target::is_cpu_inference, pattern, replace };
+    let operands = |dtype| [any("data").of_type(dtype), any("weights")];
+    let convolution = |dtype| op::<Direction>(operands(dtype)).named("layer");
+    let fusion = |serves, pattern, replace| Fusion { stage: Stage::Arranged, serves, pattern, replace };
     vec![
-        fusion(op::<Direction>(operands()).named("layer"), from_convolution),
-        fusion(op::<FullyConnected>(operands()).named("layer"), from_dense_layer),
+        fusion(Target::is_cpu_inference, convolution(DType::F32), from_convolution),
+        fusion(Target::is_cpu_inference, op::<FullyConnected>(operands(DType::F32)).named("layer"), from_dense_layer),
+        fusion(Target::is_gpu_inference, convolution(DType::F32).or(convolution(DType::F16)), from_forward_convolution),
     ]
 }

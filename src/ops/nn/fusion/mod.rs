@@ -1,15 +1,26 @@
 //! The fusions of neural-network layers.
 
 mod attention;
+mod cudnn;
 mod layer;
 mod norm;
 mod packed;
+mod rectified;
 mod separable;
 mod tail;
 
 use mxide_graph::fusion::Fusion;
 
 pub fn fusions() -> Vec<Fusion> {
-    let files = [attention::fusions, layer::fusions, norm::fusions, tail::fusions, packed::fusions, separable::fusions];
+    let files = [
+        attention::fusions,
+        layer::fusions,
+        norm::fusions,
+        tail::fusions,
+        rectified::fusions,
+        packed::fusions,
+        cudnn::fusions,
+        separable::fusions,
+    ];
     files.iter().flat_map(|fusions| fusions()).collect()
 }

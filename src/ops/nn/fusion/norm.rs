@@ -19,6 +19,7 @@ fn fold(graph: &mut Graph, found: &Found) -> Result<Option<Value>> {
 }
 
 pub fn fusions() -> Vec<Fusion> {
-    let pattern = op::<Frozen>([op::<Layer>([]).named("layer")]).named("norm");
+    // In f16, scaled weights could leave the narrow range that keeps its digits.
+    let pattern = op::<Frozen>([op::<Layer>([]).named("layer")]).named("norm").of_type(DType::F32);
     vec![Fusion { stage: Stage::Arranged, serves: Target::is_inference, pattern, replace: fold }]
 }

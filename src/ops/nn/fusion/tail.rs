@@ -20,6 +20,8 @@ pub enum Finish {
 }
 
 impl Finish {
+    pub const RELU: Self = Self::Clamp(0.0, f32::INFINITY);
+
     pub fn activation<'a>(&'a self, slopes: impl FnOnce() -> &'a [f32]) -> Activation<'a, f32> {
         match self {
             Self::None => Activation::None,
@@ -58,17 +60,18 @@ fn constant_slope(program: &Program) -> Option<f64> {
     constants.find(|&slope| program.is_like(&Program::new(|[x]| leaky(x, slope)))).map(|slope| slope.get())
 }
 
-fn take_in(graph: &mut Graph, found: &Found) -> Result<Option<Value>> {
+/// The layer with its tail, and the inputs that it gains by that.
+fn with_tail(graph: &mut Graph, found: &Found) -> Result<Option<(Layer, Vec<Value>)>> {
     let mut layer: Layer = found.operator(graph, "layer");
     let product = found.value("layer");
     let tail = found.node(graph, "tail");
     let spec = graph.spec(product).clone();
     let Some(program) = tail.op.as_ref().and_then(Op::formula) else { return Ok(None) };
-    let is_uniform = tail.inputs.iter().all(|&input| graph.dtype(input) == DType::F32);
+    let is_uniform = tail.inputs.iter().all(|&input| graph.dtype(input) == spec.dtype);
     if layer.finish != Finish::None || tail.outputs[0] != spec || !is_uniform {
         return Ok(None);
     }
-    let for_each_channel = Spec::new([layer.channels()], DType::F32);
+    let for_each_channel = Spec::new([layer.channels()], spec.dtype);
     let mut more_inputs = Vec::new();
     let others: Vec<_> = tail.inputs.iter().copied().filter(|&input| input != product).collect();
     let function = match others[..] {
@@ -81,7 +84,7 @@ fn take_in(graph: &mut Graph, found: &Found) -> Result<Option<Value>> {
             if is_per_channel && ordered.is_like(&Program::new(|[x, slope]| leaky(x, slope))) {
                 let slopes = graph.reshape(other, [shape.size()])?;
                 let slopes = graph.broadcast(slopes, for_each_channel);
-                return Ok(Some(Layer { finish: Finish::Slopes, ..layer }.grown(graph, found, &[slopes])));
+                return Ok(Some((Layer { finish: Finish::Slopes, ..layer }, vec![slopes])));
             }
             let Some(function) = of_sum(program) else { return Ok(None) };
             // The epilogue adds one array, and does not broadcast it. A bias comes before any other input.
@@ -105,10 +108,21 @@ fn take_in(graph: &mut Graph, found: &Found) -> Result<Option<Value>> {
         let Some(finish) = Finish::of(function) else { return Ok(None) };
         layer.finish = finish;
     }
-    Ok(Some(layer.grown(graph, found, &more_inputs)))
+    Ok(Some((layer, more_inputs)))
+}
+
+fn take_in_any(graph: &mut Graph, found: &Found) -> Result<Option<Value>> {
+    Ok(with_tail(graph, found)?.map(|(layer, more_inputs)| layer.grown(graph, found, &more_inputs)))
+}
+
+/// The only activation that cuDNN fuses is ReLU.
+fn take_in_relu(graph: &mut Graph, found: &Found) -> Result<Option<Value>> {
+    let suits_cudnn = |(layer, _): &(Layer, _)| [Finish::None, Finish::RELU].contains(&layer.finish);
+    Ok(with_tail(graph, found)?.filter(suits_cudnn).map(|(layer, more_inputs)| layer.grown(graph, found, &more_inputs)))
 }
 
 pub fn fusions() -> Vec<Fusion> {
     let pattern = formula(op::<Layer>([]).named("layer")).named("tail");
-    vec![Fusion { stage: Stage::Arranged, serves: Target::is_cpu_inference, pattern, replace: take_in }]
+    let fusion = |serves, replace| Fusion { stage: Stage::Arranged, serves, pattern: pattern.clone(), replace };
+    vec![fusion(Target::is_cpu_inference, take_in_any), fusion(Target::is_gpu_inference, take_in_relu)]
 }
