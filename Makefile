@@ -30,7 +30,7 @@ CBINDGEN := $(if $(findstring $(CBINDGEN_VERSION),$(shell cbindgen --version 2>/
 INSTALLED := $(if $(filter v1,$(ABI)),dist,$(if $(filter legacy,$(ABI)),dist/legacy))
 
 .PHONY: all install portable dist wheel demo haskell-demo test test-slow test-valgrind test-aarch64 test-s3 test-install \
-  test-network test-fuzz test-large test-model test-memory lint headers bench bench-cluster sweep clean \
+  test-network test-fuzz test-large test-model test-memory lint headers bench bench-cluster bench-growth sweep clean \
   test-windows test-macos gpu-kit test-gpu-libraries bench-gpu-counts
 
 # $(call need,PROGRAM,PACKAGE)
@@ -187,6 +187,9 @@ bench: all $(VENV)/ready
 
 bench-cluster: all $(VENV)/ready
 	$(VENV)/bin/python benches/cluster.py dist/lib/libmxnet.so
+
+bench-growth: all $(VENV)/ready
+	$(VENV)/bin/python benches/growth.py dist/lib/libmxnet.so
 
 bench-gpu-counts: all $(VENV)/ready
 	MXNET_LIBRARY_PATH=$(abspath dist/lib/libmxnet.so) PYTHONPATH=tests/gpu $(VENV)/bin/python benches/gpu_counts.py
