@@ -1,4 +1,4 @@
-"""growth.py LIBMXNET: time and memory of a training step, at a usual size and at ten times that, beside the original."""
+"""growth.py LIBMXNET: time and memory of a training step, at a usual size and at ten times that."""
 
 from __future__ import annotations
 
