@@ -574,15 +574,15 @@ int MXExecutorBind(SymbolHandle symbol_handle,
                    ExecutorHandle *out);
 
 /**
- * As `MXExecutorBind`, with a device for each `ctx_group`. The arrays that are given already say where each group is.
+ * As `MXExecutorBind`, with a device for each `ctx_group`.
  */
 int MXExecutorBindX(SymbolHandle symbol_handle,
                     int dev_type,
                     int dev_id,
-                    uint32_t _num_map_keys,
-                    const char **_map_keys,
-                    const int *_map_dev_types,
-                    const int *_map_dev_ids,
+                    uint32_t num_map_keys,
+                    const char **map_keys,
+                    const int *map_dev_types,
+                    const int *map_dev_ids,
                     uint32_t len,
                     NDArrayHandle *in_args,
                     NDArrayHandle *arg_grad_store,
@@ -592,22 +592,22 @@ int MXExecutorBindX(SymbolHandle symbol_handle,
                     ExecutorHandle *out);
 
 /**
- * As `MXExecutorBindX`. All executors share their working memory, whether `shared_exec` is null or not.
+ * As `MXExecutorBindX`. Unless `shared_exec` is null, the two share the memory of their saved activations.
  */
 int MXExecutorBindEX(SymbolHandle symbol_handle,
                      int dev_type,
                      int dev_id,
-                     uint32_t _num_map_keys,
-                     const char **_map_keys,
-                     const int *_map_dev_types,
-                     const int *_map_dev_ids,
+                     uint32_t num_map_keys,
+                     const char **map_keys,
+                     const int *map_dev_types,
+                     const int *map_dev_ids,
                      uint32_t len,
                      NDArrayHandle *in_args,
                      NDArrayHandle *arg_grad_store,
                      uint32_t *grad_req_type,
                      uint32_t aux_states_len,
                      NDArrayHandle *aux_states,
-                     ExecutorHandle _shared_exec,
+                     ExecutorHandle shared_exec,
                      ExecutorHandle *out);
 
 /**
