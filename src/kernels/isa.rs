@@ -18,9 +18,9 @@ impl Isa {
     /// The best that the processor has, or the lesser one that `MXIDE_ISA` names.
     pub fn current() -> Self {
         static CURRENT: LazyLock<Isa> = LazyLock::new(|| {
-            Isa::detect().min(match std::env::var("MXIDE_ISA").as_deref() {
-                Ok("portable") => Isa::Portable,
-                Ok("avx2") => Isa::Avx2,
+            Isa::detect().min(match limit() {
+                "portable" => Isa::Portable,
+                "avx2" => Isa::Avx2,
                 _ => Isa::Avx512,
             })
         });
@@ -37,6 +37,12 @@ impl Isa {
         }
         if cfg!(target_arch = "aarch64") { Self::Neon } else { Self::Portable }
     }
+}
+
+/// The instruction set that the user holds the kernels to, or nothing.
+pub(crate) fn limit() -> &'static str {
+    static LIMIT: LazyLock<String> = LazyLock::new(|| std::env::var("MXIDE_ISA").unwrap_or_default());
+    &LIMIT
 }
 
 #[cfg(target_arch = "x86_64")]

@@ -2,18 +2,16 @@
 
 use std::ops::Range;
 
-use mxide_engine::thread_count;
 use mxide_tensor::Float;
 
 use super::tile::{ROWS, Tile};
-use super::{Activation, Epilogue, Packed, Panels};
-use crate::parallel;
+use super::{Activation, Blocking, Epilogue, Packed, Panels};
 use crate::vector::{Disjoint, Vector, VectorKernel, dispatch_once};
 
 /// Rows of a panel that are used together. Two such blocks, one in use and one arriving, fit in the second-level cache.
 const DEPTH: usize = 512;
-/// The most tiles that share a block of the right factor.
-const TILES: usize = 44;
+/// How many tiles share a block of the right factor.
+const BAND_TILES: Range<usize> = 4..44;
 /// Multiply-adds that are not worth a second thread.
 const SMALL: usize = 1 << 18;
 
@@ -100,19 +98,17 @@ pub fn multiply<T: Float>(
     }
 
     let width = Panels::of::<T>().width;
-    let (tiles, panels) = (rows.div_ceil(ROWS), columns.div_ceil(width));
-    let is_small = rows * columns * (right.rows + 8) < SMALL;
-    let wanted_tasks = if is_small || thread_count() == 1 { 1 } else { 4 * thread_count() };
-    let bands = tiles.div_ceil(TILES).max(wanted_tasks.div_ceil(panels).min(tiles.div_ceil(4)));
-    let product = Product { left, right, output: Disjoint::new(output), output_rows, epilogue };
-    let run = |task: usize| {
-        let (band, first_column) = (task / panels, task % panels * width);
-        let tile_range = tiles * band / bands..tiles * (band + 1) / bands;
-        let task =
-            Task { product: &product, tiles: tile_range, columns: first_column..columns.min(first_column + width) };
-        dispatch_once!(Task<'_> -> (), task)
+    let blocking = Blocking {
+        tiles: rows.div_ceil(ROWS),
+        panels: columns.div_ceil(width),
+        band_tiles: BAND_TILES,
+        is_small: rows * columns * (right.rows + 8) < SMALL,
     };
-    if is_small { (0..bands * panels).for_each(run) } else { parallel::for_each_index(bands * panels, run) }
+    let product = Product { left, right, output: Disjoint::new(output), output_rows, epilogue };
+    blocking.run(|tiles, panel| {
+        let task = Task { product: &product, tiles, columns: panel * width..columns.min((panel + 1) * width) };
+        dispatch_once!(Task<'_> -> (), task)
+    });
 }
 
 /// Some tiles of one panel.

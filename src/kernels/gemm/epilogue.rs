@@ -174,6 +174,13 @@ impl<'a, T: Float> Epilogue<'a, T> {
         Self { bias, ..Self::default() }
     }
 
+    pub(crate) fn is_nothing(&self) -> bool {
+        !self.accumulate
+            && self.bias.is_none()
+            && self.residual.is_none()
+            && matches!(self.activation, Activation::None)
+    }
+
     /// The epilogue of the output's columns from `first` on.
     pub(crate) fn skip_columns(&self, first: usize) -> Self {
         let activation = match self.activation {

@@ -4,14 +4,17 @@
 //! through tables of offsets, which lets a convolution be a product without copying its input's patches.
 
 mod blocked;
+mod blocking;
 mod epilogue;
 mod fallback;
 mod gate;
 mod pack;
 mod small;
+mod thin;
 mod tile;
 
 pub(crate) use blocked::{Offsets, Patches, multiply};
+pub(crate) use blocking::Blocking;
 pub use epilogue::{Activation, Epilogue};
 pub use gate::Gate;
 use mxide_tensor::{Float, Result, Scratch};
@@ -19,8 +22,8 @@ pub use pack::{Packed, pack, packed_len};
 pub(crate) use pack::{Panels, pack_transposed};
 pub(crate) use small::SmallProduct;
 
+use crate::Isa;
 use crate::strided::{Axis, Window, gather};
-use crate::{Isa, parallel, vectorized};
 
 /// A matrix with any distance between its rows and between its columns.
 #[derive(Clone, Copy)]
@@ -56,11 +59,11 @@ impl<'a, T> Matrix<'a, T> {
 /// Sets the dense row-major `output` to `a × b`, finished by the epilogue.
 pub fn matmul<T: Float>(a: Matrix<T>, b: Matrix<T>, output: &mut [T], epilogue: &Epilogue<T>) -> Result<()> {
     assert_eq!((a.columns, a.rows.checked_mul(b.columns)), (b.rows, Some(output.len())));
-    if a.rows <= 3 && a.column_stride == 1 && b.row_stride == 1 && a.columns > 0 && !output.is_empty() {
-        dot_products(a, b, output, epilogue);
+    let is_empty = a.columns == 0 || output.is_empty();
+    if !is_empty && thin::multiply(a, b, output, epilogue)? {
         return Ok(());
     }
-    if Isa::current() == Isa::Portable && a.columns > 0 && !output.is_empty() {
+    if !is_empty && Isa::current() == Isa::Portable {
         fallback::matmul(a, b, output, epilogue);
         return Ok(());
     }
@@ -84,22 +87,6 @@ pub fn matmul_packed<T: Float>(a: Matrix<T>, b: Packed<T>, output: &mut [T], epi
     let patches = Patches { data: a.data, count: a.rows, rows, runs: &[0], run_len: a.columns, step: a.column_stride };
     multiply(&patches, b, output, Offsets::Every(b.columns), epilogue);
     Ok(())
-}
-
-/// With so few rows, packing `b` would take longer than the product.
-fn dot_products<T: Float>(a: Matrix<T>, b: Matrix<T>, output: &mut [T], epilogue: &Epilogue<T>) {
-    for (row, output) in output.chunks_mut(b.columns).enumerate() {
-        let left = &a.data[row * a.row_stride..][..a.columns];
-        parallel::for_rows(output, 1, a.columns, |first, output| {
-            vectorized!(T, |maths| {
-                for (column, output) in (first..).zip(output.iter_mut()) {
-                    let product = maths.dot(left, &b.data[column * b.column_stride..][..a.columns]);
-                    *output = if epilogue.accumulate { *output + product } else { product };
-                }
-            });
-            epilogue.finish(output, first, row * b.columns + first);
-        });
-    }
 }
 
 #[cfg(test)]
@@ -159,6 +146,15 @@ mod tests {
         ) {
             check::<f32>(size, flags);
             check::<f64>(size, flags);
+        }
+
+        #[test]
+        fn so_do_thin_ones(
+            size in (1..5usize, prop_oneof![1..9usize, 510..1100usize], prop_oneof![1..10usize, 30..40usize, 1020..1030usize]),
+            flags in any::<[bool; 4]>(),
+        ) {
+            check::<f32>(size, flags);
+            check::<f64>(size, [flags[0], flags[1], false, false]);
         }
     }
 }

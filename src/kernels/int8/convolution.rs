@@ -2,21 +2,20 @@
 
 use std::ops::Range;
 
-use mxide_engine::thread_count;
-use mxide_tensor::{DType, Result, Scratch, Tensor, TensorMut};
+use mxide_tensor::{DType, Result, Tensor, TensorMut};
 
-use super::block::{self, Block, LANES, QUAD};
+use super::micro::{Choice, Data, LANES, MicroKernel, QUAD};
+use super::operand::Operand;
 use super::pack::{Filters, Runs};
 use super::rescale::{Target, Term};
 use super::tile::{MOST_ROWS, Sums, Tile, WIDTH};
 use crate::convolution::{Convolution, Frame};
+use crate::gemm::Blocking;
 use crate::vector::Disjoint;
-use crate::{Isa, parallel};
 
 /// Bands of output pixels are cut at multiples of this, which every tile's height divides.
 const BAND_UNIT: usize = 12;
-/// The most units in a band, whose data should stay in a cache from panel to panel.
-const BAND_UNITS: usize = 22;
+const BAND_UNITS: Range<usize> = 1..22;
 /// Multiply-adds that are not worth a second thread.
 const SMALL: usize = 1 << 20;
 
@@ -38,12 +37,12 @@ pub fn convolve(
     epilogue: &Epilogue,
     output: &mut TensorMut,
 ) -> Result<()> {
-    convolve_on(Isa::current(), convolution, input, filters, epilogue, output)
+    convolve_on(Choice::all(), convolution, input, filters, epilogue, output)
 }
 
-/// `isa` may not be above the processor's.
+/// With the first of the `kernels` that suits the data.
 pub(super) fn convolve_on(
-    isa: Isa,
+    kernels: impl Iterator<Item = Choice>,
     convolution: &Convolution,
     input: Tensor,
     filters: Filters,
@@ -61,53 +60,61 @@ pub(super) fn convolve_on(
     // Tiles multiply unsigned data, a whole quad at a time, so they may read a little past the images.
     let (is_depthwise, group_inputs) = (convolution.is_depthwise(), convolution.group_size().0);
     let reach = last_row + last_run + if is_depthwise { inputs } else { inputs - group_inputs + runs.quads * QUAD };
-    let needs_copy = is_signed || reach > frame.data().len();
-    let copy = needs_copy.then(|| unsigned_copy(frame.data(), is_signed)).transpose()?;
-    let data = copy.as_deref().unwrap_or(frame.data());
+    let (kernel, operand) = choose(kernels, frame.data(), is_signed, is_depthwise, reach)?;
     // The tasks trust these checks.
-    assert!(reach <= data.len() && isa <= Isa::current());
+    assert!(reach <= operand.bytes().len());
     assert_eq!(output.bytes.len(), rows.len() * outputs * output.dtype.size());
 
     let (target, output) = (Target::new(output.dtype, epilogue.bounds), Disjoint::new(output.bytes));
-    let job = Job { convolution, data, is_signed, runs, run_starts, rows, filters, epilogue, target, output };
+    let job = Job { convolution, operand, runs, run_starts, rows, filters, epilogue, target, output };
     let group_len = if is_depthwise { outputs } else { outputs / groups };
-    let (per_group, units) = (group_len.div_ceil(WIDTH), job.rows.len().div_ceil(BAND_UNIT));
-    let panels = outputs / group_len * per_group;
-    let is_small = job.rows.len() * outputs * (convolution.filter_len() + 32) < SMALL;
-    let wanted_tasks = if is_small || thread_count() == 1 { 1 } else { 4 * thread_count() };
-    let bands = units.div_ceil(BAND_UNITS).max(wanted_tasks.div_ceil(panels).min(units));
-    let run = |task: usize| {
-        let (band, group, first) = (task / panels, task % panels / per_group, task % per_group * WIDTH);
-        let edge = |band: usize| job.rows.len().min(units * band / bands * BAND_UNIT);
-        job.dispatch(
-            isa,
-            Task { rows: edge(band)..edge(band + 1), group, columns: first..group_len.min(first + WIDTH) },
-        );
+    let per_group = group_len.div_ceil(WIDTH);
+    let blocking = Blocking {
+        tiles: job.rows.len().div_ceil(BAND_UNIT),
+        panels: outputs / group_len * per_group,
+        band_tiles: BAND_UNITS,
+        is_small: job.rows.len() * outputs * (convolution.filter_len() + 32) < SMALL,
     };
-    if is_small {
-        (0..bands * panels).for_each(run);
-    } else {
-        parallel::for_each_index(bands * panels, run);
-    }
+    blocking.run(|units, panel| {
+        let first = panel % per_group * WIDTH;
+        let task = Task {
+            rows: units.start * BAND_UNIT..job.rows.len().min(units.end * BAND_UNIT),
+            group: panel / per_group,
+            columns: first..group_len.min(first + WIDTH),
+        };
+        // SAFETY: a choice is of what the processor runs, the bounds were checked, and the tasks do not overlap.
+        unsafe { (kernel.run)(&job, task) }
+    });
     Ok(())
 }
 
-/// The bytes, raised by 128 if they are signed, and then a spare quad.
-fn unsigned_copy(bytes: &[u8], is_signed: bool) -> Result<Scratch<u8>> {
-    let (mut copy, flip) = (Scratch::<u8>::new(bytes.len() + QUAD)?, if is_signed { 0x80 } else { 0 });
-    parallel::for_rows(&mut copy[..bytes.len()], 1, 1, |first, copy| {
-        copy.iter_mut().zip(&bytes[first..]).for_each(|(copy, byte)| *copy = byte ^ flip);
-    });
-    Ok(copy)
+fn choose(
+    kernels: impl Iterator<Item = Choice>,
+    data: &[u8],
+    is_signed: bool,
+    is_depthwise: bool,
+    reach: usize,
+) -> Result<(Choice, Operand<'_>)> {
+    let mut may_be_small = true;
+    for kernel in kernels {
+        // A depthwise filter borrows just the kernel's processor features.
+        if kernel.data == Data::Unsigned || is_depthwise {
+            return Ok((kernel, Operand::unsigned(data, is_signed, reach)?));
+        }
+        if may_be_small && let Some(operand) = Operand::small(data, is_signed)? {
+            return Ok((kernel, operand));
+        }
+        may_be_small = false;
+    }
+    unreachable!("the last kernel takes any data")
 }
 
-struct Job<'a> {
+pub(super) struct Job<'a> {
     convolution: &'a Convolution,
-    data: &'a [u8],
-    is_signed: bool,
+    operand: Operand<'a>,
     runs: Runs,
     run_starts: Vec<usize>,
-    /// Where each output pixel's window starts in `data`.
+    /// Where each output pixel's window starts in the operand.
     rows: Vec<usize>,
     filters: Filters<'a>,
     epilogue: &'a Epilogue<'a>,
@@ -116,67 +123,37 @@ struct Job<'a> {
 }
 
 /// Some output pixels of one panel of a group. Depthwise filters count as one group.
-struct Task {
+pub(super) struct Task {
     rows: Range<usize>,
     group: usize,
     columns: Range<usize>,
 }
 
 impl Job<'_> {
-    fn dispatch(&self, isa: Isa, task: Task) {
-        // SAFETY: the processor has the features, `convolve_on` checked the bounds, and its tasks do not overlap.
-        unsafe {
-            match isa {
-                #[cfg(target_arch = "x86_64")]
-                Isa::Avx512 if is_x86_feature_detected!("avx512vnni") && is_x86_feature_detected!("avx512bw") => {
-                    self.run_vnni(task);
-                }
-                #[cfg(target_arch = "x86_64")]
-                Isa::Avx512 | Isa::Avx2 => self.run_avx2(task),
-                _ => self.run::<block::Portable>(task),
-            }
-        }
-    }
-
-    #[cfg(target_arch = "x86_64")]
-    #[target_feature(enable = "avx512f,avx512dq,avx512vl,avx512bw,avx512vnni")]
-    unsafe fn run_vnni(&self, task: Task) {
-        // SAFETY: the caller's.
-        unsafe { self.run::<block::Vnni>(task) }
-    }
-
-    #[cfg(target_arch = "x86_64")]
-    #[target_feature(enable = "avx2")]
-    unsafe fn run_avx2(&self, task: Task) {
-        // SAFETY: the caller's.
-        unsafe { self.run::<block::Avx2>(task) }
-    }
-
     /// # Safety
-    /// The processor runs `B`, `data` holds every window, and nothing else uses the task's part of the output.
+    /// The processor runs `K`, the operand holds every window, and nothing else uses the task's part of the output.
     #[inline(always)]
-    unsafe fn run<B: Block>(&self, task: Task) {
+    pub(super) unsafe fn run<K: MicroKernel>(&self, task: Task) {
         let (inputs, outputs) = self.convolution.group_size();
         let (channel, columns) = (task.group * outputs + task.columns.start, task.columns.len());
         let is_depthwise = self.convolution.is_depthwise();
-        let (data, weights, stride) = if is_depthwise {
-            (&self.data[channel..], &self.filters.weights[channel..], self.convolution.outputs)
+        let first_input = if is_depthwise { channel } else { task.group * inputs };
+        let data = &self.operand.bytes()[first_input..];
+        let (weights, stride) = if is_depthwise {
+            (&self.filters.weights[channel..], self.convolution.outputs)
         } else {
             let (block, len) =
                 (task.group * outputs.div_ceil(LANES) + task.columns.start / LANES, self.runs.block_len());
-            (
-                &self.data[task.group * inputs..],
-                &self.filters.weights[block * len..][..columns.div_ceil(LANES) * len],
-                len,
-            )
+            (&self.filters.weights[block * len..][..columns.div_ceil(LANES) * len], len)
         };
-        let (mut start, raised_by) = ([0; WIDTH], if self.is_signed { 128 } else { 0 });
+        let raised_by = self.operand.raised_by - if is_depthwise { 0 } else { K::LOWERS_BY };
+        let mut start = [0; WIDTH];
         for (start, channel) in start[..columns].iter_mut().zip(channel..) {
             *start = self.epilogue.offsets[channel].wrapping_sub(self.filters.totals[channel].wrapping_mul(raised_by));
         }
         let tile = Tile { data, runs: &self.run_starts, quads: self.runs.quads, weights, stride, columns, start };
         let mut sums = [[0; WIDTH]; MOST_ROWS];
-        for (first, rows) in task.rows.clone().step_by(B::ROWS).zip(self.rows[task.rows].chunks(B::ROWS)) {
+        for (first, rows) in task.rows.clone().step_by(K::ROWS).zip(self.rows[task.rows].chunks(K::ROWS)) {
             if is_depthwise {
                 for (sums, &row) in sums.iter_mut().zip(rows) {
                     // A length that the compiler knows gives straight code.
@@ -188,7 +165,12 @@ impl Job<'_> {
                 }
             } else {
                 // SAFETY: the caller's.
-                unsafe { tile.run::<B>(rows, &mut sums) };
+                unsafe { tile.run::<K>(rows, &mut sums) };
+                if K::DATA == Data::Small && self.operand.has_losses() {
+                    for (sums, &row) in sums.iter_mut().zip(rows) {
+                        tile.add_losses(&self.operand, first_input + row, sums);
+                    }
+                }
             }
             for (row, sums) in (first..).zip(&sums[..rows.len()]) {
                 // SAFETY: the caller's.

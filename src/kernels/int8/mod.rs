@@ -1,7 +1,8 @@
 //! Arithmetic on 8-bit integers. Products are summed exactly in 32 bits, whatever the instruction set.
 
-mod block;
 mod convolution;
+mod micro;
+mod operand;
 mod pack;
 mod pooling;
 mod rescale;

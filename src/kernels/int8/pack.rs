@@ -2,7 +2,7 @@
 
 use bytemuck::{cast_slice, cast_slice_mut};
 
-use super::block::{LANES, QUAD};
+use super::micro::{LANES, QUAD};
 use crate::convolution::Convolution;
 use crate::parallel;
 

@@ -2,8 +2,8 @@ use mxide_tensor::{DType, OwnedTensor, Shape, Spec, Tensor, TensorMut};
 use proptest::prelude::*;
 
 use super::convolution::convolve_on;
+use super::micro::Choice;
 use super::*;
-use crate::Isa;
 use crate::convolution::Convolution;
 use crate::convolution::tests::{for_each_product, slide};
 use crate::sliding::Sliding;
@@ -21,14 +21,18 @@ fn bytes(len: usize, dtype: DType, seed: u32) -> OwnedTensor {
 proptest! {
     #![proptest_config(seeded(60))]
     #[test]
-    fn every_instruction_set_matches_a_plain_loop(
+    fn every_kernel_matches_a_plain_loop(
         axes in prop::collection::vec(slide(), 0..3),
         (inputs, outputs, groups) in
             prop::sample::select(vec![(3, 20, 1), (64, 5, 1), (9, 110, 1), (6, 140, 2), (70, 70, 70)]),
         dtype in prop::sample::select(vec![DType::U8, DType::I8]),
+        is_mostly_small in any::<bool>(),
     ) {
         let convolution = Convolution { inputs, outputs, groups, sliding: Sliding::new(3, &axes) };
-        let x = bytes(3 * convolution.sliding.product(|axis| axis.input) * inputs, dtype, 1);
+        let mut x = bytes(3 * convolution.sliding.product(|axis| axis.input) * inputs, dtype, 1);
+        for (_, byte) in x.buffer.iter_mut().enumerate().filter(|(at, _)| is_mostly_small && at % 17 > 1) {
+            *byte = if dtype == DType::I8 { (byte.cast_signed() / 2).cast_unsigned() } else { byte.div_ceil(2) };
+        }
         let weights = bytes(outputs * convolution.filter_len(), DType::I8, 2);
         let residual = bytes(3 * convolution.sliding.product(|axis| axis.output) * outputs, DType::I8, 3);
         let (levels, weights) = (x.view().cast::<i32>().unwrap(), weights.view().data::<i8>());
@@ -48,12 +52,12 @@ proptest! {
         let (filters, shape) = (Filters::new(&convolution, &packed), &residual.spec.shape);
         let (residual, bounds) = (Some(Term::new(residual.view(), 0.5)), [-9.0, f32::INFINITY]);
         let epilogue = Epilogue { offsets: &offsets, scales: filters.steps, bias: filters.bias, residual, bounds };
-        for isa in [Isa::Portable, Isa::Avx2, Isa::Avx512].into_iter().filter(|&isa| isa <= Isa::current()) {
+        for first in 0..Choice::all().count() {
             let (mut wide, mut narrow) = (vec![0; sums.len()], vec![0i8; sums.len()]);
             for mut output in [TensorMut::of(shape, &mut wide), TensorMut::of(shape, &mut narrow)] {
-                convolve_on(isa, &convolution, x.view(), filters, &epilogue, &mut output).unwrap();
+                convolve_on(Choice::all().skip(first), &convolution, x.view(), filters, &epilogue, &mut output).unwrap();
             }
-            prop_assert!(wide == sums && narrow == finished, "{isa:?}");
+            prop_assert!(wide == sums && narrow == finished, "kernel {first}");
         }
     }
 }
