@@ -33,7 +33,7 @@ def mish(x):
 
 def attention(x, between=lambda scores: scores, **more):
     scores = between(S.batch_dot(x, S.sin(x), transpose_b=True))
-    return S.batch_dot(S.Dropout(S.softmax(scores, **more)), S.cos(x))
+    return S.batch_dot(S.softmax(scores, **more), S.cos(x))
 
 
 def masked(scores):
@@ -41,14 +41,18 @@ def masked(scores):
     return S.broadcast_add((scores / 3).reshape((2, 2, 50, 50)), mask).reshape((4, 50, 50))
 
 
-def self_attention(x):
+def self_attention(x, dropout=S.identity):
     scores = S.contrib.interleaved_matmul_selfatt_qk(x, heads=2)
-    return S.contrib.interleaved_matmul_selfatt_valatt(x, S.Dropout(S.softmax(scores)), heads=2)
+    return S.contrib.interleaved_matmul_selfatt_valatt(x, dropout(S.softmax(scores)), heads=2)
 
 
 def cross_attention(x):
     scores = S.contrib.interleaved_matmul_encdec_qk(S.var("queries", shape=(7, 50, 6)), x, heads=3)
     return S.contrib.interleaved_matmul_encdec_valatt(x, S.softmax(scores), heads=3)
+
+
+def with_dropout(x):
+    return S.batch_dot(S.Dropout(S.softmax(S.batch_dot(x, x, transpose_b=True))), x)
 
 
 def limited(x):
@@ -85,6 +89,8 @@ FUSED = {
     "attention with a mask": (lambda x: attention(x, masked), SEQUENCES, 3),
     "attention with lengths": (limited, SEQUENCES, 5),
     "interleaved self-attention": (self_attention, (60, 3, 24), 1),
+    "dropout": (with_dropout, SEQUENCES, 1),
+    "interleaved, with dropout": (lambda x: self_attention(x, S.Dropout), (60, 3, 24), 1),
     "interleaved cross-attention": (cross_attention, SEQUENCES, 1),
 }
 
@@ -132,24 +138,79 @@ def test_it_equals_the_unfused_graph(name):
 def training_step(executor):
     output = executor.forward(is_train=True)[0]
     executor.backward(output.sin())
-    return [array.asnumpy() for array in [output, *executor.grad_arrays, *executor.aux_arrays]]
+    return [array.asnumpy() for array in [output, *executor.grad_arrays, *executor.aux_arrays] if array is not None]
+
+
+def trained_both_ways(symbol, shape, frozen=(), tolerance=1e-5):
+    """Compares the results, and returns the fused executor."""
+
+    def trainable():
+        arrays = weights(symbol, data=shape)
+        gradients = {name: arrays[name].zeros_like() for name in symbol.list_arguments() if name not in frozen}
+        return symbol.bind(mx.cpu(), arrays, gradients, aux_states=arrays)
+
+    fused, unfused = trainable(), trainable()
+    unfused.set_monitor_callback(lambda *_: None)
+    for got, expected in zip(training_step(fused), training_step(unfused)):
+        np.testing.assert_allclose(got, expected, rtol=1e-4, atol=tolerance)
+    return fused
 
 
 @pytest.mark.parametrize("build", [lambda x: S.relu(norm(x), name="r"), lambda x: S.relu(norm(conv(x)), name="r")])
 def test_norm_and_relu_are_one_step_in_training(build):
-    symbol = build(S.var("data"))
-
-    def trainable():
-        arrays = weights(symbol, data=IMAGES)
-        gradients = {name: arrays[name].zeros_like() for name in symbol.list_arguments()}
-        return symbol.bind(mx.cpu(), arrays, gradients, aux_states=arrays)
-
-    unfused = trainable()
-    unfused.set_monitor_callback(lambda *_: None)
-    for got, expected in zip(training_step(trainable()), training_step(unfused)):
-        np.testing.assert_allclose(got, expected, rtol=1e-4, atol=1e-3)
-    fused = trainable()
+    fused = trained_both_ways(build(S.var("data")), IMAGES, tolerance=1e-3)
     assert not [step for step in steps_of(lambda: fused.forward(is_train=True)) if "relu" in step or "formula" in step]
+
+
+def of_itself(x):
+    return S.batch_dot(S.softmax(S.batch_dot(x, x, transpose_b=True)), x)
+
+
+def of_transposes(x):
+    across = S.sin(x).swapaxes(1, 2)
+    return S.batch_dot(S.softmax(S.batch_dot(x, across)), across * 2, transpose_b=True)
+
+
+TRAINED = {
+    **{name: case[:2] for name, case in FUSED.items() if "attention" in name},
+    "one array for all": (of_itself, (3, 200, 5)),
+    "transposed keys and values": (of_transposes, SEQUENCES),
+}
+
+
+@pytest.mark.parametrize("name", TRAINED)
+def test_attention_is_trained_without_its_scores(name):
+    build, shape = TRAINED[name]
+    fused = trained_both_ways(build(S.var("data")), shape, frozen=["mask"])
+    assert not [step for step in steps_of(lambda: training_step(fused)) if "softmax" in step and "attention" not in step]
+
+
+@pytest.mark.parametrize("between", [masked, S.BlockGrad, S.make_loss, lambda s: S.contrib.gradientmultiplier(s, -2)])
+def test_attention_keeps_the_gradients_of_what_lies_between(between):
+    trained_both_ways(attention(S.var("data"), between), SEQUENCES)
+
+
+def test_attention_drops_weights_in_training():
+    executor = bound(with_dropout, SEQUENCES)
+    kept = executor.forward()[0].asnumpy()
+    assert abs(executor.forward(is_train=True)[0].asnumpy() - kept).max() > 0.1
+
+
+def test_attention_has_a_second_derivative():
+    def second_derivative(call):
+        x = mx.nd.arange(120).reshape((2, 12, 5)).sin()
+        x.attach_grad()
+        with mx.autograd.record():
+            [slope] = mx.autograd.grad(call(x).square(), [x], create_graph=True)
+            total = slope.square().sum()
+        total.backward()
+        return x.grad.asnumpy()
+
+    def plain(x):
+        return mx.nd.batch_dot(mx.nd.batch_dot(x, x, transpose_b=True).softmax(), x)
+
+    fused = mx.nd.CachedOp(of_itself(S.var("data")))
+    np.testing.assert_allclose(second_derivative(fused), second_derivative(plain), rtol=1e-3, atol=1e-3)
 
 
 def test_subnormal_weights_leave_the_callers_arithmetic_alone():

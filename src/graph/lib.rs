@@ -15,8 +15,8 @@ mod symbol;
 mod typed;
 
 pub use operator::{
-    ChannelsLast, Compute, Context, DTypes, Dynamic, Expand, Fact, Facts, Kernel, Names, Op, OpDef, Operands, Operator,
-    Registry, Shapes, Signature, Signed, Traits, Vocabulary, run,
+    ChannelsLast, Compute, Context, DTypes, Dynamic, Expand, Fact, Facts, Kernel, Layouts, Names, Op, OpDef, Operands,
+    Operator, Registry, Shapes, Signature, Signed, Traits, Vocabulary, run,
 };
 pub use operator::{Formats, Operand, Outcome, SparseCall, SparseKernel, Stored};
 pub use params::Attrs;

@@ -34,6 +34,15 @@ impl<T: Float> Softmax<T> {
         });
     }
 
+    /// Along the last axis, of which only the first elements count. The others become 0.
+    pub fn run_on_prefixes(&self, input: &[T], lengths: &[f64], output: &mut [T]) {
+        parallel::for_each_row(output, self.len, 4 * self.len, |row, output| {
+            let (counted, rest) = output.split_at_mut(lengths[row] as usize);
+            vectorized!(T, |maths| self.row(maths, &input[row * self.len..][..counted.len()], counted));
+            rest.fill(T::ZERO);
+        });
+    }
+
     #[inline(always)]
     pub(crate) fn row(&self, maths: Maths, input: &[T], output: &mut [T]) {
         let sign = self.scale.signum();
@@ -47,7 +56,9 @@ impl<T: Float> Softmax<T> {
             let log_total = maths.ln(total);
             output.iter_mut().zip(input).for_each(|(output, &x)| *output = (x - peak) * self.scale - log_total);
         } else {
-            output.iter_mut().for_each(|output| *output /= total);
+            // The total is at least 1, and a division takes as long as the exponential.
+            let share = total.recip();
+            output.iter_mut().for_each(|output| *output *= share);
         }
     }
 

@@ -12,7 +12,7 @@ use smallvec::SmallVec;
 
 use crate::overlap::{Reading, Routing};
 use crate::profiler::Watch;
-use crate::{Array, gpu, sparse};
+use crate::{Array, channels_last, gpu, sparse};
 
 /// An operation that touches fewer elements is over before another thread could have taken it.
 const LARGE: usize = 1 << 20;
@@ -61,6 +61,8 @@ struct Call {
     inputs: List<Array>,
     /// The outputs, then the mutated inputs.
     targets: List<(Array, Request)>,
+    /// The caller's operator, if it may leave its output channels-last.
+    on_images: Option<Op>,
 }
 
 /// Runs an operator once its arrays are ready. The outputs must have the specs that its rules give.
@@ -93,6 +95,18 @@ pub(crate) fn dispatch_dense(
     mut targets: List<(Array, Request)>,
 ) -> Result<()> {
     mutated(op, &inputs).for_each(|target| targets.push(target));
+    schedule(Call { op: op.clone(), context, inputs, targets, on_images: None })
+}
+
+/// For a call that [`channels_last::may_serve`]. `usual` computes the same in the usual order.
+pub(crate) fn dispatch_images(op: &Op, usual: &Op, context: Context, inputs: List<Array>, output: Array) -> Result<()> {
+    let targets = list([(output, Request::Write)]);
+    schedule(Call { op: usual.clone(), context, inputs, targets, on_images: Some(op.clone()) })
+}
+
+#[inline(always)]
+fn schedule(call: Call) -> Result<()> {
+    let Call { op, context, inputs, targets, .. } = &call;
     let written = || targets.iter().map(|(array, _)| array);
     let access = Access::new(
         inputs.iter().map(Array::var),
@@ -100,7 +114,6 @@ pub(crate) fn dispatch_dense(
     );
     let elements = inputs.iter().chain(written()).fold(0, |sum: usize, array| sum.saturating_add(array.shape().size()));
     let has_gpu = inputs.iter().chain(written()).any(|array| array.device().is_gpu());
-    let call = Call { op: op.clone(), context, inputs, targets };
     // Queueing work on a GPU takes no longer for a large array.
     let size = if elements < LARGE || has_gpu { Size::Small } else { Size::Large };
     let watch = Watch::of(op);
@@ -133,7 +146,12 @@ impl<'a> Source<'a> {
 impl Call {
     /// Lists are filled by plain loops here: collecting them through `Result` takes longer than a small kernel.
     fn execute(&self) -> Result<()> {
-        let Self { op, context, inputs, targets } = self;
+        let Self { op, context, inputs, targets, on_images } = self;
+        if let Some(on_images) = on_images
+            && channels_last::execute(on_images, context, inputs, &targets[0].0)?
+        {
+            return Ok(());
+        }
         let routing = Routing::new(op, inputs.len(), targets);
         let mut staged = Vec::new();
         for &target in routing.staged() {

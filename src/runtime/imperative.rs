@@ -5,8 +5,8 @@ use mxide_graph::{Compute, Context, Dynamic, Graph, Op, Registry};
 use mxide_tensor::{Device, Result, Shape, Spec, ensure, error};
 use smallvec::SmallVec;
 
-use crate::dispatch::List;
-use crate::{Array, Mode, NDArray, Plan, Procedural, Request, autograd, dispatch};
+use crate::dispatch::{List, dispatch_images};
+use crate::{Array, Mode, NDArray, Plan, Procedural, Request, autograd, channels_last, dispatch};
 
 pub type Outputs = SmallVec<[NDArray; 1]>;
 
@@ -89,7 +89,13 @@ pub(crate) fn invoke_for_all(
     if mode.is_recording {
         autograd::check_assignable(inputs, given)?;
     }
-    dispatch_any(op, context, arrays, &results)?;
+    let plan = plan_of_composite(op, mode, &arrays, &results)?;
+    let usual = plan.as_ref().unwrap_or(op);
+    if given.is_empty() && channels_last::may_serve(op, mode, &arrays, &results) {
+        dispatch_images(op, usual, context, arrays, results[0].clone())?;
+    } else {
+        dispatch(usual, context, arrays, results.iter().map(|result| (result.clone(), Request::Write)))?;
+    }
     for (index, output) in given.iter().enumerate().filter(|&(index, _)| target(index).is_none()) {
         output.set_array(results[index].clone());
     }
@@ -134,10 +140,10 @@ fn device_for(op: &Op, first: Option<&Array>) -> Result<Device> {
     }
 }
 
-/// As [`dispatch`], but a composite operator is compiled first.
-fn dispatch_any(op: &Op, context: Context, inputs: List<Array>, outputs: &[Array]) -> Result<()> {
+/// What runs in the place of a composite operator.
+fn plan_of_composite(op: &Op, mode: Mode, inputs: &[Array], outputs: &[Array]) -> Result<Option<Op>> {
     let compile = |specs: &[Spec]| {
-        let mut graph = Graph::new(context.numpy);
+        let mut graph = Graph::new(mode.numpy);
         let values: Vec<_> = specs[..inputs.len()].iter().map(|spec| graph.add_input(spec.clone())).collect();
         // The caller names the operator in an error.
         let Compute::Composite(composite) = op.compute() else { unreachable!() };
@@ -154,9 +160,7 @@ fn dispatch_any(op: &Op, context: Context, inputs: List<Array>, outputs: &[Array
         stored.iter().any(|input| input.0.is_sparse())
             && op.sparse_kernel(&stored).is_ok_and(|kernel| kernel.run.is_some())
     };
-    let plan = (op.is_composite() && !has_sparse_kernel()).then(|| op.compiled_for(specs(), compile)).transpose()?;
-    let targets = outputs.iter().map(|output| (output.clone(), Request::Write));
-    dispatch(plan.as_ref().unwrap_or(op), context, inputs, targets)
+    (op.is_composite() && !has_sparse_kernel()).then(|| op.compiled_for(specs(), compile)).transpose()
 }
 
 /// Waits for the inputs, since their values decide the outputs' shapes.

@@ -4,6 +4,7 @@
 mod array;
 pub mod autograd;
 mod cached_op;
+mod channels_last;
 mod compiled;
 mod dispatch;
 mod executor;

@@ -3,12 +3,13 @@
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::{Arc, OnceLock, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use mxide_cuda::{Gpu, Pinned, Session, View};
 use mxide_engine::Var;
-use mxide_tensor::{Buffer, DType, Dependents, Device, Format, Result, SparseTensor, ensure, error};
+use mxide_tensor::{Buffer, DType, Dependents, Device, Format, Result, SparseTensor, ensure, error, lock};
 
+use crate::channels_last::Moved;
 use crate::profiler::Allocation;
 use crate::snapshot::Snapshots;
 
@@ -34,6 +35,8 @@ pub struct Storage {
     pub len: usize,
     /// Allocated on first use, so that queued operations hold no memory.
     memory: OnceLock<HostMemory>,
+    /// The elements in another order, from which `memory` is filled when it is first used.
+    moved: Mutex<Option<Arc<Moved>>>,
     /// What an array on a GPU has instead.
     gpu_memory: OnceLock<Box<GpuMemory>>,
     pub format: Format,
@@ -56,6 +59,7 @@ impl Storage {
             device,
             len,
             memory: OnceLock::new(),
+            moved: Mutex::default(),
             gpu_memory: OnceLock::new(),
             format: Format::Dense,
             sparse: None,
@@ -118,11 +122,32 @@ impl Storage {
 
     /// Makes a buffer the memory, or hands it back if there is memory already or it has to be shared.
     pub fn start_with(&self, buffer: Buffer) -> Result<(), Buffer> {
-        if self.memory.get().is_some() || self.device.is_shared() || self.snapshots.are_possible() {
+        let moved = lock(&self.moved);
+        if moved.is_some() || !self.can_take_any_memory() {
             return Err(buffer);
         }
         self.adopt(buffer, None);
         Ok(())
+    }
+
+    fn can_take_any_memory(&self) -> bool {
+        self.memory.get().is_none() && !self.device.is_shared() && !self.snapshots.are_possible()
+    }
+
+    /// Sets all the elements of a storage that no operation has written yet.
+    pub fn start_moved(&self, elements: Moved) -> Result<()> {
+        let mut moved = lock(&self.moved);
+        if self.can_take_any_memory() {
+            *moved = Some(elements.into());
+            return Ok(());
+        }
+        drop(moved);
+        self.write(self.len)?.copy_from_slice(&elements.in_usual_order()?);
+        Ok(())
+    }
+
+    pub fn moved(&self) -> Option<Arc<Moved>> {
+        if self.memory.get().is_some() { None } else { lock(&self.moved).clone() }
     }
 
     fn adopt(&self, buffer: Buffer, pinned: Option<Arc<Pinned>>) -> &RwLock<Buffer> {
@@ -140,6 +165,13 @@ impl Storage {
             return Ok(&memory.buffer);
         }
         ensure!(!self.device.is_gpu(), "the array is on {}, but this needs it on the CPU", self.device);
+        // The lock is kept, so that a second reader waits for these elements and does not take zeros for them.
+        let mut moved = lock(&self.moved);
+        if let Some(elements) = &*moved {
+            let memory = self.adopt(elements.in_usual_order()?, None);
+            *moved = None;
+            return Ok(memory);
+        }
         // Without a GPU, ordinary memory serves as well.
         if self.device.is_pinned()
             && let Ok((mut buffer, pinned)) = Gpu::get(Device::GPU).and_then(|gpu| Pinned::allocate(gpu, self.len))

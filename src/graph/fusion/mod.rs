@@ -5,7 +5,7 @@ mod pattern;
 
 pub use matcher::apply;
 use mxide_tensor::{Device, Result};
-pub use pattern::{Found, Pattern, any, formula, op, op_where};
+pub use pattern::{Found, Pattern, any, formula, formula_where, op, op_where};
 
 use crate::{Graph, Value};
 
@@ -43,6 +43,10 @@ impl Target {
 
     pub fn is_cpu_inference(self) -> bool {
         self.is_inference() && !self.device.is_gpu()
+    }
+
+    pub fn is_cpu_training(self) -> bool {
+        !self.is_inference() && !self.device.is_gpu()
     }
 
     pub fn is_gpu_inference(self) -> bool {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use mxide_kernels::formula::Program;
 use mxide_tensor::DType;
 use smallvec::SmallVec;
 
@@ -18,7 +19,7 @@ enum Kind {
     /// The patterns are for its first inputs.
     Op(Test, Vec<Pattern>),
     /// A formula with one result, of which some input matches. Later inputs are tried first.
-    Formula(Pattern),
+    Formula(fn(&Program) -> bool, Pattern),
     /// Behind any number of views.
     Reshaped(Pattern),
     Either(Pattern, Pattern),
@@ -42,7 +43,11 @@ pub fn op_where(test: Test, inputs: impl IntoIterator<Item = Pattern>) -> Patter
 
 /// An elementwise operator that reads this, and perhaps more.
 pub fn formula(input: Pattern) -> Pattern {
-    Pattern(Kind::Formula(input).into())
+    formula_where(|_| true, input)
+}
+
+pub fn formula_where(test: fn(&Program) -> bool, input: Pattern) -> Pattern {
+    Pattern(Kind::Formula(test, input).into())
 }
 
 impl Pattern {
@@ -74,6 +79,8 @@ pub struct Found {
     /// The one that is to be replaced.
     pub last: Value,
     names: SmallVec<[(&'static str, Value); 8]>,
+    /// Those that are to go, each before its inputs.
+    nodes: SmallVec<[usize; 8]>,
 }
 
 impl Found {
@@ -89,6 +96,11 @@ impl Found {
     /// A copy, which leaves the graph free to be added to.
     pub fn node(&self, graph: &Graph, name: &str) -> Node {
         graph.nodes[self.value(name).node].clone()
+    }
+
+    /// The nodes of the match as a graph of their own, and the values that its inputs stand for.
+    pub fn extract(&self, graph: &Graph) -> (Graph, Vec<Value>) {
+        graph.extract(self.nodes.iter().rev().copied(), &[self.last])
     }
 
     pub fn operator<T: Operator + Clone>(&self, graph: &Graph, name: &str) -> T {
@@ -107,7 +119,7 @@ pub(super) struct Search<'a> {
 
 impl<'a> Search<'a> {
     pub fn run(graph: &'a Graph, uses: &'a [usize], pattern: &Pattern, last: Value) -> Option<Found> {
-        let mut search = Self { graph, uses, found: Found { last, names: SmallVec::new() } };
+        let mut search = Self { graph, uses, found: Found { last, names: SmallVec::new(), nodes: SmallVec::new() } };
         search.matches(pattern, last).then_some(search.found)
     }
 
@@ -119,22 +131,28 @@ impl<'a> Search<'a> {
         self.graph.nodes[value.node].op.as_ref().filter(|op| is_private && keeps_its_turn(op))
     }
 
-    /// A failure leaves no name behind.
+    /// A failure leaves no name and no node behind.
     fn matches(&mut self, pattern: &Pattern, value: Value) -> bool {
         let named_before = self.found.names.len();
+        let nodes_before = self.found.nodes.len();
         let inputs = &self.graph.nodes[value.node].inputs;
         let is_match = match &*pattern.0 {
             Kind::Any => true,
             Kind::Op(test, patterns) => {
                 let is_it = self.private_op(value).is_some_and(test) && inputs.len() >= patterns.len();
+                self.found.nodes.push(value.node);
                 is_it && patterns.iter().zip(inputs).all(|(pattern, &input)| self.matches(pattern, input))
             }
-            Kind::Formula(inner) => {
+            Kind::Formula(test, inner) => {
                 let program = self.private_op(value).and_then(Op::formula);
-                let is_it = program.is_some_and(|program| program.result_count() == 1);
+                let is_it = program.is_some_and(|program| program.result_count() == 1 && test(program));
+                self.found.nodes.push(value.node);
                 is_it && inputs.iter().rev().any(|&input| self.matches(inner, input))
             }
-            Kind::Reshaped(inner) => self.matches(inner, self.behind_views(value)),
+            Kind::Reshaped(inner) => {
+                let viewed = self.pass_views(value);
+                self.matches(inner, viewed)
+            }
             Kind::Either(first, second) => self.matches(first, value) || self.matches(second, value),
             Kind::Named(name, inner) => {
                 self.found.names.push((name, value));
@@ -147,12 +165,14 @@ impl<'a> Search<'a> {
         };
         if !is_match {
             self.found.names.truncate(named_before);
+            self.found.nodes.truncate(nodes_before);
         }
         is_match
     }
 
-    fn behind_views(&self, mut value: Value) -> Value {
+    fn pass_views(&mut self, mut value: Value) -> Value {
         while self.private_op(value).is_some_and(Op::is_view) {
+            self.found.nodes.push(value.node);
             value = self.graph.nodes[value.node].inputs[0];
         }
         value

@@ -17,6 +17,8 @@ const MOST_ENDS: usize = 1 << 20;
 /// How deep subgraphs may lie in subgraphs. Walks recurse there, and JSON of this depth can still be read.
 const MOST_NESTING: usize = 24;
 const MOST_COMPILED: usize = 8;
+/// One activation or normalisation serves all the layers of a network.
+const MOST_LAYOUTS: usize = 64;
 const MOST_INFERRED: usize = 16;
 
 /// An [`Operator`] that can be shared, with the answers that it always gives.
@@ -34,8 +36,18 @@ struct Instance {
     mutated: Vec<usize>,
     inference: Option<Op>,
     compiled: Recent<Vec<Spec>, Op, MOST_COMPILED>,
+    compiled_for_layouts: Recent<Layouts, Option<Op>, MOST_LAYOUTS>,
     inferred: Recent<Question, Arc<[Spec]>, MOST_INFERRED>,
     reads: Recent<Call, Arc<[bool]>, MOST_INFERRED>,
+}
+
+/// How the arrays of a call lie in memory.
+#[derive(PartialEq)]
+pub struct Layouts {
+    /// Of the inputs, and then of the outputs.
+    pub specs: Vec<Spec>,
+    /// For each input.
+    pub is_channels_last: Vec<bool>,
 }
 
 /// What the rules were asked.
@@ -106,6 +118,7 @@ impl Op {
             inference: operator.for_inference(),
             operator,
             compiled: Recent::default(),
+            compiled_for_layouts: Recent::default(),
             inferred: Recent::default(),
             reads: Recent::default(),
         }))
@@ -231,6 +244,15 @@ impl Op {
     /// Remembers what `compile` made of a composite operator for the last few specs that it met.
     pub fn compiled_for(&self, specs: Vec<Spec>, compile: impl FnOnce(&[Spec]) -> Result<Self>) -> Result<Self> {
         self.0.compiled.get_or_make(specs, |specs| compile(specs))
+    }
+
+    /// As [`compiled_for`](Self::compiled_for), where the operator may have no form for these layouts.
+    pub fn compiled_for_layouts(
+        &self,
+        layouts: Layouts,
+        compile: impl FnOnce(&Layouts) -> Result<Option<Self>>,
+    ) -> Result<Option<Self>> {
+        self.0.compiled_for_layouts.get_or_make(layouts, compile)
     }
 
     /// For each input of a call, and then for each output, whether the gradient reads it. All count if there is none.

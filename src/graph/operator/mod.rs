@@ -13,7 +13,7 @@ use std::any::Any;
 
 pub use driver::run;
 pub use facts::{DTypes, Fact, Facts, Shapes};
-pub use instance::Op;
+pub use instance::{Layouts, Op};
 pub use kernel::{Context, Dynamic, Kernel, Operands};
 use mxide_kernels::formula::Program;
 use mxide_tensor::{Result, Spec};

@@ -9,12 +9,13 @@ use rustc_hash::FxHashMap;
 use crate::builtin::Permute;
 use crate::{ChannelsLast, Graph, Op, Value, Values};
 
-fn to_last(rank: usize) -> Vec<usize> {
+/// The permutation that moves the second axis to the end.
+pub fn to_last(rank: usize) -> Vec<usize> {
     [0].into_iter().chain(2..rank).chain([1]).collect()
 }
 
 /// Whether a value is a channels-last image that was transposed back.
-fn comes_from_last(graph: &Graph, value: Value) -> bool {
+pub fn comes_from_last(graph: &Graph, value: Value) -> bool {
     let permute = graph.nodes[value.node].op.as_ref().and_then(Op::downcast::<Permute>);
     permute.is_some_and(|permute| {
         permute.order.len() > 2 && Permute::inverse(&permute.order) == to_last(permute.order.len())

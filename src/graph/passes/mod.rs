@@ -9,6 +9,7 @@ pub use fuse::fuse_formulas;
 pub use gradient::differentiate;
 pub(crate) use gradient::differentiate_from;
 use layout::move_channels_last;
+pub use layout::{comes_from_last, to_last};
 use mxide_tensor::Result;
 pub use reads::Call;
 pub(crate) use reads::read_by_gradient;

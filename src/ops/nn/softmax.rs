@@ -51,6 +51,10 @@ impl Softmax {
             return Ok(());
         };
         check_lengths(&lengths, len)?;
+        if inner == 1 && kernel.scale.is_normal() {
+            kernel.run_on_prefixes(inputs[0].data(), &lengths, output);
+            return Ok(());
+        }
         let mask = |values: &mut [T], masked: T| {
             parallel::for_each_row(values, inner, inner, |row, values| {
                 let pairs = values.iter_mut().zip(&lengths[row / len * inner..]);

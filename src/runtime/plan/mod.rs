@@ -58,6 +58,12 @@ impl Plan {
         })
     }
 
+    /// For a plan that the layers of a network take turns with.
+    pub(crate) fn for_many_weights(mut self) -> Self {
+        self.cached.fill_with(Cached::for_many_weights);
+        self
+    }
+
     pub fn graph(&self) -> &Graph {
         &self.graph
     }

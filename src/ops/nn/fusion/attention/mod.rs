@@ -1,42 +1,18 @@
 //! Attention as one kernel, which keeps no matrix of scores: a product, a scale, a mask, a softmax and a product.
 
+mod operator;
+
 use mxide_graph::builtin::MatMul;
-use mxide_graph::fusion::{Found, Fusion, Pattern, Stage, Target, any, formula, op, op_where};
+use mxide_graph::fusion::{Found, Fusion, Pattern, Purpose, Stage, Target, any, formula_where, op, op_where};
+use mxide_graph::passes::expand_composites;
 use mxide_graph::prelude::*;
-use mxide_kernels::attention::{self as kernels, Heads, Mask};
+use mxide_kernels::attention::{self as kernels, Heads};
 use mxide_kernels::formula::{Binary, Step};
 use mxide_kernels::strided::Window;
+use operator::Attention;
 
 use crate::attention::Interleaved;
-use crate::softmax::{Softmax, check_lengths};
-
-/// Reads the queries, the keys and the values, and then the mask and the lengths if it has them.
-struct Attention {
-    kernel: kernels::Attention,
-    /// How the mask is broadcast to the scores.
-    mask: Option<Window>,
-    has_lengths: bool,
-}
-
-impl Signature for Attention {}
-
-impl Operator for Attention {
-    fn compute(&self) -> Compute<'_> {
-        Compute::Kernel(self)
-    }
-}
-
-impl Kernel for Attention {
-    fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
-        let mask = self.mask.as_ref().map(|window| Mask { terms: inputs[3].data(), window });
-        let lengths = inputs.last().filter(|_| self.has_lengths).map(Tensor::cast::<f64>).transpose()?;
-        if let Some(lengths) = &lengths {
-            check_lengths(lengths, self.kernel.keys.rows)?;
-        }
-        let operands = [0, 1, 2].map(|input| inputs[input].data());
-        self.kernel.run(operands, mask, lengths.as_deref(), outputs[0].data())
-    }
-}
+use crate::softmax::Softmax;
 
 /// What a formula multiplies its one input by.
 fn factor(program: &Program) -> Option<f32> {
@@ -54,13 +30,20 @@ fn is_scaling(op: &Op) -> bool {
     op.formula().and_then(factor).is_some_and(f32::is_normal)
 }
 
+fn is_sum(program: &Program) -> bool {
+    program.input_count() == 2 && program.is_like(&Program::new(|[a, b]| a + b))
+}
+
 /// From scores to weights.
-fn weights(scores: Pattern) -> Pattern {
+fn weights(scores: Pattern, purpose: Purpose) -> Pattern {
     let scaled = scores.reshaped().maybe(|scores| op_where(is_scaling, [scores]).named("scaled").reshaped());
-    let masked = scaled.maybe(|scores| formula(scores.named("unmasked")).named("masked").reshaped());
+    let masked = scaled.maybe(|scores| formula_where(is_sum, scores.named("unmasked")).named("masked").reshaped());
+    let weights = op::<Softmax>([masked]).named("softmax").of_type(DType::F32).reshaped();
+    if purpose == Purpose::Training {
+        return weights;
+    }
     // Before the twins have taken over, a Dropout is still there.
     let vanishes = |op: &Op| op.inference_twin().is_some_and(Op::is_view);
-    let weights = op::<Softmax>([masked]).named("softmax").of_type(DType::F32).reshaped();
     weights.maybe(|weights| op_where(vanishes, [weights]).reshaped())
 }
 
@@ -68,11 +51,10 @@ fn weights(scores: Pattern) -> Pattern {
 fn mask(graph: &Graph, found: &Found, keys: usize) -> Option<(Value, Window)> {
     let sum = found.node(graph, "masked");
     let scores = found.value("unmasked");
-    let is_sum = sum.op?.formula()?.is_like(&Program::new(|[a, b]| a + b));
     let mask = sum.inputs.into_iter().find(|&input| input != scores)?;
     let shape = graph.shape(scores);
     let fits = sum.outputs[0] == *graph.spec(scores) && shape.last() == Some(&keys) && graph.dtype(mask) == DType::F32;
-    (is_sum && fits).then(|| (mask, Window::broadcast(&graph.shape(mask), &shape)))
+    fits.then(|| (mask, Window::broadcast(&graph.shape(mask), &shape)))
 }
 
 /// Completes a kernel with what lies between the two products.
@@ -89,14 +71,24 @@ fn fuse(graph: &mut Graph, found: &Found, mut kernel: kernels::Attention, operan
     if found.get("scaled").is_some() {
         kernel.scale *= factor(found.node(graph, "scaled").op?.formula()?)?;
     }
-    let mut inputs = operands.to_vec();
-    let mut attention = Attention { kernel, mask: None, has_lengths: softmax.inputs.len() > 1 };
-    if found.get("masked").is_some() {
-        let (terms, window) = mask(graph, found, keys)?;
-        inputs.push(terms);
-        attention.mask = Some(window);
+    let mask = match found.get("masked") {
+        Some(_) => Some(mask(graph, found, keys)?),
+        None => None,
+    };
+    let (mut definition, inputs) = found.extract(graph);
+    expand_composites(&mut definition).ok()?;
+    let mut traits = definition.nodes.iter().flat_map(|node| &node.op).map(Op::traits);
+    if traits.any(|traits| traits.is_loss || traits.has_stateful_gradient) {
+        return None;
     }
-    inputs.extend(softmax.inputs.get(1).map(|&lengths| graph.cast(lengths, DType::F32)));
+    let place = |value: Value| inputs.iter().position(|&input| input == value).expect("the match reads it");
+    let attention = Attention {
+        kernel,
+        definition: definition.into(),
+        operands: operands.map(place),
+        mask: mask.map(|(terms, window)| (place(terms), window)),
+        lengths: softmax.inputs.get(1).copied().map(place),
+    };
     Some(graph.add_one("_attention", attention, &inputs, graph.spec(found.last).clone()))
 }
 
@@ -141,14 +133,18 @@ fn from_interleaved(graph: &mut Graph, found: &Found) -> Result<Option<Value>> {
     Ok(fuse(graph, found, kernel, [queries.value, keys.value, values.value]))
 }
 
-pub fn fusions() -> Vec<Fusion> {
+fn fusions_for(purpose: Purpose, serves: fn(Target) -> bool) -> [Fusion; 2] {
     let scores = op::<MatMul>([any("queries"), any("keys")]).named("scores");
-    let products = op::<MatMul>([weights(scores), any("values")]).named("mix");
+    let products = op::<MatMul>([weights(scores, purpose), any("values")]).named("mix");
     let scores = op_where(Interleaved::gives_scores, []).named("scores");
-    let interleaved = op_where(Interleaved::mixes, [any("values"), weights(scores)]).named("mix");
-    let serves = Target::is_cpu_inference;
-    vec![
+    let interleaved = op_where(Interleaved::mixes, [any("values"), weights(scores, purpose)]).named("mix");
+    [
         Fusion { stage: Stage::Written, serves, pattern: interleaved, replace: from_interleaved },
         Fusion { stage: Stage::Expanded, serves, pattern: products, replace: from_products },
     ]
+}
+
+pub fn fusions() -> Vec<Fusion> {
+    let inference = fusions_for(Purpose::Inference, Target::is_cpu_inference);
+    inference.into_iter().chain(fusions_for(Purpose::Training, Target::is_cpu_training)).collect()
 }

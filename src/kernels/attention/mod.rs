@@ -1,7 +1,10 @@
 //! Attention, a few queries at a time, so that their scores never leave the cache.
 
+mod backward;
+
 use std::ops::Range;
 
+pub use backward::Given;
 use mxide_engine::thread_count;
 use mxide_tensor::{Result, Scratch, Shape};
 

@@ -1,0 +1,95 @@
+"""Images stay channels-last between imperative calls, and nothing that reads or writes an array can tell."""
+
+import pickle
+import threading
+
+import mxnet as mx
+import numpy as np
+import pytest
+from mxnet import nd
+from steps import steps_of
+
+RANDOM = np.random.RandomState(0)
+IMAGES = RANDOM.randn(2, 12, 12, 12).astype("float32")
+FILTERS = RANDOM.randn(12, 12, 1, 1).astype("float32")
+CONVOLVED = np.einsum("nchw,oc->nohw", IMAGES, FILTERS[:, :, 0, 0])
+
+
+def convolved(images=None, filters=None):
+    images = nd.array(IMAGES) if images is None else images
+    filters = nd.array(FILTERS) if filters is None else filters
+    return nd.Convolution(images, filters, kernel=(1, 1), num_filter=12, no_bias=True)
+
+
+def written(x):
+    x[1, 3] = 7
+    return x
+
+
+def written_through_a_view(x):
+    view = x[1]
+    view *= 2
+    return x + 1
+
+
+def accumulated(x):
+    x += x
+    return x * 2
+
+
+# Each takes an array of either library.
+USES = {
+    "as it is": lambda x: x,
+    "a formula": lambda x: x * x + 1,
+    "a row": lambda x: x[1] * 2,
+    "the first row": lambda x: x[:1] * 2,
+    "another shape": lambda x: x.reshape((2, 6, 24, 12)) * 2,
+    "fewer axes": lambda x: x.reshape((2, 12, 144)) * 2,
+    "a transpose": lambda x: x.transpose((0, 3, 1, 2)) * 2,
+    "a sum": lambda x: x.sum(axis=1),
+    "a broadcast": lambda x: x * x[0, :, 0],
+    "a write": written,
+    "a write through a view": written_through_a_view,
+    "a sum in place": accumulated,
+    "another type": lambda x: x.astype("float64"),
+    "a pickle": lambda x: pickle.loads(pickle.dumps(x)),
+}
+
+
+@pytest.mark.parametrize("name", USES)
+def test_every_use_sees_the_usual_order(name):
+    np.testing.assert_allclose(USES[name](convolved()).asnumpy(), USES[name](CONVOLVED.copy()), rtol=1e-4, atol=1e-4)
+
+
+def test_readers_on_several_threads_get_the_same():
+    for _ in range(20):
+        x, results = convolved(), []
+        threads = [threading.Thread(target=lambda x=x, to=results: to.append((x * 1).asnumpy())) for _ in range(2)]
+        threads += [threading.Thread(target=lambda x=x, to=results: to.append(x.asnumpy())) for _ in range(2)]
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
+        np.testing.assert_allclose(results, [CONVOLVED] * 4, rtol=1e-4, atol=1e-4)
+
+
+def test_a_network_transposes_once_and_packs_nothing_again():
+    nn = mx.gluon.nn
+    net = nn.Sequential()
+    for _ in range(3):
+        net.add(nn.Conv2D(12, 3, padding=1), nn.BatchNorm(), nn.Activation("relu"), nn.MaxPool2D(2, 1))
+    net.initialize(mx.init.Xavier())
+    images = nd.array(IMAGES)
+    with mx.autograd.record(train_mode=False):
+        expected = net(images).asnumpy()
+    np.testing.assert_allclose(net(images).asnumpy(), expected, rtol=1e-4, atol=1e-5)
+    steps = steps_of(lambda: net(images))
+    assert sum("permute" in step for step in steps) <= 1 and not any("pack" in step for step in steps), steps
+
+
+def test_new_weights_take_effect():
+    filters = nd.array(FILTERS)
+    for factor in (1, 1, 1, 2, 2, 3):
+        if factor > 1:
+            filters[:] = FILTERS * factor
+        np.testing.assert_allclose(convolved(filters=filters).asnumpy(), CONVOLVED * factor, rtol=1e-4, atol=1e-4)
