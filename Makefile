@@ -183,7 +183,9 @@ headers: $(filter build/%,$(CBINDGEN))
 	CBINDGEN=$(CBINDGEN) ci/headers.sh .
 
 bench: all $(VENV)/ready
-	$(VENV)/bin/python benches/compare.py dist/lib/libmxnet.so
+	$(VENV)/bin/pip install --quiet --disable-pip-version-check --no-deps --upgrade --target build/peers \
+	  -r benches/requirements.txt
+	PYTHONPATH=build/peers $(VENV)/bin/python benches/compare.py dist/lib/libmxnet.so
 
 bench-cluster: all $(VENV)/ready
 	$(VENV)/bin/python benches/cluster.py dist/lib/libmxnet.so

@@ -3,28 +3,22 @@
 from __future__ import annotations
 
 import importlib
-import resource
-import statistics
 import sys
 from pathlib import Path
 
-from libraries import in_process, original, times_of
+from libraries import in_process, median_time, original, peak_megabytes, waiting
 
 SECONDS = 0.5
-
-
-def peak_megabytes() -> float:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
 
 def measure(name: str, scale: int) -> None:
     """Prints the median seconds of one step, and the megabytes that building and running it add to the peak."""
     build, size = importlib.import_module("growing").MODELS[name]
     # The smallest model pays for what is loaded or started once.
-    times_of(build(1), 0)
+    median_time(waiting(build(1)), 0)
     before = peak_megabytes()
-    times = times_of(build(size * scale), SECONDS)
-    print(statistics.median(times), peak_megabytes() - before)
+    seconds = median_time(waiting(build(size * scale)), SECONDS)
+    print(seconds, peak_megabytes() - before)
 
 
 def compare(library: Path) -> None:

@@ -46,6 +46,25 @@ def detector() -> Any:
     return sym.concat(*(head.transpose((0, 2, 3, 1)).reshape((0, -1, 85)) for head in heads)).sigmoid()
 
 
+def segmenter() -> Any:
+    """A U-Net, with few channels on large images."""
+    sym = mx.sym
+
+    def block(x: Any, filters: int) -> Any:
+        for _ in range(2):
+            x = sym.relu(sym.Convolution(x, kernel=(3, 3), pad=(1, 1), num_filter=filters))
+        return x
+
+    halving = {"kernel": (2, 2), "stride": (2, 2)}
+    maps = [block(sym.var("data"), 16)]
+    for filters in (32, 64, 128):
+        maps.append(block(sym.Pooling(maps[-1], **halving), filters))
+    x = maps.pop()
+    for filters in (64, 32, 16):
+        x = block(sym.concat(sym.Deconvolution(x, num_filter=filters, **halving), maps.pop()), filters)
+    return sym.Convolution(x, kernel=(1, 1), num_filter=3)
+
+
 def bound(symbol: Any, *shape: int) -> Any:
     executor = symbol.simple_bind(mx.cpu(), grad_req="null", data=shape)
     for key, array in {**executor.arg_dict, **executor.aux_dict}.items():
@@ -54,10 +73,24 @@ def bound(symbol: Any, *shape: int) -> Any:
     return executor
 
 
-def inference(symbol: Any, *shape: int) -> Step:
+def inference(name: str) -> Step:
     """Through a bound executor, where the original applies its oneDNN fusion."""
-    executor = bound(symbol, *shape)
+    build, shape = GRAPHS[name]
+    executor = bound(build(), *shape)
     return lambda: executor.forward()[0].asnumpy()
+
+
+def export(name: str, path: str) -> None:
+    import onnx
+
+    build, shape = GRAPHS[name]
+    symbol = build()
+    executor = bound(symbol, *shape)
+    weights = {key: array for key, array in {**executor.arg_dict, **executor.aux_dict}.items() if key != "data"}
+    model = onnx.load(mx.onnx.export_model(symbol, weights, [shape], ["float32"], path))
+    # The exporter lists the weights as inputs too, and then an engine may not pack them in advance.
+    del model.graph.input[1:]
+    onnx.save(model, path)
 
 
 def int8_inference() -> Step:
@@ -76,10 +109,10 @@ def int8_inference() -> Step:
     return lambda: executor.forward()[0].asnumpy()
 
 
-def gluon_inference() -> Step:
-    net, data = gluon.model_zoo.vision.resnet34_v2(), mx.nd.random.normal(shape=(2, 3, 193, 257))
+def gluon_inference(name: str, shape: tuple[int, ...], is_hybridized: bool) -> Step:
+    net, data = gluon.model_zoo.vision.get_model(name), mx.nd.random.normal(shape=shape)
     net.initialize(mx.init.Xavier())
-    net.hybridize(static_alloc=True, static_shape=True)
+    net.hybridize(is_hybridized, static_alloc=True, static_shape=True)
     return lambda: net(data).asnumpy()
 
 
@@ -116,16 +149,21 @@ def perceptron_training() -> Step:
     return training(net, mx.nd.random.normal(shape=(100, 784)), "adam")
 
 
+GRAPHS: dict[str, tuple[Callable[[], Any], tuple[int, ...]]] = {
+    "ResNet-50, batch 1": (partial(zoo, "resnet50_v1"), (1, 3, 224, 224)),
+    "ResNet-50, batch 8": (partial(zoo, "resnet50_v1"), (8, 3, 224, 224)),
+    "MobileNet v2": (partial(zoo, "mobilenetv2_1.0"), (1, 3, 224, 224)),
+    "Inception v3": (partial(zoo, "inceptionv3"), (1, 3, 299, 299)),
+    "DenseNet-121": (partial(zoo, "densenet121"), (1, 3, 224, 224)),
+    "YOLO-like detector": (detector, (1, 3, 416, 416)),
+    "U-Net": (segmenter, (1, 3, 192, 320)),
+    "transformer encoder": (transformer, (200, 2, 512)),
+}
 STEPS: dict[str, Callable[[], Step]] = {
-    "ResNet-50, batch 1": lambda: inference(zoo("resnet50_v1"), 1, 3, 224, 224),
-    "ResNet-50, batch 8": lambda: inference(zoo("resnet50_v1"), 8, 3, 224, 224),
+    **{name: partial(inference, name) for name in GRAPHS},
     "ResNet-50 in int8, batch 1": int8_inference,
-    "ResNet-34 v2, Gluon, 193 x 257": gluon_inference,
-    "MobileNet v2": lambda: inference(zoo("mobilenetv2_1.0"), 1, 3, 224, 224),
-    "Inception v3": lambda: inference(zoo("inceptionv3"), 1, 3, 299, 299),
-    "DenseNet-121": lambda: inference(zoo("densenet121"), 1, 3, 224, 224),
-    "YOLO-like detector": lambda: inference(detector(), 1, 3, 416, 416),
-    "transformer encoder": lambda: inference(transformer(), 200, 2, 512),
+    "ResNet-34 v2, Gluon, 193 x 257": partial(gluon_inference, "resnet34_v2", (2, 3, 193, 257), True),
+    "MobileNet, Gluon, imperative": partial(gluon_inference, "mobilenet1.0", (1, 3, 224, 224), False),
     "ResNet-18 training": resnet_training,
     "LSTM training": partial(language_training, gluon.rnn.LSTM),
     "GRU training": partial(language_training, gluon.rnn.GRU),

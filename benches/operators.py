@@ -91,6 +91,7 @@ FAMILIES: dict[str, dict[str, Call]] = {
         "add": lambda n: table(n) + table(n),
         "scale": lambda n: table(n) * 2,
         "broadcast": lambda n: table(n) * x(1024),
+        "broadcast over colours": lambda n: x(200000 * n, 3) - x(3),
         "exp": lambda n: nd.exp(table(n)),
         "sin": lambda n: nd.sin(table(n)),
         "erf": lambda n: nd.erf(table(n)),
@@ -128,6 +129,9 @@ FAMILIES: dict[str, dict[str, Call]] = {
     "layers": {
         "dense": lambda n: trained(nd.FullyConnected, x(64 * n, 1024), table(1), num_hidden=512, no_bias=True),
         "batch_dot": lambda n: nd.batch_dot(x(12 * n, 128, 64), x(12 * n, 64, 128)),
+        "tiny products": lambda n: nd.batch_dot(x(5000 * n, 4, 4), x(5000 * n, 4, 4)),
+        "thin product": lambda n: nd.dot(x(3, 100000 * n), x(100000 * n, 3)),
+        "one row": lambda n: nd.dot(x(1, 512 * n), table(n)),
         "3x3": lambda n: convolve(n, 3),
         "1x1": lambda n: convolve(n, 1),
         "5x5, strided": lambda n: convolve(n, 5, stride=(2, 2)),
@@ -140,6 +144,7 @@ FAMILIES: dict[str, dict[str, Call]] = {
         "InstanceNorm": lambda n: nd.InstanceNorm(images(n), *per_channel(2)),
         "LRN": lambda n: nd.LRN(images(n), nsize=5),
         "softmax": lambda n: trained(nd.softmax, table(n)),
+        "masked softmax": lambda n: nd.softmax(table(n), ids(1024, 512 * n, dtype="int32"), use_length=True),
         "dropout": lambda n: nd.Dropout(table(n), mode="always"),
     },
     "sequences": {

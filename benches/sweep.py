@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import importlib
 import json
-import statistics
 import sys
 from functools import partial
 from pathlib import Path
 
-from libraries import in_process, original, times_of
+from libraries import in_process, median_time, original, waiting
 
 SCALES = (1, 10)
 SECONDS = 0.05
@@ -18,7 +17,7 @@ SECONDS = 0.05
 def measure(family: str) -> dict[str, list[float]]:
     calls = importlib.import_module("operators").FAMILIES[family]
     return {
-        name: [statistics.median(times_of(partial(call, scale), SECONDS)) for scale in SCALES]
+        name: [median_time(waiting(partial(call, scale)), SECONDS) for scale in SCALES]
         for name, call in calls.items()
     }
 
