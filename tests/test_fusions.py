@@ -8,6 +8,7 @@ from steps import steps_of
 
 S = mx.sym
 IMAGES = (2, 24, 9, 20)
+LARGE_IMAGES = (4, 3, 231, 105)
 SEQUENCES = (4, 50, 12)
 
 
@@ -84,6 +85,14 @@ FUSED = {
         (8, 8, 61, 50),
         3,
     ),
+    "maximum": (lambda x: S.Pooling(S.relu(conv(x)), kernel=(3, 3), stride=(2, 2), pad=(1, 1)), LARGE_IMAGES, 3),
+    "maximum of partial windows": (
+        lambda x: S.Pooling(conv(x, kernel=(5, 5)), kernel=(2, 2), stride=(2, 2), pooling_convention="full"),
+        LARGE_IMAGES,
+        3,
+    ),
+    "pointwise": (lambda x: conv(S.relu(conv(x)), "b", 4, kernel=(1, 1), pad=(0, 0)), LARGE_IMAGES, 3),
+    "small groups": (lambda x: S.relu(x + norm(conv(x, filters=32, num_group=8))), (2, 32, 9, 7), 3),
     "attention": (attention, SEQUENCES, 3),
     "attention with a temperature": (lambda x: attention(x, lambda s: s * 0.3, temperature=2), SEQUENCES, 3),
     "attention with a mask": (lambda x: attention(x, masked), SEQUENCES, 3),

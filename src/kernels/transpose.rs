@@ -2,6 +2,11 @@
 
 use mxide_tensor::Element;
 
+use crate::vector::prefetch;
+
+/// Elements of four bytes in a cache line, and how many of them ahead the source is fetched.
+const LINE: usize = 16;
+const AHEAD: usize = 2 * LINE;
 const BLOCK: usize = 8;
 /// Rows that are transposed together, so that the cache lines written are whole.
 const BAND: usize = 32;
@@ -27,6 +32,10 @@ pub unsafe fn transpose<T: Element>(
             let width = BLOCK.min(columns - column);
             let targets: [*mut T; BLOCK] = std::array::from_fn(|i| target_row(column + i.min(width - 1)));
             let blocks_end = if has_blocks && width == BLOCK { band_end - (band_end - band) % BLOCK } else { band };
+            // The processor does not follow so many short streams by itself.
+            if column % LINE == 0 && column + AHEAD < columns {
+                (band..band_end).for_each(|row| prefetch(source.wrapping_add(row * source_stride + column + AHEAD)));
+            }
             #[cfg(target_arch = "x86_64")]
             // SAFETY: the processor has AVX2, the source was checked, and the caller vouches for the targets.
             unsafe {

@@ -5,7 +5,7 @@ use std::sync::{LazyLock, RwLockReadGuard};
 use mxide_engine::{Access, Size};
 use mxide_graph::random::Generators;
 use mxide_graph::{Context, Op, run};
-use mxide_kernels::formula::Program;
+use mxide_kernels::formula::{Program, Step};
 use mxide_kernels::strided::copy;
 use mxide_tensor::{Buffer, OwnedTensor, Result, Tensor, TensorMut, bail};
 use smallvec::SmallVec;
@@ -16,6 +16,9 @@ use crate::{Array, channels_last, gpu, sparse};
 
 /// An operation that touches fewer elements is over before another thread could have taken it.
 const LARGE: usize = 1 << 20;
+
+/// An array of this many bytes might not fit, which the call that makes it should report.
+const LEAST_CLEARED_AT_ONCE: usize = 256 << 20;
 
 /// How a result goes into its array.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -144,12 +147,24 @@ impl<'a> Source<'a> {
 }
 
 impl Call {
+    /// Gluon makes a gradient of zeros for every weight, which a program that only predicts never uses.
+    fn clears_what_is_untouched(&self) -> bool {
+        let [(target, _)] = &self.targets[..] else { return false };
+        let Some([Step::Constant(value)]) = self.op.formula().map(Program::steps) else { return false };
+        value.get::<f64>().to_bits() == 0
+            && target.storage().len < LEAST_CLEARED_AT_ONCE
+            && target.storage().is_untouched()
+    }
+
     /// Lists are filled by plain loops here: collecting them through `Result` takes longer than a small kernel.
     fn execute(&self) -> Result<()> {
         let Self { op, context, inputs, targets, on_images } = self;
         if let Some(on_images) = on_images
             && channels_last::execute(on_images, context, inputs, &targets[0].0)?
         {
+            return Ok(());
+        }
+        if self.clears_what_is_untouched() {
             return Ok(());
         }
         let routing = Routing::new(op, inputs.len(), targets);

@@ -130,6 +130,12 @@ impl Storage {
         Ok(())
     }
 
+    /// Whether it holds zeros that take no memory yet.
+    pub fn is_untouched(&self) -> bool {
+        // In this order, since the moved elements go only after the memory has come.
+        lock(&self.moved).is_none() && self.memory.get().is_none()
+    }
+
     fn can_take_any_memory(&self) -> bool {
         self.memory.get().is_none() && !self.device.is_shared() && !self.snapshots.are_possible()
     }

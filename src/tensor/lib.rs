@@ -8,6 +8,7 @@ mod error;
 pub mod fallible;
 pub mod names;
 mod pool;
+pub mod prefetch;
 mod reserve;
 mod scalar;
 mod shape;

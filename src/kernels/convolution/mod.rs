@@ -1,16 +1,17 @@
 //! Convolution of channels-last images with filters laid out as `(output channel, input channel, taps)`.
 
 mod backward;
+mod banded;
 mod depthwise;
 mod frame;
 mod narrow;
-mod separable;
+mod small_groups;
 mod spread;
 mod winograd;
 
+pub use banded::{Banded, Layer, Middle};
 pub(crate) use frame::Frame;
 use mxide_tensor::{Float, Result, Scratch, TryCollect};
-pub use separable::{Layer, Separable};
 use winograd::Tiling;
 
 use crate::gemm::{Epilogue, Matrix, Offsets, Packed, Patches, multiply, pack_transposed, packed_len};
@@ -49,12 +50,19 @@ impl Convolution {
 
     /// The length of what [`pack`](Self::pack) makes. The layout does not depend on the images' size.
     pub fn packed_len<T: Float>(&self) -> usize {
-        if self.is_depthwise() { self.outputs * self.filter_len() } else { self.groups * self.packed_group_len::<T>() }
+        if self.is_depthwise() || self.has_small_groups::<T>() {
+            self.outputs * self.filter_len()
+        } else {
+            self.groups * self.packed_group_len::<T>()
+        }
     }
 
     pub fn pack<T: Float>(&self, weights: &[T], packed: &mut [T]) {
         if self.is_depthwise() {
             return depthwise::taps_first(self, weights, packed);
+        }
+        if self.has_small_groups::<T>() {
+            return self.pack_small_groups(weights, packed);
         }
         let (outputs, len) = (self.group_size().1, self.filter_len());
         for group in 0..self.groups {
@@ -85,6 +93,9 @@ impl Convolution {
         if self.is_depthwise() {
             depthwise::forward(self, input, packed, output, epilogue);
             return Ok(());
+        }
+        if self.has_small_groups::<T>() {
+            return self.forward_small_groups(input, packed, output, epilogue);
         }
         if let Some(tiling) = Tiling::of::<T>(self).filter(|_| !epilogue.accumulate) {
             return tiling.forward(input, packed, output, epilogue);
@@ -222,6 +233,13 @@ pub(crate) mod tests {
                 |input| Slide { input, output: (input + 2 * pad - 3) / stride + 1, kernel: 3, stride, pad, dilate: 1 };
             let sliding = Sliding::new(2, &[slide(height), slide(width)]);
             check(Convolution { inputs: 37, outputs: 37, groups: 37, sliding });
+        }
+
+        #[test]
+        fn so_do_those_in_small_groups(axes in prop::collection::vec(slide(), 1..3)) {
+            for groups in [4, 8, 16] {
+                check(Convolution { inputs: 32, outputs: 32, groups, sliding: Sliding::new(2, &axes) });
+            }
         }
 
         #[test]

@@ -6,7 +6,7 @@
 use mxide_tensor::{DType, Float};
 
 use super::Convolution;
-use crate::gemm::{Epilogue, Panels, packed_len};
+use crate::gemm::{Activation, Epilogue, Panels, leaky, packed_len};
 use crate::parallel;
 use crate::sliding::Slide;
 use crate::vector::{Vector, VectorKernel, dispatch_f32};
@@ -31,11 +31,17 @@ impl Convolution {
         assert!(input.len() >= sliding.batch * sliding.product(|axis| axis.input) * self.inputs);
         assert!(packed.len() >= packed_len::<T>(self.filter_len(), self.outputs));
         assert!(epilogue.bias.is_none_or(|bias| bias.len() >= self.outputs));
+        let (in_registers, afterwards) = match epilogue.activation {
+            early @ (Activation::Clamp(..) | Activation::Slopes(_)) if epilogue.residual.is_none() => {
+                (early, Activation::None)
+            }
+            late => (Activation::None, late),
+        };
         parallel::for_each_row(output, row_len, row_len * self.filter_len() / 16, |row, output| {
             let sources = &sliding.source_rows(row);
-            dispatch_f32!(Row<'_> -> (), Row { convolution: self, input, packed, bias: epilogue.bias, sources, output });
+            dispatch_f32!(Row<'_> -> (), Row { convolution: self, input, packed, bias: epilogue.bias, activation: in_registers, sources, output });
             Epilogue { residual: epilogue.residual, ..Epilogue::default() }.finish(output, 0, row * row_len);
-            epilogue.activation.apply(output, self.outputs, 0);
+            afterwards.apply(output, self.outputs, 0);
         });
     }
 }
@@ -46,6 +52,8 @@ struct Row<'a, T> {
     input: &'a [T],
     packed: &'a [T],
     bias: Option<&'a [T]>,
+    /// No more than a clamp or slopes.
+    activation: Activation<'a, T>,
     /// The first tap and the first pixel of each input row that it reads.
     sources: &'a [(usize, usize)],
     output: &'a mut [T],
@@ -137,6 +145,20 @@ impl<T: Float> Row<'_, T> {
                         }
                     }
                 }
+            }
+            match self.activation {
+                Activation::Clamp(low, high) => {
+                    for pixel in 0..PIXELS {
+                        sums[pixel] = sums[pixel].clamp(V::splat(low), V::splat(high));
+                    }
+                }
+                Activation::Slopes(slopes) => {
+                    let slopes = V::load_first(slopes[channel..][..lanes].as_ptr(), lanes);
+                    for pixel in 0..PIXELS {
+                        sums[pixel] = leaky(sums[pixel], slopes);
+                    }
+                }
+                _ => {}
             }
             for pixel in 0..PIXELS {
                 sums[pixel].store_first(self.output.as_mut_ptr().add((x + pixel) * outputs + channel), lanes);

@@ -72,16 +72,12 @@ impl<T: Float> Activation<'_, T> {
                 }
                 Self::Slopes(slopes) => {
                     let slopes = slopes[columns].as_ptr();
-                    let [zero, lowest, highest] = [V::splat(T::ZERO), V::splat(T::LOWEST), V::splat(T::HIGHEST)];
                     map_rows::<T, V>(
                         start,
                         offsets,
                         width,
                         #[inline(always)]
-                        |x, column, lanes| {
-                            x.clamp(lowest, zero)
-                                .mul_add(V::load_first(slopes.add(column), lanes), x.clamp(zero, highest))
-                        },
+                        |x, column, lanes| leaky(x, V::load_first(slopes.add(column), lanes)),
                     );
                 }
                 Self::Gated(gate) => map_rows::<T, V>(
@@ -95,6 +91,13 @@ impl<T: Float> Activation<'_, T> {
             }
         }
     }
+}
+
+/// Negative values times their slopes.
+#[inline(always)]
+pub(crate) fn leaky<T: Float, V: Vector<T>>(x: V, slopes: V) -> V {
+    let zero = V::splat(T::ZERO);
+    x.clamp(V::splat(T::LOWEST), zero).mul_add(slopes, x.clamp(zero, V::splat(T::HIGHEST)))
 }
 
 /// `function` takes a vector, its first column and its number of lanes.

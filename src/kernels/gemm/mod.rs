@@ -15,6 +15,7 @@ mod tile;
 
 pub(crate) use blocked::{Offsets, Patches, multiply};
 pub(crate) use blocking::Blocking;
+pub(crate) use epilogue::leaky;
 pub use epilogue::{Activation, Epilogue};
 pub use gate::Gate;
 use mxide_tensor::{Float, Result, Scratch};

@@ -7,6 +7,7 @@ mod register;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
+pub use mxide_tensor::prefetch::prefetch;
 use mxide_tensor::{DType, Float};
 
 use crate::Isa;
@@ -107,22 +108,6 @@ macro_rules! dispatch_as {
 }
 
 pub(crate) use {dispatch_as, dispatch_f32, dispatch_once};
-
-/// Asks for the cache line at an address, which need not be valid.
-#[inline(always)]
-pub fn prefetch<T>(address: *const T) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: a prefetch never faults.
-    unsafe {
-        std::arch::x86_64::_mm_prefetch(address.cast(), std::arch::x86_64::_MM_HINT_T1);
-    }
-    #[cfg(target_arch = "aarch64")]
-    // SAFETY: a prefetch never faults.
-    unsafe {
-        std::arch::asm!("prfm pldl2keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
-    }
-    let _ = address;
-}
 
 /// An output that several threads write disjoint parts of.
 #[derive(Clone, Copy)]

@@ -149,7 +149,8 @@ impl Kernel for ByteMaximum {
     }
 }
 
-struct ChannelsLastPooling(kernels::Pooling, DType);
+#[derive(Clone)]
+pub struct ChannelsLastPooling(pub kernels::Pooling, DType);
 
 impl Signature for ChannelsLastPooling {}
 

@@ -25,8 +25,11 @@ operator! {
 /// `ln Σ eˣ`.
 fn log_sum([a, b, c]: [f64; 3]) -> f64 {
     let (peak, rest) = (a.max(b).max(c), [a.min(b), a.max(b).min(c)]);
-    let share = |term: f64| if term == f64::NEG_INFINITY { 0.0 } else { (term - peak).exp() };
-    peak + (1.0 + share(rest[0]) + share(rest[1])).ln()
+    // A term this far below the peak is lost in the sum with 1.
+    const NEGLIGIBLE: f64 = -37.0;
+    let share = |term: f64| if term - peak > NEGLIGIBLE { (term - peak).exp() } else { 0.0 };
+    let shares = share(rest[0]) + share(rest[1]);
+    if shares == 0.0 { peak } else { peak + (1.0 + shares).ln() }
 }
 
 /// For each step and state, the log probability of all that comes before being in that state at that step.
@@ -35,13 +38,17 @@ fn arrivals(states: &[usize], steps: usize, log_probability: impl Fn(usize, usiz
     let mut table = Scratch::new((steps + 1).saturating_mul(width))?;
     table.fill(f64::NEG_INFINITY);
     table[..width.min(2)].fill(0.0);
+    let mut departures = Scratch::new(width)?;
     for step in 0..steps {
         let (before, after) = table[step * width..].split_at_mut(width);
+        for ((departure, before), &class) in departures.iter_mut().zip(&*before).zip(states) {
+            *departure = before + log_probability(step, class);
+        }
         for (at, arrival) in after[..width].iter_mut().enumerate() {
             // A blank may be skipped, unless it keeps two equal labels apart.
             let reach = if at >= 2 && states[at] != states[at - 2] { 2 } else { at.min(1) };
-            let from = |state: usize| before[state] + log_probability(step, states[state]);
-            *arrival = log_sum([0, 1, 2].map(|back| if back <= reach { from(at - back) } else { f64::NEG_INFINITY }));
+            *arrival =
+                log_sum([0, 1, 2].map(|back| if back <= reach { departures[at - back] } else { f64::NEG_INFINITY }));
         }
     }
     Ok(table)
@@ -80,7 +87,7 @@ fn align<T: Float>(scores: &[&[T]], states: &[usize], slopes: &mut [T]) -> Resul
         vectorized!(T, |maths| slopes.iter_mut().zip(row).for_each(|(slope, &x)| *slope = maths.exp(x - total)));
         for (at, &class) in states.iter().enumerate() {
             let around = before[step * width + at] + after[(steps - step) * width - 1 - at];
-            slopes[class] -= T::of_f64((around + log_probability(step, class) - likelihood).exp());
+            slopes[class] -= T::of_f64(around + log_probability(step, class) - likelihood).exp();
         }
     }
     Ok(-likelihood)

@@ -49,6 +49,15 @@ impl RunningSum {
         parallel::try_for_rows(output, size, 2 * size, |first, output| {
             let mut totals = fallible::filled(Total::ZERO, inner)?;
             for (output, block) in output.chunks_mut(size).zip(data[first * size..].chunks(size)) {
+                // A lone total stays in a register.
+                if inner == 1 && !self.is_backwards {
+                    let mut total = Total::ZERO;
+                    for (sum, value) in output.iter_mut().zip(block) {
+                        total = round(wrapping_add(total, value.cast()));
+                        *sum = total.cast();
+                    }
+                    continue;
+                }
                 totals.fill(Total::ZERO);
                 let rows = output.chunks_exact_mut(inner).zip(block.chunks_exact(inner));
                 let add_row = |(sums, row): (&mut [T], &[T])| {

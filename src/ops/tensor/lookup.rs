@@ -28,14 +28,17 @@ impl Indexing {
             }
             Self::Elements(axis, overflow) => {
                 let ((outer, len, inner), indices) = (around(whole, axis)?, overflow.read(indices)?);
-                let mut positions = fallible::with_capacity(indices.len())?;
+                let mut positions = fallible::filled(0, indices.len())?;
                 let per_block = indices.len() / outer.max(1);
-                let (mut block, mut taken, mut column) = (0, 0, 0);
-                for &index in indices.iter() {
-                    positions.push((block * len + overflow.resolve(index, len)?) * inner + column);
-                    column = if column + 1 == inner { 0 } else { column + 1 };
-                    (block, taken) = if taken + 1 == per_block { (block + 1, 0) } else { (block, taken + 1) };
-                }
+                parallel::try_for_rows(&mut positions, per_block, 4 * per_block, |first, positions| {
+                    let blocks = positions.chunks_mut(per_block).zip(indices[first * per_block..].chunks(per_block));
+                    for (block, (positions, indices)) in (first..).zip(blocks) {
+                        for ((position, &index), column) in positions.iter_mut().zip(indices).zip((0..inner).cycle()) {
+                            *position = (block * len + overflow.resolve(index, len)?) * inner + column;
+                        }
+                    }
+                    Ok(())
+                })?;
                 Ok(Rows { len: whole.size(), width: 1, positions })
             }
             Self::Coordinates => {

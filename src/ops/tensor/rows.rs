@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use mxide_graph::prelude::*;
 use mxide_tensor::Bool;
+use mxide_tensor::prefetch::{ROWS_AHEAD, prefetch_row};
 
 use crate::sums::wrapping_add;
 
@@ -82,6 +83,9 @@ impl Rows {
             }
             let (mut block, mut next) = (first / positions.len(), first % positions.len());
             for row in part.chunks_exact_mut(width) {
+                if let Some(upcoming) = positions.get(next + ROWS_AHEAD) {
+                    prefetch_row(whole, block * len + upcoming, width);
+                }
                 let start = (block * len + positions[next]) * width;
                 match row {
                     [element] => *element = whole[start],

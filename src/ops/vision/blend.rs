@@ -99,19 +99,37 @@ impl Blend {
             return Ok(());
         }
         let taps = self.taps::<T>(sources, targets, run)?;
-        parallel::for_each_row(output, targets * run, 2 * sources.max(targets) * run, |index, output| {
-            let input = &input[index * sources * run..][..sources * run];
-            if run == 1 {
+        if run == 1 {
+            let lone: Vec<_> =
+                taps.iter().map_while(|taps| if let [tap] = taps[..] { Some(tap) } else { None }).try_vec()?;
+            parallel::for_each_row(output, targets, 2 * sources.max(targets), |index, output| {
+                let input = &input[index * sources..][..sources];
+                if lone.len() == targets {
+                    return output
+                        .iter_mut()
+                        .zip(&lone)
+                        .for_each(|(sum, &(source, weight))| *sum = weight * input[source]);
+                }
                 for (sum, taps) in output.iter_mut().zip(&taps) {
                     *sum = taps.iter().map(|&(source, weight)| weight * input[source]).sum();
                 }
-                return;
-            }
-            output.fill(T::ZERO);
-            vectorized!(T, |_| for (sums, taps) in output.chunks_mut(run).zip(&taps) {
-                for &(source, weight) in taps {
-                    sums.iter_mut().zip(&input[source..]).for_each(|(sum, &value)| *sum += weight * value);
+            });
+            return Ok(());
+        }
+        parallel::for_rows(output, run, 2 * sources.div_ceil(targets) * run, |first, output| {
+            let (mut block, mut target) = (first / targets, first % targets);
+            vectorized!(T, |_| for sums in output.chunks_mut(run) {
+                let terms = |source: usize| &input[block * sources * run + source..][..run];
+                match taps[target].first() {
+                    Some(&(source, weight)) => {
+                        sums.iter_mut().zip(terms(source)).for_each(|(sum, &x)| *sum = weight * x)
+                    }
+                    None => sums.fill(T::ZERO),
                 }
+                for &(source, weight) in taps[target].iter().skip(1) {
+                    sums.iter_mut().zip(terms(source)).for_each(|(sum, &x)| *sum += weight * x);
+                }
+                (block, target) = if target + 1 == targets { (block + 1, 0) } else { (block, target + 1) };
             });
         });
         Ok(())
@@ -128,6 +146,12 @@ impl Operator for Blend {
     fn gradient(&self, g: &mut Backward) -> Result<()> {
         let (dy, spec) = (g.grad(0), g.input_spec(0));
         g.set(0, |g| Ok(g.add_one("_blend", Self { is_transposed: !self.is_transposed, ..*self }, &[dy], spec)))
+    }
+
+    fn channels_last(&self, _: &[Spec]) -> Option<ChannelsLast> {
+        // Sums across the channels would no longer be vectorised.
+        (self.axis > 1)
+            .then(|| ChannelsLast { op: Op::internal("_blend", Self { axis: self.axis - 1, ..*self }), images: 1 })
     }
 }
 

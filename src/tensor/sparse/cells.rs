@@ -4,11 +4,28 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 
 use super::{Format, SparseTensor, index_tensor};
+use crate::prefetch::{ROWS_AHEAD, prefetch_row};
 use crate::{DType, OwnedTensor, Result, Shape, Spec, Tensor, TryCollect, fallible, with_bits, with_element};
 
 /// The shape of the values of `count` cells.
 pub fn cell_shape(format: Format, whole: &Shape, count: usize) -> Shape {
     if format == Format::Csr { [count].into() } else { whole.with(0, count) }
+}
+
+/// The same items, each of which `announce` has seen some time before.
+fn announced<P: Copy + Default>(items: impl Iterator<Item = P>, announce: impl Fn(P)) -> impl Iterator<Item = P> {
+    let mut items = items.fuse();
+    let mut waiting = [P::default(); ROWS_AHEAD];
+    let (mut taken, mut given) = (0, 0);
+    std::iter::from_fn(move || {
+        for item in items.by_ref().take(given + ROWS_AHEAD - taken) {
+            announce(item);
+            waiting[taken % ROWS_AHEAD] = item;
+            taken += 1;
+        }
+        given += 1;
+        (given <= taken).then(|| waiting[(given - 1) % ROWS_AHEAD])
+    })
 }
 
 /// The cells of `source` at some positions, as a tensor of `shape`. `None` gives zeros.
@@ -20,11 +37,17 @@ pub fn gather_cells(
     let (width, mut cells) = (shape.size_of(1..), OwnedTensor::new(Spec::new(shape, source.dtype))?);
     with_bits!(source.dtype, T => {
         let source = source.bits::<T>();
-        for (cell, position) in cells.view_mut().bits::<T>().chunks_mut(width.max(1)).zip(positions) {
-            match position {
-                Some(position) if width == 1 => cell[0] = source[position],
-                Some(position) => cell.copy_from_slice(&source[position * width..][..width]),
-                None => cell.fill(T::default()),
+        let mut cells = cells.view_mut();
+        if width == 1 {
+            let values = positions.map(|position| position.map_or(T::default(), |position| source[position]));
+            cells.bits::<T>().iter_mut().zip(values).for_each(|(cell, value)| *cell = value);
+        } else {
+            let positions = announced(positions, |position| prefetch_row(source, position.unwrap_or(0), width));
+            for (cell, position) in cells.bits::<T>().chunks_mut(width.max(1)).zip(positions) {
+                match position {
+                    Some(position) => cell.copy_from_slice(&source[position * width..][..width]),
+                    None => cell.fill(T::default()),
+                }
             }
         }
     });
@@ -163,6 +186,9 @@ impl SparseTensor {
     /// The values of some cells, with zeros for those that are not stored.
     pub fn at(&self, cells: &[i64]) -> Result<OwnedTensor> {
         let shape = cell_shape(self.format, &self.spec.shape, cells.len());
+        if self.format == Format::RowSparse && self.check()? && cells == self.indices() {
+            return OwnedTensor::converted(self.values(), self.values().dtype);
+        }
         gather_cells(self.values(), cells.iter().copied().map(self.finder()?), shape)
     }
 

@@ -1,12 +1,12 @@
 //! The fusions of neural-network layers.
 
 mod attention;
+mod banded;
 mod cudnn;
 mod layer;
 mod norm;
 mod packed;
 mod rectified;
-mod separable;
 mod tail;
 
 use mxide_graph::fusion::Fusion;
@@ -20,7 +20,7 @@ pub fn fusions() -> Vec<Fusion> {
         rectified::fusions,
         packed::fusions,
         cudnn::fusions,
-        separable::fusions,
+        banded::fusions,
     ];
     files.iter().flat_map(|fusions| fusions()).collect()
 }

@@ -7,6 +7,7 @@ use mxide_graph::sparse::checked_indices;
 use mxide_graph::{Outcome, SparseCall};
 use mxide_tensor::Format::{Csr, Dense, RowSparse};
 use mxide_tensor::SparseTensor;
+use mxide_tensor::prefetch::{ROWS_AHEAD, prefetch_row};
 use mxide_tensor::sparse::{gather_cells, index_tensor};
 
 use crate::rows::Overflow;
@@ -26,6 +27,26 @@ pub fn embedding(inputs: &[Stored]) -> Option<SparseKernel> {
     ((inputs[0].0, inputs[1].0) == (Dense, RowSparse)).then(|| SparseKernel::new(Dense, look_up))
 }
 
+/// Each index with its place, in the order of the rows. Counting digits takes a third of the time of comparing.
+fn by_row(indices: &[i64], len: usize) -> Result<Vec<(i64, usize)>> {
+    const DIGIT_BITS: usize = 10;
+    let mut order = indices.iter().copied().zip(0..).try_vec()?;
+    let mut next = fallible::filled((0, 0), order.len())?;
+    for shift in (0..=len.max(1).ilog2()).step_by(DIGIT_BITS) {
+        let digit = |row: i64| (row >> shift) as usize % (1 << DIGIT_BITS);
+        let mut ends = [0; 1 << DIGIT_BITS];
+        order.iter().for_each(|&(row, _)| ends[digit(row)] += 1);
+        (1..ends.len()).for_each(|digit| ends[digit] += ends[digit - 1]);
+        for &entry in order.iter().rev() {
+            let end = &mut ends[digit(entry.0)];
+            *end -= 1;
+            next[*end] = entry;
+        }
+        std::mem::swap(&mut order, &mut next);
+    }
+    Ok(order)
+}
+
 /// Adds up the rows of the first input at the indices in the second.
 pub fn embedding_gradient(inputs: &[Stored]) -> SparseKernel {
     if inputs.iter().any(|input| input.0.is_sparse()) {
@@ -33,14 +54,16 @@ pub fn embedding_gradient(inputs: &[Stored]) -> SparseKernel {
     }
     SparseKernel::new(RowSparse, |call| {
         let (terms, whole) = (call.inputs[0].dense()?, &call.outputs[0].shape);
-        let mut order = checked_indices(call.inputs[1].dense()?, whole[0])?.into_iter().zip(0..).try_vec()?;
-        order.sort_unstable();
+        let order = by_row(&checked_indices(call.inputs[1].dense()?, whole[0])?, whole[0])?;
         let groups: Vec<&[(i64, usize)]> = order.chunk_by(|a, b| a.0 == b.0).try_vec()?;
         let (width, dtype) = (whole.size_of(1..), terms.dtype.as_number());
         let mut sums = OwnedTensor::zeroed(Spec::new(whole.with(0, groups.len()), dtype))?;
         with_number!(dtype, T => {
             let terms = terms.cast::<T>()?;
             parallel::for_each_row(sums.view_mut().data::<T>(), width, width, |index, sum| {
+                if let Some(upcoming) = groups.get(index + ROWS_AHEAD) {
+                    prefetch_row(&terms, upcoming[0].1, width);
+                }
                 for &(_, term) in groups[index] {
                     sum.iter_mut().zip(&terms[term * width..]).for_each(|(sum, &x)| *sum += x);
                 }
