@@ -7,11 +7,13 @@ import json
 import sys
 from functools import partial
 from pathlib import Path
+from typing import Sequence
 
 from libraries import in_process, median_time, original, waiting
 
 SCALES = (1, 10)
-SECONDS = 0.05
+SECONDS = 0.03
+ROUNDS = 3
 
 
 def measure(family: str) -> dict[str, list[float]]:
@@ -22,10 +24,16 @@ def measure(family: str) -> dict[str, list[float]]:
     }
 
 
+def least_times(rounds: Sequence[dict[str, list[float]]]) -> dict[str, list[float]]:
+    return {name: [min(times) for times in zip(*(each[name] for each in rounds))] for name in rounds[0]}
+
+
 def sweep(library: Path, families: list[str]) -> None:
     print("| family | call | mxide, ms | speed-up | at ten times the work | mxide's growth |\n" + "| --- " * 6 + "|")
     for family in families or json.loads(in_process(library, "--list")[-1]):
-        ours, theirs = (json.loads(in_process(each, "--measure", family)[-1]) for each in (library, original()))
+        libraries = (library, original())
+        rounds = [[json.loads(in_process(each, "--measure", family)[-1]) for each in libraries] for _ in range(ROUNDS)]
+        ours, theirs = map(least_times, zip(*rounds))
         for name, (small, large) in ours.items():
             ratios = f"{theirs[name][0] / small:.2f} | {theirs[name][1] / large:.2f} | {large / small:.1f}"
             print(f"| {family} | {name} | {1e3 * small:.2f} | {ratios} |", flush=True)

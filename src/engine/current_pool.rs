@@ -1,5 +1,6 @@
 //! The one pool of this process.
 
+use std::cell::Cell;
 use std::ptr::null_mut;
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{Acquire, SeqCst};
@@ -26,5 +27,21 @@ pub fn forget() {
 
 /// Calls `task` with each index below `count`.
 pub fn run(count: usize, task: &(dyn Fn(usize) + Sync)) {
-    if thread_count().min(count) <= 1 { (0..count).for_each(task) } else { pool().run(count, task) }
+    if thread_count().min(count) <= 1 {
+        return (0..count).for_each(task);
+    }
+    // The tasks do not find the list, so loops inside them are not counted.
+    let Some(mut counts) = TASK_COUNTS.try_with(Cell::take).ok().flatten() else { return pool().run(count, task) };
+    (0..count).for_each(task);
+    counts.push(count);
+    TASK_COUNTS.set(Some(counts));
+}
+
+thread_local!(static TASK_COUNTS: Cell<Option<Vec<usize>>> = const { Cell::new(None) });
+
+/// Runs a kernel on this thread alone, and returns the number of tasks in each loop that it would have shared.
+pub fn task_counts(kernel: impl FnOnce()) -> Vec<usize> {
+    TASK_COUNTS.set(Some(Vec::new()));
+    kernel();
+    TASK_COUNTS.take().unwrap_or_default()
 }

@@ -8,6 +8,7 @@ use std::sync::Mutex;
 use mxide_tensor::{Result, lock};
 
 use crate::current_pool;
+pub use crate::current_pool::task_counts;
 pub use crate::thread_count;
 
 /// The least cost that is worth a task of its own.

@@ -105,6 +105,19 @@ impl Window {
 
     /// Fills `target` with this window's elements from the `first` on, on this thread. The window must have an axis.
     pub fn read<T: Copy>(&self, source: &[T], first: usize, target: &mut [T]) {
+        // A short row that repeats, such as a value for each colour, is read once and then doubled.
+        if let [Axis { stride: 0, .. }, Axis { len: period, .. }] = self.axes[..]
+            && (1..=target.len() / 4).contains(&period)
+        {
+            self.read(source, first, &mut target[..period]);
+            let mut done = period;
+            while done < target.len() {
+                let count = done.min(target.len() - done);
+                target.copy_within(..count, done);
+                done += count;
+            }
+            return;
+        }
         self.for_each_run(first, target.len(), |index, offset, run| {
             let target = &mut target[index..][..run.len];
             match run.stride {

@@ -32,6 +32,14 @@ pub use sparse::{Format, SparseTensor};
 pub use stamp::{Dependents, Derived, Stamp};
 pub use view::{OwnedTensor, Tensor, TensorMut};
 
+/// The flags as bits, the first lowest.
+#[inline(always)]
+pub fn bits_of(flags: &[bool; 64]) -> u64 {
+    // The product moves the lowest bit of each of eight bytes into the highest byte.
+    let bits = |eight: &[u8; 8]| u64::from_le_bytes(*eight).wrapping_mul(0x0102_0408_1020_4080) >> 56;
+    bytemuck::cast_slice::<_, u8>(flags).as_chunks().0.iter().rfold(0, |word, eight| word << 8 | bits(eight))
+}
+
 /// Locks a mutex whose data stays valid when a holder panics: one failed call must not fail all later ones.
 pub fn lock<T: ?Sized>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)

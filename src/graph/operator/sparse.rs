@@ -1,7 +1,8 @@
 //! What a kernel on sparse arrays takes and gives. An operator without one works on dense copies.
 
+use mxide_kernels::parallel;
 use mxide_kernels::strided::Window;
-use mxide_tensor::sparse::{cell_shape, gather_cells};
+use mxide_tensor::sparse::{cell_shape, fill_cells};
 use mxide_tensor::{Format, OwnedTensor, Result, Shape, SparseTensor, Spec, Tensor, bail};
 
 use super::{Context, Op};
@@ -53,7 +54,12 @@ impl<'a> Operand<'a> {
         };
         let window = (dense.shape != shape).then(|| Window::broadcast(dense.shape, shape));
         let position = |&cell: &i64| Some(window.as_ref().map_or(cell as usize, |window| window.locate(cell as usize)));
-        gather_cells(dense, cells.iter().map(position), cell_shape(format, shape, cells.len()))
+        let mut values = OwnedTensor::new(Spec::new(cell_shape(format, shape, cells.len()), dense.dtype))?;
+        let width = values.spec.shape.size_of(1..);
+        parallel::for_rows(&mut values.buffer, width * dense.dtype.size(), width + 2, |first, values| {
+            fill_cells(dense, cells[first..].iter().map(position), width, values);
+        });
+        Ok(values)
     }
 }
 

@@ -2,8 +2,9 @@
 
 use mxide_tensor::Format::{self, RowSparse};
 use mxide_tensor::SparseTensor;
-use mxide_tensor::sparse::{cell_shape, put_cells, union_of};
+use mxide_tensor::sparse::{cell_shape, union_of};
 
+use super::union::Union;
 use crate::prelude::*;
 use crate::{Operand, Outcome, SparseCall, run};
 
@@ -101,23 +102,6 @@ fn with_shared_indices<'a>(inputs: &[Operand<'a>]) -> Option<&'a SparseTensor> {
     inputs[1..].iter().all(|other| other.sparse().is_ok_and(is_alike)).then_some(first)
 }
 
-/// The union of two ascending lists, and the place in it of each of their items.
-fn merge([a, b]: [&[i64]; 2]) -> Result<(Vec<i64>, [Vec<usize>; 2])> {
-    let mut union = fallible::with_capacity(a.len() + b.len())?;
-    let mut places = [fallible::filled(0, a.len())?, fallible::filled(0, b.len())?];
-    let (mut i, mut j) = (0, 0);
-    while let (Some(&x), Some(&y)) = (a.get(i), b.get(j)) {
-        (places[0][i], places[1][j]) = (union.len(), union.len());
-        union.push(x.min(y));
-        (i, j) = (i + usize::from(x <= y), j + usize::from(y <= x));
-    }
-    for (places, (list, done)) in places.iter_mut().zip([(a, i), (b, j)]) {
-        places[done..].iter_mut().zip(union.len()..).for_each(|(place, at)| *place = at);
-        union.extend(&list[done..]);
-    }
-    Ok((union, places))
-}
-
 /// Runs the operator's dense kernel on those cells.
 pub fn on_cells(format: Format, cells: Cells) -> SparseKernel {
     SparseKernel::new(format, move |call| {
@@ -129,19 +113,13 @@ pub fn on_cells(format: Format, cells: Cells) -> SparseKernel {
             return first.with_values(values).map(Outcome::Sparse);
         }
         if let (Cells::InAny, [Operand::Sparse(a), Operand::Sparse(b)]) = (cells, call.inputs)
+            && (a.format(), a.spec()) == (b.format(), b.spec())
             && a.check()?
             && b.check()?
         {
-            let (cells, places) = merge([&a.cells()?, &b.cells()?])?;
-            let spread = |(input, places): (&Operand, Vec<usize>)| {
-                let shape = cell_shape(format, &output.shape, cells.len());
-                let mut packed = OwnedTensor::zeroed(Spec::new(shape, input.values().dtype))?;
-                put_cells(input.values(), places.into_iter(), &mut packed.buffer);
-                Ok(packed)
-            };
-            let packed = call.inputs.iter().zip(places).map(spread).collect::<Result<Vec<_>>>()?;
-            let values = compute(call, &packed, format, cells.len())?.remove(0);
-            return SparseTensor::from_cells(format, output.clone(), &cells, values).map(Outcome::Sparse);
+            let Union { index_arrays, values } = Union::of([a, b])?;
+            let values = compute(call, &values, format, values[0].spec.shape[0])?.remove(0);
+            return SparseTensor::new(format, output.clone(), values, index_arrays).map(Outcome::Sparse);
         }
         let cells = cells.list(call.inputs)?;
         let packed = call.inputs.iter().map(|input| input.at(format, &output.shape, &cells));

@@ -4,6 +4,7 @@
 
 mod cells;
 mod product;
+mod union;
 
 pub use cells::{
     Cells, common_format, copy, if_zero_stays, keeps_zeros, on_cells, on_rows_of, on_stored_cells, sum_of_rows, zeros,

@@ -247,7 +247,8 @@ mod tests {
             });
             let mut got = vec![f32::NAN; expected.len()];
             block.forward(&input, &mut got).unwrap();
-            prop_assert_eq!(got, expected);
+            // A window of nothing but padding overflows the projection, and NaN equals nothing.
+            prop_assert!(got.iter().zip(expected).all(|(got, expected)| got.to_bits() == expected.to_bits()));
         }
     }
 }

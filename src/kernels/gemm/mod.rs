@@ -133,9 +133,9 @@ mod tests {
     #[test]
     #[should_panic(expected = "assertion")]
     fn a_stride_that_wraps_around_is_out_of_bounds() {
-        let data = [0f32; 64];
+        let data = [0f32; 600];
         let wrapping = Matrix::strided(&data, 5, 1, usize::MAX / 4 + 1);
-        let _ = matmul(wrapping, Matrix::new(&data, 1, 2), &mut [0.0; 10], &Epilogue::default());
+        let _ = matmul(wrapping, Matrix::new(&data, 1, 600), &mut [0.0; 3000], &Epilogue::default());
     }
 
     proptest! {

@@ -160,6 +160,13 @@ fn wide_part<T: Float>(a: Matrix<T>, b: Matrix<T>, depth: Range<usize>, columns:
     });
 }
 
+#[inline(always)]
+fn take_every<T: Copy>(stride: usize, values: &[T], taken: &mut [T]) {
+    let Some((last, taken)) = taken.split_last_mut() else { return };
+    taken.iter_mut().zip(values.chunks_exact(stride)).for_each(|(taken, values)| *taken = values[0]);
+    *last = values[values.len() - 1];
+}
+
 /// Vectors run along the depth, so a factor that does not lie that way is copied.
 fn narrow_part<T: Float>(a: Matrix<T>, b: Matrix<T>, depth: Range<usize>, _: Range<usize>, sums: &mut [T]) {
     fn line<'a, T: Float>(of: &Matrix<'a, T>, row: usize, depth: &Range<usize>, copy: &'a mut [T; DEPTH]) -> &'a [T] {
@@ -168,7 +175,14 @@ fn narrow_part<T: Float>(a: Matrix<T>, b: Matrix<T>, depth: Range<usize>, _: Ran
             return &values[..depth.len()];
         }
         let copy = &mut copy[..depth.len()];
-        copy.iter_mut().enumerate().for_each(|(step, copy)| *copy = values[step * of.column_stride]);
+        let values = &values[..=(depth.len() - 1) * of.column_stride];
+        // A stride that the compiler knows becomes shuffles.
+        vectorized!(T, |_| match of.column_stride {
+            2 => take_every(2, values, copy),
+            3 => take_every(3, values, copy),
+            4 => take_every(4, values, copy),
+            stride => copy.iter_mut().enumerate().for_each(|(step, copy)| *copy = values[step * stride]),
+        });
         copy
     }
     let [mut left_copy, mut right_copy] = [[T::ZERO; DEPTH]; 2];

@@ -168,7 +168,8 @@ impl Job<'_> {
                 unsafe { tile.run::<K>(rows, &mut sums) };
                 if K::DATA == Data::Small && self.operand.has_losses() {
                     for (sums, &row) in sums.iter_mut().zip(rows) {
-                        tile.add_losses(&self.operand, first_input + row, sums);
+                        // SAFETY: the caller's.
+                        unsafe { tile.add_losses::<K>(&self.operand, first_input + row, sums) };
                     }
                 }
             }

@@ -6,7 +6,7 @@
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use mxide_tensor::{Result, Scratch};
+use mxide_tensor::{Result, Scratch, bits_of};
 
 use super::micro::QUAD;
 use crate::{parallel, vectorized};
@@ -14,12 +14,12 @@ use crate::{parallel, vectorized};
 /// Two products of this with any weight still fit in 16 bits.
 pub const GREATEST_SMALL: u8 = 128;
 /// With more than one clamped byte in this many, a kernel that takes any data is the faster.
-const BYTES_PER_CLAMPED: usize = 12;
+const BYTES_PER_CLAMPED: usize = 24;
 const MARKS_PER_WORD: usize = u64::BITS as usize;
 
 pub struct Operand<'a> {
     given: &'a [u8],
-    is_signed: bool,
+    pub is_signed: bool,
     /// What a kernel reads instead. It ends in a spare quad.
     copy: Option<Scratch<u8>>,
     /// What was added to each byte of the copy.
@@ -93,16 +93,14 @@ fn clamp(given: &[u8], raised_by: u8, copy: &mut [u8], marks: &mut [u64]) -> usi
     vectorized!(f32, |_| {
         let mut count = 0;
         for ((given, copy), marks) in given.chunks(MARKS_PER_WORD).zip(copy.chunks_mut(MARKS_PER_WORD)).zip(marks) {
-            let mut is_clamped = [0u8; MARKS_PER_WORD];
+            let mut is_clamped = [false; MARKS_PER_WORD];
             for ((byte, copy), is_clamped) in given.iter().zip(copy).zip(&mut is_clamped) {
                 // A signed byte below the range wraps around to above it.
                 let raised = byte.wrapping_add(raised_by);
-                *is_clamped = (raised > GREATEST_SMALL).into();
+                *is_clamped = raised > GREATEST_SMALL;
                 *copy = raised.min(GREATEST_SMALL);
             }
-            // The product moves the lowest bit of each of eight bytes into the highest byte.
-            let bits = |eight: &[u8; 8]| u64::from_le_bytes(*eight).wrapping_mul(0x0102_0408_1020_4080) >> 56;
-            *marks = is_clamped.as_chunks().0.iter().rfold(0, |marks, eight| marks << 8 | bits(eight));
+            *marks = bits_of(&is_clamped);
             count += marks.count_ones() as usize;
         }
         count

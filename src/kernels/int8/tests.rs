@@ -30,7 +30,7 @@ proptest! {
     ) {
         let convolution = Convolution { inputs, outputs, groups, sliding: Sliding::new(3, &axes) };
         let mut x = bytes(3 * convolution.sliding.product(|axis| axis.input) * inputs, dtype, 1);
-        for (_, byte) in x.buffer.iter_mut().enumerate().filter(|(at, _)| is_mostly_small && at % 17 > 1) {
+        for (_, byte) in x.buffer.iter_mut().enumerate().filter(|(at, _)| is_mostly_small && at % 37 > 1) {
             *byte = if dtype == DType::I8 { (byte.cast_signed() / 2).cast_unsigned() } else { byte.div_ceil(2) };
         }
         let weights = bytes(outputs * convolution.filter_len(), DType::I8, 2);

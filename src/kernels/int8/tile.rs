@@ -102,26 +102,47 @@ impl Tile<'_> {
     }
 
     /// Adds to one row's sums what its bytes lost by being clamped. The row starts at `start` in the operand.
+    ///
+    /// # Safety
+    /// As for [`run`](Self::run).
     #[inline(always)]
-    pub fn add_losses(&self, operand: &Operand, start: usize, sums: &mut Sums) {
+    pub unsafe fn add_losses<K: MicroKernel>(&self, operand: &Operand, start: usize, sums: &mut Sums) {
+        // A kernel's data is unsigned, so losses below the range are summed apart.
+        for &sign in if operand.is_signed { &[1, -1][..] } else { &[1] } {
+            // SAFETY: the caller's.
+            let blocks = unsafe { self.losses::<K>(operand, start, sign) };
+            for (sums, block) in sums.as_chunks_mut::<LANES>().0.iter_mut().zip(blocks) {
+                // SAFETY: the caller's.
+                let terms = unsafe { block.sums() };
+                *sums = std::array::from_fn(|lane| sums[lane].wrapping_add(terms[lane].wrapping_mul(sign)));
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn losses<K: MicroKernel>(&self, operand: &Operand, start: usize, sign: i32) -> [K; WIDTH / LANES] {
+        // Blocks that the panel lacks repeat its last.
+        let last_block = (self.columns - 1) / LANES;
         let run_len = self.quads * QUAD;
-        for (index, first) in self.runs.iter().map(|run| start + run).enumerate() {
-            operand.for_each_loss(
-                first..first + run_len,
-                #[inline(always)]
-                |place, loss| {
-                    let depth = index * run_len + place - first;
-                    // Shifting a whole quad, first up and then down, leaves one weight with its sign.
-                    let up = 8 * (QUAD - 1 - depth % QUAD);
-                    let blocks = sums.as_chunks_mut::<LANES>().0.iter_mut().zip(self.weights.chunks(self.stride));
-                    for (sums, weights) in blocks {
-                        let quads = &weights[depth / QUAD * QUAD * LANES..][..QUAD * LANES];
-                        for (sum, quad) in sums.iter_mut().zip(bytemuck::cast_slice::<_, [u8; QUAD]>(quads)) {
-                            *sum = sum.wrapping_add(loss * (i32::from_le_bytes(*quad) << up >> 24));
+        // SAFETY: the caller's.
+        unsafe {
+            let mut blocks = [K::of([0; LANES]); WIDTH / LANES];
+            for (index, first) in self.runs.iter().map(|run| start + run).enumerate() {
+                operand.for_each_loss(
+                    first..first + run_len,
+                    #[inline(always)]
+                    |place, loss| {
+                        let depth = index * run_len + place - first;
+                        let quad = ((loss * sign).max(0) << (8 * (depth % QUAD))).to_le_bytes();
+                        let weights = self.weights.as_ptr().add(depth / QUAD * QUAD * LANES);
+                        for (block, sums) in blocks.iter_mut().enumerate() {
+                            let weights = K::right(&*weights.add(block.min(last_block) * self.stride).cast());
+                            *sums = sums.add_products(K::left(quad), weights);
                         }
-                    }
-                },
-            );
+                    },
+                );
+            }
+            blocks
         }
     }
 

@@ -10,6 +10,7 @@ mod layer_norm;
 mod pooling;
 mod pooling_v1;
 mod softmax;
+mod softmax_gradient;
 mod subnormals;
 mod sync_norm;
 mod window;

@@ -2,6 +2,8 @@ use mxide_graph::prelude::*;
 use mxide_kernels::softmax as kernels;
 use mxide_kernels::strided::copy;
 
+use crate::softmax_gradient::SoftmaxGradient;
+
 params! {
     struct SoftmaxParams {
         /// The axis along which the probabilities add up to 1.
@@ -104,18 +106,9 @@ impl Operator for Softmax {
     }
 
     fn gradient(&self, g: &mut Backward) -> Result<()> {
-        let (y, dy, scale) = (g.output(0), g.grad(0), self.scale());
-        let rows = g.shape(y).with(g.shape(y).axis(self.params.axis)?, 1);
-        g.set(0, |g| {
-            if self.is_log {
-                let total = g.sum_to(dy, rows)?;
-                return g.formula([dy, y, total], |[dy, y, total]| (dy - y.exp() * total) * scale);
-            }
-            let wide = Spec::new(g.shape(y), g.dtype(y).as_float());
-            let products = g.program(Program::new(|[dy, y]| dy * y), &[dy, y], wide);
-            let total = g.sum_to(products, rows)?;
-            g.formula([dy, y, total], |[dy, y, total]| y * (dy - total) * scale)
-        })
+        let (y, dy) = (g.output(0), g.grad(0));
+        let axis = g.shape(y).axis(self.params.axis)?;
+        g.set(0, |g| SoftmaxGradient { axis, scale: self.scale(), is_log: self.is_log }.add_to(g, dy, y))
     }
 }
 

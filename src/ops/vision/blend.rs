@@ -49,7 +49,7 @@ pub fn interpolate(place: f64, len: usize, mut take: impl FnMut(usize, f64)) {
 }
 
 #[derive(Clone, Copy)]
-struct Blend {
+pub struct Blend {
     rule: Rule,
     axis: usize,
     /// Whether it hands each value back to the positions that the rule takes it from.
@@ -61,7 +61,7 @@ pub fn along(graph: &mut Graph, value: Value, axis: usize, len: usize, rule: Rul
     let output = Spec::new(shape.with(axis, len), graph.dtype(value));
     output.check()?;
     ensure!(shape[axis] > 0 || output.shape.size() == 0, "shape {shape} is empty and cannot become {}", output.shape);
-    Ok(graph.add_one("_blend", Blend { rule, axis, is_transposed: false }, &[value], output))
+    Ok(graph.add_one("_blend", Blend::new(rule, axis), &[value], output))
 }
 
 /// Gives images another height and width.
@@ -74,6 +74,10 @@ pub fn resize(graph: &mut Graph, images: Value, to: &Shape, rule: Rule) -> Resul
 }
 
 impl Blend {
+    pub fn new(rule: Rule, axis: usize) -> Self {
+        Self { rule, axis, is_transposed: false }
+    }
+
     /// For each target, its sources' offsets, which are `run` apart, and their weights.
     fn taps<T: Float>(&self, sources: usize, targets: usize, run: usize) -> Result<Vec<Vec<(usize, T)>>> {
         let mut taps = fallible::filled(Vec::new(), targets)?;

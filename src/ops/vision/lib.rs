@@ -6,6 +6,7 @@ mod crop;
 mod deformable;
 mod grid;
 mod images;
+mod local_response;
 mod normalization;
 mod patches;
 mod regions;

@@ -2,11 +2,11 @@
 
 use mxide_graph::prelude::*;
 
-use crate::blend::{self, Rule};
 use crate::images::widened;
+use crate::local_response::LocalResponse;
 
 /// What is known of the data, which has the output's shape and a channel axis.
-fn with_channels(shapes: &mut Shapes) -> Result<Option<Shape>> {
+pub fn with_channels(shapes: &mut Shapes) -> Result<Option<Shape>> {
     shapes.same([0], [0])?;
     let Some(data) = shapes.partial_input(0) else { return Ok(None) };
     ensure!(data.len() >= 2, "data must have a batch axis and a channel axis, but has shape {data}");
@@ -143,49 +143,6 @@ impl Expand for L2Normalization {
         let sums = graph.sum_to(squares, norms.collect::<Shape>())?;
         let norms = graph.formula([sums], |[sum]| (sum + f64::from(self.eps)).sqrt())?;
         graph.formula([data, norms], |[x, norm]| x / norm).map(Value::alone)
-    }
-}
-
-operator! {
-    /// Divides data by (knorm + alpha * m) to the power beta, where m is the mean square of neighbouring channels.
-    "LRN" ("data") => struct LocalResponse {
-        /// The weight of the mean square.
-        alpha: f32 = 1e-4,
-        /// The exponent.
-        beta: f32 = 0.75,
-        /// The constant term.
-        knorm: f32 = 2.0,
-        /// The number of channels in a neighbourhood. An even number spans one less, so as to stay centred.
-        nsize: u32,
-    }
-}
-
-impl Signature for LocalResponse {
-    fn check(&self) -> Result<()> {
-        ensure!(self.nsize > 0, "nsize must be positive");
-        Ok(())
-    }
-
-    fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
-        with_channels(shapes).map(drop)
-    }
-}
-
-impl Operator for LocalResponse {
-    fn compute(&self) -> Compute<'_> {
-        Compute::Composite(self)
-    }
-}
-
-impl Expand for LocalResponse {
-    fn expand(&self, graph: &mut Graph, inputs: &[Value], outputs: &[Spec]) -> Result<Values> {
-        let [alpha, beta, knorm] = [self.alpha / self.nsize as f32, self.beta, self.knorm].map(f64::from);
-        let data = widened(graph, inputs[0]);
-        let squares = graph.formula([data], |[x]| x * x)?;
-        let sums =
-            blend::along(graph, squares, 1, outputs[0].shape[1], Rule::Neighbours((self.nsize as usize - 1) / 2))?;
-        // Unlike a power, the exponential and the logarithm are vectorised.
-        graph.formula([data, sums], |[x, sum]| x * (-beta * (knorm + alpha * sum).ln()).exp()).map(Value::alone)
     }
 }
 

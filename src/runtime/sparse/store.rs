@@ -3,6 +3,7 @@
 use std::sync::RwLockReadGuard;
 
 use mxide_graph::{Operand, Outcome};
+use mxide_kernels::parallel;
 use mxide_kernels::strided::copy;
 use mxide_tensor::sparse::{put_cells, union_of};
 use mxide_tensor::{Buffer, Format, OwnedTensor, Result, SparseTensor, Spec, Tensor};
@@ -110,7 +111,7 @@ impl Array {
             return self.storage().write_sparse()?.put_rows(rows, values);
         }
         self.write_held(|whole| {
-            put_cells(values, rows.iter().map(|&row| row as usize), whole.bytes);
+            put_rows_of(values, rows, whole.bytes);
             Ok(())
         })
     }
@@ -134,6 +135,25 @@ impl Array {
         }
         self.write_sparse(SparseTensor::from_cells(format, spec.clone(), &cells, sum)?)
     }
+}
+
+/// Rows that ascend can be shared among the threads.
+fn put_rows_of(values: Tensor, rows: &[i64], mut whole: &mut [u8]) {
+    if values.bytes.is_empty() {
+        return;
+    }
+    let row_bytes = values.bytes.len() / rows.len();
+    let step =
+        if rows.is_sorted_by(|a, b| a < b) { parallel::units_per_task(rows.len(), row_bytes / 4) } else { rows.len() };
+    let mut first = 0;
+    let parts = rows.chunks(step).zip(values.bytes.chunks(step * row_bytes)).map(|(rows, bytes)| {
+        let end = rows.iter().max().map_or(first, |&last| last as usize + 1);
+        let part = whole.split_off_mut(..(end - first) * row_bytes).expect("the rows are in range");
+        (std::mem::replace(&mut first, end), rows, bytes, part)
+    });
+    parallel::for_each(parts, |(first, rows, bytes, part)| {
+        put_cells(Tensor { bytes, ..values }, rows.iter().map(|&row| row as usize - first), part);
+    });
 }
 
 fn add(term: Tensor, sum: &mut OwnedTensor) -> Result<()> {

@@ -5,7 +5,9 @@ use std::collections::HashMap;
 
 use super::{Format, SparseTensor, index_tensor};
 use crate::prefetch::{ROWS_AHEAD, prefetch_row};
-use crate::{DType, OwnedTensor, Result, Shape, Spec, Tensor, TryCollect, fallible, with_bits, with_element};
+use crate::{
+    DType, Element, OwnedTensor, Result, Shape, Spec, Tensor, TryCollect, bits_of, fallible, with_bits, with_element,
+};
 
 /// The shape of the values of `count` cells.
 pub fn cell_shape(format: Format, whole: &Shape, count: usize) -> Shape {
@@ -34,24 +36,30 @@ pub fn gather_cells(
     positions: impl Iterator<Item = Option<usize>>,
     shape: Shape,
 ) -> Result<OwnedTensor> {
-    let (width, mut cells) = (shape.size_of(1..), OwnedTensor::new(Spec::new(shape, source.dtype))?);
+    let mut cells = OwnedTensor::new(Spec::new(&shape, source.dtype))?;
+    fill_cells(source, positions, shape.size_of(1..), &mut cells.buffer);
+    Ok(cells)
+}
+
+/// As [`gather_cells`], into the bytes of some cells of `width` elements.
+pub fn fill_cells(source: Tensor, positions: impl Iterator<Item = Option<usize>>, width: usize, cells: &mut [u8]) {
+    if cells.is_empty() {
+        return;
+    }
     with_bits!(source.dtype, T => {
-        let source = source.bits::<T>();
-        let mut cells = cells.view_mut();
+        let (source, cells) = (source.bits::<T>(), bytemuck::cast_slice_mut::<u8, T>(cells));
         if width == 1 {
             let values = positions.map(|position| position.map_or(T::default(), |position| source[position]));
-            cells.bits::<T>().iter_mut().zip(values).for_each(|(cell, value)| *cell = value);
-        } else {
-            let positions = announced(positions, |position| prefetch_row(source, position.unwrap_or(0), width));
-            for (cell, position) in cells.bits::<T>().chunks_mut(width.max(1)).zip(positions) {
-                match position {
-                    Some(position) => cell.copy_from_slice(&source[position * width..][..width]),
-                    None => cell.fill(T::default()),
-                }
+            return cells.iter_mut().zip(values).for_each(|(cell, value)| *cell = value);
+        }
+        let positions = announced(positions, |position| prefetch_row(source, position.unwrap_or(0), width));
+        for (cell, position) in cells.chunks_mut(width).zip(positions) {
+            match position {
+                Some(position) => cell.copy_from_slice(&source[position * width..][..width]),
+                None => cell.fill(T::default()),
             }
         }
     });
-    Ok(cells)
 }
 
 /// Writes each of `cells` to its position among the cells of `target`.
@@ -89,15 +97,27 @@ pub fn union_of(first: &[i64], second: &[i64]) -> Result<Vec<i64>> {
     Ok(union)
 }
 
-/// Without a branch on each flag, which the processor could not predict.
-fn positions_of_true(flags: impl Iterator<Item = bool> + Clone) -> Result<Vec<i64>> {
-    let mut positions = fallible::filled(0, flags.clone().filter(|&flag| flag).count() + 1)?;
-    let mut found = 0;
-    for (position, flag) in (0..).zip(flags) {
-        positions[found] = position;
-        found += usize::from(flag);
+/// The positions of the `cells`, of `width` elements each, that are not all zeros.
+fn nonzero_cells<T: Element>(cells: &[T], width: usize) -> Result<Vec<i64>> {
+    const PER_WORD: usize = u64::BITS as usize;
+    let is_kept = |value: &T| *value != T::default();
+    // One pass leaves a bit for each cell, without a branch that the processor could not predict.
+    let word_of = |cells: &[T]| {
+        let mut flags = [false; PER_WORD];
+        match width {
+            1 => flags.iter_mut().zip(cells).for_each(|(flag, value)| *flag = is_kept(value)),
+            _ => flags.iter_mut().zip(cells.chunks(width)).for_each(|(flag, cell)| *flag = cell.iter().any(is_kept)),
+        }
+        bits_of(&flags)
+    };
+    let words = cells.chunks(width.saturating_mul(PER_WORD)).map(word_of).try_vec()?;
+    let mut positions = fallible::with_capacity(words.iter().map(|word| word.count_ones() as usize).sum())?;
+    for (first, mut word) in (0..).step_by(PER_WORD).zip(words) {
+        while word != 0 {
+            positions.push(first + i64::from(word.trailing_zeros()));
+            word &= word - 1;
+        }
     }
-    positions.truncate(found);
     Ok(positions)
 }
 
@@ -128,13 +148,7 @@ impl SparseTensor {
     pub fn from_dense(format: Format, dense: Tensor) -> Result<Self> {
         format.check(&dense.spec())?;
         let width = cell_shape(format, dense.shape, 1).size().max(1);
-        let cells: Vec<i64> = with_element!(dense.dtype, T => {
-            let (values, is_kept) = (dense.data::<T>(), |value: &T| *value != T::default());
-            match width {
-                1 => positions_of_true(values.iter().map(is_kept)),
-                _ => positions_of_true(values.chunks(width).map(|cell| cell.iter().any(is_kept))),
-            }
-        })?;
+        let cells = with_element!(dense.dtype, T => nonzero_cells(dense.data::<T>(), width))?;
         let positions = cells.iter().map(|&cell| Some(cell as usize));
         let values = gather_cells(dense, positions, cell_shape(format, dense.shape, cells.len()))?;
         Self::from_cells(format, dense.spec(), &cells, values)

@@ -7,7 +7,7 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::OnceLock;
 
-pub use cells::{cell_shape, gather_cells, put_cells, union_of};
+pub use cells::{cell_shape, fill_cells, gather_cells, put_cells, union_of};
 
 use crate::{DType, OwnedTensor, Result, Spec, Tensor, bail, ensure, error};
 

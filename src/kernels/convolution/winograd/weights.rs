@@ -14,8 +14,8 @@ use crate::vector::{Disjoint, Vector, VectorKernel, dispatch_f32};
 /// The tiles and the input channels of a block, whose transforms and sums fit in the second-level cache.
 const TILES: usize = 48;
 const CHANNELS: usize = 64;
-/// Narrow layers are also split by their tiles, to make this many tasks. That does not depend on the threads, so neither
-/// does the result.
+/// Narrow layers are also split by their tiles, to make this many tasks, or one for each thread. Up to that many
+/// threads, the result does not depend on their number.
 const LEAST_TASKS: usize = 8;
 
 struct Job<'a, T> {
@@ -33,7 +33,8 @@ impl Tiling {
         let gradient = Padded::new(output_gradient, sliding.batch * sliding.product(|axis| axis.output), outputs);
         let (job, width, len) = (Job { tiling: self, input, gradient }, Panels::of::<T>().width, transposed.len());
         let (bands, panels) = (inputs.div_ceil(CHANNELS), outputs.div_ceil(width));
-        let parts = LEAST_TASKS.div_ceil(bands * panels).min(self.count().div_ceil(2 * TILES));
+        let parts =
+            LEAST_TASKS.max(parallel::thread_count()).div_ceil(bands * panels).min(self.count().div_ceil(TILES));
         let mut partial = (parts > 1).then(|| Scratch::new(parts * len)).transpose()?;
         let targets = Disjoint::new(partial.as_deref_mut().unwrap_or(transposed));
         parallel::try_for_each(0..parts * bands * panels, |task| {

@@ -81,7 +81,9 @@ impl Choice {
             #[cfg(target_arch = "x86_64")]
             Self::of::<x86::Pairs256>,
             #[cfg(target_arch = "x86_64")]
-            Self::of::<x86::Widened>,
+            Self::of::<x86::Widened512>,
+            #[cfg(target_arch = "x86_64")]
+            Self::of::<x86::Widened256>,
             #[cfg(target_arch = "aarch64")]
             Self::of::<neon::Dot>,
             Self::of::<Portable>,

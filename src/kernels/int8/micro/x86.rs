@@ -118,11 +118,49 @@ impl MicroKernel for Pairs256 {
     }
 }
 
+/// As [`Widened256`].
+#[derive(Clone, Copy)]
+pub struct Widened512(__m512i);
+
+impl MicroKernel for Widened512 {
+    const ROWS: usize = 4;
+    const PER_ROW: usize = 4;
+    type Left = [__m512i; 2];
+    type Right = [__m512i; 2];
+
+    fn is_supported() -> bool {
+        Pairs512::is_supported()
+    }
+
+    #[target_feature(enable = "avx512f,avx512dq,avx512vl,avx512bw")]
+    unsafe fn run(job: &Job, task: Task) {
+        job.run::<Self>(task);
+    }
+
+    #[inline(always)]
+    unsafe fn left(quad: [u8; QUAD]) -> Self::Left {
+        let bytes = Vnni::left(quad);
+        [_mm512_and_si512(bytes, _mm512_set1_epi16(0xff)), _mm512_srli_epi16(bytes, 8)]
+    }
+
+    #[inline(always)]
+    unsafe fn right(quads: &[i8; LANES * QUAD]) -> Self::Right {
+        let bytes = Vnni::right(quads);
+        [_mm512_srai_epi16(_mm512_slli_epi16(bytes, 8), 8), _mm512_srai_epi16(bytes, 8)]
+    }
+
+    #[inline(always)]
+    unsafe fn add_products(self, left: Self::Left, right: Self::Right) -> Self {
+        let even = _mm512_add_epi32(self.0, _mm512_madd_epi16(left[0], right[0]));
+        Self(_mm512_add_epi32(even, _mm512_madd_epi16(left[1], right[1])))
+    }
+}
+
 /// The even and the odd bytes are widened and multiplied apart, at half the speed of [`Pairs256`].
 #[derive(Clone, Copy)]
-pub struct Widened([__m256i; 2]);
+pub struct Widened256([__m256i; 2]);
 
-impl MicroKernel for Widened {
+impl MicroKernel for Widened256 {
     const ROWS: usize = 4;
     const PER_ROW: usize = 1;
     type Left = [__m256i; 2];
