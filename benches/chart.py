@@ -25,7 +25,8 @@ def bars(title: str, series: list[str], ratios: dict[str, list[float]]) -> str:
         parts.append(f'<text x="{left + BAR + 4}" y="42">{escape(name)}</text>')
     top = TOP
     for name, row in ratios.items():
-        parts.append(f'<text x="{LEFT - 8}" y="{top + BAR * len(row) // 2 + 4}" text-anchor="end">{escape(name)}</text>')
+        middle = top + BAR * len(row) // 2
+        parts.append(f'<text x="{LEFT - 8}" y="{middle + 4}" text-anchor="end">{escape(name)}</text>')
         for ratio, colour in zip(row, COLOURS):
             parts.append(f'<rect x="{LEFT}" y="{top}" width="{unit * ratio:.0f}" height="{BAR - 1}" fill="{colour}"/>')
             parts.append(f'<text x="{LEFT + unit * ratio + 6:.0f}" y="{top + BAR - 2}">{ratio:.2f}</text>')

@@ -93,4 +93,5 @@ if __name__ == "__main__":
         rivals = ["MXNet 1.9.1", "the fastest of ONNX Runtime, OpenVINO and PyTorch"]
         ratios = compare(Path(sys.argv[1]).resolve(), sys.argv[2:])
         Path("build").mkdir(exist_ok=True)
-        Path("build/speed.svg").write_text(bars(f"mxide's speed on {THREADS} threads, in times that of", rivals, ratios))
+        title = f"mxide's speed on {THREADS} threads, in times that of"
+        Path("build/speed.svg").write_text(bars(title, rivals, ratios))

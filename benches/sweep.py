@@ -5,9 +5,9 @@ from __future__ import annotations
 import importlib
 import json
 import sys
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import Sequence
 
 from libraries import in_process, median_time, original, waiting
 
@@ -19,8 +19,7 @@ ROUNDS = 3
 def measure(family: str) -> dict[str, list[float]]:
     calls = importlib.import_module("operators").FAMILIES[family]
     return {
-        name: [median_time(waiting(partial(call, scale)), SECONDS) for scale in SCALES]
-        for name, call in calls.items()
+        name: [median_time(waiting(partial(call, scale)), SECONDS) for scale in SCALES] for name, call in calls.items()
     }
 
 

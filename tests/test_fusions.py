@@ -191,7 +191,8 @@ TRAINED = {
 def test_attention_is_trained_without_its_scores(name):
     build, shape = TRAINED[name]
     fused = trained_both_ways(build(S.var("data")), shape, frozen=["mask"])
-    assert not [step for step in steps_of(lambda: training_step(fused)) if "softmax" in step and "attention" not in step]
+    steps = steps_of(lambda: training_step(fused))
+    assert not [step for step in steps if "softmax" in step and "attention" not in step]
 
 
 @pytest.mark.parametrize("between", [masked, S.BlockGrad, S.make_loss, lambda s: S.contrib.gradientmultiplier(s, -2)])
