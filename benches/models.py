@@ -61,7 +61,7 @@ def segmenter() -> Any:
         maps.append(block(sym.Pooling(maps[-1], **halving), filters))
     x = maps.pop()
     for filters in (64, 32, 16):
-        x = block(sym.concat(sym.Deconvolution(x, num_filter=filters, **halving), maps.pop()), filters)
+        x = block(sym.concat(sym.Deconvolution(x, num_filter=filters, no_bias=False, **halving), maps.pop()), filters)
     return sym.Convolution(x, kernel=(1, 1), num_filter=3)
 
 
