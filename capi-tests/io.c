@@ -43,7 +43,13 @@ BETTER(a_standard_stream_is_refused_where_it_is_no_file) {
   FAILS(MXRecordIOWriterCreate("stdout", &writer), "this system has no file for stdout");
 }
 
-CASE(a_device_is_written_directly) { OK(MXSymbolSaveToFile(dense_network(), "NUL")); }
+CASE(a_device_is_written_directly) {
+  RecordIOHandle writer;
+  OK(MXSymbolSaveToFile(dense_network(), "NUL"));
+  OK(MXRecordIOWriterCreate("NUL", &writer));
+  OK(MXRecordIOWriterWriteRecord(writer, "record", 6));
+  OK(MXRecordIOWriterFree(writer));
+}
 #endif
 
 CASE(a_handle_that_is_open_sees_what_is_saved_over_its_file) {

@@ -14,15 +14,16 @@ use mxide_tensor::{Result, bail};
 use rustc_hash::FxBuildHasher;
 use tempfile::{Builder, NamedTempFile, TempPath};
 
+use super::create;
 use super::overwrite::{Failure, is_out_of_room, overwrite, sync};
 
 pub fn save(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
     if names_a_device(path) {
-        return write_buffered(&File::create(path)?, write);
+        return write_buffered(&create(path)?, write);
     }
     let old = fs::metadata(path).ok();
     if old.as_ref().is_some_and(|old| !old.is_file()) {
-        return write_buffered(&File::create(path)?, write);
+        return write_buffered(&create(path)?, write);
     }
     let Some(target) = link_target(path) else { return save_from_memory(path, write) };
     let draft = match create_draft(&target, old.as_ref()) {

@@ -12,6 +12,7 @@ use rustc_hash::{FxBuildHasher, FxHashSet};
 use super::MarkerScope;
 use super::config::DEFAULT_FILE;
 use super::event::{Event, Kind, device_name, quoted};
+use crate::files;
 
 /// More text than this goes to the file without waiting for a dump, which bounds the profiler's memory.
 const MOST_PENDING: usize = 4 << 20;
@@ -85,7 +86,7 @@ impl Trace {
         }
         let mut write = || match &mut self.output {
             Some(output) => output.append(&pending, is_last),
-            None => self.output.insert(Output::new(File::create(&self.path)?)?).append(&pending, is_last),
+            None => self.output.insert(Output::new(files::create(&self.path)?)?).append(&pending, is_last),
         };
         if let Err(error) = write() {
             self.failure.get_or_insert(Error::from(error).within(format_args!("cannot write {}", self.path.display())));
@@ -157,7 +158,8 @@ struct Output {
 impl Output {
     fn new(mut file: File) -> io::Result<Self> {
         file.write_all(HEADER.as_bytes())?;
-        Ok(Self { can_seek: file.metadata()?.is_file(), file, has_events: false })
+        let can_seek = file.metadata().is_ok_and(|metadata| metadata.is_file());
+        Ok(Self { can_seek, file, has_events: false })
     }
 
     fn append(&mut self, events: &str, is_last: bool) -> io::Result<()> {
