@@ -170,7 +170,7 @@ BETTER(gradients_are_by_variables_and_inner_values) {
 }
 
 static int try_pass(const char *pass, const char **attrs) {
-  GraphHandle result;
+  GraphHandle result = NULL; /* A call that fails reads it, to keep a live handle. */
   return NNGraphApplyPasses(graph_of(dense_network(), attrs), 1, &pass, &result);
 }
 
