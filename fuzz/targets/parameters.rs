@@ -10,7 +10,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let Ok(def) = registry.find(lines.next().unwrap_or_default()) else { return };
     let attrs = lines.filter_map(|line| line.split_once('=')).map(|(key, value)| (key.into(), value.into()));
     if let Ok(op) = Op::parse(def, attrs.collect()) {
-        assert!(op.hidden_outputs() <= op.output_count());
-        assert!(op.subgraph_count() > 0 || op.mutated().iter().all(|&input| input < op.input_count()));
+        assert!(op.signature().hidden_outputs() <= op.output_count());
+        assert!(op.signature().subgraph_count() > 0 || op.mutated().iter().all(|&input| input < op.input_count()));
     }
 });
