@@ -10,7 +10,7 @@ use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
 use mxide_graph::file_kind::START_LEN;
-use mxide_sys::files::{Identity, names_a_device, standard_stream};
+use mxide_sys::files::{Identity, create, standard_stream};
 use mxide_tensor::{Error, Result, bail};
 
 /// The file that a path or a `file://` URI names.
@@ -31,11 +31,6 @@ fn stream_path(path: &Path) -> Result<&Path> {
         Some(name @ ("stdin" | "stdout")) => Ok(standard_stream(name)?),
         _ => local_path(path),
     }
-}
-
-/// As [`File::create`], which fails on a device of Windows when it tries to empty it.
-pub(crate) fn create(path: &Path) -> io::Result<File> {
-    if names_a_device(path) { File::options().write(true).open(path) } else { File::create(path) }
 }
 
 pub trait Source: Read + Seek + Send + Sync {}

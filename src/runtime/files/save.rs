@@ -9,12 +9,11 @@ use std::hash::BuildHasher;
 use std::io::{self, BufWriter, Cursor, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
-use mxide_sys::files::{Identity, can_unlink, create_like, is_held_open, names_a_descriptor, names_a_device};
+use mxide_sys::files::{Identity, can_unlink, create, create_like, is_held_open, names_a_descriptor, names_a_device};
 use mxide_tensor::{Result, bail};
 use rustc_hash::FxBuildHasher;
 use tempfile::{Builder, NamedTempFile, TempPath};
 
-use super::create;
 use super::overwrite::{Failure, is_out_of_room, overwrite, sync};
 
 pub fn save(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
@@ -23,7 +22,7 @@ pub fn save(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Re
     }
     let old = fs::metadata(path).ok();
     if old.as_ref().is_some_and(|old| !old.is_file()) {
-        return write_buffered(&create(path)?, write);
+        return write_buffered(&File::create(path)?, write);
     }
     let Some(target) = link_target(path) else { return save_from_memory(path, write) };
     let draft = match create_draft(&target, old.as_ref()) {

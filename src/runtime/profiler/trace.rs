@@ -6,13 +6,13 @@ use std::io::{self, Seek, SeekFrom, Write};
 use std::path::PathBuf;
 use std::time::Duration;
 
+use mxide_sys::files;
 use mxide_tensor::{Error, Result};
 use rustc_hash::{FxBuildHasher, FxHashSet};
 
 use super::MarkerScope;
 use super::config::DEFAULT_FILE;
 use super::event::{Event, Kind, device_name, quoted};
-use crate::files;
 
 /// More text than this goes to the file without waiting for a dump, which bounds the profiler's memory.
 const MOST_PENDING: usize = 4 << 20;

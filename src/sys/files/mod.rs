@@ -46,6 +46,11 @@ pub fn names_a_device(path: &Path) -> bool {
     matches!(path.components().next(), Some(Component::Prefix(prefix)) if matches!(prefix.kind(), Prefix::DeviceNS(_)))
 }
 
+/// As [`File::create`], which fails on a device of Windows when it tries to empty it.
+pub fn create(path: &Path) -> io::Result<File> {
+    if names_a_device(path) { File::options().write(true).open(path) } else { File::create(path) }
+}
+
 /// Whether the path names an open descriptor, as `/dev/fd/1` does, rather than a place in a directory.
 pub fn names_a_descriptor(path: &Path) -> bool {
     cfg!(unix) && (path.starts_with("/proc") || path.starts_with("/dev/fd"))
