@@ -6,6 +6,7 @@ import resource
 import signal
 import sys
 import threading
+import time
 
 import mxnet as mx
 import numpy as np
@@ -89,6 +90,32 @@ def threads_share_an_array_an_executor_and_a_store():
     [thread.start() for thread in threads], [thread.join() for thread in threads]
     store.pull(0, out=(stored := nd.zeros(3)))
     assert [set(each.asnumpy()) for each in [total, executor.grad_arrays[0], stored]] == [{2400}, {6}, {-2400}]
+
+
+def exit_while_a_daemon_thread_is_in_a_callback():
+    executor = mx.sym.sin(mx.sym.var("x")).bind(mx.cpu(), [nd.ones(2)])
+    is_inside = threading.Event()
+
+    def dawdle(*_):
+        is_inside.set()
+        while True:
+            time.sleep(0.001)
+
+    executor.set_monitor_callback(dawdle)
+    threading.Thread(target=executor.forward, daemon=True).start()
+    is_inside.wait()
+    # Python ends the thread when it next wants the interpreter, which takes the process a moment to outlast.
+    libc = ctypes.CDLL(None)
+    libc.__cxa_atexit(libc.usleep, ctypes.c_void_p(200_000), None)
+
+
+def fork_while_work_holds_the_memory_of_numpy():
+    signal.alarm(60)
+    product = nd.dot(nd.from_numpy(np.ones((2000, 2000), "float32")), nd.ones((2000, 2000)))
+    time.sleep(0.02)
+    if (child := os.fork()) == 0:
+        os._exit(int(product[0, 0].asscalar() != 2000))
+    assert os.waitpid(child, 0)[1] == 0
 
 
 def callbacks_fail():

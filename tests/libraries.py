@@ -12,6 +12,6 @@ ORIGINAL = Path(importlib.util.find_spec("mxnet").origin).with_name("libmxnet.so
 
 def environment(library, **more):
     """The variables for a process that loads a library. The original's own fusion gets some graphs wrong."""
-    paths = os.pathsep.join([str(ROOT / "tests"), str(ROOT / "tests/operators")])
+    paths = os.pathsep.join(str(ROOT / folder) for folder in ["tests", "tests/operators", "tests/sequences"])
     chosen = {"MXNET_LIBRARY_PATH": str(library), "MXNET_SUBGRAPH_BACKEND": "NONE", "PYTHONPATH": paths}
     return {**os.environ, **chosen, **more}

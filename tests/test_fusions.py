@@ -134,14 +134,14 @@ def test_it_fires(name):
     assert len(steps) == count, steps
 
 
+def outputs_of(name):
+    return [output.asnumpy() for output in bound(*{**FUSED, **UNFUSED}[name][:2]).forward()]
+
+
 @pytest.mark.parametrize("name", [*FUSED, *UNFUSED])
-def test_it_equals_the_unfused_graph(name):
-    executor = bound(*{**FUSED, **UNFUSED}[name][:2])
-    fused = [output.asnumpy() for output in executor.forward()]
-    # A monitor sees every node, so nothing is fused.
-    executor.set_monitor_callback(lambda *_: None)
-    for got, expected in zip(fused, executor.forward()):
-        np.testing.assert_allclose(got, expected.asnumpy(), rtol=1e-4, atol=1e-4)
+def test_it_equals_the_unfused_graph_on_the_original(original, name):
+    for got, expected in zip(outputs_of(name), original(outputs_of, name), strict=True):
+        np.testing.assert_allclose(got, expected, rtol=1e-4, atol=1e-4)
 
 
 def training_step(executor):

@@ -7,7 +7,8 @@ import pytest
 from libraries import OURS, ROOT, environment
 
 SCRIPTS = """fork_and_wait_while_threads_compute exit_with_work_in_flight exit_while_an_iterator_reads_ahead
-    threads_share_an_array_an_executor_and_a_store callbacks_fail working_memory_runs_out memory_levels_off"""
+    threads_share_an_array_an_executor_and_a_store callbacks_fail working_memory_runs_out memory_levels_off
+    exit_while_a_daemon_thread_is_in_a_callback fork_while_work_holds_the_memory_of_numpy"""
 
 
 @pytest.mark.parametrize("script", SCRIPTS.split())

@@ -1,6 +1,6 @@
 //! Runs operations in the order that [`Queue`] allows: small ones on the caller, the rest on a worker thread.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::sync::{Arc, PoisonError};
 
 use mxide_tensor::{Error, Result, error};
@@ -15,6 +15,7 @@ const MOST_QUEUED: usize = if cfg!(test) { 4 } else { 1024 };
 const WORKER_STACK: usize = 8 << 20;
 
 type Work = Box<dyn FnOnce(Completion) + Send>;
+type Deferred = Box<dyn FnOnce()>;
 
 #[derive(Default)]
 pub struct State {
@@ -44,6 +45,11 @@ static PROGRESS: Condvar = Condvar::new();
 thread_local! {
     /// Whether this thread is inside an operation, as a callback that calls the library is.
     static IS_NESTED: Cell<bool> = const { Cell::new(false) };
+}
+
+std::thread_local! {
+    /// See [`outside_operations`].
+    static DEFERRED: RefCell<Vec<Deferred>> = const { RefCell::new(Vec::new()) };
 }
 
 /// Something that operations read and write, such as an array's memory.
@@ -187,7 +193,30 @@ fn run_next(mut state: Locked) -> Locked {
     if state.throttled > 0 && state.has_drained() {
         PROGRESS.notify_all();
     }
-    state
+    let deferred = take_deferred();
+    if deferred.is_empty() {
+        return state;
+    }
+    // This may block for as long as another thread waits for the queue, so that one must take over the lane.
+    PROGRESS.notify_all();
+    drop(state);
+    deferred.into_iter().for_each(|action| action());
+    lock(&STATE)
+}
+
+/// Runs `action` now or, inside an operation, once that has ended.
+///
+/// It is for calls into the host that may need a lock whose holder waits for operations, as a forking interpreter does.
+pub fn outside_operations(action: impl FnOnce() + 'static) {
+    let mut action = Some(Box::new(action) as Deferred);
+    if IS_NESTED.get() {
+        let _ = DEFERRED.try_with(|deferred| deferred.borrow_mut().extend(action.take()));
+    }
+    action.into_iter().for_each(|action| action());
+}
+
+fn take_deferred() -> Vec<Deferred> {
+    if IS_NESTED.get() { Vec::new() } else { DEFERRED.try_with(RefCell::take).unwrap_or_default() }
 }
 
 /// Starts an operation that holds its variables.
@@ -238,6 +267,7 @@ pub fn push_async(access: Access, size: Size, work: impl FnOnce(Completion) + Se
     let is_acquired = may_run_here && state.queue.try_acquire(&access);
     if is_acquired {
         start(state, access, work);
+        take_deferred().into_iter().for_each(|action| action());
     } else {
         state.queue.enqueue(access, Some(Box::new(work)), size == Size::Handover);
         if state.queue.has_ready() {
@@ -275,6 +305,7 @@ pub fn run_now<T>(mut access: Access, work: impl FnOnce() -> Result<T>) -> Resul
     let result = failure.map_or_else(|| Error::catch(work), Err);
     IS_NESTED.set(was_nested);
     completion.finish(Ok(()));
+    take_deferred().into_iter().for_each(|action| action());
     result
 }
 

@@ -41,7 +41,12 @@ impl Array {
     /// An array of zeros, which takes no memory until it is used.
     pub fn new(spec: Spec, device: Device) -> Result<Self> {
         spec.check()?;
-        Ok(Self::whole(Storage::new(spec.bytes(), available(device)?), spec))
+        let storage = Storage::new(spec.bytes(), available(device)?);
+        // A child that is forked before the first use must share this memory, and not make its own.
+        if device.is_shared() {
+            drop(storage.read()?);
+        }
+        Ok(Self::whole(storage, spec))
     }
 
     /// As [`new`](Self::new), in any format.

@@ -26,7 +26,7 @@ pub struct CachedOp {
     topology: Arc<Topology>,
     provenance: Provenance,
     /// Whether autograd sees each node, so that a backward pass from one output leaves the others' inputs alone.
-    is_recorded_by_node: bool,
+    is_inlined: bool,
     schedules: Recent<Circumstances, Arc<Schedule>, MOST_SHAPES>,
     monitor: Mutex<Option<Monitor>>,
 }
@@ -37,7 +37,7 @@ impl CachedOp {
         let mut cached = Self::for_body(symbol)?;
         let operator_count = cached.topology.nodes.len() - cached.topology.variables.len();
         if operator_count <= inline_limit {
-            cached.is_recorded_by_node = cached.topology.outputs.len() > 1;
+            cached.is_inlined = true;
         } else {
             let symbol = symbol.clone();
             cached.provenance = Arc::new(move |name, inputs| {
@@ -60,7 +60,7 @@ impl CachedOp {
         Ok(Self {
             topology: topology.into(),
             provenance,
-            is_recorded_by_node: false,
+            is_inlined: false,
             schedules: Recent::default(),
             monitor: Mutex::default(),
         })
@@ -105,8 +105,19 @@ impl CachedOp {
         );
         ensure!([0, output_count].contains(&given.len()), "CachedOp has {output_count} outputs, not {}", given.len());
         let monitor = lock(&self.monitor).clone();
-        let shows_nodes = monitor.is_some() || (mode.is_recording && self.is_recorded_by_node);
+        let shows_nodes = monitor.is_some() || (mode.is_recording && self.is_inlined && output_count > 1);
         let schedule = self.schedule(mode, inputs, if shows_nodes { Grain::Nodes } else { Grain::Segments })?;
-        Run::new(inputs.iter().copied().map(Cow::Borrowed), Watch::by(monitor)).finish(&schedule, mode, given)
+        let is_one_record = !self.is_inlined && !schedule.is_one_step() && mode.for_inputs(inputs).is_recording;
+        if is_one_record {
+            // Each step is then recorded, whichever of the inputs it reads.
+            inputs.iter().for_each(|input| drop(autograd::join_graph(input)));
+        }
+        let mut run = Run::new(inputs.iter().copied().map(Cow::Borrowed), Watch::by(monitor));
+        let outputs = run.finish(&schedule, mode, given)?;
+        if is_one_record {
+            autograd::end_block(inputs, &outputs)?;
+            given.iter().zip(&outputs).for_each(|(given, output)| given.set_origin(autograd::join_graph(output)));
+        }
+        Ok(outputs)
     }
 }

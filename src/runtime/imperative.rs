@@ -1,8 +1,11 @@
 //! Calls one operator now: infers and allocates its outputs, schedules it, and records it for autograd.
 
+use std::sync::Arc;
+
 use mxide_engine::{Access, run_now};
 use mxide_graph::{Compute, Context, Dynamic, Graph, Op, Registry};
 use mxide_tensor::{Device, Result, Shape, Spec, ensure, error};
+use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
 use crate::dispatch::{List, dispatch_images};
@@ -52,6 +55,10 @@ pub(crate) fn invoke_for_all(
     let visible = op.visible_output_count();
     let counts = [0, visible, op.output_count()];
     ensure!(counts.contains(&given.len()), "it has {visible} outputs, but {} arrays were given for them", given.len());
+    if mode.is_recording {
+        autograd::check_assignable(inputs, given)?;
+    }
+    let mode = mode.for_inputs(inputs);
     let is_inference = !mode.is_recording && !mode.is_training && given.len() <= visible;
     let op = op.inference_twin().filter(|_| is_inference).unwrap_or(op);
 
@@ -72,7 +79,8 @@ pub(crate) fn invoke_for_all(
             .into_iter()
             .zip(dtypes)
             .map(|(shape, dtype)| Some(Spec::new(shape.filter(Shape::is_known)?, dtype?)));
-        return deliver(procedure.call(mode, inputs, &specs.collect::<Vec<_>>())?, given);
+        let results = procedure.call(mode, inputs, &specs.collect::<Vec<_>>())?;
+        return deliver(as_new_arrays(results, &arrays, mode)?, given);
     }
     let specs = if let Compute::Dynamic(kernel) = op.compute() {
         dynamic_specs(op, kernel, &context, &arrays, expected)?.into()
@@ -86,9 +94,6 @@ pub(crate) fn invoke_for_all(
         results.push(target(index).cloned().map_or_else(allocate, Ok)?);
     }
 
-    if mode.is_recording {
-        autograd::check_assignable(inputs, given)?;
-    }
     let plan = plan_of_composite(op, mode, &arrays, &results)?;
     let usual = plan.as_ref().unwrap_or(op);
     if given.is_empty() && channels_last::may_serve(op, mode, &arrays, &results) {
@@ -111,6 +116,25 @@ pub(crate) fn invoke_for_all(
     Ok(outputs)
 }
 
+/// A procedure may pass an input on, or give one array twice. Its caller sees new arrays, as from any other operator.
+fn as_new_arrays(mut results: Vec<NDArray>, inputs: &[Array], mode: Mode) -> Result<Vec<NDArray>> {
+    let mut storages: FxHashSet<_> = inputs.iter().map(|input| Arc::as_ptr(input.storage())).collect();
+    for result in &mut results {
+        let is_new = storages.insert(Arc::as_ptr(result.array()?.storage()));
+        if !is_new {
+            *result = copy_of(result, mode)?;
+        }
+        if mode.is_recording {
+            autograd::join_graph(result);
+        }
+    }
+    Ok(results)
+}
+
+pub(crate) fn copy_of(source: &NDArray, mode: Mode) -> Result<NDArray> {
+    Ok(invoke(&(Registry::global().vocabulary.copy)()?, mode, &[source], &[])?.remove(0))
+}
+
 /// Copies results to the arrays that were given for them, if any.
 fn deliver(results: Vec<NDArray>, given: &[&NDArray]) -> Result<Outputs> {
     results.iter().zip(given).try_for_each(|(result, given)| deliver_one(result, given))?;
@@ -119,8 +143,11 @@ fn deliver(results: Vec<NDArray>, given: &[&NDArray]) -> Result<Outputs> {
 
 /// The copy takes the result's place in a recorded computation.
 pub(crate) fn deliver_one(result: &NDArray, given: &NDArray) -> Result<()> {
-    let copy = (Registry::global().vocabulary.copy)()?;
-    invoke(&copy, Mode { is_recording: false, ..Mode::current() }, &[result], &[given])?;
+    let source = result.array()?;
+    if !given.try_array().is_some_and(|target| target.is_same_as(&source)) {
+        let copy = (Registry::global().vocabulary.copy)()?;
+        invoke(&copy, Mode { is_recording: false, ..Mode::current() }, &[result], &[given])?;
+    }
     if let Some(origin) = result.origin() {
         given.set_origin(origin);
     }

@@ -6,6 +6,8 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use mxide_graph::Context;
 use mxide_tensor::Device;
 
+use crate::{NDArray, autograd};
+
 #[derive(Clone, Copy, Debug)]
 pub struct Mode {
     pub is_recording: bool,
@@ -41,6 +43,11 @@ impl Mode {
         let result = callback();
         MODE.set(outer);
         result
+    }
+
+    /// The mode of one call, which is recorded only if one of its inputs is in the computational graph.
+    pub(crate) fn for_inputs(self, inputs: &[&NDArray]) -> Self {
+        Self { is_recording: self.is_recording && autograd::is_any_in_graph(inputs), ..self }
     }
 
     pub fn context(self, device: Device) -> Context {

@@ -93,6 +93,15 @@ impl NDArray {
         row.reshape(if shape.is_empty() && !Mode::current().numpy { [1].into() } else { shape })
     }
 
+    /// Another array with the same elements, to which a recorded pass sees them copied.
+    pub(crate) fn alias(&self, mode: Mode) -> Result<Self> {
+        let alias = self.detach();
+        if mode.is_recording {
+            autograd::record(&(Registry::global().vocabulary.copy)()?, &[self], &[&alias])?;
+        }
+        Ok(alias)
+    }
+
     /// Wraps a view of this array, which autograd sees as the result of an operator.
     fn recorded_view(&self, view: Array, op: impl FnOnce(&Vocabulary) -> Result<Op>) -> Result<Self> {
         let view = Self::from(view);

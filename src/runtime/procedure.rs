@@ -20,6 +20,11 @@ pub trait Procedure: Signature + Send + Sync + 'static {
         Ok(Vec::new())
     }
 
+    /// The formats of the first inputs' gradients, for dense gradients of its outputs. The rest are dense.
+    fn gradient_formats(&self, _inputs: &[Format], _outputs: &[Format]) -> Result<Vec<Format>> {
+        Ok(Vec::new())
+    }
+
     /// See [`Traits::makes_sparse`].
     fn makes_sparse(&self) -> bool {
         false

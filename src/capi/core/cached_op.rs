@@ -56,7 +56,7 @@ pub unsafe fn monitor(callback: CachedOpMonitorCallback, sees_inputs: bool) -> O
     let callback = callback?;
     // SAFETY: the caller's.
     let show = move |name: &str, op: &str, array| unsafe {
-        callback(c_string(name).as_ptr(), c_string(op).as_ptr(), register::<NDArray>(array))
+        call_back(|| callback(c_string(name).as_ptr(), c_string(op).as_ptr(), register::<NDArray>(array)))
     };
     Some(Monitor { callback: Arc::new(show), sees_inputs, sees_variables: false })
 }

@@ -5,6 +5,7 @@ use std::ptr::NonNull;
 use mxide_cuda::{Gpu, View};
 use mxide_tensor::{Buffer, OwnedTensor, Spec};
 
+use crate::boundary::call_back;
 use crate::boundary::prelude::*;
 use crate::{arrays, sparse};
 
@@ -25,7 +26,7 @@ struct Managed {
     strides: *mut i64,
     byte_offset: u64,
     manager: *mut c_void,
-    deleter: Option<unsafe extern "C" fn(*mut Managed)>,
+    deleter: Option<unsafe extern "C-unwind" fn(*mut Managed)>,
 }
 
 fn code_and_bits(dtype: DType) -> [u8; 2] {
@@ -45,7 +46,7 @@ struct Lent {
     _array: Array,
 }
 
-unsafe extern "C" fn take_back(managed: *mut Managed) {
+unsafe extern "C-unwind" fn take_back(managed: *mut Managed) {
     // SAFETY: this is only the deleter of a `Lent`, and callers may have copied the struct but not its manager.
     drop(unsafe { Box::from_raw((*managed).manager.cast::<Lent>()) });
 }
@@ -78,13 +79,13 @@ pub fn lend(mut array: Array) -> Result<DLManagedTensorHandle> {
 pub unsafe fn delete(tensor: DLManagedTensorHandle) {
     let managed = tensor.cast::<Managed>();
     // SAFETY: the caller vouches for the struct, and `item` refuses null. Its deleter has not run, so it may now.
-    unsafe { item(managed).ok().and_then(|managed| managed.deleter).inspect(|delete| delete(managed)) };
+    unsafe { item(managed).ok().and_then(|managed| managed.deleter).inspect(|delete| call_back(|| delete(managed))) };
 }
 
 /// A tensor that we have borrowed: the lender's struct, or our copy of it.
 struct Borrowed {
     managed: *mut Managed,
-    _copy: Option<Box<Managed>>,
+    copy: Option<Box<Managed>>,
 }
 
 // SAFETY: DLPack lets any thread call a deleter.
@@ -94,8 +95,13 @@ unsafe impl Sync for Borrowed {}
 
 impl Drop for Borrowed {
     fn drop(&mut self) {
-        // SAFETY: the struct is valid until its deleter has been called.
-        unsafe { delete(self.managed.cast()) };
+        let (managed, copy) = (self.managed, self.copy.take());
+        // NumPy's deleter needs the interpreter, which may be waiting for this very operation in order to fork.
+        mxide_engine::outside_operations(move || {
+            // SAFETY: the struct is valid until its deleter has been called.
+            unsafe { delete(managed.cast()) };
+            drop(copy);
+        });
     }
 }
 
@@ -154,7 +160,7 @@ pub unsafe fn borrow(handle: DLManagedTensorHandle, is_transient: bool) -> Resul
 
     let mut copy = is_transient.then(|| Box::new(tensor));
     let managed = copy.as_deref_mut().map_or(handle.cast(), std::ptr::from_mut);
-    let owner = Box::new(Borrowed { managed, _copy: copy });
+    let owner = Box::new(Borrowed { managed, copy });
     if let Some(gpu) = gpu {
         // SAFETY: DLPack says that the memory holds the elements until the deleter is called, which the owner does.
         // The alignment was checked above.

@@ -30,7 +30,7 @@ struct Parameter(Opaque, EngineFuncParamDeleter);
 impl Drop for Parameter {
     fn drop(&mut self) {
         // SAFETY: the deleter came with this parameter.
-        self.1.inspect(|delete| unsafe { delete(self.0.get()) });
+        self.1.inspect(|delete| call_back(|| unsafe { delete(self.0.get()) }));
     }
 }
 
@@ -99,11 +99,13 @@ impl Work {
                 Function::Async(run) => {
                     let mut on_complete = OnComplete { callback: complete, engine: null_mut(), param: pending };
                     // SAFETY: `new` was promised that it is callable, and it gets what the header promises it.
-                    run.inspect(|run| unsafe { run(context, (&raw mut on_complete).cast(), parameter.0.get()) });
+                    run.inspect(|run| {
+                        call_back(|| unsafe { run(context, (&raw mut on_complete).cast(), parameter.0.get()) })
+                    });
                 }
                 Function::Sync(run) => {
                     // SAFETY: as above.
-                    run.inspect(|run| unsafe { run(context, parameter.0.get()) });
+                    run.inspect(|run| call_back(|| unsafe { run(context, parameter.0.get()) }));
                     complete(null_mut(), pending, null());
                 }
             }

@@ -86,7 +86,7 @@ pub unsafe fn monitor(callback: ExecutorMonitorCallback, context: *mut c_void, s
     let (callback, context) = (callback?, Opaque::new(context));
     // SAFETY: the caller's.
     let show = move |name: &str, _: &str, array| unsafe {
-        callback(c_string(name).as_ptr(), register::<NDArray>(array), context.get())
+        call_back(|| callback(c_string(name).as_ptr(), register::<NDArray>(array), context.get()))
     };
     Some(Monitor { callback: Arc::new(show), sees_inputs, sees_variables: true })
 }
@@ -107,7 +107,7 @@ pub fn forward_then(
         // Each is waited for, so that no error is left to surface elsewhere.
         let outcomes: Vec<_> = copies.iter().map(|copy| copy.array()?.wait_to_read()).collect();
         let outputs = outcomes.into_iter().collect::<Result<()>>().map(|()| copies);
-        complete(outputs, start.elapsed().as_secs_f64());
+        call_back(|| complete(outputs, start.elapsed().as_secs_f64()));
     };
     std::thread::Builder::new().name("mxide-completion".into()).spawn(wait)?;
     Ok(())

@@ -48,8 +48,8 @@ impl KvStore {
             return self.set_updater(None);
         }
         let update = move |key: &Key, place: usize, sum: NDArray, stored: NDArray| {
-            // SAFETY: the caller's.
-            unsafe {
+            // SAFETY: the caller keeps the functions callable, and they get the arguments that the header promises.
+            call_back(|| unsafe {
                 match (key, by_name, by_number) {
                     (Key::Name(name), Some(update), _) => {
                         update(c_string(name).as_ptr(), register(sum), register(stored), context.get())
@@ -57,8 +57,8 @@ impl KvStore {
                     (.., Some(update)) => update(key.number(place), register(sum), register(stored), context.get()),
                     _ => bail!("there is an updater only for names"),
                 }
-            }
-            Ok(())
+                Ok(())
+            })
         };
         self.set_updater(Some(Arc::new(update)));
     }
@@ -72,7 +72,7 @@ impl KvStore {
             let controller = controller.ok_or_else(|| error!("there is no controller for the command {code}"))?;
             let terminated = body.iter().copied().chain([0]).try_vec()?;
             // SAFETY: the caller's.
-            unsafe { controller(code, terminated.as_ptr().cast(), context) };
+            call_back(|| unsafe { controller(code, terminated.as_ptr().cast(), context) });
             Ok(())
         })
     }

@@ -29,31 +29,34 @@ pub type EngineFnPropertyHandle = *const c_void;
 pub type EngineVarHandle = *mut c_void;
 
 /// Takes a run context, a completion callback and the caller's parameter.
-pub type EngineAsyncFunc = Option<unsafe extern "C" fn(*mut c_void, *mut c_void, *mut c_void)>;
+pub type EngineAsyncFunc = Option<unsafe extern "C-unwind" fn(*mut c_void, *mut c_void, *mut c_void)>;
 /// Takes a run context and the caller's parameter.
-pub type EngineSyncFunc = Option<unsafe extern "C" fn(*mut c_void, *mut c_void)>;
-pub type EngineFuncParamDeleter = Option<unsafe extern "C" fn(*mut c_void)>;
+pub type EngineSyncFunc = Option<unsafe extern "C-unwind" fn(*mut c_void, *mut c_void)>;
+pub type EngineFuncParamDeleter = Option<unsafe extern "C-unwind" fn(*mut c_void)>;
 /// Takes a value's name, an array that the callback must free, and the caller's context.
-pub type ExecutorMonitorCallback = Option<unsafe extern "C" fn(*const c_char, NDArrayHandle, *mut c_void)>;
+pub type ExecutorMonitorCallback = Option<unsafe extern "C-unwind" fn(*const c_char, NDArrayHandle, *mut c_void)>;
 /// Takes a value's name, its operator's name, and an array that the callback must free.
-pub type CachedOpMonitorCallback = Option<unsafe extern "C" fn(*const c_char, *const c_char, NDArrayHandle)>;
+pub type CachedOpMonitorCallback = Option<unsafe extern "C-unwind" fn(*const c_char, *const c_char, NDArrayHandle)>;
 
-pub type MXKVStoreUpdater = Option<unsafe extern "C" fn(c_int, NDArrayHandle, NDArrayHandle, *mut c_void)>;
+pub type MXKVStoreUpdater = Option<unsafe extern "C-unwind" fn(c_int, NDArrayHandle, NDArrayHandle, *mut c_void)>;
 pub type MXKVStoreServerController =
-    Option<unsafe extern "C" fn(head: c_int, body: *const c_char, controller_handle: *mut c_void)>;
-pub type MXKVStoreStrUpdater = Option<unsafe extern "C" fn(*const c_char, NDArrayHandle, NDArrayHandle, *mut c_void)>;
+    Option<unsafe extern "C-unwind" fn(head: c_int, body: *const c_char, controller_handle: *mut c_void)>;
+pub type MXKVStoreStrUpdater =
+    Option<unsafe extern "C-unwind" fn(*const c_char, NDArrayHandle, NDArrayHandle, *mut c_void)>;
 
 /// The callbacks of a `_Native` operator, and the context of each.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct NativeOpInfo {
-    pub forward:
-        Option<unsafe extern "C" fn(c_int, *mut *mut f32, *mut c_int, *mut *mut c_uint, *mut c_int, *mut c_void)>,
-    pub backward:
-        Option<unsafe extern "C" fn(c_int, *mut *mut f32, *mut c_int, *mut *mut c_uint, *mut c_int, *mut c_void)>,
-    pub infer_shape: Option<unsafe extern "C" fn(c_int, *mut c_int, *mut *mut c_uint, *mut c_void)>,
-    pub list_outputs: Option<unsafe extern "C" fn(*mut *mut *mut c_char, *mut c_void)>,
-    pub list_arguments: Option<unsafe extern "C" fn(*mut *mut *mut c_char, *mut c_void)>,
+    pub forward: Option<
+        unsafe extern "C-unwind" fn(c_int, *mut *mut f32, *mut c_int, *mut *mut c_uint, *mut c_int, *mut c_void),
+    >,
+    pub backward: Option<
+        unsafe extern "C-unwind" fn(c_int, *mut *mut f32, *mut c_int, *mut *mut c_uint, *mut c_int, *mut c_void),
+    >,
+    pub infer_shape: Option<unsafe extern "C-unwind" fn(c_int, *mut c_int, *mut *mut c_uint, *mut c_void)>,
+    pub list_outputs: Option<unsafe extern "C-unwind" fn(*mut *mut *mut c_char, *mut c_void)>,
+    pub list_arguments: Option<unsafe extern "C-unwind" fn(*mut *mut *mut c_char, *mut c_void)>,
     pub p_forward: *mut c_void,
     pub p_backward: *mut c_void,
     pub p_infer_shape: *mut c_void,
@@ -65,14 +68,14 @@ pub struct NativeOpInfo {
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct NDArrayOpInfo {
-    pub forward: Option<unsafe extern "C" fn(c_int, *mut *mut c_void, *mut c_int, *mut c_void) -> bool>,
-    pub backward: Option<unsafe extern "C" fn(c_int, *mut *mut c_void, *mut c_int, *mut c_void) -> bool>,
-    pub infer_shape: Option<unsafe extern "C" fn(c_int, *mut c_int, *mut *mut c_uint, *mut c_void) -> bool>,
-    pub list_outputs: Option<unsafe extern "C" fn(*mut *mut *mut c_char, *mut c_void) -> bool>,
-    pub list_arguments: Option<unsafe extern "C" fn(*mut *mut *mut c_char, *mut c_void) -> bool>,
+    pub forward: Option<unsafe extern "C-unwind" fn(c_int, *mut *mut c_void, *mut c_int, *mut c_void) -> bool>,
+    pub backward: Option<unsafe extern "C-unwind" fn(c_int, *mut *mut c_void, *mut c_int, *mut c_void) -> bool>,
+    pub infer_shape: Option<unsafe extern "C-unwind" fn(c_int, *mut c_int, *mut *mut c_uint, *mut c_void) -> bool>,
+    pub list_outputs: Option<unsafe extern "C-unwind" fn(*mut *mut *mut c_char, *mut c_void) -> bool>,
+    pub list_arguments: Option<unsafe extern "C-unwind" fn(*mut *mut *mut c_char, *mut c_void) -> bool>,
     #[allow(clippy::type_complexity)]
     pub declare_backward_dependency: Option<
-        unsafe extern "C" fn(
+        unsafe extern "C-unwind" fn(
             *const c_int,
             *const c_int,
             *const c_int,
@@ -89,7 +92,7 @@ pub struct NDArrayOpInfo {
     pub p_declare_backward_dependency: *mut c_void,
 }
 
-pub type MXGenericCallback = Option<unsafe extern "C" fn() -> c_int>;
+pub type MXGenericCallback = Option<unsafe extern "C-unwind" fn() -> c_int>;
 
 /// Callbacks and their contexts, in the order of one of the enums below.
 #[repr(C)]
@@ -135,7 +138,7 @@ pub enum CustomFunctionCallbacks {
 }
 
 pub type CustomOpFBFunc = Option<
-    unsafe extern "C" fn(
+    unsafe extern "C-unwind" fn(
         size: c_int,
         ptrs: *mut *mut c_void,
         tags: *mut c_int,
@@ -144,18 +147,21 @@ pub type CustomOpFBFunc = Option<
         state: *mut c_void,
     ) -> c_int,
 >;
-pub type CustomOpDelFunc = Option<unsafe extern "C" fn(state: *mut c_void) -> c_int>;
-pub type CustomOpListFunc = Option<unsafe extern "C" fn(names: *mut *mut *mut c_char, state: *mut c_void) -> c_int>;
-pub type CustomOpInferShapeFunc =
-    Option<unsafe extern "C" fn(count: c_int, ndims: *mut c_int, shapes: *mut *mut c_int, state: *mut c_void) -> c_int>;
+pub type CustomOpDelFunc = Option<unsafe extern "C-unwind" fn(state: *mut c_void) -> c_int>;
+pub type CustomOpListFunc =
+    Option<unsafe extern "C-unwind" fn(names: *mut *mut *mut c_char, state: *mut c_void) -> c_int>;
+pub type CustomOpInferShapeFunc = Option<
+    unsafe extern "C-unwind" fn(count: c_int, ndims: *mut c_int, shapes: *mut *mut c_int, state: *mut c_void) -> c_int,
+>;
 pub type CustomOpInferStorageTypeFunc =
-    Option<unsafe extern "C" fn(count: c_int, stypes: *mut c_int, state: *mut c_void) -> c_int>;
-pub type CustomOpBackwardInferStorageTypeFunc =
-    Option<unsafe extern "C" fn(count: c_int, stypes: *mut c_int, tags: *mut c_int, state: *mut c_void) -> c_int>;
+    Option<unsafe extern "C-unwind" fn(count: c_int, stypes: *mut c_int, state: *mut c_void) -> c_int>;
+pub type CustomOpBackwardInferStorageTypeFunc = Option<
+    unsafe extern "C-unwind" fn(count: c_int, stypes: *mut c_int, tags: *mut c_int, state: *mut c_void) -> c_int,
+>;
 pub type CustomOpInferTypeFunc =
-    Option<unsafe extern "C" fn(count: c_int, types: *mut c_int, state: *mut c_void) -> c_int>;
+    Option<unsafe extern "C-unwind" fn(count: c_int, types: *mut c_int, state: *mut c_void) -> c_int>;
 pub type CustomOpBwdDepFunc = Option<
-    unsafe extern "C" fn(
+    unsafe extern "C-unwind" fn(
         out_grad: *const c_int,
         in_data: *const c_int,
         out_data: *const c_int,
@@ -165,7 +171,7 @@ pub type CustomOpBwdDepFunc = Option<
     ) -> c_int,
 >;
 pub type CustomOpCreateFunc = Option<
-    unsafe extern "C" fn(
+    unsafe extern "C-unwind" fn(
         ctx: *const c_char,
         num_inputs: c_int,
         shapes: *mut *mut c_uint,
@@ -176,7 +182,7 @@ pub type CustomOpCreateFunc = Option<
     ) -> c_int,
 >;
 pub type CustomOpPropCreator = Option<
-    unsafe extern "C" fn(
+    unsafe extern "C-unwind" fn(
         op_type: *const c_char,
         num_kwargs: c_int,
         keys: *mut *const c_char,
@@ -185,7 +191,7 @@ pub type CustomOpPropCreator = Option<
     ) -> c_int,
 >;
 pub type CustomFunctionBwdFunc = Option<
-    unsafe extern "C" fn(
+    unsafe extern "C-unwind" fn(
         num_ograds: c_int,
         num_igrads: c_int,
         ptrs: *mut *mut c_void,
@@ -194,4 +200,4 @@ pub type CustomFunctionBwdFunc = Option<
         state: *mut c_void,
     ) -> c_int,
 >;
-pub type CustomFunctionDelFunc = Option<unsafe extern "C" fn(state: *mut c_void) -> c_int>;
+pub type CustomFunctionDelFunc = Option<unsafe extern "C-unwind" fn(state: *mut c_void) -> c_int>;

@@ -17,7 +17,7 @@ pub const MXIDE_PROFILE_LAYERS: u32 = 4;
 
 /// Receives the end of a forward pass: its outputs, which it must free, or else none and the error's message.
 pub type MXideCompletion = Option<
-    unsafe extern "C" fn(
+    unsafe extern "C-unwind" fn(
         num_outputs: u32,
         outputs: *mut NDArrayHandle,
         error: *const c_char,

@@ -9,7 +9,7 @@ use crate::prelude::*;
 pub type PredictorHandle = *mut c_void;
 pub type NDListHandle = *mut c_void;
 /// Takes a value's name, an array that the callback must free, and the caller's context.
-pub type PredMonitorCallback = Option<unsafe extern "C" fn(*const c_char, NDArrayHandle, *mut c_void)>;
+pub type PredMonitorCallback = Option<unsafe extern "C-unwind" fn(*const c_char, NDArrayHandle, *mut c_void)>;
 
 /// Makes a predictor from the text of a symbol file and the bytes of a `.params` file. `dev_type` 1 is the CPU. The
 /// shape of input `i` is `input_shape_data[input_shape_indptr[i]..input_shape_indptr[i + 1]]`.

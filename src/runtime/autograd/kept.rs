@@ -39,6 +39,7 @@ impl Operation {
         if self.op.source().is_none() || !arrays.any(Kept::is_large) {
             return;
         }
+        // `autograd.grad` may ask for the gradient of a variable without a request, and of what follows from one.
         let is_constant = |record: &Record| matches!(record, Record::Constant { .. });
         let reads = self.op.read_by_gradient(Call {
             inputs: self.inputs.iter().map(|input| input.0.spec().clone()).collect(),

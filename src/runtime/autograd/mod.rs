@@ -1,6 +1,7 @@
 //! Records imperative calls, and differentiates them with the pass that executors use.
 
 mod backward;
+mod block;
 mod evaluate;
 mod kept;
 mod replay;
@@ -11,6 +12,7 @@ use std::sync::{Arc, Mutex};
 
 pub use backward::backward;
 pub(crate) use backward::backward_into;
+pub(crate) use block::end_block;
 use kept::Kept;
 use mxide_graph::Op;
 use mxide_tensor::{Format, Result, ensure, lock};
@@ -127,10 +129,24 @@ pub fn set_gradient_fresh(variable: &NDArray, value: bool) -> Result<()> {
     Ok(())
 }
 
+/// Whether a call on these inputs is recorded. As in MXNet, that takes one input in the computational graph.
+pub(crate) fn is_any_in_graph(inputs: &[&NDArray]) -> bool {
+    inputs.iter().any(|input| live_origin(input).is_some())
+}
+
+/// An array's place in the computational graph. One that has none joins it as a constant.
+pub(crate) fn join_graph(array: &NDArray) -> Origin {
+    live_origin(array).unwrap_or_else(|| {
+        let origin = Origin { record: Record::Constant { is_held: true.into() }.into(), index: 0 };
+        array.set_origin(origin.clone());
+        origin
+    })
+}
+
 /// Refuses outputs whose present values a backward pass may need.
 pub fn check_assignable(inputs: &[&NDArray], outputs: &[&NDArray]) -> Result<()> {
-    let is_needed =
-        |&output: &&NDArray| live_origin(output).is_some() || inputs.iter().any(|&input| std::ptr::eq(input, output));
+    let is_read_by_record = |output| inputs.iter().any(|&input| std::ptr::eq(input, output)) && is_any_in_graph(inputs);
+    let is_needed = |&output: &&NDArray| live_origin(output).is_some() || is_read_by_record(output);
     // Programs match the first sentence.
     ensure!(
         !outputs.iter().any(is_needed),
@@ -140,16 +156,12 @@ pub fn check_assignable(inputs: &[&NDArray], outputs: &[&NDArray]) -> Result<()>
     Ok(())
 }
 
-/// Notes that `op` computed `outputs`, hidden ones too, from `inputs`.
+/// Notes that `op` computed `outputs`, hidden ones too, from `inputs`, if any of those is in the computational graph.
 pub fn record(op: &Op, inputs: &[&NDArray], outputs: &[&NDArray]) -> Result<()> {
-    let input = |input: &&NDArray| {
-        let origin = live_origin(input).unwrap_or_else(|| {
-            let origin = Origin { record: Record::Constant { is_held: true.into() }.into(), index: 0 };
-            input.set_origin(origin.clone());
-            origin
-        });
-        Ok((Kept::Whole(input.array()?), origin))
-    };
+    if !is_any_in_graph(inputs) {
+        return Ok(());
+    }
+    let input = |input: &&NDArray| Ok((Kept::Whole(input.array()?), join_graph(input)));
     let inputs: Vec<_> = inputs.iter().map(input).collect::<Result<_>>()?;
     let needs_gradient = inputs.iter().any(|(_, origin)| origin.record.needs_gradient());
     let mut operation = Operation {

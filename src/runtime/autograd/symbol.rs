@@ -6,6 +6,7 @@ use mxide_graph::prelude::*;
 use mxide_graph::{Registry, Symbol};
 use rustc_hash::FxHashMap;
 
+use super::block::BlockEnd;
 use super::{Operation, Origin, Record, history_through, live_origin};
 use crate::NDArray;
 use crate::compiled::Training;
@@ -76,6 +77,9 @@ impl Symbols {
             return self.gradient(starts, &operation.inputs[1].1, name);
         }
         let inputs: Vec<_> = operation.inputs.iter().map(|input| self.of(&input.1)).collect::<Result<_>>()?;
+        if operation.op.downcast::<BlockEnd>().is_some() {
+            return Ok(Symbol::group(&inputs[..operation.outputs.len()]));
+        }
         if let Some(plan) = operation.op.downcast::<Training>() {
             return (plan.provenance)(name, &inputs);
         }

@@ -59,8 +59,15 @@ impl Training {
         Ok(Self { forward, graph, provenance, visible, wanted, complete, partial: Recent::default() })
     }
 
-    pub fn forward(&self) -> &Plan {
-        &self.forward
+    /// The bytes that a forward pass keeps for the backward pass, besides its inputs and visible outputs.
+    pub fn saved_bytes(&self) -> usize {
+        self.graph.outputs[self.visible..].iter().map(|&saved| self.graph.spec(saved).bytes()).sum()
+    }
+
+    /// The larger of the two passes' workspaces.
+    pub fn workspace_bytes(&self) -> usize {
+        let backward = self.complete.as_ref().ok().and_then(|backward| backward.plan.downcast());
+        self.forward.workspace_bytes().max(backward.map_or(0, Plan::workspace_bytes))
     }
 
     /// Fails if some operator on the way to a wanted input has no gradient.

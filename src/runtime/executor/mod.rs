@@ -13,12 +13,13 @@ use mxide_graph::random::Generators;
 use mxide_graph::{InputKind, Recent, Symbol, Topology};
 use mxide_tensor::{DType, Result, Spec, ensure, error, lock};
 pub use placement::Placement;
+use rustc_hash::FxHashMap;
 pub use simple_bind::SimpleBind;
 
 use crate::compiled::Training;
 use crate::schedule::{Grain, Input, LayerTimes, Schedule, Typed};
 use crate::snapshot::Snapshot;
-use crate::{Array, Mode, Monitor, NDArray, Plan, Request, available};
+use crate::{Array, Mode, Monitor, NDArray, Request, available};
 
 /// The arrays of one variable.
 #[derive(Clone)]
@@ -132,8 +133,15 @@ impl Executor {
         let inputs = bindings.iter().map(Binding::as_input).collect();
         let typed = Arc::new(Typed::new(topology.into(), inputs, Some(devices), Mode::current().numpy)?);
 
+        let variables = typed.topology.variables.iter().map(|variable| variable.value);
+        let bound: FxHashMap<_, _> = variables.zip(&bindings).collect();
         let mut outputs = Vec::new();
         for (&output, device) in typed.topology.outputs.iter().zip(output_devices) {
+            // As in MXNet, an output that is a variable is that variable's array.
+            if let Some(binding) = bound.get(&output) {
+                outputs.push(binding.value.clone().into());
+                continue;
+            }
             // An output whose shape depends on values is empty until the first forward pass.
             let empty = || Spec::new([0], typed.inferred.dtypes[output].unwrap_or(DType::F32));
             let spec = typed.inferred.spec(output).unwrap_or_else(empty);
@@ -224,17 +232,7 @@ impl Executor {
 
     /// The symbol and the memory that it takes. Front ends parse the last lines.
     pub fn describe(&self) -> Result<String> {
-        let bytes_of = |plan: &Plan| {
-            plan.workspace_bytes() + plan.graph().specs(&plan.graph().outputs).iter().map(Spec::bytes).sum::<usize>()
-        };
-        let bytes = match self.schedule(Grain::Segments)?.whole() {
-            Some(whole) if self.has_gradients() => {
-                whole.training(self.placement.device, self.wanted())?.downcast().map(Training::forward).map(bytes_of)
-            }
-            Some(whole) => whole.inference(self.placement.device)?.downcast().map(bytes_of),
-            None => None,
-        };
-        let megabytes = bytes.unwrap_or(0) >> 20;
+        let megabytes = self.schedule(Grain::Segments)?.peak_bytes(self.placement.device, &self.wanted())? >> 20;
         Ok(format!("{}Total {megabytes} MB allocated\nTotal 0 TempSpace resource requested\n", self.symbol.describe()?))
     }
 }

@@ -23,11 +23,6 @@ impl Placement {
         Self { device, groups: groups.iter().map(|(&name, &device)| (name.into(), device)).collect() }
     }
 
-    /// The same groups, with another device for the rest.
-    pub(super) fn moved_to(&self, device: Device) -> Self {
-        Self { device, groups: self.groups.clone() }
-    }
-
     /// The device of a node's own group.
     pub(super) fn of_group(&self, topology: &Topology, node: usize) -> Option<Device> {
         if self.groups.is_empty() {

@@ -1,6 +1,6 @@
 //! Binding that infers and allocates the arrays itself.
 
-use mxide_graph::{Graph, InputKind, Symbol, Topology, Variable};
+use mxide_graph::{InputKind, Symbol, Topology, Variable};
 use mxide_tensor::{DType, Device, Format, Result, Shape, Spec, ensure, error};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -43,6 +43,9 @@ impl<'a> SimpleBind<'a> {
             let name = &*variable.name;
             let is_parameter = variable.kind == InputKind::Auxiliary || self.parameters.contains(name);
             let lent = offered.get(&(name, variable.kind)).filter(|_| is_parameter);
+            // Front ends set parameters through the lender alone, so this one would stay zeros.
+            let is_stranded = is_parameter && self.lender.is_some() && lent.is_none();
+            ensure!(!is_stranded, "{name} is to be shared with an executor that does not have it");
             let request = self.request_for(variable);
             let mut supply = Supply {
                 name,
@@ -92,9 +95,8 @@ impl<'a> SimpleBind<'a> {
         let mut gradients = vec![Format::Dense; values.len()];
         if may_be_sparse && wanted.contains(&true) {
             let numpy = Mode::current().numpy;
-            if let Some(graph) = Graph::from_topology(topology, &topology.infer_specs(specs, numpy)?, numpy)? {
-                gradients = sparse::gradient_formats(graph, &values, &wanted)?;
-            }
+            gradients =
+                sparse::gradient_formats(topology, &topology.infer_specs(specs, numpy)?, &values, &wanted, numpy)?;
         }
         Ok(values.into_iter().zip(gradients).map(|(value, gradient)| Formats { value, gradient }).collect())
     }
@@ -160,7 +162,7 @@ impl Executor {
     pub fn reshape(
         &self,
         shapes: FxHashMap<&str, Shape>,
-        device: Device,
+        placement: Placement,
         may_change_others: bool,
         may_grow: bool,
     ) -> Result<Self> {
@@ -188,7 +190,7 @@ impl Executor {
             let gradient = old.gradient.as_ref().map(|(array, request)| resized(array).map(|array| (array, *request)));
             bindings.push(Binding { value: resized(&old.value)?, gradient: gradient.transpose()? });
         }
-        let mut reshaped = Self::new(&self.symbol, self.placement.moved_to(device), bindings)?;
+        let mut reshaped = Self::new(&self.symbol, placement, bindings)?;
         reshaped.share_memory_with(self);
         for (new, old) in reshaped.outputs.iter().zip(&self.outputs) {
             if let Ok(shared) = old.array()?.reshaped(new.array()?.shape().clone()) {

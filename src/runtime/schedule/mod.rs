@@ -5,6 +5,7 @@
 //! symbols are a single segment. Autograd records the steps like any other calls, so there is one backward pass too.
 
 mod cut;
+mod memory;
 mod moving;
 mod run;
 mod segment;
@@ -16,7 +17,7 @@ use std::sync::Arc;
 use mxide_graph::{Inferred, Part, Topology};
 use mxide_tensor::{Device, Format, Result, Spec};
 pub use run::Run;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use segment::Segment;
 pub use watch::{LayerTimes, Monitor, Visit, Watch};
 
@@ -83,8 +84,16 @@ struct Step {
     segment: Option<Segment>,
     inputs: Vec<Register>,
     outputs: Range<Register>,
+    /// The symbol's values that those outputs are.
+    values: Vec<usize>,
     /// The registers that no later step reads.
     released: Vec<Register>,
+}
+
+/// Whether no output is a variable, and none repeats.
+fn are_outputs_new_arrays(topology: &Topology) -> bool {
+    let mut taken: FxHashSet<_> = topology.variables.iter().map(|variable| variable.value).collect();
+    topology.outputs.iter().all(|&output| taken.insert(output))
 }
 
 impl Schedule {
@@ -94,13 +103,13 @@ impl Schedule {
         let pieces = cut::into_pieces(&typed, grain);
         let is_spread = typed.devices.as_ref().is_some_and(|devices| devices.iter().any(|&other| other != devices[0]));
         let is_dense = typed.inputs.iter().all(|input| !input.format.is_sparse());
-        let is_whole = grain == Grain::Segments && is_dense && matches!(&pieces[..], [] | [cut::Piece::Segment(_)]);
+        let is_one_segment = matches!(&pieces[..], [cut::Piece::Segment(_)]);
+        let is_whole = is_one_segment && is_dense && are_outputs_new_arrays(topology);
         let mut schedule = Self { typed: typed.clone(), steps: Vec::new(), outputs: Vec::new(), is_whole, is_spread };
 
         let variables = topology.variables.iter().enumerate();
         let mut registers: FxHashMap<_, _> = variables.map(|(register, variable)| (variable.value, register)).collect();
         if is_whole {
-            // Its plan also copies the outputs that are variables, or that repeat.
             let whole = Part::whole(topology);
             let segment = Segment::new(&typed, whole.clone(), provenance)?;
             schedule.outputs = schedule.add_step(&whole, Some(segment), &registers).collect();
@@ -134,7 +143,8 @@ impl Schedule {
         let outputs = first..first + part.outputs.len();
         let inputs = part.inputs.iter().map(|input| registers[input]).collect();
         let nodes = part.nodes.clone();
-        self.steps.push(Step { nodes, segment, inputs, outputs: outputs.clone(), released: Vec::new() });
+        let values = part.outputs.clone();
+        self.steps.push(Step { nodes, segment, inputs, outputs: outputs.clone(), values, released: Vec::new() });
         outputs
     }
 
@@ -153,6 +163,10 @@ impl Schedule {
 
     pub fn typed(&self) -> &Arc<Typed> {
         &self.typed
+    }
+
+    pub fn is_one_step(&self) -> bool {
+        self.is_whole
     }
 
     /// The plans of the whole symbol, if it is one segment.

@@ -2,11 +2,11 @@
 
 use std::borrow::Cow;
 
-use mxide_tensor::{Device, Result};
-use rustc_hash::FxHashMap;
+use mxide_tensor::{Device, Result, error};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Register, Schedule, Step, Watch, moving};
-use crate::imperative::{Hints, Outputs, deliver_one, invoke_for_all};
+use crate::imperative::{Hints, Outputs, copy_of, deliver_one, invoke_for_all};
 use crate::{Mode, NDArray};
 
 pub struct Run<'a> {
@@ -50,9 +50,18 @@ impl<'a> Run<'a> {
         }
         self.advance(schedule, usize::MAX, mode)?;
 
+        // As in MXNet, an output that is an input shares its memory, and one that repeats is a copy.
         let mut outputs = Outputs::new();
+        let mut seen = FxHashSet::default();
         for (position, register) in schedule.outputs.iter().enumerate() {
-            let output = self.registers[*register].as_deref().cloned().unwrap_or_default();
+            let value =
+                self.registers[*register].as_deref().ok_or_else(|| error!("output {position} was not computed"))?;
+            let is_repeat = !seen.insert(register);
+            let output = match given.get(position) {
+                None if is_repeat => copy_of(value, mode)?,
+                _ if *register < schedule.typed.inputs.len() => value.alias(mode)?,
+                _ => value.clone(),
+            };
             if let Some(given) = given.get(position).filter(|_| written.get(register) != Some(&position)) {
                 deliver_one(&output, given)?;
             }
@@ -69,7 +78,8 @@ impl<'a> Run<'a> {
         let outputs = match &step.segment {
             Some(segment) => {
                 let of_first_input = || inputs.first()?.try_array().map(|first| first.device());
-                let plan = segment.plan(typed, mode, device.or_else(of_first_input).unwrap_or(Device::CPU), &inputs)?;
+                let plan_device = device.or_else(of_first_input).unwrap_or(Device::CPU);
+                let plan = segment.plan(typed, mode.for_inputs(&inputs), plan_device, &inputs)?;
                 let hints = Hints { specs: &[], device };
                 with_local_inputs(schedule, &plan, mode, device, &inputs, |inputs| {
                     invoke_for_all(&plan, mode, inputs, given, hints)

@@ -1,6 +1,7 @@
 //! What every exported function is made of: checked arguments and handles, the guard, and the return store.
 
 mod arguments;
+mod callback;
 mod copies;
 mod guard;
 mod handles;
@@ -12,6 +13,7 @@ pub use arguments::{
     Opaque, attrs, bytes, bytes_mut, item, items, optional_items, optional_text, optional_texts, os_text, path, text,
     texts,
 };
+pub use callback::call_back;
 pub use guard::{last_error, run_call, set_last_error};
 pub use handles::{
     Handle, SymbolCell, array, arrays, free, lookup, lookup_all, lookup_optional, register, register_array,

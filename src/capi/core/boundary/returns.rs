@@ -109,10 +109,23 @@ impl Site {
 #[derive(Clone, Copy)]
 pub struct Forever<T: 'static>(pub &'static [T]);
 
-// SAFETY: nothing writes to the list, and its items are at most pointers to what is as constant.
-unsafe impl<T: Copy> Send for Forever<T> {}
+/// What may be in a list that all threads read.
+///
+/// # Safety
+/// The type has only numbers and raw pointers. Those are `!Sync` just as a caution, since reading through one is unsafe.
+pub unsafe trait Plain: Copy {}
+
+// SAFETY: it is a raw pointer.
+unsafe impl<T> Plain for *const T {}
+// SAFETY: it is a raw pointer.
+unsafe impl<T> Plain for *mut T {}
+// SAFETY: it has a raw pointer and a flag.
+unsafe impl Plain for crate::types::LibFeature {}
+
+// SAFETY: the list is only read, and `Plain` items have no interior mutability and belong to no thread.
+unsafe impl<T: Plain> Send for Forever<T> {}
 // SAFETY: as for `Send`.
-unsafe impl<T: Copy> Sync for Forever<T> {}
+unsafe impl<T: Plain> Sync for Forever<T> {}
 
 impl<T> Forever<T> {
     pub fn new(items: impl IntoIterator<Item = T>) -> Self {

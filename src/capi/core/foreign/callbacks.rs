@@ -43,10 +43,9 @@ impl Callbacks {
     ) -> Result<()> {
         const { assert!(size_of::<F>() == size_of::<MXGenericCallback>()) };
         // SAFETY: the caller's.
-        let status = self
-            .entries
-            .get(index)
-            .and_then(|(callback, context)| call(unsafe { std::mem::transmute_copy(callback) }, context.get()));
+        let status = self.entries.get(index).and_then(|(callback, context)| {
+            call_back(|| call(unsafe { std::mem::transmute_copy(callback) }, context.get()))
+        });
         ensure!(
             status.is_some_and(|status| status != 0),
             "its {what} callback {}",

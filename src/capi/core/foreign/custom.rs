@@ -40,8 +40,9 @@ fn build(attrs: &Attrs) -> Result<Box<dyn Operator>> {
     let mut list = MXCallbackList::default();
     // SAFETY: the creator was registered with this type, and fills the list as the header says.
     let callbacks = unsafe {
+        let count = keys.len() as c_int;
         let status =
-            creator(given.kind.as_ptr(), keys.len() as c_int, keys.as_mut_ptr(), values.as_mut_ptr(), &mut list);
+            call_back(|| creator(given.kind.as_ptr(), count, keys.as_mut_ptr(), values.as_mut_ptr(), &mut list));
         ensure!(status != 0 && list.num_callbacks > 0, "{kind:?} refused its parameters {attrs:?}");
         Callbacks::new(&list, kCustomOpPropDelete as usize)?
     };
@@ -125,6 +126,21 @@ impl Definition for Properties {
         })
     }
 
+    fn infer_backward_formats(&self, formats: &mut [Option<Format>], tags: &[Tag]) -> Result<()> {
+        let index = kCustomOpPropBackwardInferStorageType as usize;
+        if !self.callbacks.has(index) {
+            return Ok(());
+        }
+        let mut tags: Vec<_> = tags.iter().map(|&tag| tag as c_int).collect();
+        // SAFETY: the header's type for this callback.
+        through_codes(formats, |count, codes| unsafe {
+            let infer = |infer: CustomOpBackwardInferStorageTypeFunc, state| {
+                Some(infer?(count, codes, tags.as_mut_ptr(), state))
+            };
+            self.callbacks.call(index, "infer_storage_type_backward", infer)
+        })
+    }
+
     fn instantiate(&self, device: Device, inputs: &[Spec]) -> Result<Arc<dyn Instance>> {
         let mut table = ShapeTable::new(inputs.iter().map(|input| Some(&input.shape)))?;
         let (device, codes): (_, Vec<_>) =
@@ -179,21 +195,7 @@ impl Differentiable for Created {
         })
     }
 
-    fn infer_formats(&self, formats: &mut [Option<Format>], tags: &[Tag]) -> Result<()> {
-        let (callbacks, index) = (&self.1.callbacks, kCustomOpPropBackwardInferStorageType as usize);
-        if !callbacks.has(index) {
-            return Ok(());
-        }
-        let mut tags: Vec<_> = tags.iter().map(|&tag| tag as c_int).collect();
-        // SAFETY: the header's type for this callback.
-        through_codes(formats, |count, codes| unsafe {
-            callbacks.call(
-                index,
-                "infer_storage_type_backward",
-                |infer: CustomOpBackwardInferStorageTypeFunc, state| {
-                    Some(infer?(count, codes, tags.as_mut_ptr(), state))
-                },
-            )
-        })
+    fn definition(&self) -> Option<&dyn Definition> {
+        Some(&self.1)
     }
 }

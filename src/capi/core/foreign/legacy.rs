@@ -94,15 +94,18 @@ impl Info {
         unsafe {
             match self {
                 Self::Native(info) => {
-                    info.list_arguments.inspect(|list| list(&mut arguments, info.p_list_arguments));
-                    info.list_outputs.inspect(|list| list(&mut outputs, info.p_list_outputs));
+                    info.list_arguments.inspect(|list| call_back(|| list(&mut arguments, info.p_list_arguments)));
+                    info.list_outputs.inspect(|list| call_back(|| list(&mut outputs, info.p_list_outputs)));
                 }
                 Self::Arrays(info) => {
                     succeeded(
-                        info.list_arguments.map(|list| list(&mut arguments, info.p_list_arguments)),
+                        info.list_arguments.map(|list| call_back(|| list(&mut arguments, info.p_list_arguments))),
                         "list_arguments",
                     )?;
-                    succeeded(info.list_outputs.map(|list| list(&mut outputs, info.p_list_outputs)), "list_outputs")?;
+                    succeeded(
+                        info.list_outputs.map(|list| call_back(|| list(&mut outputs, info.p_list_outputs))),
+                        "list_outputs",
+                    )?;
                 }
             }
             Ok(Interface { arguments: names(arguments)?, outputs: names(outputs)?, auxiliary: Vec::new() })
@@ -123,7 +126,9 @@ impl Info {
                 let (ranks, dims) = (table.ranks.as_mut_ptr(), table.dims.as_mut_ptr().cast());
                 // SAFETY: each list has `count` items, and the arrays are float32.
                 callback
-                    .map(|run| unsafe { run(count, data.as_mut_ptr(), ranks, dims, tags.as_mut_ptr(), context) })
+                    .map(|run| {
+                        call_back(|| unsafe { run(count, data.as_mut_ptr(), ranks, dims, tags.as_mut_ptr(), context) })
+                    })
                     .map(|()| true)
             }
             Self::Arrays(info) => {
@@ -131,7 +136,8 @@ impl Info {
                     if is_forward { (info.forward, info.p_forward) } else { (info.backward, info.p_backward) };
                 let (mut handles, mut tags) = handles(arrays);
                 // SAFETY: each list has `count` items.
-                callback.map(|run| unsafe { run(count, handles.as_mut_ptr(), tags.as_mut_ptr(), context) })
+                callback
+                    .map(|run| call_back(|| unsafe { run(count, handles.as_mut_ptr(), tags.as_mut_ptr(), context) }))
             }
         };
         succeeded(status, what)
@@ -144,12 +150,12 @@ impl Definition for Info {
         let (count, ranks, dims) = (shapes.len() as c_int, table.ranks.as_mut_ptr(), table.dims.as_mut_ptr().cast());
         // SAFETY: each list has `count` items, and the callback leaves them valid.
         unsafe {
-            let status = match *self {
+            let status = call_back(|| match *self {
                 Self::Native(info) => {
                     info.infer_shape.map(|infer| infer(count, ranks, dims, info.p_infer_shape)).map(|()| true)
                 }
                 Self::Arrays(info) => info.infer_shape.map(|infer| infer(count, ranks, dims, info.p_infer_shape)),
-            };
+            });
             succeeded(status, "infer_shape")?;
             table.read(shapes)
         }

@@ -52,15 +52,33 @@ trait Definition: Send + Sync + 'static {
         Ok(())
     }
 
+    /// Completes the formats of the arrays of a backward pass.
+    fn infer_backward_formats(&self, _formats: &mut [Option<Format>], _tags: &[Tag]) -> Result<()> {
+        Ok(())
+    }
+
     fn instantiate(&self, device: Device, inputs: &[Spec]) -> Result<Arc<dyn Instance>>;
+}
+
+/// The formats of the arguments' gradients, from those of the other arrays of a backward pass.
+fn argument_gradient_formats(
+    definition: &dyn Definition,
+    [heads, arguments, outputs, auxiliary]: [&[Format]; 4],
+) -> Result<Vec<Format>> {
+    let gradients = vec![Format::Dense; arguments.len()];
+    let all = in_backward_order([heads, arguments, outputs, &gradients, auxiliary]);
+    let (tags, mut formats): (Vec<_>, Vec<_>) = all.into_iter().map(|(tag, format)| (tag, Some(format))).unzip();
+    definition.infer_backward_formats(&mut formats, &tags)?;
+    let gradients = formats.into_iter().zip(tags).filter(|&(_, tag)| tag == Tag::InputGradient);
+    Ok(gradients.map(|(format, _)| format.unwrap_or_default()).collect())
 }
 
 trait Differentiable: Send + Sync {
     fn backward(&self, arrays: &Tagged, is_train: bool) -> Result<()>;
 
-    /// Completes the formats of the arrays of a backward pass.
-    fn infer_formats(&self, _formats: &mut [Option<Format>], _tags: &[Tag]) -> Result<()> {
-        Ok(())
+    /// What says the formats of its gradients, which are dense otherwise.
+    fn definition(&self) -> Option<&dyn Definition> {
+        None
     }
 }
 
@@ -152,8 +170,18 @@ fn allocate(specs: &[Option<Spec>], formats: impl Fn(usize) -> Format, device: D
     specs.iter().enumerate().map(new).collect()
 }
 
-fn tagged(groups: &[(Tag, &[Array])]) -> Vec<(Tag, Array)> {
-    groups.iter().flat_map(|&(tag, arrays)| arrays.iter().map(move |array| (tag, array.clone()))).collect()
+fn tagged<T: Clone>(groups: &[(Tag, &[T])]) -> Vec<(Tag, T)> {
+    groups.iter().flat_map(|&(tag, items)| items.iter().map(move |item| (tag, item.clone()))).collect()
+}
+
+fn in_backward_order<T: Clone>([heads, arguments, outputs, gradients, auxiliary]: [&[T]; 5]) -> Vec<(Tag, T)> {
+    tagged(&[
+        (Tag::OutputGradient, heads),
+        (Tag::Input, arguments),
+        (Tag::Output, outputs),
+        (Tag::InputGradient, gradients),
+        (Tag::Auxiliary, auxiliary),
+    ])
 }
 
 impl Procedure for Foreign {
@@ -163,6 +191,12 @@ impl Procedure for Foreign {
         all.splice(arguments..arguments, vec![None; outputs]);
         self.definition.infer_formats(&mut all)?;
         Ok(all[arguments..][..outputs].iter().map(|format| format.unwrap_or_default()).collect())
+    }
+
+    fn gradient_formats(&self, inputs: &[Format], outputs: &[Format]) -> Result<Vec<Format>> {
+        let (arguments, auxiliary) = inputs.split_at(self.signature.arguments.len());
+        let heads = vec![Format::Dense; outputs.len()];
+        argument_gradient_formats(&*self.definition, [&heads, arguments, outputs, auxiliary])
     }
 
     fn keep_state(&self) {
@@ -236,23 +270,14 @@ impl Procedure for Gradient {
         let (heads, rest) = all.split_at(self.outputs);
         let (results, rest) = rest.split_at(self.outputs);
         let (arguments, auxiliary) = rest.split_at(self.of.arguments);
-        let arrays = |gradients| {
-            tagged(&[
-                (Tag::OutputGradient, heads),
-                (Tag::Input, arguments),
-                (Tag::Output, results),
-                (Tag::InputGradient, gradients),
-                (Tag::Auxiliary, auxiliary),
-            ])
+        let formats =
+            [heads, arguments, results, auxiliary].map(|arrays| Vec::from_iter(arrays.iter().map(Array::format)));
+        let formats = match self.of.instance.definition() {
+            Some(definition) => argument_gradient_formats(definition, formats.each_ref().map(Vec::as_slice))?,
+            None => vec![Format::Dense; arguments.len()],
         };
-        let format = |(tag, array): (Tag, Array)| {
-            (tag, Some(if tag == Tag::InputGradient { Format::Dense } else { array.format() }))
-        };
-        let (tags, mut formats): (Vec<_>, Vec<_>) = arrays(arguments).into_iter().map(format).unzip();
-        self.of.instance.infer_formats(&mut formats, &tags)?;
-        let formats = &formats[2 * self.outputs + arguments.len()..];
-        let gradients = allocate(outputs, |input| formats[input].unwrap_or_default(), all[0].device())?;
-        let arrays = arrays(&gradients);
+        let gradients = allocate(outputs, |input| formats[input], all[0].device())?;
+        let arrays = in_backward_order([heads, arguments, results, &gradients, auxiliary]);
         Mode { is_recording: false, ..mode }.apply(|| self.of.instance.backward(&arrays, mode.is_training))?;
         Ok(gradients.into_iter().map(NDArray::from).collect())
     }

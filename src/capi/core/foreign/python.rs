@@ -19,13 +19,17 @@ pub fn set_optimizer(store: KVStoreHandle, pickle: &[u8]) -> Result<()> {
     let absent = |_| error!("MPI has no servers, and only Python's optimizers can run on a worker; set an updater");
     // SAFETY: these are the prototypes of Python's C API, and the interpreter's lock is held for the call.
     let status = unsafe {
-        let acquire = process.get::<unsafe extern "C" fn() -> c_int>(b"PyGILState_Ensure").map_err(absent)?;
-        let run = process.get::<unsafe extern "C" fn(*const c_char) -> c_int>(b"PyRun_SimpleString").map_err(absent)?;
-        let release = process.get::<unsafe extern "C" fn(c_int)>(b"PyGILState_Release").map_err(absent)?;
-        let state = acquire();
-        let status = run(statement.as_ptr());
-        release(state);
-        status
+        let acquire = process.get::<unsafe extern "C-unwind" fn() -> c_int>(b"PyGILState_Ensure").map_err(absent)?;
+        let run = process
+            .get::<unsafe extern "C-unwind" fn(*const c_char) -> c_int>(b"PyRun_SimpleString")
+            .map_err(absent)?;
+        let release = process.get::<unsafe extern "C-unwind" fn(c_int)>(b"PyGILState_Release").map_err(absent)?;
+        call_back(|| {
+            let state = acquire();
+            let status = run(statement.as_ptr());
+            release(state);
+            status
+        })
     };
     ensure!(status == 0, "the optimizer could not be set; Python has printed why");
     Ok(())

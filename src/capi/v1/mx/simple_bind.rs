@@ -1,6 +1,6 @@
 //! Binding a symbol to arrays that the library allocates.
 
-use mxide_capi_core::executor;
+use mxide_capi_core::executor::{self, Placement};
 use mxide_capi_core::simple_bind::{Buffers, ExecutorOut, Given, Requests};
 
 use crate::prelude::*;
@@ -213,10 +213,10 @@ pub unsafe extern "C" fn MXExecutorReshape(
     allow_up_sizing: c_int,
     dev_type: c_int,
     dev_id: c_int,
-    _num_map_keys: u32,
-    _map_keys: *mut *const c_char,
-    _map_dev_types: *const c_int,
-    _map_dev_ids: *const c_int,
+    num_map_keys: u32,
+    map_keys: *mut *const c_char,
+    map_dev_types: *const c_int,
+    map_dev_ids: *const c_int,
     num_provided_arg_shapes: u32,
     provided_arg_shape_names: *mut *const c_char,
     provided_arg_shape_data: *const u32,
@@ -237,8 +237,14 @@ pub unsafe extern "C" fn MXExecutorReshape(
             provided_arg_shape_idx,
             provided_arg_shape_data,
         )?;
-        let device = Device::new(dev_type, dev_id)?;
-        out.set(lookup::<Executor>(shared_exec)?.reshape(shapes, device, partial_shaping != 0, allow_up_sizing != 0)?)
+        let groups = executor::groups(num_map_keys, map_keys, map_dev_types, map_dev_ids)?;
+        let placement = Placement::with_groups(Device::new(dev_type, dev_id)?, &groups);
+        out.set(lookup::<Executor>(shared_exec)?.reshape(
+            shapes,
+            placement,
+            partial_shaping != 0,
+            allow_up_sizing != 0,
+        )?)
     })
 }
 
@@ -249,10 +255,10 @@ pub unsafe extern "C" fn MXExecutorReshapeEx(
     allow_up_sizing: c_int,
     dev_type: c_int,
     dev_id: c_int,
-    _num_map_keys: u32,
-    _map_keys: *mut *const c_char,
-    _map_dev_types: *const c_int,
-    _map_dev_ids: *const c_int,
+    num_map_keys: u32,
+    map_keys: *mut *const c_char,
+    map_dev_types: *const c_int,
+    map_dev_ids: *const c_int,
     num_provided_arg_shapes: u32,
     provided_arg_shape_names: *mut *const c_char,
     provided_arg_shape_data: *const c_int,
@@ -273,7 +279,13 @@ pub unsafe extern "C" fn MXExecutorReshapeEx(
             provided_arg_shape_idx,
             provided_arg_shape_data,
         )?;
-        let device = Device::new(dev_type, dev_id)?;
-        out.set(lookup::<Executor>(shared_exec)?.reshape(shapes, device, partial_shaping != 0, allow_up_sizing != 0)?)
+        let groups = executor::groups(num_map_keys, map_keys, map_dev_types, map_dev_ids)?;
+        let placement = Placement::with_groups(Device::new(dev_type, dev_id)?, &groups);
+        out.set(lookup::<Executor>(shared_exec)?.reshape(
+            shapes,
+            placement,
+            partial_shaping != 0,
+            allow_up_sizing != 0,
+        )?)
     })
 }
