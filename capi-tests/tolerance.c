@@ -74,6 +74,21 @@ CASE(a_borrowed_tensor_need_not_be_aligned) {
   HOLDS(call("sqrt", HANDLES(borrowed), NULL), 2, 3);
 }
 
+BETTER(booleans_are_lent_by_dlpacks_code_and_borrowed_by_mxnets_too) {
+  const uint8_t spellings[][2] = {{6, 8}, {1, 1}};
+  for (int i = 0; i < 2; i++) {
+    struct tensor tensor = {(bool[]){true, false}, {CPU, 0}, 1, 0, 0, 1, (int64_t[]){2}, NULL, 0, NULL, NULL};
+    NDArrayHandle mask;
+    DLManagedTensorHandle lent;
+    tensor.code = spellings[i][0];
+    tensor.bits = spellings[i][1];
+    OK(MXNDArrayFromDLPackEx(&tensor, true, &mask) || MXNDArrayToDLPack(mask, &lent));
+    CHECK(((struct tensor *)lent)->code == 6 && ((struct tensor *)lent)->bits == 8);
+    HOLDS(call("Cast", HANDLES(mask), TEXTS("dtype", "float32")), 1, 0);
+    OK(MXNDArrayCallDLPackDeleter(lent));
+  }
+}
+
 CASE(a_sparse_array_lends_its_values) {
   NDArrayHandle dense = array(SHAPE(3, 2), FLOATS(0, 0, 5, 6, 0, 0)), values;
   NDArrayHandle sparse = call("cast_storage", HANDLES(dense), TEXTS("stype", "row_sparse"));

@@ -96,6 +96,14 @@ def test_dlpack_both_ways():
     assert shared.tolist() == [2, 2, 2]
 
 
+@pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) < "1.25.0", reason="this NumPy has no booleans in DLPack")
+def test_booleans_through_dlpack():
+    mask = np.array([True, False, True])
+    for array in [nd.from_dlpack(mask), nd.from_numpy(mask.copy())]:
+        back = np.from_dlpack(array)
+        assert back.dtype == bool and back.tolist() == mask.tolist()
+
+
 def test_calibration_by_entropy():
     net, x = gluon.nn.HybridSequential(), nd.array(np.random.RandomState(0).uniform(size=(4, 3, 32, 32)))
     net.add(gluon.nn.Conv2D(4, 3))

@@ -12,6 +12,9 @@ const DL_CPU: c_int = 1;
 const DL_GPU: c_int = 2;
 const DL_CPU_PINNED: c_int = 3;
 
+/// How MXNet spelled booleans before DLPack had a code for them. Its front ends still do, in `from_numpy`.
+const ONE_BIT_UNSIGNED: [u8; 2] = [1, 1];
+
 /// DLPack's `DLManagedTensor`, with its nested structs laid flat.
 #[repr(C)]
 #[derive(Clone, Copy)]
@@ -30,7 +33,7 @@ struct Managed {
 
 fn code_and_bits(dtype: DType) -> [u8; 2] {
     match dtype {
-        DType::Bool => [1, 1],
+        DType::Bool => [6, 8],
         DType::U8 => [1, 8],
         DType::BF16 => [4, 16],
         _ => [if dtype.is_float() { 2 } else { 0 }, 8 * dtype.size() as u8],
@@ -110,7 +113,9 @@ impl Managed {
     /// # Safety
     /// The shape, and the strides unless they are null, have `ndim` items.
     unsafe fn spec(&self) -> Result<Spec> {
-        let is_it = |dtype: &DType| code_and_bits(*dtype) == self.code_and_bits && self.lanes == 1;
+        let wanted =
+            if self.code_and_bits == ONE_BIT_UNSIGNED { code_and_bits(DType::Bool) } else { self.code_and_bits };
+        let is_it = |dtype: &DType| code_and_bits(*dtype) == wanted && self.lanes == 1;
         let dtype = DType::ALL.into_iter().find(is_it);
         let dtype = dtype.ok_or_else(|| error!("no dtype has the DLPack code and bits {:?}", self.code_and_bits))?;
         // SAFETY: the caller vouches for both lists' length, and the functions refuse null or a negative length.
