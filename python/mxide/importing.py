@@ -51,6 +51,10 @@ class MendingLoader(SourceFileLoader):
             from . import mends
 
             exec(renamed(code, mends.renames(self.name)), vars(module))
+        # mxnet.base learns the version only as it runs.
+        if is_served:
+            from . import mends
+
             mends.finish(module)
         if self.name == "mxnet.libinfo":
             choose_library(module)

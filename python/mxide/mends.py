@@ -102,6 +102,19 @@ def mend_arrays(module: Any) -> None:
         convert_results(module.NDArray, "asscalar", as_scalar)
 
 
+def mend_server(base: Any) -> None:
+    """The server's module serves while it is imported, so it is reached through its call of the library."""
+    run_server = base._LIB.MXKVStoreRunServer
+
+    def run_restricted(*arguments: Any) -> Any:
+        from . import pickles
+
+        pickles.restrict_servers()
+        return run_server(*arguments)
+
+    base._LIB.MXKVStoreRunServer = run_restricted
+
+
 def mend_scipy(module: Any) -> None:
     """SciPy warns of `sparse.csr.csr_matrix` and its like, which it has marked for removal."""
     if module.spsp is not None:
@@ -161,6 +174,7 @@ def mend_data_loader(module: Any) -> None:
 
 
 FINISHERS: dict[str, Callable[[Any], None]] = {
+    "mxnet.base": mend_server,
     "mxnet.ndarray.ndarray": mend_arrays,
     "mxnet.numpy.multiarray": wrap_integers_around,
     "mxnet.ndarray.sparse": mend_scipy,
