@@ -74,6 +74,19 @@ CASE(a_borrowed_tensor_need_not_be_aligned) {
   HOLDS(call("sqrt", HANDLES(borrowed), NULL), 2, 3);
 }
 
+static void count_deletion(void *managed) { ++*(int *)((struct tensor *)managed)->manager; }
+
+BETTER(a_strided_tensor_is_copied_and_given_back) {
+  const float *data = FLOATS(1, 2, 3, 4, 5, 6);
+  int deletions = 0;
+  int64_t shape[] = {3, 2}, strides[] = {-1, 3};
+  struct tensor tensor = {(void *)data, {CPU, 0}, 2, 2, 32, 1, shape, strides, 8, &deletions, count_deletion};
+  NDArrayHandle borrowed;
+  OK(MXNDArrayFromDLPack(&tensor, &borrowed));
+  HOLDS(borrowed, 3, 6, 2, 5, 1, 4);
+  CHECK(deletions == 1);
+}
+
 BETTER(booleans_are_lent_by_dlpacks_code_and_borrowed_by_mxnets_too) {
   const uint8_t spellings[][2] = {{6, 8}, {1, 1}};
   for (int i = 0; i < 2; i++) {

@@ -58,6 +58,16 @@ int MXideExecutorGetProfile(ExecutorHandle executor, uint32_t *num_layers, const
  */
 int MXideExecutorForwardAsync(ExecutorHandle executor, int is_train, MXideCompletion callback, void *user_data);
 
+/**
+ * As `MXNDArrayToDLPack`, for the `DLManagedTensorVersioned` of DLPack 1.
+ */
+int MXideNDArrayToDLPackVersioned(NDArrayHandle handle, void **out);
+
+/**
+ * As `MXNDArrayFromDLPack`, for a `DLManagedTensorVersioned`. A tensor that is read-only is copied.
+ */
+int MXideNDArrayFromDLPackVersioned(void *tensor, NDArrayHandle *out);
+
 #ifdef __cplusplus
 }  // extern "C"
 #endif  // __cplusplus

@@ -1006,8 +1006,8 @@ int MXSymbolInferTypePartial(SymbolHandle sym,
 int MXNDArrayToDLPack(NDArrayHandle handle, DLManagedTensorHandle *out_dlpack);
 
 /**
- * Makes an array of a row-major `DLManagedTensor`'s memory, and calls its deleter when that is no longer used.
- * Elements that are not aligned are copied.
+ * Makes an array of a `DLManagedTensor`'s memory, and calls its deleter when that is no longer used. Elements that
+ * are not aligned or not in row-major order are copied, but refused on a GPU.
  */
 int MXNDArrayFromDLPack(DLManagedTensorHandle dlpack, NDArrayHandle *out_handle);
 

@@ -3,6 +3,7 @@
 use std::ptr::null;
 use std::time::Duration;
 
+use mxide_capi_core::dlpack::{self, Versioned};
 use mxide_capi_core::executor::{self, Options};
 use mxide_capi_core::library;
 
@@ -82,4 +83,18 @@ pub unsafe extern "C" fn MXideExecutorForwardAsync(
             callback(outputs.len() as u32, outputs.as_mut_ptr(), message, seconds, user_data.get());
         })
     })
+}
+
+/// As `MXNDArrayToDLPack`, for the `DLManagedTensorVersioned` of DLPack 1.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn MXideNDArrayToDLPackVersioned(handle: NDArrayHandle, out: *mut *mut c_void) -> c_int {
+    let out = HandleOut::new(out);
+    guard(|| out.set(dlpack::lend::<Versioned>(array(handle)?)?))
+}
+
+/// As `MXNDArrayFromDLPack`, for a `DLManagedTensorVersioned`. A tensor that is read-only is copied.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn MXideNDArrayFromDLPackVersioned(tensor: *mut c_void, out: *mut NDArrayHandle) -> c_int {
+    let out = HandleOut::new(out);
+    guard(|| out.set(register_array(dlpack::borrow::<Versioned>(tensor, false)?)))
 }

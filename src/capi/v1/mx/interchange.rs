@@ -1,6 +1,7 @@
 //! Sharing an array's memory with other libraries (DLPack) and with other processes.
 
-use mxide_capi_core::{arrays, dlpack, shared_memory};
+use mxide_capi_core::dlpack::{self, Unversioned};
+use mxide_capi_core::{arrays, shared_memory};
 
 use crate::prelude::*;
 
@@ -9,15 +10,15 @@ use crate::prelude::*;
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn MXNDArrayToDLPack(handle: NDArrayHandle, out_dlpack: *mut DLManagedTensorHandle) -> c_int {
     let out = HandleOut::new(out_dlpack);
-    guard(|| out.set(dlpack::lend(array(handle)?)?))
+    guard(|| out.set(dlpack::lend::<Unversioned>(array(handle)?)?))
 }
 
-/// Makes an array of a row-major `DLManagedTensor`'s memory, and calls its deleter when that is no longer used.
-/// Elements that are not aligned are copied.
+/// Makes an array of a `DLManagedTensor`'s memory, and calls its deleter when that is no longer used. Elements that
+/// are not aligned or not in row-major order are copied, but refused on a GPU.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn MXNDArrayFromDLPack(dlpack: DLManagedTensorHandle, out_handle: *mut NDArrayHandle) -> c_int {
     let out = HandleOut::new(out_handle);
-    guard(|| out.set(register_array(dlpack::borrow(dlpack, false)?)))
+    guard(|| out.set(register_array(dlpack::borrow::<Unversioned>(dlpack, false)?)))
 }
 
 /// As `MXNDArrayFromDLPack`. With `transient_handle` the struct is copied, so that the caller may free it.
@@ -28,13 +29,13 @@ pub unsafe extern "C" fn MXNDArrayFromDLPackEx(
     out_handle: *mut NDArrayHandle,
 ) -> c_int {
     let out = HandleOut::new(out_handle);
-    guard(|| out.set(register_array(dlpack::borrow(dlpack, transient_handle)?)))
+    guard(|| out.set(register_array(dlpack::borrow::<Unversioned>(dlpack, transient_handle)?)))
 }
 
 /// Calls a `DLManagedTensor`'s deleter, if it has one.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn MXNDArrayCallDLPackDeleter(dlpack: DLManagedTensorHandle) -> c_int {
-    dlpack::delete(dlpack);
+    dlpack::delete::<Unversioned>(dlpack);
     0
 }
 
