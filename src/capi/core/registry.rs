@@ -70,16 +70,20 @@ fn edition() -> usize {
     Registry::global().added().count()
 }
 
+fn listed_names() -> impl Iterator<Item = (&'static str, &'static OpDef)> {
+    Registry::global().names().filter(|(name, _)| !mxide_ops::UNLISTED.contains(name))
+}
+
 /// Every name and alias.
 pub fn names() -> Forever<*const c_char> {
     static LISTS: Kept<Forever<*const c_char>> = Kept::new();
-    LISTS.get(edition(), || Forever::texts(Registry::global().names().map(|(name, _)| name)))
+    LISTS.get(edition(), || Forever::texts(listed_names().map(|(name, _)| name)))
 }
 
 /// Every operator once.
 pub fn handles() -> Forever<*mut c_void> {
     static LISTS: Kept<Forever<*mut c_void>> = Kept::new();
-    let unaliased = || Registry::global().names().filter(|(name, def)| *name == def.name());
+    let unaliased = || listed_names().filter(|(name, def)| *name == def.name());
     LISTS.get(edition(), || Forever::new(unaliased().map(|(_, def)| handle_of(def))))
 }
 

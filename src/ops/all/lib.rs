@@ -1,7 +1,10 @@
 //! Puts the families of operators together.
 
+mod release_1_6;
+
 use mxide_graph::{Attrs, Op, OpDef, Registry, Vocabulary};
 pub use mxide_ops_tensor::resolve_view;
+pub use release_1_6::UNLISTED;
 
 const VOCABULARY: Vocabulary = Vocabulary {
     copy: || Op::named("_copy", &[]),
@@ -29,6 +32,7 @@ pub fn operators() -> Vec<OpDef> {
         mxide_ops_contrib::operators(),
         mxide_ops_detection::operators(),
         mxide_ops_numpy::operators(),
+        release_1_6::operators(),
     ];
     families.into_iter().flatten().collect()
 }
