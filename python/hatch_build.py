@@ -1,4 +1,4 @@
-"""Adds to the wheel what is not in the repository: the library, and MXNet's front end.
+"""Adds to the wheel what is not in the repository: the library, MXNet's front end, and stubs that lead to that.
 
 Building the library needs Cargo, unless MXIDE_LIBRARY names one that is already built. MXIDE_PLATFORM is then its tag.
 """
@@ -20,6 +20,14 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 ROOT = Path(__file__).resolve().parent.parent
 CARGOS_NAME = {"win32": "mxnet.dll", "darwin": "libmxnet.dylib"}.get(sys.platform, "libmxnet.so")
+PACKAGES = ["mxnet", "dmlc_tracker"]
+# The front end makes many of its functions as it is imported, so no name is ruled out.
+STUB = """from typing import Any
+
+from mxide.carried.{module} import *
+
+def __getattr__(name: str) -> Any: ...
+"""
 
 
 def library() -> Path:
@@ -45,12 +53,23 @@ def unpack_front_end(folder: Path) -> Path:
     subprocess.run([sys.executable, "-m", "pip", "download", *pinned, *options, "--dest", str(folder)], check=True)
     carried = folder / "carried"
     with zipfile.ZipFile(next(folder.glob("*.whl"))) as wheel:
-        wheel.extractall(
-            carried, [name for name in wheel.namelist() if name.startswith("mxnet/") and name.endswith(".py")]
-        )
+        sources = [name for name in wheel.namelist() if name.endswith(".py")]
+        wheel.extractall(carried, [name for name in sources if name.split("/")[0] in PACKAGES])
+    (carried / "__init__.py").touch()
     shutil.copy(ROOT / "LICENSE", carried)
     shutil.copy(ROOT / "python/NOTICE", carried)
     return carried
+
+
+def write_stubs(carried: Path, stubs: Path) -> Path:
+    """Type checkers and editors run no import hook, but they read a stub package (PEP 561)."""
+    for source in (carried / "mxnet").rglob("*.py"):
+        parts = [part for part in source.relative_to(carried).with_suffix("").parts if part != "__init__"]
+        if all(part.isidentifier() for part in parts):
+            stub = stubs / source.relative_to(carried / "mxnet").with_suffix(".pyi")
+            stub.parent.mkdir(parents=True, exist_ok=True)
+            stub.write_text(STUB.format(module=".".join(parts)))
+    return stubs
 
 
 class Hook(BuildHookInterface):  # type: ignore[misc]
@@ -58,9 +77,14 @@ class Hook(BuildHookInterface):  # type: ignore[misc]
         if version == "editable":
             raise SystemExit("mxide has no editable install. Run make, and set MXNET_LIBRARY_PATH instead.")
         self.scratch = tempfile.TemporaryDirectory()
-        build_data["force_include"][str(unpack_front_end(Path(self.scratch.name)))] = "mxide/carried"
+        scratch, included = Path(self.scratch.name), build_data["force_include"]
+        carried = unpack_front_end(scratch)
+        included[str(carried)] = "mxide/carried"
+        included[str(write_stubs(carried, scratch / "stubs"))] = "mxnet-stubs"
+        for package in PACKAGES:
+            included[str(shutil.copy(ROOT / "python/stand_in.py", scratch / f"{package}.py"))] = f"{package}.py"
         built = library()
-        build_data["force_include"][str(built)] = f"mxide/libmxnet{built.suffix}"
+        included[str(built)] = f"mxide/libmxnet{built.suffix}"
         build_data["tag"] = f"py3-none-{os.environ.get('MXIDE_PLATFORM') or this_platform()}"
         build_data["pure_python"] = False
 

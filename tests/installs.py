@@ -8,6 +8,7 @@ import sys
 from libraries import ORIGINAL, OURS, ROOT
 
 PLAIN = {name: value for name, value in os.environ.items() if not name.startswith(("MXNET_", "PYTHON", "LD_"))}
+EARLIER_FRONT_END = ROOT / "tests/package/earlier_front_end.py"
 WHICH = "import mxnet; print(mxnet.base._LIB._name)"
 
 
@@ -17,9 +18,11 @@ def run(folder, *command, **variables):
     return done.stdout
 
 
-def build_wheel(folder):
-    run(folder, sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", ROOT, MXIDE_LIBRARY=str(OURS))
-    return next(folder.glob("*.whl"))
+def build_wheels(folder):
+    """Ours, and the one that is named mxnet."""
+    projects = [ROOT, ROOT / "python/mxnet-wheel"]
+    run(folder, sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", *projects, MXIDE_LIBRARY=str(OURS))
+    return next(folder.glob("mxide-*.whl")), next(folder.glob("mxnet-*.whl"))
 
 
 class Environment:
@@ -36,8 +39,8 @@ class Environment:
     def trains_on_ours(self):
         return re.match(r"accuracy (9\d|100)\.\d% on .*/mxide/libmxnet.so", self.python(ROOT / "examples/train.py"))
 
-    def check_front_end(self, wheel, *requirements):
-        self.install(wheel, *requirements, "onnx", "onnxruntime", "pytest")
+    def check_front_end(self, *requirements):
+        self.install(*requirements, "onnx", "onnxruntime", "pytest")
         self.python("-m", "pip", "uninstall", "-qy", "setuptools")
         self.python("-m", "pip", "check")
         checks = ROOT / "tests/package/check_front_end.py"

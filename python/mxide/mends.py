@@ -1,29 +1,31 @@
 """What the front end's modules need on current Python, NumPy and ONNX, beyond the names in `old_names`."""
 
-from __future__ import annotations
-
 import functools
 import multiprocessing
 import sys
 import types
-from typing import Any, Callable
+from typing import Any, Callable, Dict, List, Optional, Tuple
 
 import numpy
 
-from . import onnx_export
-from .old_names import NUMPY_VERSION
+from . import dlpack, earlier, is_loaded
+from .old_names import NUMPY_VERSION, version_numbers
 
-# DLPack's numbers for the host's memory and for a GPU's.
-DLPACK_CPU, DLPACK_CUDA = 1, 2
+# The mends of ONNX need Python 3.7, and the onnx of 3.6 is hardly later than the converters.
+MENDS_ONNX = sys.version_info >= (3, 7)
 
 
-def renames(module: str) -> dict[str, str]:
+def renames(module: str) -> Dict[str, str]:
     """The attributes that a module's code is to ask for by other names."""
     if module == "mxnet.recordio":
         return {"tostring": "tobytes"}
     if module == "mxnet.ndarray.ndarray" and NUMPY_VERSION >= (2,):
         return {"core": "_core"}
-    if module.startswith("mxnet.onnx.mx2onnx._op_translations."):
+    if module == "dmlc_tracker.tracker":
+        return {"isAlive": "is_alive"}
+    if module.startswith("mxnet.onnx.mx2onnx._op_translations.") and MENDS_ONNX:
+        from . import onnx_export
+
         return onnx_export.renames()
     return {}
 
@@ -49,7 +51,7 @@ def as_scalar(value: Any) -> Any:
     return value.reshape(())[()] if isinstance(value, numpy.ndarray) and value.size == 1 else value
 
 
-def as_numpy(array: Any, dtype: Any = None, copy: bool | None = None) -> Any:
+def as_numpy(array: Any, dtype: Any = None, copy: Optional[bool] = None) -> Any:
     if copy is False:
         raise ValueError("NumPy gets MXNet's arrays as copies; numpy.from_dlpack shares their memory")
     return numpy.asarray(array.asnumpy(), dtype)
@@ -73,33 +75,45 @@ def wrap_integers_around(module: Any) -> None:
 
 
 def mend_arrays(module: Any) -> None:
-    def export(
-        self: Any, *, stream: Any = None, max_version: Any = None, dl_device: Any = None, copy: bool | None = None
-    ) -> Any:
-        """A DLPack capsule of the array's memory, once all work on it has ended."""
-        if dl_device is not None and tuple(dl_device) != device(self):
-            raise BufferError(f"the array is on {self.context}, not on the DLPack device {dl_device}")
-        return module.to_dlpack_for_write(self.copy() if copy else self)
-
-    def device(self: Any) -> tuple[int, int]:
-        """The kind and the number of the array's device, in DLPack's terms."""
-        return (DLPACK_CUDA, self.context.device_id) if self.context.device_type == "gpu" else (DLPACK_CPU, 0)
-
-    from_capsule = module.from_dlpack
-
-    @functools.wraps(from_capsule)
-    def from_dlpack(dlpack: Any) -> Any:
-        return from_capsule(dlpack.__dlpack__() if hasattr(dlpack, "__dlpack__") else dlpack)
-
-    module.NDArray.__dlpack__ = export
-    module.NDArray.__dlpack_device__ = device
-    module.from_dlpack = from_dlpack
+    dlpack.add_protocol(module)
     wrap_integers_around(module)
     # Later ones refuse to take it for a sequence, since its items are arrays again without end.
     if NUMPY_VERSION >= (1, 24):
         module.NDArray.__array__ = as_numpy
     if NUMPY_VERSION >= (2,):
         convert_results(module.NDArray, "asscalar", as_scalar)
+
+
+def mend_numpy_arrays(module: Any) -> None:
+    """NumPy 2 gives named tuples, which the front end builds as if they were plain ones."""
+    wrap_integers_around(module)
+    if NUMPY_VERSION < (2,) or not hasattr(module, "_as_onp_array"):
+        return
+    from_numpy, to_numpy = module._as_mx_np_array, module._as_onp_array
+
+    def is_named_tuple(value: Any) -> bool:
+        return isinstance(value, tuple) and hasattr(value, "_make")
+
+    def results(value: Any, ctx: Any = None) -> Any:
+        return value._make(results(item, ctx) for item in value) if is_named_tuple(value) else from_numpy(value, ctx)
+
+    module._as_mx_np_array = results
+    module._as_onp_array = lambda value: to_numpy(tuple(value) if is_named_tuple(value) else value)
+
+
+def release() -> Tuple[int, ...]:
+    return version_numbers(sys.modules["mxnet.libinfo"].__version__)[:2]
+
+
+def mend_base(base: Any) -> None:
+    mend_server(base)
+    if release() < (1, 8) and is_loaded():
+        earlier.adapt(base._LIB, release())
+
+
+def mend_operators(nd: Any) -> None:
+    if release() == (1, 5) and is_loaded():
+        earlier.restore_nesterov(nd)
 
 
 def mend_server(base: Any) -> None:
@@ -126,7 +140,7 @@ def mend_metrics(module: Any) -> None:
     if NUMPY_VERSION < (2,):
         return
 
-    def widen_after(reset: Callable[[Any], None], totals: list[str]) -> Callable[[Any], None]:
+    def widen_after(reset: Callable[[Any], None], totals: List[str]) -> Callable[[Any], None]:
         @functools.wraps(reset)
         def widening(self: Any) -> None:
             reset(self)
@@ -136,7 +150,7 @@ def mend_metrics(module: Any) -> None:
 
         return widening
 
-    def as_floats(result: tuple[Any, Any]) -> tuple[Any, Any]:
+    def as_floats(result: Tuple[Any, Any]) -> Tuple[Any, Any]:
         name, value = result
         return name, float(value) if isinstance(value, numpy.floating) else value
 
@@ -150,8 +164,9 @@ def mend_metrics(module: Any) -> None:
 
 def mend_calibration(module: Any) -> None:
     convert_results(module, "_get_optimal_threshold", lambda results: tuple(map(as_scalar, results)))
-    # It insists on SciPy's statistics, though the library does that work.
-    module.stats = module.stats or types.SimpleNamespace()
+    # It insists on SciPy's statistics, though since 1.6 the library does that work.
+    if hasattr(module, "_LayerHistogramCollector"):
+        module.stats = module.stats or types.SimpleNamespace()
 
 
 def mend_ufuncs(module: Any) -> None:
@@ -173,15 +188,23 @@ def mend_data_loader(module: Any) -> None:
     module.multiprocessing = types.SimpleNamespace(**{**vars(multiprocessing), **forking})
 
 
-FINISHERS: dict[str, Callable[[Any], None]] = {
-    "mxnet.base": mend_server,
+def mend_onnx_export(module: Any) -> None:
+    if MENDS_ONNX:
+        from . import onnx_export
+
+        onnx_export.mend_export(module)
+
+
+FINISHERS: Dict[str, Callable[[Any], None]] = {
+    "mxnet.base": mend_base,
+    "mxnet.ndarray": mend_operators,
     "mxnet.ndarray.ndarray": mend_arrays,
-    "mxnet.numpy.multiarray": wrap_integers_around,
+    "mxnet.numpy.multiarray": mend_numpy_arrays,
     "mxnet.ndarray.sparse": mend_scipy,
     "mxnet.ndarray.utils": mend_scipy,
     "mxnet.metric": mend_metrics,
     "mxnet.contrib.quantization": mend_calibration,
     "mxnet.numpy_dispatch_protocol": mend_ufuncs,
     "mxnet.gluon.data.dataloader": mend_data_loader,
-    "mxnet.onnx.mx2onnx._export_model": onnx_export.mend_export,
+    "mxnet.onnx.mx2onnx._export_model": mend_onnx_export,
 }

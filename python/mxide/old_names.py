@@ -1,7 +1,5 @@
 """The names that MXNet's front end, GluonCV and GluonTS use, and that Python or NumPy has dropped since."""
 
-from __future__ import annotations
-
 import functools
 import importlib.machinery
 import importlib.util
@@ -9,12 +7,12 @@ import math
 import re
 import sys
 import types
-from typing import Any, Callable, NoReturn
+from typing import Any, Callable, Dict, NoReturn, Tuple
 
 import numpy
 
 
-def version_numbers(text: str) -> tuple[int, ...]:
+def version_numbers(text: str) -> Tuple[int, ...]:
     return tuple(map(int, re.findall(r"\d+", text)))
 
 
@@ -42,8 +40,8 @@ def msort(array: Any) -> Any:
     return numpy.sort(array, axis=0)
 
 
-def numpy_names() -> dict[str, object]:
-    renamed: dict[str, Any] = {"sometrue": numpy.any, "round_": numpy.round, "product": numpy.prod, "fix": numpy.trunc}
+def numpy_names() -> Dict[str, object]:
+    renamed: Dict[str, Any] = {"sometrue": numpy.any, "round_": numpy.round, "product": numpy.prod, "fix": numpy.trunc}
     return {
         **{kind.__name__: kind for kind in (bool, int, float, object)},
         **{"PZERO": 0.0, "NZERO": -0.0, "PINF": math.inf, "Inf": math.inf, "NINF": -math.inf},

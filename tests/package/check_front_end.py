@@ -104,6 +104,63 @@ def test_booleans_through_dlpack():
         assert back.dtype == bool and back.tolist() == mask.tolist()
 
 
+NUMPY_HAS_DLPACK_1 = pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) < "2.1.0", reason="it came with NumPy 2.1")
+
+
+@NUMPY_HAS_DLPACK_1
+def test_versioned_capsules_share_memory_and_are_used_once():
+    array = nd.zeros(2)
+    np.from_dlpack(array)[0] = 1
+    capsule = array.__dlpack__(max_version=(1, 0))
+    assert '"dltensor_versioned"' in repr(capsule) and '"dltensor"' in repr(array.__dlpack__())
+    nd.from_dlpack(capsule)[1] = 2
+    nd.waitall()
+    assert array.asnumpy().tolist() == [1, 2]
+    with pytest.raises(AssertionError, match="only once"):
+        nd.from_dlpack(capsule)
+
+
+@NUMPY_HAS_DLPACK_1
+def test_a_capsule_that_nobody_takes_lets_go_of_its_array():
+    source = np.zeros(2, "float32")
+    references = sys.getrefcount(source)
+    capsule = nd.from_dlpack(source).__dlpack__(max_version=(1, 0))
+    assert sys.getrefcount(source) > references
+    del capsule
+    nd.waitall()
+    assert sys.getrefcount(source) == references
+
+
+@NUMPY_HAS_DLPACK_1
+def test_strided_and_read_only_arrays_are_copied():
+    source, frozen = IMAGES.copy(), IMAGES.copy()
+    frozen.flags.writeable = False
+    broadcast = np.broadcast_to(source[0, 0, 0], (3, 8))
+    for view in [source.T, source[::-1, 1:, ::2], source[..., 0], source[:, :2], broadcast, frozen]:
+        array = nd.from_dlpack(view)
+        np.testing.assert_array_equal(array.asnumpy(), view)
+        array[:] = -1
+    nd.waitall()
+    assert np.array_equal(source, IMAGES) and np.array_equal(frozen, IMAGES)
+
+
+@NUMPY_HAS_DLPACK_1
+@pytest.mark.parametrize("stype", ["csr", "row_sparse"])
+def test_a_sparse_array_goes_through_dlpack_only_as_a_dense_copy(stype):
+    dense = [[0, 0], [0, 3]]
+    with pytest.raises(BufferError, match=stype):
+        np.from_dlpack(nd.array(dense).tostype(stype))
+    assert np.from_dlpack(nd.array(dense).tostype(stype), copy=True).tolist() == dense
+
+
+def test_numpys_named_tuples():
+    matrix = mx.np.array(IMAGES[0, 0])
+    factors = mx.np.linalg.qr(matrix)
+    assert all(isinstance(factor, mx.np.ndarray) for factor in factors)
+    np.testing.assert_allclose(mx.np.linalg.multi_dot(factors).asnumpy(), IMAGES[0, 0], atol=1e-5)
+    assert getattr(factors, "R", factors[1]) is factors[1] and type(factors) is type(np.linalg.qr(IMAGES[0, 0]))
+
+
 def test_calibration_by_entropy():
     net, x = gluon.nn.HybridSequential(), nd.array(np.random.RandomState(0).uniform(size=(4, 3, 32, 32)))
     net.add(gluon.nn.Conv2D(4, 3))
@@ -174,7 +231,29 @@ def test_inspecting(model):
     assert "no file" in command("inspect", "missing.params", status=1)
 
 
+def test_files_whose_names_differ(model):
+    os.rename("net-symbol.json", "deploy.json")
+    os.rename("net-0003.params", "best.weights")
+    assert "(4, 5) float32" in command("inspect", "best.weights", "deploy.json", "--shape", "data=4,3,8,8")
+    command("convert", "deploy.json", "best.weights", "net.onnx", "--shape", "data=4,3,8,8")
+    assert onnxruntime.InferenceSession("net.onnx").get_outputs()[0].shape == [4, 5]
+    assert "name both" in command("check", "deploy.json", status=1)
+
+
+def test_wrong_files_end_in_a_message(model):
+    with open("cut.npz", "wb") as file:
+        file.write(b"PK\3\4")
+    with open("odd.json", "w") as file:
+        file.write('{"nodes": [], "attrs": 1}')
+    assert "cut.npz is not" in command("convert", "cut.npz", "out.params", status=1)
+    assert "mxide: " in command("inspect", "odd.json", status=1)
+    assert "one must be a symbol" in command("check", "net-symbol.json", "odd.json", status=1)
+
+
 def test_checking_beside_the_original(model):
-    files = ["net-symbol.json", "net-0003.params", "--shape", "data=4,3,8,8"]
+    np.savez("inputs.npz", data=IMAGES.astype("float64"))
+    files = ["net-symbol.json", "net-0003.params", "--inputs", "inputs.npz"]
     shown = command("check", *files, "--train", "--original", os.environ["ORIGINAL"])
+    assert "(4, 3, 8, 8) float32, from inputs.npz" in shown and f"outputs of up to {model.max():.3g}" in shown
     assert "in a gradient" in shown and "slowest layers" in shown and "_fwd" in shown and "They agree." in shown
+    assert "is mxide's library" in command("check", *files, "--original", mx.base._LIB._name, status=1)

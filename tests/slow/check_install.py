@@ -6,7 +6,7 @@ import shutil
 import tarfile
 
 import pytest
-from installs import WHICH, Environment, run
+from installs import EARLIER_FRONT_END, WHICH, Environment, run
 from libraries import OURS, ROOT
 
 BUILD = ROOT / "build"
@@ -64,7 +64,7 @@ def test_the_arm_tarball_conforms_under_qemu(tmp_path):
 @pytest.mark.parametrize("version", ["3.13", "3.14"])
 def test_new_pythons(tmp_path, version):
     environment = environment_of(tmp_path, version)
-    environment.check_front_end(wheel(), "numpy>=2")
+    environment.check_front_end("--find-links", BUILD, "mxnet==1.9.1", "numpy>=2")
     assert environment.trains_on_ours()
 
 
@@ -97,12 +97,67 @@ def test_an_installed_front_end_is_used_and_left_alone(tmp_path):
     assert environment.python("-c", WHICH).strip() == str(package / "libmxnet.so")
 
 
-@pytest.mark.parametrize("version", ["1.6.0", "2.0.0b1"])
-def test_another_front_end_keeps_its_library(tmp_path, version):
+@pytest.mark.parametrize(
+    ("python", "release", "numpy"),
+    [
+        ("3.6", "1.4.1", "1.14"),
+        ("3.7", "1.5.1", "1.16"),
+        ("3.7", "1.6.0", "1.21"),
+        ("3.8", "1.7.0.post2", "1.23"),
+        ("3.12", "1.6.0", "1.26"),
+    ],
+)
+def test_an_earlier_release_keeps_its_python_and_its_front_end(tmp_path, python, release, numpy):
+    environment = environment_of(tmp_path, python)
+    environment.install("--upgrade", "pip")
+    environment.install(f"mxnet=={release}", f"numpy=={numpy}.*", wheel())
+    environment.python("-m", "pip", "check")
+    assert environment.python(EARLIER_FRONT_END).startswith(release[:5]) and environment.trains_on_ours()
+    assert "lacks: none" in environment.python("-m", "mxide", "inspect", "spirals-symbol.json")
+    assert "They agree." in environment.python("-m", "mxide", "check", "spirals-symbol.json", "--shape", "data=8,2")
+
+
+def test_a_later_front_end_keeps_its_library(tmp_path):
     environment = Environment(tmp_path)
-    environment.install(f"mxnet=={version}", "numpy==1.23.5", wheel())
+    environment.install("mxnet==2.0.0b1", "numpy==1.23.5", wheel())
     said, *_, library = environment.python("-c", f"import sys; sys.stderr = sys.stdout; {WHICH}").splitlines()
     assert "keeps its own library" in said and library.endswith("/site-packages/mxnet/libmxnet.so")
+
+
+SERVICE = """
+import mxnet as mx, mxide
+from mxnet import gluon
+net = gluon.SymbolBlock.imports("spirals-symbol.json", "data", "spirals-0000.params")
+print(mxide.is_loaded(), net(mx.nd.array([[1, 0], [-1, 0]])).argmax(1).asnumpy())
+"""
+
+
+@pytest.mark.parametrize("beside", [["numpy>=2"], ["mxnet==1.9.1", "numpy==1.23.5"]], ids=["alone", "beside"])
+def test_a_frozen_program_serves_a_model(tmp_path, beside):
+    environment = Environment(tmp_path)
+    environment.install(wheel(), "pyinstaller", *beside)
+    assert environment.trains_on_ours()
+    (tmp_path / "service.py").write_text(SERVICE)
+    expected = environment.python("service.py")
+    environment.python("-m", "PyInstaller", "--log-level=ERROR", "service.py")
+    shutil.rmtree(tmp_path / "environment")
+    assert run(tmp_path, "dist/service/service") == expected and expected.startswith("True")
+    assert [path.parent.name for path in tmp_path.glob("dist/**/libmxnet.so") if not path.is_symlink()] == ["mxide"]
+
+
+def test_uv_resolves_mxnet_to_ours(tmp_path):
+    environment = Environment(tmp_path)
+    environment.install("uv")
+    environment.python("-m", "uv", "pip", "install", "-q", "--find-links", BUILD, "mxnet==1.9.1")
+    assert environment.trains_on_ours() and not list(tmp_path.glob("environment/lib/*/site-packages/mxnet"))
+
+
+def test_an_editor_finds_the_front_end(tmp_path):
+    environment = Environment(tmp_path)
+    environment.install(wheel(), "jedi")
+    source = "from mxnet.gluon import nn; nn.Dense"
+    found = environment.python("-c", f"import jedi; print(jedi.Script({source!r}).infer()[0].module_path)")
+    assert found.strip().endswith("carried/mxnet/gluon/nn/basic_layers.py")
 
 
 @pytest.mark.parametrize("way", ["git", "sdist and uv"])

@@ -1,10 +1,8 @@
 """Runs a model on mxide and on the original, and prints the largest difference, both times and the slowest layers."""
 
-from __future__ import annotations
-
 import collections
-import dataclasses
 import json
+import math
 import multiprocessing
 import os
 import statistics
@@ -13,13 +11,13 @@ import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from typing import Any, Callable, TypeVar
+from typing import Any, Callable, Counter, Dict, List, NamedTuple, Optional, Tuple, TypeVar
 
 import numpy
 
-from .. import LIBRARY
-from . import original
-from .models import Shapes, by_variable, input_type, read_weights, require_shapes
+from .. import LIBRARY, activate
+from . import explain, inputs, original
+from .models import Shapes, Weights, by_variable, read_weights
 
 SECONDS = 1
 LAYERS_SHOWN = 5
@@ -29,35 +27,41 @@ GRADIENT_SLACK = 100
 Result = TypeVar("Result")
 
 
-@dataclasses.dataclass
-class Job:
+class Job(NamedTuple):
     symbol: Path
     params: Path
     shapes: Shapes
+    inputs_file: Optional[Path]
     trains: bool
+    # They are chosen once, since the libraries differ in what they infer.
+    inputs: Weights = {}
 
-    def bind(self, trains: bool = False) -> Any:
-        """An executor with the model's weights, and seeded inputs in [0, 1)."""
+    def load(self) -> Tuple[Any, Weights]:
         import mxnet
 
-        symbol = mxnet.sym.load(str(self.symbol))
-        weights = by_variable(read_weights(self.params))
-        inputs = require_shapes(symbol, weights, self.shapes)
-        known = {name: weights[name] for name in symbol.list_arguments() if name in weights}
-        types = {name: array.dtype for name, array in known.items()}
-        # The libraries differ in what they infer, and must get the same inputs.
-        types.update(dict.fromkeys(inputs, input_type(symbol, weights)))
-        shapes = {**{name: array.shape for name, array in known.items()}, **self.shapes}
-        is_trained = {name: trains and name in known and types[name].kind == "f" for name in symbol.list_arguments()}
+        return mxnet.sym.load(str(self.symbol)), by_variable(read_weights(self.params))
+
+    def bind(self, trains: bool = False) -> Any:
+        import mxnet
+
+        symbol, weights = self.load()
+        values = {**weights, **self.inputs}
+        arguments = {name: values[name] for name in symbol.list_arguments()}
+        types = {name: array.dtype for name, array in arguments.items()}
+        shapes = {name: array.shape for name, array in arguments.items()}
+        is_trained = {name: trains and name not in self.inputs and types[name].kind == "f" for name in arguments}
         requests = {name: "write" if is_it else "null" for name, is_it in is_trained.items()}
         executor = symbol.simple_bind(mxnet.cpu(), requests, types, **shapes)
-        random = numpy.random.RandomState(0)
-        for name, array in sorted({**executor.arg_dict, **executor.aux_dict}.items()):
-            array[:] = random.rand(*array.shape) if name in self.shapes else weights.get(name, 0)
+        for name, array in {**executor.arg_dict, **executor.aux_dict}.items():
+            array[:] = values.get(name, 0)
         return executor
 
 
-def results(job: Job) -> tuple[list[Any], dict[str, Any]]:
+def choose_inputs(job: Job) -> Weights:
+    return inputs.choose(*job.load(), job.shapes, job.inputs_file)
+
+
+def results(job: Job) -> Tuple[List[Any], Dict[str, Any]]:
     """The outputs, and the weights' gradients if the job trains."""
     import mxnet
 
@@ -74,7 +78,7 @@ def results(job: Job) -> tuple[list[Any], dict[str, Any]]:
 
 def median_seconds(job: Job) -> float:
     executor = job.bind()
-    times: list[float] = []
+    times: List[float] = []
     while len(times) < 3 or sum(times[1:]) < SECONDS:
         start = time.perf_counter()
         for output in executor.forward():
@@ -83,7 +87,7 @@ def median_seconds(job: Job) -> float:
     return statistics.median(times[1:])
 
 
-def layer_seconds(job: Job) -> collections.Counter[str]:
+def layer_seconds(job: Job) -> Counter[str]:
     """Each layer's time in one pass, with whatever was fused into it."""
     import mxnet
 
@@ -105,19 +109,20 @@ def layer_seconds(job: Job) -> collections.Counter[str]:
     return collections.Counter(seconds)
 
 
-def run_here(variables: dict[str, str], work: Callable[[Job], Result], job: Job) -> Result:
+def run_here(variables: Dict[str, str], work: Callable[[Job], Result], job: Job) -> Result:
     os.environ.update(variables)
+    activate()
     try:
         return work(job)
-    except (RuntimeError, OSError, ValueError) as error:
+    except Exception as error:
         # The parent must not import mxnet to unpickle the error.
-        raise ValueError(str(error)) from None
+        raise ValueError(explain(error)) from None
 
 
 def run_apart(library: str, work: Callable[[Job], Result], job: Job, **variables: str) -> Result:
     """Two libraries of one name cannot share a process."""
-    method = "fork" if sys.platform == "linux" else "spawn"
-    with ProcessPoolExecutor(1, multiprocessing.get_context(method)) as process:
+    multiprocessing.set_start_method("fork" if sys.platform == "linux" else "spawn", force=True)
+    with ProcessPoolExecutor(1) as process:
         try:
             return process.submit(run_here, {"MXNET_LIBRARY_PATH": library, **variables}, work, job).result()
         except (ValueError, RuntimeError) as error:
@@ -125,15 +130,22 @@ def run_apart(library: str, work: Callable[[Job], Result], job: Job, **variables
 
 
 def largest_difference(ours: Any, theirs: Any) -> float:
+    if ours.shape != theirs.shape:
+        return math.inf
     is_same = (ours == theirs) | (numpy.isnan(ours) & numpy.isnan(theirs))
-    return float(numpy.nan_to_num(abs(ours[~is_same] - theirs[~is_same]), nan=numpy.inf).max(initial=0))
+    differences = abs(ours[~is_same] - theirs[~is_same])
+    return math.inf if numpy.isnan(differences).any() else largest_of(differences)
+
+
+def largest_of(magnitudes: Any) -> float:
+    return float(magnitudes.max()) if magnitudes.size else 0.0
 
 
 def largest_value(arrays: Any) -> float:
-    return max((float(abs(array[numpy.isfinite(array)]).max(initial=0)) for array in arrays), default=0.0)
+    return max((largest_of(abs(array[numpy.isfinite(array)])) for array in arrays), default=0.0)
 
 
-def gradients_agree(ours: dict[str, Any], theirs: dict[str, Any], tolerance: float) -> bool:
+def gradients_agree(ours: Dict[str, Any], theirs: Dict[str, Any], tolerance: float) -> bool:
     if not ours:
         raise ValueError("the model has no weights to train")
     differences = {name: largest_difference(ours[name], theirs[name]) for name in ours}
@@ -143,7 +155,8 @@ def gradients_agree(ours: dict[str, Any], theirs: dict[str, Any], tolerance: flo
     return differences[worst] <= GRADIENT_SLACK * tolerance * largest
 
 
-def compare(job: Job, tolerance: float, original_path: Path | None) -> int:
+def compare(job: Job, tolerance: float, original_path: Optional[Path]) -> int:
+    job = job._replace(inputs=run_apart(LIBRARY, choose_inputs, job))
     our_outputs, our_gradients = run_apart(LIBRARY, results, job)
     theirs = str(original.find(original_path))
     # The original's fusion computes some residual networks wrongly, so it counts only for the time.

@@ -1,14 +1,12 @@
 """Shows what a checkpoint or a symbol holds, and whether mxide can run it."""
 
-from __future__ import annotations
-
 import collections
 import ctypes
 import json
 from pathlib import Path
-from typing import Any, Iterable, Iterator, Sequence
+from typing import Any, Dict, Iterable, Iterator, List, Optional, Sequence, Tuple
 
-from .models import Shapes, Weights, by_variable, files_of, read_weights, type_name
+from .models import Files, Shapes, Weights, by_variable, files_of, partial_types, read_weights, type_name
 
 # What the first array of a .params file starts with, and the releases that write that.
 PARAMS_WRITERS = {
@@ -19,9 +17,9 @@ PARAMS_WRITERS = {
 FIRST_ARRAY = 24
 
 
-def show(path: Path, shapes: Shapes) -> int:
+def show(source: Files, shapes: Shapes) -> int:
     """Returns 1 if the symbol has an operator that the library lacks."""
-    symbol_path, weights_path = files_of(path)
+    symbol_path, weights_path = files_of(source)
     weights = read_weights(weights_path) if weights_path else {}
     is_runnable = symbol_path is None or show_symbol(symbol_path, by_variable(weights), shapes)
     if weights_path:
@@ -63,7 +61,7 @@ def show_weights(path: Path, weights: Weights) -> None:
     print_table(f"{len(weights)} arrays, {count:,} values, {size_text(size)}", rows)
 
 
-def operators_in(graph: dict[str, Any]) -> Iterator[str]:
+def operators_in(graph: Dict[str, Any]) -> Iterator[str]:
     for node in graph["nodes"]:
         if node["op"] != "null":
             yield node["op"]
@@ -77,7 +75,7 @@ def is_known(operator: str) -> bool:
     return bool(mxnet.base._LIB.NNGetOpHandle(operator.encode(), ctypes.byref(ctypes.c_void_p())) == 0)
 
 
-def symbol_writer(graph: dict[str, Any]) -> str:
+def symbol_writer(graph: Dict[str, Any]) -> str:
     if "mxnet_version" not in graph.get("attrs", {}):
         return "an MXNet before 0.9"
     number = graph["attrs"]["mxnet_version"][1]
@@ -110,7 +108,7 @@ def show_symbol(path: Path, weights: Weights, shapes: Shapes) -> bool:
         return False
 
 
-def shape_text(shape: Sequence[int] | None) -> str:
+def shape_text(shape: Optional[Sequence[int]]) -> str:
     return f"({', '.join(str(dim) if dim > 0 else '?' for dim in shape)})" if shape else "?"
 
 
@@ -120,9 +118,9 @@ def show_ends(symbol: Any, weights: Weights, shapes: Shapes) -> None:
         raise ValueError(f"the model's inputs are {[name for name in arguments if name not in weights]}")
     known = {name: weights[name] for name in arguments if name in weights}
     inferred_shapes = symbol.infer_shape_partial(**{**{name: array.shape for name, array in known.items()}, **shapes})
-    types = symbol.infer_type_partial(**{name: array.dtype for name, array in known.items()})
+    types = partial_types(symbol, known)
 
-    def rows(names: list[str], kind: int) -> list[tuple[str, str, str]]:
+    def rows(names: List[str], kind: int) -> List[Tuple[str, str, str]]:
         ends = zip(names, inferred_shapes[kind], types[kind])
         return [(name, shape_text(shape), "?" if dtype is None else type_name(dtype)) for name, shape, dtype in ends]
 

@@ -1,16 +1,19 @@
 """A saved model: a symbol's file and a file of weights, which usually lie side by side."""
 
-from __future__ import annotations
-
+import importlib.util
 import re
+import zipfile
+import zlib
 from pathlib import Path
-from typing import Any, Dict, Tuple
+from typing import Any, Dict, List, Optional, Tuple, Union
 
 import numpy
 
 Shapes = Dict[str, Tuple[int, ...]]
 # NumPy's arrays, by the names that the file gives them.
 Weights = Dict[str, Any]
+# One of a model's files, or both in either order.
+Files = Union[Path, Tuple[Path, Path]]
 
 SYMBOL_ENDING = "-symbol.json"
 # How the front end spells bfloat16, which NumPy lacks.
@@ -24,11 +27,26 @@ SAFETENSORS_TYPES = {
 }
 
 
-def files_of(path: Path) -> tuple[Path | None, Path | None]:
-    """The symbol and the weights of the model that this file is one of. Of several epochs, it takes the last."""
+def require_file(path: Path) -> Path:
     if not path.is_file():
         raise FileNotFoundError(f"there is no file {path}")
-    if path.suffix == ".json":
+    return path
+
+
+def is_symbol(path: Path) -> bool:
+    with path.open("rb") as file:
+        return path.suffix == ".json" or (path.suffix != ".safetensors" and file.read(1) == b"{")
+
+
+def files_of(source: Files) -> Tuple[Optional[Path], Optional[Path]]:
+    """The symbol and the weights. Given one file, it looks for the other beside it, and takes the last of epochs."""
+    if isinstance(source, tuple):
+        first, second = map(require_file, source)
+        if is_symbol(first) == is_symbol(second):
+            raise ValueError(f"of {first} and {second}, one must be a symbol and the other weights")
+        return (first, second) if is_symbol(first) else (second, first)
+    path = require_file(source)
+    if is_symbol(path):
         prefix = path.name[: -len(SYMBOL_ENDING)] if path.name.endswith(SYMBOL_ENDING) else path.stem
         pattern = re.compile(re.escape(prefix) + r"(?:-(\d+))?\.params")
         matches = filter(None, (pattern.fullmatch(other.name) for other in path.parent.iterdir()))
@@ -43,11 +61,18 @@ def read_weights(path: Path) -> Weights:
     if path.suffix == ".safetensors":
         return read_safetensors(path)
     if path.suffix == ".npz":
-        with numpy.load(path) as archive:
-            return dict(archive)
+        return read_npz(path)
     arrays = load_arrays(path)
     named = arrays if isinstance(arrays, dict) else {f"arr_{index}": array for index, array in enumerate(arrays)}
     return {name: array.asnumpy() for name, array in named.items()}
+
+
+def read_npz(path: Path) -> Weights:
+    try:
+        with path.open("rb") as file, numpy.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+            return dict(archive)
+    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise ValueError(f"{path} is not an .npz of numbers: {error}") from None
 
 
 def load_arrays(path: Path) -> Any:
@@ -57,6 +82,9 @@ def load_arrays(path: Path) -> Any:
     try:
         return mxnet.nd.load(str(path))
     except mxnet.MXNetError as error:
+        # MXNet 1.4 has no such shapes.
+        if not hasattr(mxnet, "np_shape"):
+            raise
         with mxnet.np_shape():
             try:
                 return mxnet.nd.load(str(path))
@@ -65,6 +93,8 @@ def load_arrays(path: Path) -> Any:
 
 
 def read_safetensors(path: Path) -> Weights:
+    if importlib.util.find_spec("safetensors") is None:
+        raise ValueError(f"{path} needs the package safetensors, which mxide installs only on Python 3.8 and later")
     import safetensors
 
     try:
@@ -100,7 +130,16 @@ def input_type(symbol: Any, weights: Weights) -> Any:
     return first if first is not None and first.kind == "f" and not casts else numpy.dtype("float32")
 
 
-def require_shapes(symbol: Any, weights: Weights, shapes: Shapes) -> list[str]:
+def partial_types(symbol: Any, known: Weights) -> Any:
+    """The types of the arguments, the outputs and the auxiliary states, with None for those that do not follow."""
+    # MXNet 1.4 infers all or none.
+    infer = getattr(symbol, "infer_type_partial", symbol.infer_type)
+    types = infer(**{name: array.dtype for name, array in known.items()})
+    names = [symbol.list_arguments(), symbol.list_outputs(), symbol.list_auxiliary_states()]
+    return [found or [None] * len(each) for found, each in zip(types, names)]
+
+
+def require_shapes(symbol: Any, weights: Weights, shapes: Shapes) -> List[str]:
     """The inputs that need a shape from the user. A label's follows from the others."""
     names = symbol.list_inputs()
     inputs = [name for name in names if name not in weights and not name.endswith("label")]

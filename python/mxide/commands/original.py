@@ -1,29 +1,39 @@
 """Finds MXNet's own library, or fetches it."""
 
-from __future__ import annotations
-
 import importlib.util
+import mmap
 import os
 import shutil
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from typing import Optional
 
 from .. import LIBRARY_NAME as NAME
 
 REQUIREMENT = "mxnet==1.9.1"
 
 
-def find(given: Path | None) -> Path:
+def is_mxide(library: Path) -> bool:
+    """Goes by the name of an export, since the two libraries cannot share a process."""
+    with library.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as contents:
+        return contents.find(b"MXideDescribe") >= 0
+
+
+def find(given: Optional[Path]) -> Path:
     if given is not None:
-        for candidate in [given, given / NAME, given / "mxnet" / NAME]:
-            if candidate.is_file():
-                return candidate.resolve()
-        raise FileNotFoundError(f"there is no {NAME} at {given}")
+        found = next((path for path in [given, given / NAME, given / "mxnet" / NAME] if path.is_file()), None)
+        if found is None or found.stat().st_size == 0:
+            raise FileNotFoundError(f"there is no {NAME} at {given}")
+        if is_mxide(found):
+            raise ValueError(f"{found} is mxide's library, and --original must be MXNet's own")
+        return found.resolve()
     package = importlib.util.find_spec("mxnet")
-    if package and package.origin and Path(package.origin).with_name(NAME).is_file():
-        return Path(package.origin).with_name(NAME)
+    installed = Path(package.origin).with_name(NAME) if package and package.origin else None
+    # Its file may have been swapped for ours.
+    if installed and installed.is_file() and not is_mxide(installed):
+        return installed
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "mxide/original"
     if not (cache / "mxnet" / NAME).is_file():
         fetch(cache)
