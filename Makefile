@@ -31,7 +31,7 @@ INSTALLED := $(if $(filter v1,$(ABI)),dist,$(if $(filter legacy,$(ABI)),dist/leg
 
 .PHONY: all install portable dist wheel demo haskell-demo test test-slow test-valgrind test-aarch64 test-s3 test-install \
   test-network test-fuzz test-large test-model test-memory lint headers bench bench-cluster bench-growth sweep clean \
-  test-windows test-macos gpu-kit test-gpu-libraries bench-gpu-counts
+  test-windows test-macos gpu-kit test-gpu-libraries bench-gpu-counts bench-serving test-tools
 
 # $(call need,PROGRAM,PACKAGE)
 need = @command -v $(1) >/dev/null || { echo "Install $(2)." >&2; exit 1; }
@@ -79,9 +79,11 @@ dist: portable
 	cp LICENSE $(PORTABLE)/mxide/
 	tar czf build/mxide-$(SYSTEM)-$(ARCH).tar.gz -C $(PORTABLE) mxide
 
+# The second wheel is named mxnet, and only requires the first.
 wheel: portable
+	rm -f build/mxide-*-$($(SYSTEM)_TAG).whl
 	MXIDE_LIBRARY=$(abspath $(PORTABLE))/libmxnet.$($(SYSTEM)_SUFFIX) MXIDE_PLATFORM=$($(SYSTEM)_TAG) \
-	  $(TOOLS)/bin/pip wheel --quiet --disable-pip-version-check --no-deps --wheel-dir build .
+	  $(TOOLS)/bin/pip wheel --quiet --disable-pip-version-check --no-deps --wheel-dir build . python/mxnet-wheel/
 
 demo: build/demo
 	cd build && LD_LIBRARY_PATH=../dist/lib ./demo
@@ -105,11 +107,14 @@ build/conformance build/conformance-legacy: $(wildcard capi-tests/*) all
 	mkdir -p build
 	$(CC) $(C_CHECKS) $(CFLAGS) -D_XOPEN_SOURCE=700 $(filter %.c,$^) $(call link,$(BUILT)) -pthread -o $@
 
-test: lint build/demo build/conformance build/conformance-legacy $(VENV)/ready
+test: test-tools lint build/demo build/conformance build/conformance-legacy $(VENV)/ready
 	$(CARGO) test --release --locked --workspace
 	MXIDE_ISA=avx2 $(CARGO) test --release --locked --workspace -q
 	MXIDE_ISA=portable $(CARGO) test --release --locked --workspace -q
 	$(VENV)/bin/python -m pytest -q -n 2 --dist worksteal
+
+test-tools:
+	ci/test-tools.sh
 
 # Optimising the model checker would take longer than running it.
 test-model:
@@ -193,6 +198,9 @@ bench-cluster: all $(VENV)/ready
 bench-growth: all $(VENV)/ready
 	$(VENV)/bin/python benches/growth.py dist/lib/libmxnet.so
 
+bench-serving: all $(VENV)/ready
+	$(VENV)/bin/python benches/serving.py dist/lib/libmxnet.so
+
 bench-gpu-counts: all $(VENV)/ready
 	MXNET_LIBRARY_PATH=$(abspath dist/lib/libmxnet.so) PYTHONPATH=tests/gpu $(VENV)/bin/python benches/gpu_counts.py
 
@@ -207,14 +215,8 @@ $(TOOLS)/ready: ci/requirements.txt
 	$(TOOLS)/bin/pip install --quiet --disable-pip-version-check -r $<
 	touch $@
 
-$(VENV)/ready: tests/requirements.txt
-	$(call need,c++,the package build-essential)
-	$(call need,pkg-config,the package pkg-config)
-	$(call need,go,the package golang-go)
-	$(call need,mpirun.openmpi,the package openmpi-bin)
-	$(call need,mpirun.mpich,the package mpich)
-	@$(PYTHON) -c 'import ensurepip' || { echo "Install the package python3-venv." >&2; exit 1; }
-	$(PYTHON) -m venv $(VENV)
+$(VENV)/ready: tests/requirements.txt | test-tools
+	PYTHON=$(PYTHON) ci/test-venv.sh $(VENV)
 	$(VENV)/bin/pip install --quiet --disable-pip-version-check -r $<
 	touch $@
 

@@ -20,8 +20,7 @@ jobs:
         with:
           python-version: "3.11"
       - run: rustup default 1.95.0
-      # The script installs packages, for which it must be root.
-      - run: sudo --preserve-env env "PATH=$PATH" .ci/run
+      - run: .ci/run
 
   artifacts:
     if: startsWith(github.ref, 'refs/tags/')
