@@ -151,7 +151,7 @@ def adapt(library: ctypes.CDLL, release: Release) -> None:
 
 
 def restore_nesterov(nd: Any) -> None:
-    """1.5 keeps a sum of gradients as its state, and later releases a velocity. Saved states must keep their meaning."""
+    """Its state is a sum of gradients in 1.5, and later a velocity. Saved states must keep their meaning."""
 
     def nag_mom_update(
         weight: Any,

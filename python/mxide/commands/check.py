@@ -1,6 +1,7 @@
 """Runs a model on mxide and on the original, and prints the largest difference, both times and the slowest layers."""
 
 import collections
+import ctypes
 import json
 import math
 import multiprocessing
@@ -76,6 +77,18 @@ def results(job: Job) -> Tuple[List[Any], Dict[str, Any]]:
     return outputs, {name: gradient.asnumpy().astype("float64") for name, gradient in gradients.items()}
 
 
+def unfused_results(job: Job) -> Tuple[List[Any], Dict[str, Any]]:
+    """The original's fusion computes some residual networks wrongly, so it counts only for the time."""
+    import mxnet
+
+    version = ctypes.c_int()
+    mxnet.base.check_call(mxnet.base._LIB.MXGetVersion(ctypes.byref(version)))
+    # Before 1.6 it fuses only on request, and refuses this value.
+    if version.value >= 10600:
+        os.environ["MXNET_SUBGRAPH_BACKEND"] = "NONE"
+    return results(job)
+
+
 def median_seconds(job: Job) -> float:
     executor = job.bind()
     times: List[float] = []
@@ -109,8 +122,8 @@ def layer_seconds(job: Job) -> Counter[str]:
     return collections.Counter(seconds)
 
 
-def run_here(variables: Dict[str, str], work: Callable[[Job], Result], job: Job) -> Result:
-    os.environ.update(variables)
+def run_here(library: str, work: Callable[[Job], Result], job: Job) -> Result:
+    os.environ["MXNET_LIBRARY_PATH"] = library
     activate()
     try:
         return work(job)
@@ -119,12 +132,12 @@ def run_here(variables: Dict[str, str], work: Callable[[Job], Result], job: Job)
         raise ValueError(explain(error)) from None
 
 
-def run_apart(library: str, work: Callable[[Job], Result], job: Job, **variables: str) -> Result:
+def run_apart(library: str, work: Callable[[Job], Result], job: Job) -> Result:
     """Two libraries of one name cannot share a process."""
     multiprocessing.set_start_method("fork" if sys.platform == "linux" else "spawn", force=True)
     with ProcessPoolExecutor(1) as process:
         try:
-            return process.submit(run_here, {"MXNET_LIBRARY_PATH": library, **variables}, work, job).result()
+            return process.submit(run_here, library, work, job).result()
         except (ValueError, RuntimeError) as error:
             raise ValueError(f"on {'mxide' if library == LIBRARY else 'the original'}: {error}") from None
 
@@ -159,8 +172,7 @@ def compare(job: Job, tolerance: float, original_path: Optional[Path]) -> int:
     job = job._replace(inputs=run_apart(LIBRARY, choose_inputs, job))
     our_outputs, our_gradients = run_apart(LIBRARY, results, job)
     theirs = str(original.find(original_path))
-    # The original's fusion computes some residual networks wrongly, so it counts only for the time.
-    their_outputs, their_gradients = run_apart(theirs, results, job, MXNET_SUBGRAPH_BACKEND="NONE")
+    their_outputs, their_gradients = run_apart(theirs, unfused_results, job)
     difference = max(map(largest_difference, our_outputs, their_outputs))
     largest = largest_value(their_outputs)
     print(f"largest difference: {difference:.3g}, among outputs of up to {largest:.3g}")
