@@ -33,11 +33,13 @@ capsule_pointer = python_function("PyCapsule_GetPointer", ctypes.c_void_p, ctype
 rename_capsule = python_function("PyCapsule_SetName", ctypes.c_int, ctypes.c_void_p, ctypes.c_char_p)
 
 
-@Callback
 def delete_unless_used(capsule: int) -> None:
     if is_capsule(capsule, VERSIONED):
         tensor = capsule_pointer(capsule, VERSIONED)
         VersionedHead.from_address(tensor).deleter(tensor)
+
+
+DESTRUCTOR = Callback(delete_unless_used)
 
 
 def device_of(array: Any) -> Tuple[int, int]:
@@ -72,7 +74,7 @@ def add_protocol(module: Any) -> None:
         tensor = ctypes.c_void_p()
         check_call(library.MXNDArrayWaitToWrite(array.handle))
         check_call(library.MXideNDArrayToDLPackVersioned(array.handle, ctypes.byref(tensor)))
-        return new_capsule(tensor, VERSIONED, delete_unless_used)
+        return new_capsule(tensor, VERSIONED, DESTRUCTOR)
 
     @functools.wraps(from_unversioned)
     def from_dlpack(dlpack: Any) -> Any:

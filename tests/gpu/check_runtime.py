@@ -1,6 +1,7 @@
 """Arrays, plans, stores and users' kernels on a GPU."""
 
 import copy
+import ctypes
 import math
 import pickle
 
@@ -188,6 +189,21 @@ def test_dlpack_shares_the_gpus_memory():
     y += 2
     y.wait_to_read()
     assert y.context == GPU and x.asnumpy().tolist() == [2, 2, 2]
+
+
+@pytest.mark.parametrize("is_read_only", [False, True])
+def test_a_versioned_tensor_is_shared_unless_it_is_read_only(is_read_only):
+    x, library = nd.ones(3, GPU), mx.base._LIB
+    tensor, handle = ctypes.c_void_p(), ctypes.c_void_p()
+    x.wait_to_read()
+    mx.base.check_call(library.MXideNDArrayToDLPackVersioned(x.handle, ctypes.byref(tensor)))
+    # The flags follow the version, the manager and the deleter.
+    ctypes.c_uint64.from_address(tensor.value + 24).value = is_read_only
+    mx.base.check_call(library.MXideNDArrayFromDLPackVersioned(tensor, ctypes.byref(handle)))
+    y = nd.NDArray(handle)
+    y += 2
+    assert y.context == GPU and y.asnumpy().tolist() == [3] * 3
+    assert x.asnumpy().tolist() == [1 if is_read_only else 3] * 3
 
 
 def test_a_users_template_kernel():

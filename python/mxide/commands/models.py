@@ -69,7 +69,8 @@ def read_weights(path: Path) -> Weights:
 
 def read_npz(path: Path) -> Weights:
     try:
-        with path.open("rb") as file, numpy.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+        # `numpy.load` would take any other file for a pickle.
+        with numpy.lib.npyio.NpzFile(str(path), allow_pickle=False) as archive:  # type: ignore[arg-type]
             return dict(archive)
     except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise ValueError(f"{path} is not an .npz of numbers: {error}") from None
