@@ -2,10 +2,14 @@
  *
  * LACKING  words for the calls that fail: rename, link, chmod, sync, lock, and seek (in the file TARGET)
  * FAULT    what a write to the file that was TARGET at the start meets: "full" as it grows, or else "kill" or "error"
- *          once some of its old bytes are overwritten */
+ *          once some of its old bytes are overwritten
+ * ROOM     the bytes that the files beside TARGET may hold in all
+ * KILL     "draft" for a kill once another file has some bytes, or "rewrite" once the emptied TARGET has */
 #define _GNU_SOURCE
 #include <dlfcn.h>
+#include <dirent.h>
 #include <errno.h>
+#include <libgen.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -54,12 +58,33 @@ ssize_t sendfile64(int to, int from, off64_t *at, size_t len) {
   FAIL(ENOSYS);
 }
 
+/* A file with several names counts once. */
+static off_t bytes_in_use(void) {
+  char *path = strdup(getenv("TARGET"));
+  DIR *folder = opendir(dirname(path));
+  struct stat status;
+  off_t total = 0;
+  for (struct dirent *entry; (entry = readdir(folder));)
+    if (fstatat(dirfd(folder), entry->d_name, &status, 0) == 0 && S_ISREG(status.st_mode))
+      total += status.st_size / (off_t)status.st_nlink;
+  closedir(folder);
+  free(path);
+  return total;
+}
+
 ssize_t write(int file, const void *bytes, size_t len) {
   ssize_t (*real)(int, const void *, size_t) = dlsym(RTLD_NEXT, "write");
+  struct stat status;
+  if (fstat(file, &status) == 0 && S_ISREG(status.st_mode)) {
+    off_t growth = lseek(file, 0, SEEK_CUR) + (off_t)len - status.st_size;
+    if (getenv("ROOM") && growth > 0 && bytes_in_use() + growth > atol(getenv("ROOM"))) FAIL(ENOSPC);
+    int is_rewrite = is_target(file) && status.st_size == 0;
+    if (len > 1000 && has("KILL", is_rewrite ? "rewrite" : "draft")) real(file, bytes, len / 2), raise(SIGKILL);
+  }
   if (is_target(file)) {
     off_t position = lseek(file, 0, SEEK_CUR);
     int is_overwriting = 0 < position && position < target.st_size;
-    if (has("FAULT", "full") && position > target.st_size) FAIL(ENOSPC);
+    if (has("FAULT", "full") && position + (off_t)len > target.st_size) FAIL(ENOSPC);
     if (has("FAULT", "kill") && is_overwriting) raise(SIGKILL);
     if (has("FAULT", "error") && is_overwriting) FAIL(EIO);
   }

@@ -120,11 +120,55 @@ def test_a_save_needs_none_of_these_calls(save_new, target, lacking):
 
 
 @pytest.mark.parametrize("lacking", ["", "rename"])
-def test_a_disk_with_room_for_the_draft_alone_keeps_the_old_file(save_new, target, lacking):
+def test_a_file_that_cannot_grow_stays_as_it_was(save_new, target, lacking):
     with target.open() as handle:
         assert "No space" in save_new(LACKING=lacking, FAULT="full").stdout
         assert handle.read() == target.read_text() == OLD.tojson()
     assert os.listdir(target.parent) == ["target"]
+
+
+# A little is left for the lock file.
+ROOM_FOR_BOTH = len(OLD.tojson()) + len(NEW.tojson()) + 200
+
+
+@pytest.mark.parametrize("lacking", ["", "rename", "lock"])
+@pytest.mark.parametrize(("room", "expected"), [(ROOM_FOR_BOTH, NEW), (ROOM_FOR_BOTH - 300, OLD)], ids=["fits", "full"])
+def test_a_save_needs_room_for_the_old_and_the_new_bytes(save_new, target, lacking, room, expected):
+    with target.open() as handle:
+        said = save_new(LACKING=lacking, ROOM=str(room)).stdout
+        assert said == "" if expected is NEW else "No space" in said
+        assert handle.read() == target.read_text() == expected.tojson()
+    assert os.listdir(target.parent) == ["target"]
+
+
+@pytest.mark.parametrize("next_name", ["target", "other"])
+@pytest.mark.parametrize(
+    ("faults", "expected"),
+    [({"KILL": "draft"}, OLD), ({"FAULT": "kill"}, NEW), ({"KILL": "rewrite", "ROOM": str(ROOM_FOR_BOTH)}, OLD)],
+    ids=["draft", "overwrite", "rewrite"],
+)
+def test_the_next_save_removes_what_a_killed_one_has_left(save_new, target, faults, expected, next_name):
+    assert save_new(**faults).returncode == -signal.SIGKILL
+    assert target.read_text() == expected.tojson() and list(target.parent.glob(".mxide-*.tmp"))
+    OLD.save(str(target.with_name(next_name)))
+    assert set(os.listdir(target.parent)) == {"target", next_name}
+
+
+def test_a_killed_saves_draft_does_not_take_the_next_ones_room(save_new, target):
+    save_new(KILL="draft")
+    assert save_new(ROOM=str(ROOM_FOR_BOTH)).stdout == ""
+
+
+def test_a_save_leaves_the_draft_of_one_that_is_running(tmp_path):
+    draft = tmp_path / ".mxide-abc.tmp"
+    draft.touch()
+    with open(tmp_path / ".mxide-0.lock", "w") as lock:
+        print(draft.name, "kept", sep="\n", file=lock, flush=True)
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        OLD.save(str(tmp_path / "kept"))
+        assert draft.exists()
+    OLD.save(str(tmp_path / "other"))
+    assert set(os.listdir(tmp_path)) == {"kept", "other"}
 
 
 @pytest.mark.parametrize("fault", ["kill", "error"])
@@ -141,6 +185,11 @@ def test_without_renaming_a_torn_file_says_so_and_the_draft_stays(save_new, targ
     assert draft.read_text() == NEW.tojson() and (fault == "kill" or draft.name in outcome.stdout)
     with pytest.raises(mx.MXNetError, match="a save that was cut short"):
         mx.sym.load(str(target))
+    # It is the only whole copy, until a save to that name succeeds.
+    OLD.save(str(target.with_name("other")))
+    assert "No space" in save_new(ROOM="0").stdout and draft.exists()
+    OLD.save(str(target))
+    assert set(os.listdir(target.parent)) == {"target", "other"}
 
 
 def test_a_full_disk_leaves_the_profile_complete(tmp_path):

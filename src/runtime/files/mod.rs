@@ -4,6 +4,7 @@ mod overwrite;
 #[cfg(feature = "s3")]
 mod s3;
 mod save;
+mod turn;
 
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom, Write};
@@ -107,14 +108,16 @@ pub fn list(path: &Path) -> Result<Vec<(PathBuf, u64)>> {
 }
 
 /// Writes a file so that a failure or a kill leaves its old or its new contents whole, and open handles see the new.
-pub fn save(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+///
+/// On a disk that is nearly full, `write` is called a second time.
+pub fn save(path: &Path, write: impl Fn(&mut dyn Write) -> Result<()>) -> Result<()> {
     let save = || {
         #[cfg(feature = "s3")]
         if let Some(object) = s3::Object::at(path)? {
             let mut upload = object.create();
             return write(&mut upload).and_then(|()| upload.finish());
         }
-        save::save(stream_path(path)?, write)
+        save::save(stream_path(path)?, &write)
     };
     save().map_err(|error| error.within(format_args!("cannot write {}", path.display())))
 }
