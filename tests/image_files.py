@@ -1,5 +1,6 @@
 """Image files of every kind that MXNet reads, by name. Those that Pillow cannot write are put together here."""
 
+import io
 import struct
 import zlib
 
@@ -101,7 +102,14 @@ def bmps():
     yield "runs of 4 bits", bmp(runs + b"\0\1", 4, 2, table(4))
 
 
-def tiff(pixels, photometric, order="<", is_planar=False, tile=None, bits=None, **more):
+def compressed(pixels, compression):
+    """The code of a compression, and the one strip that libtiff makes of the pixels with it."""
+    data = encoded(Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels), "TIFF", compression=compression)
+    tags = Image.open(io.BytesIO(data)).tag_v2
+    return tags[259], data[tags[273][0] :][: tags[279][0]]
+
+
+def tiff(pixels, photometric, order="<", is_planar=False, tile=None, bits=None, compression=None, **more):
     """`more` has further tags, as `t274=[3]`."""
     pixels = pixels.reshape(HEIGHT, WIDTH, -1)
     samples, depth = pixels.shape[2], bits or 8 * pixels.itemsize
@@ -112,8 +120,11 @@ def tiff(pixels, photometric, order="<", is_planar=False, tile=None, bits=None, 
         planes = [plane[y : y + tile, x : x + tile] for plane in planes for y, x in corners]
     stored = pixels.dtype.newbyteorder(order)
     parts = [(packed_rows(plane[..., 0], bits) if bits else plane.astype(stored)).tobytes() for plane in planes]
+    code = 1
+    if compression:
+        [code, *_], parts = zip(*[compressed(plane > 0 if bits == 1 else plane, compression) for plane in planes])
     starts, lens = 8 + np.cumsum([0, *map(len, parts[:-1])]), list(map(len, parts))
-    tags = {256: [WIDTH], 257: [HEIGHT], 258: [depth] * samples, 259: [1], 262: [photometric], 277: [samples]}
+    tags = {256: [WIDTH], 257: [HEIGHT], 258: [depth] * samples, 259: [code], 262: [photometric], 277: [samples]}
     tags |= {284: [1 + is_planar], 339: [{"u": 1, "i": 2, "f": 3}[pixels.dtype.kind]] * samples}
     tags |= {322: [tile], 323: [tile], 324: starts, 325: lens} if tile else {273: starts, 278: [HEIGHT], 279: lens}
     tags |= {int(name[1:]): values for name, values in more.items()}
@@ -147,6 +158,13 @@ def tiffs():
     yield "big endian", tiff(RGB, 2, ">")
     yield "planes", tiff(RGB, 2, is_planar=True)
     yield "tiles", tiff(RGB, 2, tile=16)
+    for compression in [None, "tiff_lzw", "packbits"]:
+        yield f"tiles in planes {compression}", tiff(RGB, 2, ">", is_planar=True, tile=16, compression=compression)
+    for side in [16, 32, 48]:
+        yield f"lzw tiles of {side}", tiff(RGB, 2, tile=side, compression="tiff_lzw")
+    yield "tiles of 16 bits", tiff(DEEP[..., :3], 2, is_planar=True, tile=16)
+    yield "tiles of 1 bit", tiff(RGB[..., 0] >> 7, 0, tile=16, bits=1)
+    yield "fax in tiles", tiff(RGB[..., 0] >> 7, 0, tile=16, bits=1, compression="group4")
     yield "white is zero", tiff(RGB[..., 0], 0)
     yield "white is zero, 1 bit", tiff(RGB[..., 0] >> 7, 0, bits=1)
     yield "4 bits", tiff(RGB[..., 0] >> 4, 1, bits=4)

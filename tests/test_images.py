@@ -30,6 +30,32 @@ def test_four_channels_are_the_originals(original, tmp_path):
     assert_same_batches(original, "ImageRecordIter", {"path_imgrec": path, "data_shape": (4, 37, 45), "batch_size": 5})
 
 
+def test_a_damaged_tiled_tiff_fails_cleanly():
+    data, rng = FILES["tiff: tiles in planes tiff_lzw"], np.random.RandomState(0)
+    for _ in range(300):
+        damaged = bytearray(data)
+        damaged[-1 - rng.randint(270)] = rng.choice([0, 1, rng.randint(256)])
+        try:
+            decode(bytes(damaged))
+        except mx.MXNetError as error:
+            assert "internal error" not in str(error)
+
+
+def test_no_interpolation_means_the_linear_one():
+    image = mx.nd.array(RGB, dtype="uint8")
+    crop = mx.gluon.data.vision.transforms.CropResize(1, 2, 30, 20, size=(9, 7))
+    assert_close(crop(image).asnumpy(), resize(RGB[2:22, 1:31], 9, 7, 1))
+    assert_close(resize(RGB, 9, 7, None), resize(RGB, 9, 7, 1))
+
+
+def test_the_features_say_that_images_and_factorisations_work(original):
+    assert enabled_features() == original(enabled_features) == [True, True]
+
+
+def enabled_features():
+    return [mx.runtime.Features().is_enabled(name) for name in ["OPENCV", "LAPACK"]]
+
+
 def test_a_deflated_tiff():
     assert_close(decode(encoded(PICTURE, "TIFF", compression="tiff_adobe_deflate")), RGB)
 

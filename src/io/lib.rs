@@ -6,6 +6,7 @@ mod images;
 mod input;
 mod kinds;
 mod libsvm;
+mod markers;
 mod mnist;
 mod prefetch;
 pub mod recordio;

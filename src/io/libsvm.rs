@@ -11,6 +11,7 @@ use mxide_tensor::{Device, Format, SparseTensor};
 
 use crate::batches::{Batch, Batcher, Batches, Samples};
 use crate::input::{DataPath, NO_FILE};
+use crate::markers::{may_be_marker, starts_comment};
 use crate::settings::{self, Delivery, Part, batch_spec};
 use crate::text::{Place, TextFiles};
 
@@ -53,8 +54,10 @@ fn number(text: &str) -> Result<f64> {
 
 /// The label and the pairs after it, or `None` for a comment or a title, which has no digit.
 fn content(line: &str, place: Place) -> Option<&str> {
-    let content = line.split('#').next().unwrap_or_default().trim();
-    let is_title = place.is_before_data && !content.contains(|letter: char| letter.is_ascii_digit());
+    let comment = line.match_indices('#').find(|&(at, _)| at > 0 || starts_comment(line));
+    let content = comment.map_or(line, |(at, _)| &line[..at]).trim();
+    let has_digit = content.contains(|letter: char| letter.is_ascii_digit());
+    let is_title = place.is_before_data && !has_digit && !may_be_marker(content);
     (!content.is_empty() && !is_title).then_some(content)
 }
 

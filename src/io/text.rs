@@ -65,7 +65,11 @@ impl Lines {
     }
 
     pub fn blame(&self, line: &Line, error: Error) -> Error {
-        error.within(format_args!("{}, line {}", self.path.display(), line.number))
+        error.within(self.place(line.number))
+    }
+
+    pub fn place(&self, number: usize) -> String {
+        format!("{}, line {number}", self.path.display())
     }
 
     /// Visits every line of the files that a data path names.

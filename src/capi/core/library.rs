@@ -50,7 +50,8 @@ fn has_feature(name: &CStr) -> bool {
         b"CPU_SSE" | b"CPU_SSE2" => cfg!(target_arch = "x86_64"),
         b"CPU_AVX" | b"CPU_AVX2" => Isa::current() >= Isa::Avx2,
         b"CUDA" | b"CUDNN" | b"CUDA_RTC" => mxide_cuda::has_driver(),
-        b"DIST_KVSTORE" => true,
+        // Programs ask for LAPACK and OpenCV to learn whether `linalg` and `image` work, and they do.
+        b"DIST_KVSTORE" | b"LAPACK" | b"OPENCV" => true,
         // It moves the Python front end to the 64-bit functions, where it mishandles bfloat16.
         b"INT64_TENSOR_SIZE" => std::env::var("MXIDE_LARGE_TENSORS").is_ok_and(|value| value == "1"),
         _ => false,

@@ -4,9 +4,7 @@ use csv_core::{ReadRecordResult, Reader, ReaderBuilder};
 use mxide_tensor::{Result, TryGrow, fallible};
 
 use super::numbers::is_numeric;
-
-/// What spreadsheets and statistics programs write for a missing value, and so is no column's name.
-const MISSING: [&str; 5] = ["NA", "N/A", "#N/A", "NULL", "None"];
+use crate::markers::{is_marker, may_be_marker, starts_comment};
 
 /// Each line is a row by itself, as in MXNet, so that a stray quote cannot swallow the rows after it.
 pub struct Splitter {
@@ -26,9 +24,16 @@ impl Splitter {
         }
     }
 
+    /// Whether all cells are empty.
+    pub fn is_empty(&self, line: &str) -> bool {
+        let is_filler = |letter: char| letter == char::from(self.delimiter) || letter == '"' || letter.is_whitespace();
+        // Most lines show otherwise in their first letter.
+        line.starts_with(is_filler) && without_comment(line).chars().all(is_filler)
+    }
+
     /// The cells, without their quotes and spaces.
     pub fn split(&mut self, line: &str) -> Result<Vec<&str>> {
-        let line = line.split_once(" #").filter(|(before, _)| !before.contains('"')).map_or(line, |(before, _)| before);
+        let line = without_comment(line);
         self.bytes.try_resize(line.len() + 1, 0)?;
         self.ends.try_resize(line.len() + 2, 0)?;
         self.reader.reset();
@@ -48,6 +53,11 @@ impl Splitter {
     }
 }
 
+fn without_comment(line: &str) -> &str {
+    let comment = line.match_indices(" #").find(|&(at, _)| starts_comment(&line[at + 1..]));
+    comment.map(|(at, _)| &line[..at]).filter(|before| !before.contains('"')).unwrap_or(line)
+}
+
 /// The parser leaves quotes that follow a space.
 fn unquoted(cell: &str) -> &str {
     let cell = cell.trim();
@@ -56,8 +66,7 @@ fn unquoted(cell: &str) -> &str {
 
 /// Whether the cells are words: the names of columns, or a title.
 pub fn are_words(cells: &[&str]) -> bool {
-    let is_missing = |cell: &str| MISSING.iter().any(|word| word.eq_ignore_ascii_case(cell));
-    let is_word = |cell: &str| cell.contains(char::is_alphabetic) && cell.parse::<f64>().is_err() && !is_missing(cell);
+    let is_word = |cell: &str| cell.contains(char::is_alphabetic) && cell.parse::<f64>().is_err() && !is_marker(cell);
     cells.iter().all(|cell| cell.is_empty() || is_word(cell))
-        && cells.iter().any(|cell| is_word(cell) && !is_numeric(cell))
+        && cells.iter().any(|cell| is_word(cell) && !is_numeric(cell) && !may_be_marker(cell))
 }

@@ -2,6 +2,7 @@
 
 mod cells;
 mod numbers;
+mod pairing;
 mod table;
 
 use mxide_graph::Attrs;
@@ -37,7 +38,35 @@ struct Rows<T> {
     data: Table,
     labels: Option<Table>,
     count: u64,
+    /// Whether a sample and its label have ever come after different numbers of skipped lines.
+    have_drifted: bool,
     element: std::marker::PhantomData<T>,
+}
+
+impl<T: Element> Rows<T> {
+    /// The label of the sample that has just been read.
+    fn label(&mut self) -> Result<Vec<T>> {
+        let Some(labels) = &mut self.labels else { return fallible::filled(T::default(), 1) };
+        let Some(label) = labels.next()? else {
+            let (count, Csv { data_csv, label_csv, .. }) = (self.count, &self.settings);
+            let skipped = pairing::skipped_lines(&self.data.tally, &labels.tally);
+            bail!("{label_csv} has only {count} rows, but {data_csv} has more{skipped}");
+        };
+        if !self.have_drifted && self.data.tally.gaps != labels.tally.gaps {
+            // Only the whole files tell whether a gap was a sample. Reading ahead keeps wrong pairs from going out.
+            if let (Some(data), Some(labels)) = (self.data.survey(T::DTYPE)?, labels.survey(T::DTYPE)?) {
+                pairing::check(&data, &labels, true)?;
+            }
+            self.have_drifted = true;
+        }
+        Ok(label)
+    }
+
+    fn check_end(&mut self) -> Result<()> {
+        let Some(labels) = self.labels.as_mut().filter(|_| self.data.tally.has_skipped()) else { return Ok(()) };
+        labels.skip_rest(T::DTYPE)?;
+        pairing::check(&self.data.tally, &labels.tally, self.have_drifted)
+    }
 }
 
 impl<T: Element> Samples for Rows<T> {
@@ -50,10 +79,9 @@ impl<T: Element> Samples for Rows<T> {
     }
 
     fn next(&mut self) -> Result<Option<Row<T>>> {
-        let Some(data) = self.data.next()? else { return Ok(None) };
-        let (index, Csv { data_csv, label_csv, .. }) = (self.count, &self.settings);
-        let label = self.labels.as_mut().map_or_else(|| fallible::filled(T::default(), 1).map(Some), Table::next)?;
-        let label = label.ok_or_else(|| error!("{label_csv} has only {index} rows, but {data_csv} has more"))?;
+        let Some(data) = self.data.next()? else { return self.check_end().map(|()| None) };
+        let label = self.label()?;
+        let index = self.count;
         self.count += 1;
         Ok(Some(Row { index, data, label }))
     }
@@ -81,6 +109,7 @@ pub fn open(attrs: &Attrs) -> Result<Box<dyn Batches>> {
     let labels = || Table::new(&settings.label_csv, settings.label_shape.sizes("label_shape", 1)?);
     let labels = (settings.label_csv != NO_FILE).then(labels).transpose()?;
     with_element!(settings::parse::<Delivery>(attrs)?.dtype(), T => {
-        Batcher::boxed(Rows::<T> { settings, data, labels, count: 0, element: std::marker::PhantomData }, attrs)
+        let element = std::marker::PhantomData;
+        Batcher::boxed(Rows::<T> { settings, data, labels, count: 0, have_drifted: false, element }, attrs)
     })
 }

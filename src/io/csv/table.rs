@@ -5,10 +5,13 @@ use std::path::{Path, PathBuf};
 
 use mxide_graph::params::Params;
 use mxide_graph::prelude::*;
+use mxide_runtime::files;
 
 use super::cells::{Splitter, are_words};
 use super::numbers::{Mark, is_number, is_numeric, number};
+use super::pairing::Tally;
 use crate::input::DataPath;
+use crate::markers::starts_comment;
 use crate::settings::batch_spec;
 use crate::text::{Line, Lines};
 
@@ -36,6 +39,7 @@ params! {
 /// The rows of some files, one after another.
 pub struct Table {
     pub shape: Shape,
+    pub tally: Tally,
     files: Vec<(PathBuf, u64)>,
     delimiter: Option<u8>,
     label_column: i32,
@@ -54,23 +58,62 @@ impl Table {
             Options::parse(&options).map_err(|error| error.within(path))?;
         let delimiter = if delimiter == "\\t" { Some(b'\t') } else { delimiter.bytes().next() };
         ensure!(delimiter.is_none_or(|byte| byte.is_ascii()), "{path}: the delimiter must be ASCII");
-        Ok(Self { shape, files, delimiter, label_column, weight_column, next_file: 0, sheet: None })
+        Ok(Self {
+            shape,
+            tally: Tally::default(),
+            files,
+            delimiter,
+            label_column,
+            weight_column,
+            next_file: 0,
+            sheet: None,
+        })
     }
 
     pub fn restart(&mut self) {
         self.next_file = 0;
         self.sheet = None;
+        self.tally = Tally::default();
     }
 
     pub fn next<T: Element>(&mut self) -> Result<Option<Vec<T>>> {
+        let Some((sheet, line)) = self.next_line(T::DTYPE)? else { return Ok(None) };
+        sheet.row(&line.text).map(Some).map_err(|error| sheet.lines.blame(&line, error))
+    }
+
+    /// Counts the remaining rows, without reading their numbers.
+    pub fn skip_rest(&mut self, dtype: DType) -> Result<()> {
+        while self.next_line(dtype)?.is_some() {}
+        Ok(())
+    }
+
+    /// The tally of a whole pass, unless a file can be read only once, as a pipe can.
+    pub fn survey(&self, dtype: DType) -> Result<Option<Tally>> {
+        if self.files.iter().any(|(path, _)| files::start_of(path).is_none()) {
+            return Ok(None);
+        }
+        let (shape, files) = (self.shape.clone(), self.files.clone());
+        let mut copy = Self { shape, files, tally: Tally::default(), next_file: 0, sheet: None, ..*self };
+        copy.skip_rest(dtype).map(|()| Some(copy.tally))
+    }
+
+    /// The line of the next row, and its file.
+    fn next_line(&mut self, dtype: DType) -> Result<Option<(&mut Sheet, Line)>> {
         loop {
-            if let Some(row) = self.sheet.as_mut().map(Sheet::next).transpose()?.flatten() {
-                return Ok(Some(row));
+            if let Some(sheet) = &mut self.sheet
+                && let Some(line) = sheet.next_line(&mut self.tally)?
+            {
+                return Ok(self.sheet.as_mut().zip(Some(line)));
             }
             let Some((path, _)) = self.files.get(self.next_file) else { return Ok(None) };
-            let weight_column = if T::DTYPE.is_float() { self.weight_column } else { -1 };
+            let weight_column = if dtype.is_float() { self.weight_column } else { -1 };
             let wanted = Wanted { shape: self.shape.clone(), left_out: [self.label_column, weight_column] };
-            self.sheet = Some(Sheet::open(path, wanted, self.delimiter)?);
+            let sheet = Sheet::open(path, wanted, self.delimiter)?;
+            if sheet.header.is_some() {
+                self.tally.headers += 1;
+                self.tally.name(|| format!("{}, as a header", sheet.lines.place(sheet.last_line)));
+            }
+            self.sheet = Some(sheet);
             self.next_file += 1;
         }
     }
@@ -163,12 +206,14 @@ struct Sheet {
     mark: Mark,
     /// Files that were joined repeat it.
     header: Option<String>,
+    /// The number of the last line that has been counted.
+    last_line: usize,
     /// Where the first row has its numbers. If another had them elsewhere, its values would be shifted.
     columns: Option<Vec<usize>>,
 }
 
 fn is_comment(line: &Line) -> bool {
-    line.text.trim_start().starts_with('#') && !line.text.trim_start().starts_with("#N/A")
+    starts_comment(line.text.trim_start())
 }
 
 impl Sheet {
@@ -179,30 +224,36 @@ impl Sheet {
         let mut sample: VecDeque<_> = content.take(SAMPLE_LINES).collect::<Result<_>>()?;
         let mut splitter = Splitter::new(delimiter.map_or_else(|| wanted.delimiter(&sample), Ok)?);
         let header_place = wanted.header_place(&sample, &mut splitter)?;
-        let header = header_place.and_then(|place| sample.drain(..=place).next_back()).map(|line| line.text);
+        let header = header_place.and_then(|place| sample.drain(..=place).next_back());
+        let last_line = header.as_ref().map_or(0, |line| line.number);
+        let header = header.map(|line| line.text);
         let mark = wanted.decimal_mark(&sample, &mut splitter)?;
-        Ok(Self { lines, sample, wanted, splitter, mark, header, columns: None })
+        Ok(Self { lines, sample, wanted, splitter, mark, header, last_line, columns: None })
     }
 
-    fn next<T: Element>(&mut self) -> Result<Option<Vec<T>>> {
+    /// The line of the next row. What is passed over on the way is counted too.
+    fn next_line(&mut self, tally: &mut Tally) -> Result<Option<Line>> {
         while let Some(line) = self.sample.pop_front().map_or_else(|| self.lines.next(), |line| Ok(Some(line)))? {
-            if is_comment(&line) || self.header.as_ref() == Some(&line.text) {
+            if is_comment(&line) {
                 continue;
             }
-            if let Some(row) = self.row(&line.text).map_err(|error| self.lines.blame(&line, error))? {
-                return Ok(Some(row));
+            let first_gap = std::mem::replace(&mut self.last_line, line.number) + 1;
+            let is_empty = self.splitter.is_empty(&line.text);
+            let gaps = first_gap..line.number + usize::from(is_empty);
+            tally.gaps += gaps.len();
+            tally.has_empty_row |= is_empty;
+            gaps.for_each(|number| tally.name(|| self.lines.place(number)));
+            if !is_empty && self.header.as_ref() != Some(&line.text) {
+                tally.rows += 1;
+                return Ok(Some(line));
             }
         }
         Ok(None)
     }
 
-    /// `None` for a row of empty cells.
-    fn row<T: Element>(&mut self, line: &str) -> Result<Option<Vec<T>>> {
+    fn row<T: Element>(&mut self, line: &str) -> Result<Vec<T>> {
         let is_tabbed = self.splitter.delimiter == b'\t';
         let mut cells = self.splitter.split(line)?;
-        if cells.iter().all(|cell| cell.is_empty()) {
-            return Ok(None);
-        }
         let (shape, size) = (&self.wanted.shape, self.wanted.shape.size());
         // Surplus tabs line columns up.
         if is_tabbed && self.wanted.left_out == [-1; 2] && cells.iter().filter(|cell| !cell.is_empty()).count() == size
@@ -219,6 +270,6 @@ impl Sheet {
         let values: Vec<T> = first_columns[..present].iter().map(read).try_values()?;
         ensure!(count == size, "the row has {count} values, but the shape {shape} needs {size}");
         ensure!(values.len() == size, "its numbers are not in the same columns as those of the first row");
-        Ok(Some(values))
+        Ok(values)
     }
 }

@@ -3,7 +3,7 @@
 use mxide_tensor::{Result, Scratch, ensure};
 
 /// The most pixels in an image, so that a few bytes of header cannot claim all memory.
-const MOST_PIXELS: usize = 1 << 28;
+pub const MOST_PIXELS: usize = 1 << 28;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Rect {

@@ -63,3 +63,74 @@ fn integers_lose_their_fraction_but_never_wrap_around() {
     assert_eq!(read_as("int32", "2.9,-2147483648\n", ""), Ok(vec![2.0, -2147483648.0]));
     assert_fails(read_as("int32", "1,2147483648\n", ""), "not a number that int32 can hold");
 }
+
+#[test]
+fn a_marker_of_a_missing_value_is_no_comment_and_no_header() {
+    let markers = ["#DIV/0!", " #N/A", "#VALUE!", "#NAME?", "#NV", "#¡REF!", "#####", "\\N", "<NA>", "NaT", "True"];
+    for marker in markers {
+        for row in [format!("{marker},2"), format!("{marker},{marker}")] {
+            assert_fails(read(format!("{row}\n3,4\n")), "line 1: column 1");
+            assert_fails(read(format!("1,2\n{row}\n3,4\n")), "line 2: column 1");
+        }
+    }
+    assert_fails(read("yes,no\n3,4\n"), "line 1: column 1");
+    assert_eq!(read("#####\n#TODO\nage,missing\n1,2\n"), Ok(vec![1.0, 2.0]));
+}
+
+/// The labels of the batches that come, and how the epoch ends.
+fn labels_of(data: &str, labels: &str) -> (Vec<f64>, Result<()>) {
+    let folder = Folder::new();
+    let (data, labels) = (folder.file("data.csv", data), folder.file("labels.csv", labels));
+    let attrs: [(_, &dyn ToString); 4] =
+        [("data_csv", &data), ("data_shape", &"(2,)"), ("label_csv", &labels), ("batch_size", &1)];
+    let mut seen = Vec::new();
+    let mut read_all = || {
+        let mut rows = open("CSVIter", &attrs)?;
+        while rows.advance()? {
+            seen.extend(numbers(&rows.current()?.label));
+        }
+        Ok(())
+    };
+    let outcome = read_all();
+    (seen, outcome)
+}
+
+#[test]
+fn skipped_lines_are_harmless_where_the_rows_line_up() {
+    let pairs = [
+        ("1,1\n,\n2,2\n", "1\n2\n"),
+        ("a,b\n1,1\n2,2\n,\n", "1\n\n2\n\n"),
+        ("a,b\n1,1\n,\n2,2\n", "y\n1\n\"\"\n2\n"),
+        ("# note\n1,1\n2,2\n", "1\n\n2\n"),
+        // MXNet ignores surplus labels.
+        ("1,1\n2,2\n", "1\n2\n3\n"),
+        ("a,b\n1,1\n2,2\n", "y\n1\n2\n3\n"),
+        ("1,1\n\n2,2\n\n", "1\n2\n3\n4\n"),
+    ];
+    for (data, labels) in pairs {
+        assert_eq!(labels_of(data, labels), (vec![1.0, 2.0], Ok(())), "{data:?} {labels:?}");
+    }
+}
+
+#[test]
+fn a_skipped_line_that_would_shift_the_labels_is_an_error_before_it_does() {
+    let cases = [
+        ("1,1\n,\n3,3\n", "1\n2\n3\n", "data.csv, line 2"),
+        ("1,1\n,\n3,3\n", "1\n2\n3\n4\n5\n", "data.csv, line 2"),
+        ("1,1\n\n3,3\n", "1\n2\n3\n", "data.csv, line 2"),
+        ("1,1\n#2,2\n3,3\n", "1\n2\n3\n", "data.csv, line 2"),
+        ("1,1\n2,2\n3,3\n", "1\n\"\"\n3\n", "labels.csv, line 2"),
+        ("1,1\n,\n3,3\n4,4\n", "1\n2\n3\n\"\"\n", "labels.csv, line 4"),
+    ];
+    for (data, labels, place) in cases {
+        let (seen, outcome) = labels_of(data, labels);
+        assert_eq!(seen, [1.0], "{data:?} {labels:?}");
+        assert_fails(outcome, place);
+    }
+}
+
+#[test]
+fn a_header_that_has_a_label_is_an_error() {
+    assert_fails(labels_of("low,high\n2,2\n", "1\n2\n").1, "data.csv, line 1, as a header");
+    assert_fails(labels_of("1,1\n2,2\n", "cat\n2\n").1, "labels.csv, line 1, as a header");
+}

@@ -43,6 +43,8 @@ fn a_faulty_row_is_an_error_that_names_its_line() {
         "line 2: the index 3 is out of range: the columns are 0 to 2; if they count",
     );
     assert_fails(read("0 0:1\n", "?indexing_mode=1"), "line 1: the index 0 is out of range");
+    assert_fails(read("0 0:1\n#N/A 1:1\n", ""), "line 2: \"#N/A\" is not a number");
+    assert_fails(read("NA\n0 0:1\n", ""), "line 1: \"NA\" is not a number");
     assert_fails(read("0 1\n", ""), "1 is not column:value");
     assert_fails(read("0 1:x\n", ""), "\"x\" is not a number");
 }

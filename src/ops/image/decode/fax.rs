@@ -24,7 +24,6 @@ pub fn decode(tiff: &mut Tiff) -> Result<Option<Scratch<u8>>> {
     let is_reversed = tiff.number(Tag::FillOrder, 1)? == LOWEST_BIT_FIRST;
     let starts = tiff.numbers(Tag::StripOffsets)?;
     let lens = tiff.numbers(Tag::StripByteCounts)?;
-    ensure!(!starts.is_empty(), "a TIFF that is compressed as a fax must be in strips");
     let total = lens.iter().fold(0, |total, &len| len.saturating_add(total));
     ensure!(total <= tiff.bytes.len(), "the TIFF ends early: its strips have {total} bytes");
 

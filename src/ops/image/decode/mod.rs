@@ -7,6 +7,7 @@ mod orientation;
 mod png;
 mod tiff;
 mod tiff_colours;
+mod tiff_directory;
 
 use mxide_graph::file_kind::FileKind;
 use mxide_tensor::{Error, Result, ensure, error, fallible};

@@ -2,14 +2,16 @@
 
 use std::io::Cursor;
 
-use mxide_tensor::{Result, Scratch, ensure, error, fallible};
-use tiff::decoder::Limits;
-use tiff::tags::{ByteOrder, SampleFormat, Tag};
+use mxide_tensor::{Result, Scratch, ensure, error};
+use tiff::decoder::{ChunkType, Limits};
+use tiff::tags::{SampleFormat, Tag};
 
 use super::orientation::Orientation;
 use super::tiff_colours::Colours;
+use super::tiff_directory::Directory;
 use super::{damaged, ensure_room_for_rows, fax};
 use crate::Image;
+use crate::image::MOST_PIXELS;
 
 const MOST_SAMPLES: usize = 8;
 
@@ -43,32 +45,54 @@ impl<'a> Tiff<'a> {
         Ok(self.numbers(tag)?.first().copied().unwrap_or(default))
     }
 
-    /// A copy that says its samples are grey, which the crate hands over as they are. It refuses palettes and Lab.
-    fn as_grey(&mut self, mut copy: Vec<u8>) -> Option<Vec<u8>> {
-        const SHORT: u16 = 3;
-        const BLACK_IS_ZERO: u16 = 1;
-        let is_big_tiff = self.bytes[2..4].contains(&43);
-        let (count_len, value_len) = if is_big_tiff { (8, 8) } else { (2, 4) };
-        let is_little_endian = self.decoder.byte_order() == ByteOrder::LittleEndian;
-        let word = |value: u16| if is_little_endian { value.to_le_bytes() } else { value.to_be_bytes() };
-
-        let directory = copy.get_mut(self.decoder.ifd_pointer()?.0 as usize + count_len..)?;
-        let mut entries = directory.chunks_exact_mut(4 + 2 * value_len);
-        let entry = entries.find(|entry| entry[..2] == word(Tag::PhotometricInterpretation.to_u16()))?;
-        entry[2..4].copy_from_slice(&word(SHORT));
-        entry[4 + value_len..][..2].copy_from_slice(&word(BLACK_IS_ZERO));
-        Some(copy)
+    /// How the image divides into tiles, if it does.
+    fn tiles(&mut self) -> Result<Option<Tiles>> {
+        if self.decoder.get_chunk_type() == ChunkType::Strip {
+            return Ok(None);
+        }
+        let [height, width] = self.size()?;
+        let size = [self.number(Tag::TileLength, 0)?, self.number(Tag::TileWidth, 0)?];
+        ensure!(!size.contains(&0), "the TIFF's tiles are empty");
+        let across = width.div_ceil(size[1]);
+        let stacked_height = height.div_ceil(size[0]).saturating_mul(across).saturating_mul(size[0]);
+        let fits = stacked_height.saturating_mul(size[1]) <= 2 * MOST_PIXELS;
+        ensure!(fits, "the TIFF's tiles, {} high and {} wide, hold too many pixels", size[0], size[1]);
+        Ok(Some(Tiles { size, across, stacked_height }))
     }
 
+    /// A copy in the one form that the crate hands over as it is.
+    ///
+    /// Its samples are said to be grey, since the crate refuses palettes and Lab. Its tiles are said to be the strips
+    /// of one narrow image, since the crate misreads tiles that are in planes, or that have LZW and overhang the edge.
+    fn plain_copy(&mut self, tiles: Option<&Tiles>) -> Result<Vec<u8>> {
+        const BLACK_IS_ZERO: u32 = 1;
+        let start = self.decoder.ifd_pointer().ok_or_else(|| error!("the TIFF has no page"))?;
+        let mut directory = Directory::copy(self.bytes, start.0 as usize)?;
+        directory.set(Tag::PhotometricInterpretation, BLACK_IS_ZERO)?;
+        if let Some(tiles) = tiles {
+            directory.set(Tag::ImageLength, tiles.stacked_height as u32)?;
+            directory.set(Tag::ImageWidth, tiles.size[1] as u32)?;
+            directory.remove(Tag::TileWidth);
+            directory.rename(Tag::TileLength, Tag::RowsPerStrip);
+            directory.rename(Tag::TileOffsets, Tag::StripOffsets);
+            directory.rename(Tag::TileByteCounts, Tag::StripByteCounts);
+        }
+        Ok(directory.file)
+    }
+
+    /// Of a [plain copy](Self::plain_copy).
     fn samples(&mut self, count: usize, bits: usize) -> Result<Samples> {
-        let copy = fallible::to_vec(self.bytes)?;
-        let grey = self.as_grey(copy).ok_or_else(|| error!("the TIFF does not say what its samples mean"))?;
-        let mut decoder = Tiff::new(&grey)?.decoder;
+        let width = self.size()?[1];
+        if let Some(bytes) = fax::decode(self)? {
+            // Each pixel has a byte.
+            return Ok(Samples { bytes, bits: 8, steps: [8 * width, 8, 0] });
+        }
+        let decoder = &mut self.decoder;
         let layout = decoder.image_buffer_layout().map_err(damaged)?;
         let are_whole = matches!(layout.sample_format, SampleFormat::Uint | SampleFormat::Int);
         ensure!(are_whole, "the TIFF's samples are not whole numbers");
         let mut bytes = Scratch::zeroed(layout.complete_len)?;
-        ensure_room_for_rows(self.size()?[1])?;
+        ensure_room_for_rows(width)?;
         decoder.read_image_bytes(&mut bytes).map_err(damaged)?;
         let row = 8 * layout.row_stride.map_or(0, usize::from);
         let steps = match layout.plane_stride.filter(|_| layout.planes > 1) {
@@ -76,6 +100,24 @@ impl<'a> Tiff<'a> {
             None => [row, count * bits, bits],
         };
         Ok(Samples { bytes, bits, steps })
+    }
+}
+
+struct Tiles {
+    /// The height and the width of each.
+    size: [usize; 2],
+    /// How many make a row.
+    across: usize,
+    /// The height of all of them, one below another.
+    stacked_height: usize,
+}
+
+impl Tiles {
+    /// Where a pixel of the image is, once the tiles lie one below another.
+    fn locate(&self, [row, column]: [usize; 2]) -> [usize; 2] {
+        let [height, width] = self.size;
+        let tile = row / height * self.across + column / width;
+        [tile * height + row % height, column % width]
     }
 }
 
@@ -110,16 +152,15 @@ pub fn decode(bytes: &[u8]) -> Result<Image> {
     let colours = Colours::new(&mut tiff, count, bits)?;
     let mut image = Image::new(tiff.size()?, colours.channels())?;
     let width = image.size[1];
-    let samples = match fax::decode(&mut tiff)? {
-        // Each pixel has a byte.
-        Some(bytes) => Samples { bytes, bits: 8, steps: [8 * width, 8, 0] },
-        None => tiff.samples(count, bits)?,
-    };
+    let tiles = tiff.tiles()?;
+    let samples = Tiff::new(&tiff.plain_copy(tiles.as_ref())?)?.samples(count, bits)?;
 
     let mut values = [0; MOST_SAMPLES];
     for (index, pixel) in image.pixels.chunks_exact_mut(image.channels).enumerate() {
+        let place = [index / width, index % width];
+        let [row, column] = tiles.as_ref().map_or(place, |tiles| tiles.locate(place));
         for (sample, value) in values[..count].iter_mut().enumerate() {
-            *value = samples.at([index / width, index % width, sample]);
+            *value = samples.at([row, column, sample]);
         }
         pixel.copy_from_slice(&colours.of(&values)[..pixel.len()]);
     }

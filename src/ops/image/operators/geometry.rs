@@ -7,6 +7,9 @@ use super::{check_channels, check_growth, images, same_image, store_saturated};
 use crate::resample::{Resizing, with_shorter_side};
 use crate::{Draws, Interpolation, Rect, Region};
 
+/// The default `interp`, which Gluon's `CropResize` asks for with None.
+const LINEAR: i32 = 1;
+
 fn size_of(shape: &Shape) -> [usize; 2] {
     [shape[shape.len() - 3], shape[shape.len() - 2]]
 }
@@ -15,20 +18,20 @@ fn with_size(shape: &Shape, [height, width]: [usize; 2]) -> Shape {
     shape.with(shape.len() - 3, height).with(shape.len() - 2, width)
 }
 
-fn plan(interp: i32, from: [usize; 2], to: [usize; 2]) -> Result<Resizing> {
-    Resizing::new(Interpolation::for_resizing(interp, from, to)?, from, to, Rect::whole(to))
+fn plan(interp: Option<i32>, from: [usize; 2], to: [usize; 2]) -> Result<Resizing> {
+    Resizing::new(Interpolation::for_resizing(interp.unwrap_or(LINEAR), from, to)?, from, to, Rect::whole(to))
 }
 
 /// The shape rule of a resizing.
-fn set_resized(shapes: &mut Shapes, input: &Shape, interp: i32, size: [usize; 2]) -> Result<()> {
+fn set_resized(shapes: &mut Shapes, input: &Shape, interp: Option<i32>, size: [usize; 2]) -> Result<()> {
     check_growth(size)?;
     if input.is_known() {
-        Interpolation::for_resizing(interp, size_of(input), size)?;
+        Interpolation::for_resizing(interp.unwrap_or(LINEAR), size_of(input), size)?;
     }
     shapes.set_output(0, with_size(input, size))
 }
 
-fn resize(interp: i32, input: Tensor, output: &mut TensorMut) -> Result<()> {
+fn resize(interp: Option<i32>, input: Tensor, output: &mut TensorMut) -> Result<()> {
     fn each<T: Element>(
         shape: &Shape,
         (source, target): (&[T], &mut [T]),
@@ -69,7 +72,7 @@ operator! {
         /// The new height.
         h: i32,
         /// 0 is nearest, 1 linear, 2 cubic, 3 by area, 4 Lanczos and 5 OpenCV's exact linear.
-        interp: i32 = 1,
+        interp: Option<i32> = None => "int, optional, default='1'",
     }
 }
 
@@ -109,7 +112,7 @@ operator! {
         /// Take one number as the shorter side, and keep the proportions.
         keep_ratio: bool = false,
         /// 0 is nearest, 1 linear, 2 cubic, 3 by area, 4 Lanczos and 5 OpenCV's exact linear.
-        interp: i32 = 1,
+        interp: Option<i32> = None => "int, optional, default='1'",
     }
 }
 
