@@ -137,6 +137,19 @@ def test_a_pass_rewrites_a_symbol_and_adds_an_array():
     assert_holds(symbol.bind(mx.cpu(), arguments).forward()[0], np.multiply(X, 3))
 
 
+@pytest.mark.parametrize("stype", ["default", "csr", "row_sparse"])
+def test_a_library_sees_weights_of_any_format_and_changes_only_what_it_writes(stype):
+    dense = np.array([[0, 0, 0], [1, 0, 2]])
+    weight = mx.nd.array(dense).tostype(stype)
+    S.negative(S.var("x")).optimize_for("by_labels", {"x": weight})
+    arguments = {"x": weight}
+    S.exp(S.var("x")).optimize_for("add_doubled", arguments)
+    assert_holds(arguments["doubled"], 2 * dense)
+    assert_holds(weight, dense)
+    S.exp(S.var("x")).optimize_for("add_doubled", {"x": weight}, mark=1)
+    assert_holds(weight, [[7, 0, 0], [1, 0, 2]])
+
+
 def backward_through_draw(x):
     x.attach_grad()
     with mx.autograd.record():

@@ -230,6 +230,7 @@ int _passCallGraphPass(void *function, Text json, char **result, ATTRS, Text nam
   int type = (int)number(keys, values, count, "type", 0), size = size_of(arguments_shapes[0], arguments_ranks[0]);
   make(maker, arguments_shapes[0], arguments_ranks[0], "cpu", 0, type, "doubled", 1, &doubled);
   for (int i = 0; doubled && i < size; i++) doubled[i] = 2 * arguments[0][i];
+  if (number(keys, values, count, "mark", 0)) arguments[0][0] = 7;
   *result = text_copy("{\"nodes\": [{\"op\": \"null\", \"name\": \"x\", \"inputs\": []},"
                       "{\"op\": \"null\", \"name\": \"doubled\", \"inputs\": []},"
                       "{\"op\": \"elemwise_add\", \"name\": \"sum\", \"inputs\": [[0, 0, 0], [1, 0, 0]]}],"

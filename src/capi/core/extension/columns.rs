@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use mxide_graph::Attrs;
 use mxide_runtime::Array;
-use mxide_tensor::{Format, Result, Shape, SparseTensor, Tensor, UNKNOWN, error};
+use mxide_tensor::{Format, OwnedTensor, Result, Shape, SparseTensor, Tensor, UNKNOWN, error};
 
 use super::abi::{Text, Texts};
 use crate::boundary::c_string;
@@ -103,12 +103,30 @@ impl Tensors {
     pub fn count(&self) -> c_int {
         self.data.len() as c_int
     }
+}
 
-    /// The names and the memory of arrays, which a library may change while they are alive and otherwise unused.
-    pub fn of_arrays(arrays: &[(String, Array)]) -> Result<(Strings, Self)> {
-        let mut tensors = Self::default();
+/// Named arrays whose memory a library may read and change, while they are otherwise unused.
+pub struct LentArrays {
+    pub names: Strings,
+    pub tensors: Tensors,
+    /// The arrays that are sparse or on a GPU, each with the dense copy that the library sees.
+    copies: Vec<(Array, OwnedTensor)>,
+}
+
+impl LentArrays {
+    /// The arrays must outlive it.
+    pub fn new(arrays: &[(String, Array)]) -> Result<Self> {
+        let mut tensors = Tensors::default();
+        let mut copies = Vec::new();
         for (_, array) in arrays {
-            // Reading fills memory that was never written, and writing then outdates what was cached from it.
+            if array.format().is_sparse() || array.device().is_gpu() {
+                let copy = array.read(|tensor| OwnedTensor::converted(tensor, tensor.dtype))?;
+                tensors.push(copy.view(), copy.buffer.address(), 0);
+                copies.push((array.clone(), copy));
+                continue;
+            }
+            // Reading fills memory that was never written. A write then gets that same memory, and outdates what was
+            // cached from it.
             array.read(|_| Ok(()))?;
             array.overwrite(|tensor| {
                 let data = tensor.bytes.as_mut_ptr();
@@ -116,19 +134,33 @@ impl Tensors {
                 Ok(())
             })?;
         }
-        Ok((Strings::new(arrays.iter().map(|pair| &pair.0)), tensors))
+        Ok(Self { names: Strings::new(arrays.iter().map(|pair| &pair.0)), tensors, copies })
+    }
+
+    /// Stores what the library wrote to copies. The other arrays stay as they are, with any zeros that they store.
+    pub fn take_back(self) -> Result<()> {
+        for (array, copy) in &self.copies {
+            let bytes = copy.view().bytes;
+            if array.read(|tensor| Ok(tensor.bytes != bytes))? {
+                array.overwrite(|tensor| {
+                    tensor.bytes.copy_from_slice(bytes);
+                    Ok(())
+                })?;
+            }
+        }
+        Ok(())
     }
 }
 
-/// Calls a function of the form `with_parameters!`, given two results of [`Tensors::of_arrays`].
+/// Calls a function of the form `with_parameters!`, given two [`LentArrays`].
 macro_rules! call_with_parameters {
     ($function:expr, [$($leading:expr),+], $($list:expr),+; [$($trailing:expr),*]) => {
         $function(
             $($leading,)+
             $(
-                $list.0.start(), $list.1.count(), $list.1.data.as_ptr(), $list.1.dims.as_ptr(), $list.1.ranks.as_ptr(),
-                $list.1.dtypes.as_ptr(), $list.1.versions.as_ptr(), $list.1.devices.as_ptr(),
-                $list.1.device_ids.as_ptr(),
+                $list.names.start(), $list.tensors.count(), $list.tensors.data.as_ptr(), $list.tensors.dims.as_ptr(),
+                $list.tensors.ranks.as_ptr(), $list.tensors.dtypes.as_ptr(), $list.tensors.versions.as_ptr(),
+                $list.tensors.devices.as_ptr(), $list.tensors.device_ids.as_ptr(),
             )+
             $($trailing),*
         )

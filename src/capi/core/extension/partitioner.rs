@@ -11,7 +11,7 @@ use mxide_rewrite::{Draft, Node};
 use mxide_tensor::{Result, ensure};
 
 use super::abi::{Address, Offer};
-use super::columns::{Strings, Tensors, call_with_parameters, with_pairs};
+use super::columns::{LentArrays, call_with_parameters, with_pairs};
 use super::library::{Library, name};
 use crate::boundary::c_string;
 
@@ -90,7 +90,7 @@ impl Strategy {
         body: &Draft,
         number: usize,
         request: &Request,
-        arrays: &[(Strings, Tensors); 2],
+        arrays: &[LentArrays; 2],
     ) -> Result<Option<Attrs>> {
         if self.review == 0 {
             return Ok(Some(Attrs::new()));
@@ -145,7 +145,7 @@ fn describe_variables(body: &mut Body, whole: &Draft, annotations: Option<&[Vec<
 impl Step for Strategy {
     fn apply(&self, draft: &mut Draft, request: &mut Request) -> Result<()> {
         let annotations = request.annotate(draft)?;
-        let arrays = [Tensors::of_arrays(&request.given.arguments)?, Tensors::of_arrays(&request.given.auxiliary)?];
+        let arrays = [LentArrays::new(&request.given.arguments)?, LentArrays::new(&request.given.auxiliary)?];
         let mut selector = self.selector(draft, request)?;
         partition(draft, &mut *selector, request.merges_uses(), |whole, number, mut body| {
             describe_variables(&mut body, whole, annotations.as_deref())?;
@@ -158,7 +158,8 @@ impl Step for Strategy {
                 set_annotations(&mut node, &outputs)?;
             }
             Ok(Some(node))
-        })
+        })?;
+        arrays.into_iter().try_for_each(LentArrays::take_back)
     }
 }
 

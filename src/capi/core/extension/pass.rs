@@ -11,7 +11,7 @@ use mxide_runtime::Array;
 use mxide_tensor::{DType, Device, Error, Result, Spec};
 
 use super::abi::{Address, Text};
-use super::columns::{Tensors, call_with_parameters, with_pairs};
+use super::columns::{LentArrays, call_with_parameters, with_pairs};
 use super::library::{Library, name};
 use crate::boundary::{c_string, items, shape_of, text};
 
@@ -37,7 +37,11 @@ pub fn read_all(library: &'static Library) -> Result<Vec<(&'static str, Steps)>>
 }
 
 /// Where new arrays go, and the first request for one that could not be met.
-struct Maker<'a>(&'a mut Parameters, Result<()>);
+struct Maker<'a> {
+    made: &'a mut Parameters,
+    lent: Vec<LentArrays>,
+    outcome: Result<()>,
+}
 
 unsafe extern "C" fn make_array(
     maker: *mut c_void,
@@ -51,14 +55,16 @@ unsafe extern "C" fn make_array(
     data: *mut *mut c_void,
 ) {
     // SAFETY: the library's contract, by which it passes back what it was given with this function.
-    let (Maker(made, outcome), dims, device, name) =
+    let (Maker { made, lent, outcome }, dims, device, name) =
         unsafe { (&mut *maker.cast::<Maker>(), items(dims, rank), text(device), text(name)) };
     let mut address = null_mut();
     let result = Error::catch(|| {
         let spec = Spec::new(shape_of(dims?)?, DType::from_code(dtype)?);
         let array = Array::new(spec, format!("{}({device_id})", device?).parse::<Device>()?)?;
         let pair = (name?.to_owned(), array);
-        address = Tensors::of_arrays(std::slice::from_ref(&pair))?.1.data[0];
+        let memory = LentArrays::new(std::slice::from_ref(&pair))?;
+        address = memory.tensors.data[0];
+        lent.push(memory);
         if is_argument != 0 { &mut made.arguments } else { &mut made.auxiliary }.push(pair);
         Ok(())
     });
@@ -71,8 +77,9 @@ impl Step for Pass {
     fn apply(&self, draft: &mut Draft, request: &mut Request) -> Result<()> {
         request.annotate(draft)?;
         let (json, name) = (c_string(&draft.to_symbol()?.to_json(request.numpy)?), c_string(self.name));
-        let arrays = [Tensors::of_arrays(&request.given.arguments)?, Tensors::of_arrays(&request.given.auxiliary)?];
-        let (mut maker, mut result) = (Maker(&mut request.made, Ok(())), null_mut());
+        let arrays = [LentArrays::new(&request.given.arguments)?, LentArrays::new(&request.given.auxiliary)?];
+        let mut maker = Maker { made: &mut request.made, lent: Vec::new(), outcome: Ok(()) };
+        let mut result = null_mut();
         let outcome = with_pairs(&request.options, |keys, values, pairs| {
             // SAFETY: the library's contract.
             self.library.call("pass", |exports| unsafe {
@@ -83,9 +90,10 @@ impl Step for Pass {
                 )
             })
         });
-        maker.1.and(outcome)?;
+        maker.outcome.and(outcome)?;
         // SAFETY: the library's contract.
         let json = unsafe { self.library.take_text(result) }?;
+        arrays.into_iter().chain(maker.lent).try_for_each(LentArrays::take_back)?;
         *draft = Draft::of(&Symbol::from_json(json.as_bytes(), request.numpy)?)?;
         Ok(())
     }
