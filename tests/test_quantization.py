@@ -184,3 +184,78 @@ def test_a_damaged_model_is_refused(old, new, cause):
     text, _ = quantized(*float_model("residual"), {})
     with pytest.raises(mx.MXNetError, match=cause):
         S.load_json(text.replace(old, new))
+
+
+@pytest.mark.parametrize("fuse", [True, False])
+@pytest.mark.parametrize(("data_scale", "weight_scale"), [(0, 1), (1e-9, 1), (1e-38, 1), (1, 0), (1, 1e-12)])
+@pytest.mark.parametrize(
+    "layer", [conv, lambda x, name: S.FullyConnected(x, num_hidden=8, name=name)], ids=["conv", "dense"]
+)
+def test_a_blank_or_tiny_factor_keeps_the_bias(layer, data_scale, weight_scale, fuse):
+    symbol = layer(S.var("data"), "a")
+    arrays = {name: array.asnumpy() for name, array in weights(symbol, data=SHAPE).items()}
+    arrays["data"] *= data_scale
+    arrays["a_weight"] *= weight_scale
+    for calibration in ["none", "naive"]:
+        model = quantized(symbol.tojson(), arrays, {"fuse": fuse, "calib_mode": calibration})
+        assert error_of(run(*model), run(symbol.tojson(), arrays)) < 0.02
+
+
+def test_a_blank_input_keeps_a_residual_and_a_sigmoid():
+    data = S.var("data")
+    summed = S.elemwise_add(conv(data, "a", 4, no_bias=True), data + 1)
+    for symbol, expected in [(summed, 1), (S.Activation(conv(data, "a", no_bias=True), act_type="sigmoid"), 0.5)]:
+        arrays = {name: array.asnumpy() for name, array in weights(symbol, data=SHAPE).items()}
+        arrays["data"][:] = 0
+        model = quantized(*fused(symbol.tojson(), arrays), {"fuse": False, "calib_mode": "none"})
+        np.testing.assert_allclose(run(*model), expected, rtol=0.02)
+
+
+def test_an_lstm_keeps_an_input_that_is_all_one_number():
+    text, arrays = float_model("recurrent")
+    arrays["data"][:] = 2
+    assert error_of(run(*quantized(text, arrays, {"calib_mode": "none"})), run(text, arrays)) < 1e-3
+
+
+def scores_and_boxes(data):
+    scores = S.FullyConnected(data, num_hidden=3, name="scores")
+    return S.concat(S.sigmoid(scores), 400 * S.FullyConnected(data, num_hidden=4, name="boxes"))
+
+
+DETECTORS = {
+    "joined": scores_and_boxes,
+    "flattened": lambda data: S.Flatten(relu(scores_and_boxes(data), "act")),
+    "also read by a layer": lambda data: S.concat(
+        both := scores_and_boxes(data), S.FullyConnected(both, num_hidden=1, name="out")
+    ),
+    "straight from layers": lambda data: S.concat(
+        *[S.FullyConnected(x, num_hidden=3, name=name) for name, x in [("scores", data), ("boxes", data * 400)]]
+    ),
+}
+
+
+@pytest.mark.parametrize("name", DETECTORS)
+@pytest.mark.parametrize("calibration", ["none", "naive"])
+def test_scores_are_not_rounded_to_the_scale_of_boxes(name, calibration):
+    symbol = DETECTORS[name](S.var("data"))
+    model = symbol.tojson(), {name: array.asnumpy() for name, array in weights(symbol, data=SHAPE).items()}
+    got = run(*quantized(*model, {"quantize_mode": "full", "calib_mode": calibration}))
+    assert error_of(got[:, :3], run(*model)[:, :3]) < 0.03
+
+
+def test_integers_pass_through_a_quantized_model_unchanged():
+    data = S.var("data")
+    best = S.cast(S.argmax(S.FullyConnected(data, num_hidden=3, name="a"), axis=1, keepdims=True), "int64") + 2**40
+    symbol = S.Flatten(S.concat(best, S.elemwise_add(best, best)))
+    model = symbol.tojson(), {name: array.asnumpy() for name, array in weights(symbol, data=SHAPE).items()}
+    got = run(*quantized(*model, {"quantize_mode": "full"}))
+    assert got.dtype == "int64" and got.tolist() == run(*model).tolist()
+
+
+@pytest.mark.parametrize("fuse", [True, False])
+@pytest.mark.parametrize("calibration", ["none", "naive"])
+@pytest.mark.parametrize("name", ["residual", "dense"])
+def test_uint8_keeps_negative_values(name, calibration, fuse):
+    model = float_model(name)
+    options = {"quantized_dtype": "uint8", "calib_mode": calibration, "fuse": fuse}
+    assert error_of(run(*quantized(*model, options)), run(*model)) < 0.06

@@ -1,5 +1,7 @@
 //! Into levels and out of them.
 
+use mxide_graph::Attrs;
+use mxide_graph::params::Params;
 use mxide_graph::prelude::*;
 
 use crate::levels::{Levels, Range, extent, scaled, steps_of, whole_steps_of};
@@ -50,14 +52,19 @@ params! {
 
 type Ends = Option<[f32; 2]>;
 
+/// The attribute by which a rewrite makes uint8 count as `auto`, so that negative values are not cut off.
+const KEEPS_SIGN: &str = "__keeps_sign__";
+
 impl Calibrated {
-    fn make(self, conversion: fn(DType, Ends) -> Conversion) -> Conversion {
-        let ends = calibration(self.min_calib_range, self.max_calib_range);
-        let is_unsigned = match self.out_type {
-            Target::Auto => ends.is_some_and(|[low, _]| low >= 0.0),
-            chosen => chosen == Target::Uint8,
+    fn build(attrs: &Attrs, conversion: fn(DType, Ends) -> Conversion) -> Result<Box<dyn Operator>> {
+        let Self { out_type, min_calib_range, max_calib_range } = Self::parse(attrs)?;
+        let ends = calibration(min_calib_range, max_calib_range);
+        let is_unsigned = match out_type {
+            Target::Int8 => false,
+            Target::Uint8 if !attrs.contains_key(KEEPS_SIGN) => true,
+            Target::Uint8 | Target::Auto => ends.is_some_and(|[low, _]| low >= 0.0),
         };
-        conversion(if is_unsigned { DType::U8 } else { DType::I8 }, ends)
+        Ok(Box::new(conversion(if is_unsigned { DType::U8 } else { DType::I8 }, ends)))
     }
 }
 
@@ -129,7 +136,9 @@ impl Expand for Conversion {
 
 fn quantize_asymmetrically(graph: &mut Graph, data: Value, ends: Ends) -> Result<Values> {
     let range = Range::of(graph, ends, data);
-    let scale = scalar(graph, range.0, |[low, high]| ratio(255.0, high - low));
+    // Data that is all one number has no width, but any scale other than 0 keeps that number.
+    let width = |[low, high]: [f32; 2]| if low == high { high.abs() } else { high - low };
+    let scale = scalar(graph, range.0, move |ends| ratio(255.0, width(ends)));
     let shift = scalar(graph, [range.0[1], scale], |[high, scale]| 255.0 - high * scale);
     let (real, one) =
         (graph.formula([data, scale, shift], |[x, scale, shift]| x * scale + shift)?, constant(graph, 1.0));
@@ -157,11 +166,12 @@ pub fn operators() -> Vec<OpDef> {
             RANGED,
             |params: FromRange| Conversion::InGivenRange(params.out_type.0),
         ),
-        OpDef::new(
+        OpDef::from_attrs(
             "_contrib_quantize_v2",
             "Rounds floats to bytes, and outputs the range that those cover. Bytes are taken as already rounded.",
             &["data"],
-            |params: Calibrated| params.make(Conversion::Quantize),
+            Calibrated::fields,
+            |attrs| Calibrated::build(attrs, Conversion::Quantize),
         ),
         OpDef::new(
             "_contrib_quantize_asym",
@@ -169,11 +179,12 @@ pub fn operators() -> Vec<OpDef> {
             &["data"],
             |params: Asymmetric| Conversion::Asymmetric(calibration(params.min_calib_range, params.max_calib_range)),
         ),
-        OpDef::new(
+        OpDef::from_attrs(
             "_contrib_requantize",
             "Rounds 32-bit levels to bytes, and outputs the range that those cover.",
             RANGED,
-            |params: Calibrated| params.make(Conversion::Requantize),
+            Calibrated::fields,
+            |attrs| Calibrated::build(attrs, Conversion::Requantize),
         ),
         OpDef::new("_contrib_dequantize", "Gives the floats that bytes in a range stand for.", RANGED, |_: ToReal| {
             Conversion::Dequantize

@@ -7,7 +7,7 @@ use mxide_graph::prelude::*;
 use mxide_graph::{Attrs, Subgraph, Symbol};
 use mxide_ops_nn::BatchNorm;
 
-use crate::levels::Levels;
+use crate::levels::{Levels, Range};
 use crate::outcome::Outcome;
 use crate::pack::Source;
 use crate::product::{Layer, UNBOUNDED};
@@ -193,9 +193,14 @@ impl Expand for Fused {
             residual: chain.has_sum.then(|| Levels::among(inputs, tensors - 1, inputs.len() - 2)),
             bounds: chain.bounds().unwrap_or(UNBOUNDED),
         };
-        let (mut real, unit) = layer.add_to(graph, &chain.product, Spec::new(&outputs[0].shape, DType::F32))?;
+        let (mut real, mut unit) = layer.add_to(graph, &chain.product, Spec::new(&outputs[0].shape, DType::F32))?;
         if let Some(activation) = chain.activation.as_ref().filter(|_| chain.bounds().is_none()) {
             real = graph.apply(activation, &[real])?[0];
+            if outcome == Outcome::Wide {
+                // It may be far from 0 where the products are not, as a sigmoid is.
+                let extent = Range::of(graph, None, real).extent(graph);
+                unit = unit.holding(graph, extent);
+            }
         }
         Ok(outcome.deliver(graph, real, unit))
     }

@@ -114,6 +114,10 @@ impl Signature for Quantized {
         let (first_float, output) = match self.kind {
             Kind::Product => (tensors, byte_input(dtypes, 0).and(Ok(DType::I32))?),
             Kind::Embedding => (tensors, DType::I8),
+            Kind::Flatten => {
+                dtypes.suggest_input(0, Some(DType::I8));
+                (tensors, dtypes.input(0).unwrap_or(DType::I8))
+            }
             Kind::Norm => (1, byte_input(dtypes, 0).and(Ok(DType::I8))?),
             _ => (tensors, common_bytes(dtypes, tensors)?),
         };

@@ -19,7 +19,20 @@ pub enum Outcome {
 #[derive(Clone, Copy)]
 pub struct Unit(pub Value, pub [DType; 2]);
 
+/// A unit, made coarser if 32 bits could not count up to a term beside the products, such as a bias.
+///
+/// The unit of a blank or tiny factor is 0 or nearly so. The term gets half the range, and the products the rest.
+pub fn coarsened(unit: f32, term_extent: f32) -> f32 {
+    let least = term_extent / (steps_of(DType::I32) / 2.0);
+    if least > unit { least.max(f32::MIN_POSITIVE) } else { unit }
+}
+
 impl Unit {
+    /// See [`coarsened`].
+    pub fn holding(self, graph: &mut Graph, term_extent: Value) -> Self {
+        Self(scalar(graph, [self.0, term_extent], |[unit, extent]| coarsened(unit, extent)), self.1)
+    }
+
     pub fn of(graph: &mut Graph, factors: [Levels; 2]) -> Self {
         let steps = factors.map(|factor| factor.step(graph));
         Self(scalar(graph, steps, |[a, b]| a * b), factors.map(|factor| graph.dtype(factor.data)))

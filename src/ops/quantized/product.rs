@@ -3,14 +3,14 @@
 use mxide_graph::builtin::Permute;
 use mxide_graph::prelude::*;
 use mxide_kernels::convolution::Convolution as Geometry;
-use mxide_kernels::int8::{Epilogue, Filters, Term, convolve};
+use mxide_kernels::int8::{Epilogue, Filters, Term, convolve, rescale};
 use mxide_kernels::sliding::Sliding;
 use mxide_ops_nn::{BatchNorm, Convolution, FullyConnected};
 
 use crate::levels::Levels;
-use crate::outcome::Unit;
+use crate::outcome::{Unit, coarsened};
 use crate::pack::{Pack, Source};
-use crate::scalar::{constant, first, ratio, scalar};
+use crate::scalar::{computed, constant, first, ratio, scalar};
 
 pub const UNBOUNDED: [f32; 2] = [f32::NEG_INFINITY, f32::INFINITY];
 
@@ -32,7 +32,10 @@ impl Layer {
             let ([rows, inputs], outputs) = (dense.as_matrix(&data), dense.num_hidden as usize);
             let geometry = Geometry { inputs, outputs, groups: 1, sliding: Sliding::new(rows, &[]) };
             let packed = self.pack(graph, geometry);
-            return Ok((self.multiply(graph, float.name(), geometry, packed, output), self.unit(graph, packed)));
+            return Ok((
+                self.multiply(graph, float.name(), geometry, packed, output),
+                self.unit(graph, geometry, packed),
+            ));
         }
         let convolution = float.downcast::<Convolution>();
         let convolution = convolution.ok_or_else(|| error!("{} has no 8-bit product", float.name()))?;
@@ -46,7 +49,7 @@ impl Layer {
             self.data.data = images;
             Ok(self.multiply(graph, float.name(), geometry, packed, output))
         })?;
-        Ok((result[0], self.unit(graph, packed)))
+        Ok((result[0], self.unit(graph, geometry, packed)))
     }
 
     fn pack(&self, graph: &mut Graph, geometry: Geometry) -> Value {
@@ -68,11 +71,22 @@ impl Layer {
         graph.add_one(name, product, &inputs, output)
     }
 
-    /// That of the first channel.
-    fn unit(&self, graph: &mut Graph, packed: Value) -> Unit {
+    /// That of the first channel, with room for the bias and the residual.
+    fn unit(&self, graph: &mut Graph, geometry: Geometry, packed: Value) -> Unit {
         let steps = [self.data.step(graph), packed];
-        Unit(scalar(graph, steps, |[a, b]| a * b), [graph.dtype(self.data.data), DType::I8])
+        let unit = Unit(scalar(graph, steps, |[a, b]| a * b), [graph.dtype(self.data.data), DType::I8]);
+        let mut extent =
+            computed(graph, &[packed], move |inputs| bias_extent(&Filters::new(&geometry, inputs[0].data())));
+        if let Some(residual) = self.residual {
+            let terms = [extent, residual.range.extent(graph)];
+            extent = scalar(graph, terms, |[bias, residual]| bias + residual);
+        }
+        unit.holding(graph, extent)
     }
+}
+
+fn bias_extent(filters: &Filters) -> f32 {
+    filters.bias.iter().fold(0.0, |extent, bias| extent.max(bias.abs()))
 }
 
 /// The real values after a BatchNorm. It is a depthwise product with one tap, so that rounding can join its epilogue.
@@ -127,16 +141,27 @@ impl Kernel for Product {
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
         let (filters, count) = (Filters::new(&self.geometry, inputs[1].data()), self.geometry.outputs);
         let (step, factor) = (first(&inputs[2]), first(&inputs[Self::FACTOR]));
-        let (offsets, scales, bias) = if self.counts_units {
-            let in_units = filters.bias.iter().zip(filters.steps).map(|(&bias, own)| ratio(bias, own * step) as i32);
+        let own_unit = filters.steps.first().map_or(0.0, |own| own * step);
+        let unit = if self.counts_units { coarsened(own_unit, bias_extent(&filters)) } else { 1.0 };
+        let is_exact = self.counts_units && unit == own_unit;
+        let (offsets, scales, bias) = if is_exact {
+            let in_units = filters.bias.iter().map(|&bias| ratio(bias, unit) as i32);
             (in_units.collect(), vec![factor; count], vec![0.0; count])
         } else {
+            let factor = factor / unit;
             let times = |values: &[f32], factor: f32| values.iter().map(|value| value * factor).collect();
             (vec![0; count], times(filters.steps, step * factor), times(filters.bias, factor))
         };
         let residual = inputs.get(4).map(|&residual| Term::new(residual, first(&inputs[5]) * factor));
         let bounds = self.bounds.map(|bound| if bound.is_finite() { bound * factor } else { bound });
         let epilogue = Epilogue { offsets: &offsets, scales: &scales, bias: &bias, residual, bounds };
-        convolve(&self.geometry, inputs[0], filters, &epilogue, &mut outputs[0])
+        if is_exact || outputs[0].dtype != DType::I32 {
+            return convolve(&self.geometry, inputs[0], filters, &epilogue, &mut outputs[0]);
+        }
+        // The kernel scales no sums that it stores as they are.
+        let mut scaled = OwnedTensor::new(Spec::new(outputs[0].shape, DType::F32))?;
+        convolve(&self.geometry, inputs[0], filters, &epilogue, &mut scaled.view_mut())?;
+        rescale(&[Term::new(scaled.view(), 1.0)], UNBOUNDED, &mut outputs[0]);
+        Ok(())
     }
 }

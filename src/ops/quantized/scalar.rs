@@ -73,13 +73,21 @@ pub fn scalar<const N: usize>(
     if arguments.iter().all(Option::is_some) {
         return constant(graph, function(arguments.map(Option::unwrap_or_default)));
     }
-    let computed = Computed(Box::new(move |inputs| function(std::array::from_fn(|index| first(&inputs[index])))));
-    graph.add_one("_range", computed, &inputs, one_float())
+    computed(graph, &inputs, move |inputs| function(std::array::from_fn(|index| first(&inputs[index]))))
 }
 
-/// A quotient that is 0 where a range is empty.
+/// A function of whole inputs.
+pub fn computed(
+    graph: &mut Graph,
+    inputs: &[Value],
+    function: impl Fn(&[Tensor]) -> f32 + Send + Sync + 'static,
+) -> Value {
+    graph.add_one("_range", Computed(Box::new(function)), inputs, one_float())
+}
+
+/// A quotient that is 0 where a range is empty, and finite where it is tiny.
 pub fn ratio(dividend: f32, divisor: f32) -> f32 {
-    if divisor == 0.0 { 0.0 } else { dividend / divisor }
+    if divisor == 0.0 { 0.0 } else { (dividend / divisor).clamp(f32::MIN, f32::MAX) }
 }
 
 struct Extremes;

@@ -72,6 +72,11 @@ impl Recipe {
         let is_residual = node.param("with_sum") == Some(true) && input + 1 == node.inputs.len();
         self.forms[usize::from(input > 0 && !is_residual)]
     }
+
+    /// Whether it can read an input as another quantized layer gives it.
+    fn takes_bytes(self, node: &Node, input: usize) -> bool {
+        matches!(self.form(node, input), Form::Data | Form::Weights)
+    }
 }
 
 fn is_excluded(node: &Node, settings: &Settings) -> Result<bool> {
@@ -91,19 +96,48 @@ pub fn choose(draft: &Draft, settings: &Settings) -> Result<Vec<Option<Recipe>>>
         _ => Ok(None),
     };
     let mut recipes = draft.nodes.iter().map(recipe).collect::<Result<Vec<_>>>()?;
-    if settings.is_smart {
-        // A light layer stays only on a quantized path from one heavy layer to another.
-        let mut follows: Vec<_> = recipes.iter().map(|recipe| recipe.is_some_and(|recipe| recipe.is_heavy)).collect();
-        let mut precedes = follows.clone();
-        for (index, node) in draft.nodes.iter().enumerate().filter(|&(index, _)| recipes[index].is_some()) {
-            follows[index] |= node.inputs.iter().any(|input| follows[input.node]);
-        }
-        for (index, node) in draft.nodes.iter().enumerate().rev() {
-            if recipes[index].is_some() && precedes[index] {
-                node.inputs.iter().for_each(|input| precedes[input.node] = true);
-            }
-            recipes[index].take_if(|_| !(follows[index] && precedes[index]));
-        }
+    keep_shared_concatenations_real(draft, &mut recipes);
+    let precedes = precede_heavy_layers(draft, &recipes);
+    let mut follows = vec![false; recipes.len()];
+    for (index, node) in draft.nodes.iter().enumerate() {
+        let Some(recipe) = recipes[index] else { continue };
+        follows[index] = recipe.is_heavy || node.inputs.iter().any(|input| follows[input.node]);
+        let stays = if settings.is_smart {
+            // A light layer stays only on a quantized path from one heavy layer to another.
+            follows[index] && precedes[index]
+        } else {
+            // Floats are not rounded just to be moved or added, and then turned into floats again.
+            let gives_bytes = |node: usize| recipes[node].is_some_and(|recipe| recipe.output != Output::Real);
+            let has_parameters = matches!(node.op_name(), "BatchNorm" | "Embedding");
+            precedes[index] || has_parameters || node.inputs.iter().all(|input| gives_bytes(input.node))
+        };
+        recipes[index].take_if(|_| !stays);
     }
     Ok(recipes)
+}
+
+/// A concatenation rounds all its parts to the scale of the largest, such as a detector's scores to that of its boxes.
+/// So it is quantized only if its values reach nothing but heavy layers, which round them to one scale anyway.
+fn keep_shared_concatenations_real(draft: &Draft, recipes: &mut [Option<Recipe>]) {
+    let mut escapes = vec![false; recipes.len()];
+    draft.outputs.iter().for_each(|output| escapes[output.node] = true);
+    for (index, node) in draft.nodes.iter().enumerate().rev() {
+        recipes[index].take_if(|_| escapes[index] && node.op_name() == "Concat");
+        for (at, input) in node.inputs.iter().enumerate() {
+            let is_absorbed = |recipe: Recipe| recipe.takes_bytes(node, at) && (recipe.is_heavy || !escapes[index]);
+            escapes[input.node] |= !recipes[index].is_some_and(is_absorbed);
+        }
+    }
+}
+
+/// For each node, whether it is heavy, or its bytes could reach a heavy layer without becoming floats.
+fn precede_heavy_layers(draft: &Draft, recipes: &[Option<Recipe>]) -> Vec<bool> {
+    let mut precedes: Vec<_> = recipes.iter().map(|recipe| recipe.is_some_and(|recipe| recipe.is_heavy)).collect();
+    for (index, node) in draft.nodes.iter().enumerate().rev() {
+        let Some(recipe) = recipes[index].filter(|_| precedes[index]) else { continue };
+        for (at, input) in node.inputs.iter().enumerate() {
+            precedes[input.node] |= recipe.takes_bytes(node, at);
+        }
+    }
+    precedes
 }

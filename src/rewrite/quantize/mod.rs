@@ -50,6 +50,16 @@ fn levels_of(Port { node, .. }: Port) -> Levels {
     [0, 1, 2].map(|index| Port { node, index })
 }
 
+/// A node that rounds to bytes. uint8 would cut negative values off, so it serves only where calibration finds none.
+fn conversion(op_name: &str, name: String, dtype: &str, inputs: &[Port]) -> Result<Node> {
+    let mut node = Node::plain(op_name, name, &[("out_type", &dtype)], inputs)?;
+    if dtype == "uint8" {
+        // The type stays as asked for, since MXNet's own convolution takes no other when it loads the model.
+        node.set_attrs(&[("__keeps_sign__", &"True")])?;
+    }
+    Ok(node)
+}
+
 struct Builder<'a> {
     old: &'a Draft,
     settings: &'a Settings<'a>,
@@ -89,7 +99,7 @@ impl Builder<'_> {
             self.to_calibrate.push(self.old.output_name(port));
             levels_of(self.new.add(match form {
                 Form::Shifted => Node::plain("_contrib_quantize_asym", name, &[], &[real])?,
-                _ => Node::plain("_contrib_quantize_v2", name, &[("out_type", &dtype)], &[real])?,
+                _ => conversion("_contrib_quantize_v2", name, dtype, &[real])?,
             }))
         };
         self.levels.insert((port, Some(form)), levels);
@@ -141,8 +151,7 @@ impl Builder<'_> {
         let mut levels = levels_of(self.new.add(node));
         if recipe.output == Output::Wide {
             let (name, dtype) = (format!("requantize_{}", old.name), self.settings.dtype);
-            levels =
-                levels_of(self.new.add(Node::plain("_contrib_requantize", name, &[("out_type", &dtype)], &levels)?));
+            levels = levels_of(self.new.add(conversion("_contrib_requantize", name, dtype, &levels)?));
         }
         self.levels.insert((port, None), levels);
         Ok(())

@@ -118,6 +118,7 @@ CASES = [
     one("quantized_act", UNSIGNED, *ends(0, 1), act_type="relu", expect=lambda *same: same),
     one("quantized_act", SIGNED, *ends(-1, 1), act_type="tanh", error="must be relu"),
     one("quantized_flatten", SIGNED, *ends(-1, 2)),
+    one("quantized_flatten", WIDE, *ends(-1, 2)),
     one("quantized_pooling", SIGNED, *ends(-1, 2), kernel=(3, 3), stride=(2, 2), pad=(1, 1)),
     one("quantized_pooling", UNSIGNED, *ends(0, 2), kernel=(2, 2), stride=(2, 2), pooling_convention="full"),
     one("quantized_pooling", UNSIGNED, *ends(0, 2), kernel=(3, 3), pool_type="avg"),
