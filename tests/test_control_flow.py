@@ -77,6 +77,39 @@ def test_steps_that_were_not_taken_are_zeros():
     assert results == [[1, 2, 4, 0, 0], [0, 0, 0, 0, 0]]
 
 
+def uneven_branches(x):
+    return S.contrib.cond(S.sum(x) > 0, lambda: S.tile(x, 2), lambda: S.sum(x)) + 1
+
+
+def guarded_branch(x):
+    return S.contrib.cond(S.sum(x) > 9, lambda: S.dot(x, S.ones(5)), lambda: x * 2) + 1
+
+
+def growing_loop(x):
+    """The second variable keeps its shape in the first step alone."""
+    _, (_, before) = S.contrib.while_loop(
+        lambda a, _: S.sum(a) < 9, lambda a, b: ([], [S.tile(a, 2), S.broadcast_add(a, S.sum(b))]), [x, x + 1], 3
+    )
+    return before + 1
+
+
+def loop_that_would_select(x):
+    outputs, [last] = S.contrib.while_loop(
+        lambda a: S.sum(a) > 9, lambda a: (S.contrib.boolean_mask(a, a), [a - 1]), [x], 3
+    )
+    return last + 1
+
+
+def on_both_signs(name):
+    function = mx.nd.CachedOp(globals()[name](S.var("x")))
+    return [function(mx.nd.array([1, 2]) * sign).asnumpy().tolist() for sign in [1, -1]]
+
+
+@pytest.mark.parametrize("name", ["uneven_branches", "guarded_branch", "growing_loop", "loop_that_would_select"])
+def test_a_shape_may_depend_on_the_path_that_is_taken(original, name):
+    assert on_both_signs(name) == original(on_both_signs, name)
+
+
 @pytest.mark.parametrize(("limit", "operators"), [(2, ["exp", "_mul_scalar"]), (1, ["_CachedOp"])])
 def test_a_recorded_cached_op_becomes_a_symbol_that_runs(limit, operators):
     x = mx.nd.array([0.0, 1.0])

@@ -104,10 +104,9 @@ pub fn stack(mode: Mode, steps: &[Vec<NDArray>], output: usize, len: usize, spec
     };
     let zeros = |spec: &Spec| Array::new(Spec::new(spec.shape.with(0, len - steps.len()), spec.dtype), Device::CPU);
     if steps.is_empty() {
-        return Ok(zeros(
-            spec.ok_or_else(|| error!("the loop took no step, so the shape of output {output} is unknown"))?,
-        )?
-        .into());
+        // Where only a step could tell the shape, MXNet gives one element.
+        let placeholder = || Array::new(Spec::new([1], DType::F32), Device::CPU);
+        return Ok(spec.map_or_else(placeholder, zeros)?.into());
     }
     let taken: Result<NDArray> =
         call("stack", &[("num_args", &steps.len())], &steps.iter().map(|step| &step[output]).collect::<Vec<_>>());

@@ -1,5 +1,5 @@
+use mxide_graph::Symbol;
 use mxide_graph::prelude::*;
-use mxide_graph::{Fact, Facts, Symbol};
 use mxide_runtime::{Mode, NDArray, Procedural, Procedure};
 
 use crate::body::{Body, composed, infer_with, list_subgraphs, positions};
@@ -25,15 +25,10 @@ struct Cond {
     bodies: Option<[Body; 3]>,
 }
 
-impl Cond {
-    fn infer<F: Fact>(&self, facts: &mut Facts<F>) -> Result<()> {
-        let [condition, then_branch, else_branch] = composed(&self.bodies)?;
-        infer_with(facts, |inputs, outputs, numpy| {
-            condition.infer(inputs, &mut [None], numpy)?;
-            then_branch.infer(inputs, outputs, numpy)?;
-            else_branch.infer(inputs, outputs, numpy)
-        })
-    }
+/// What holds of an output whichever of two shapes it has.
+fn common_shape(a: Option<Shape>, b: Option<Shape>) -> Option<Shape> {
+    let (a, b) = a.zip(b).filter(|(a, b)| a.len() == b.len())?;
+    Some(a.iter().zip(b.iter()).map(|(&a, &b)| if a == b { a } else { UNKNOWN }).collect())
 }
 
 impl Signature for Cond {
@@ -70,12 +65,34 @@ impl Signature for Cond {
         Ok(())
     }
 
+    /// As in MXNet, the branches may give different shapes, and only the one that is taken must fit its inputs.
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
-        self.infer(shapes)
+        let [condition, then_branch, else_branch] = composed(&self.bodies)?;
+        infer_with(shapes, |inputs, outputs, numpy| {
+            condition.infer(inputs, &mut [None], numpy)?;
+            let [first, second] = [then_branch, else_branch].map(|branch| {
+                let mut own = vec![None; outputs.len()];
+                branch.infer(inputs, &mut own, numpy).map(|()| own)
+            });
+            match (first, second) {
+                (Ok(first), Ok(second)) => {
+                    let common = first.into_iter().zip(second).map(|(a, b)| common_shape(a, b));
+                    outputs.iter_mut().zip(common).for_each(|(output, common)| *output = common);
+                }
+                (Err(error), Err(_)) => return Err(error),
+                _ => {}
+            }
+            Ok(())
+        })
     }
 
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
-        self.infer(dtypes)
+        let [condition, then_branch, else_branch] = composed(&self.bodies)?;
+        infer_with(dtypes, |inputs, outputs, numpy| {
+            condition.infer(inputs, &mut [None], numpy)?;
+            then_branch.infer(inputs, outputs, numpy)?;
+            else_branch.infer(inputs, outputs, numpy)
+        })
     }
 }
 

@@ -105,7 +105,11 @@ impl Signature for Foreach {
             }
             outputs[..stacks].fill(None);
             self.infer_step(inputs, outputs, numpy)?;
-            inputs[..data.len()].clone_from_slice(&data);
+            for (input, whole) in inputs.iter_mut().zip(data) {
+                // The body may know more of a slice, unless that stands for a single element.
+                let has_slices = whole.as_ref().is_some_and(|whole| whole.len() > 1);
+                *input = input.take().filter(|_| has_slices).map(|slice| stacked(steps, &slice)).or(whole);
+            }
             outputs[..stacks].iter_mut().flatten().for_each(|shape| *shape = stacked(steps, shape));
             Ok(())
         })

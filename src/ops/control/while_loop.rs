@@ -40,12 +40,19 @@ impl WhileLoop {
         let Loop { condition, step, variables } = composed(&self.bodies)?;
         condition.infer(inputs, &mut [None], numpy)?;
         step.infer(inputs, outputs, numpy)?;
-        for (&variable, after) in variables.iter().zip(&mut outputs[self.params.num_out_data as usize..]) {
-            // A variable whose shape changes as the loop runs has none that could be inferred.
-            *after = after
-                .take()
-                .filter(|after| inputs[variable].as_ref().is_none_or(|before| before.merge(after).is_some()));
-            inputs[variable] = inputs[variable].take().or(after.clone());
+        let after = &mut outputs[self.params.num_out_data as usize..];
+        let mut are_steady = true;
+        for (&variable, after) in variables.iter().zip(&*after) {
+            let before = &mut inputs[variable];
+            are_steady &= match (&*before, after) {
+                (Some(before), Some(after)) => before.merge(after).as_ref() == Some(after),
+                (before, _) => before.is_none(),
+            };
+            *before = before.take().or(after.clone());
+        }
+        // A variable whose shape may change from step to step can change those of all the others.
+        if !are_steady {
+            after.fill(None);
         }
         Ok(())
     }
