@@ -107,3 +107,84 @@ def test_a_fraction_makes_floats_of_integers_unless_it_is_written_in_place():
     assert ((x > 0) * 0.5).tolist() == [0, 0.5] and (x * 1.5).dtype == "float32" and (x * 2.0).dtype == "int32"
     x *= 1.5
     assert x.tolist() == [-1, 4]
+
+
+WHOLE = {dtype: np.array([[0, 1, 1], [1, 0, 1]], dtype) for dtype in ["bool", "uint8", "int32", "int64"]}
+REAL_FUNCTIONS = """sin cos tan arcsin arccos arctan sinh cosh tanh arcsinh exp expm1 log1p sqrt cbrt degrees radians
+    std var average mean""".split()
+WITH_FRACTIONS = {
+    **{name: lambda lib, x, name=name: getattr(lib, name)(x) for name in REAL_FUNCTIONS},
+    "maximum": lambda lib, x: lib.maximum(x, 0.5),
+    "minimum": lambda lib, x: lib.minimum(0.5, x),
+    "maximum of two types": lambda lib, x: lib.maximum(x, lib.array([0.5, 1.5, -1])),
+    "norm": lambda lib, x: lib.linalg.norm(x, axis=1),
+    "hypot": lambda lib, x: lib.hypot(x, 1),
+    "ldexp": lambda lib, x: lib.ldexp(x, -1),
+    "clip": lambda lib, x: lib.clip(x, 0.25, 0.75),
+    "clip from below": lambda lib, x: lib.clip(x, 0.25, None),
+    "where": lambda lib, x: lib.where(x > 0, x, 0.5),
+    "where of two types": lambda lib, x: lib.where(x > 0, x, lib.array([0.5, 1.5, -1])),
+    "weighted average": lambda lib, x: lib.average(x, axis=1, weights=lib.array([0.5, 1.5, 1])),
+}
+
+
+@pytest.mark.parametrize("name", WITH_FRACTIONS)
+def test_integers_and_booleans_give_numpys_fractions(name):
+    for values in WHOLE.values():
+        got = WITH_FRACTIONS[name](mx.np, mx.np.array(values, dtype=values.dtype))
+        assert got.dtype == "float32"
+        np.testing.assert_allclose(got.asnumpy(), WITH_FRACTIONS[name](np, values.astype("float64")), 1e-6, 1e-7)
+
+
+def test_whole_results_keep_a_whole_type():
+    flags, x = mx.np.array([True, False], dtype="bool"), mx.np.array([2**40 + 1, -3], dtype="int64")
+    assert [(-flags).tolist(), mx.np.square(flags).dtype, mx.np.abs(flags).dtype] == [[-1, 0], "int8", "bool"]
+    assert mx.np.trace(mx.np.ones((2, 2), dtype="bool")).item() == 2
+    assert mx.np.where(flags, flags, 7).tolist() == [1, 7]
+    for result in [mx.np.maximum(x, 0), mx.np.clip(x, 0, None), mx.np.where(x > 0, x, 0)]:
+        assert result.dtype == "int64" and result.tolist() == [2**40 + 1, 0]
+    mx.np.sqrt(x[:1], out=x[:1])
+    assert x.tolist() == [2**20, -3]
+    with pytest.raises(mx.MXNetError, match="must have float32"):
+        x /= 2
+
+
+def test_a_hybridized_block_promotes_too():
+    block = mx.gluon.nn.HybridLambda(lambda F, x: F.np.maximum(F.np.clip(x, 0.5, 1.5), x))
+    block.hybridize()
+    assert block(mx.np.array([0, 2], dtype="int32")).tolist() == [0.5, 2]
+
+
+def test_the_classic_operators_still_convert_a_scalar_to_integers():
+    x = mx.nd.array([1, 2], dtype="int32")
+    assert mx.nd.maximum(x, 1.5).asnumpy().tolist() == mx.nd.clip(x, 1.5, 2.5).asnumpy().tolist() == [1, 2]
+
+
+def test_a_sigmoid_of_booleans_is_real():
+    np.testing.assert_allclose(mx.npx.sigmoid(mx.np.array([False], dtype="bool")).asnumpy(), [0.5])
+
+
+def test_empty_arrays_and_scalars_are_made_without_numpys_shapes():
+    with mx.util.np_array(False), mx.util.np_shape(False):
+        made = [mx.np.arange(0), mx.np.arange(3, 1), mx.np.ones((2, 0)), mx.np.ones(()), mx.np.random.normal(size=(0,))]
+        made += [mx.np.full((0,), 1), mx.np.tile(mx.np.ones(2), 0), mx.np.random.randint(0, 3, size=(0,))]
+    assert [array.shape for array in made] == [(0,), (0,), (2, 0), (), *[(0,)] * 4]
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float64"])
+@pytest.mark.parametrize("initializer", ["uniform", "normal", "xavier", "msraprelu"])
+def test_an_initializer_fills_any_float_type(initializer, dtype):
+    def weight(dtype):
+        mx.random.seed(3)
+        layer = mx.gluon.nn.Dense(4, in_units=3, dtype=dtype)
+        layer.initialize(mx.init.create(initializer))
+        return layer.weight.data().asnumpy()
+
+    assert weight(dtype).dtype == dtype
+    np.testing.assert_allclose(weight(dtype), weight("float32"), 1e-3, 1e-6)
+
+
+@pytest.mark.parametrize("decimals", [2, 1, -1])
+def test_numpy_rounds_a_classic_array_to_decimals(decimals):
+    values = np.array([0.26, 1.444, -25, 137.5], "float32")
+    np.testing.assert_allclose(np.round(mx.nd.array(values), decimals).asnumpy(), np.round(values, decimals), 1e-6)

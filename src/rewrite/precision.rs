@@ -82,8 +82,7 @@ impl Caster<'_> {
         } else if settings.conditions.iter().any(holds) {
             self.in_f32(op, &mut inputs, true)?
         } else {
-            let first = inputs.first().and_then(|input| self.known.get(input));
-            first.and_then(|&dtype| dtypes_from_first(op, dtype).ok()).map(|(_, outputs)| outputs).unwrap_or_default()
+            self.without_casts(op, &inputs).unwrap_or_default()
         };
         self.draft.nodes[index].inputs = inputs;
         for (output, dtype) in outputs.into_iter().enumerate() {
@@ -92,6 +91,18 @@ impl Caster<'_> {
             }
         }
         Ok(())
+    }
+
+    /// The outputs' types of an operator that gets its inputs as they are, if they are certain.
+    fn without_casts(&self, op: &Op, inputs: &[Port]) -> Option<Types> {
+        let first = *self.known.get(inputs.first()?)?;
+        let (_, outputs) = dtypes_from_first(op, first).ok()?;
+        // Some operators take a mix, so another input that may be of f32 could widen the outputs.
+        let widest = |input: &Port| self.known.get(input).copied().or(Some(DType::F32));
+        let mut mixed_inputs: Types = inputs.iter().map(widest).collect();
+        let mut mixed_outputs = vec![None; op.output_count()];
+        let takes_mix = op.infer(&mut mixed_inputs, &mut mixed_outputs, true).is_ok();
+        (!takes_mix || mixed_outputs == outputs).then_some(outputs)
     }
 
     fn in_f32(&mut self, op: &Op, inputs: &mut [Port], casts_variables: bool) -> Result<Types> {

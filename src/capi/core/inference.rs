@@ -112,7 +112,6 @@ pub fn shapes(handle: SymbolHandle, names: &[&str], given: Vec<Option<Shape>>, e
     let numpy = Mode::current().numpy;
     let shapes = topology.infer_shapes(|variable| given.get(&variable.value).cloned(), numpy)?;
     let are_all_known = shapes.iter().all(|shape| shape.as_ref().is_some_and(Shape::is_known));
-    let shapes = if are_all_known { shapes } else { topology.refine_shapes(shapes, numpy) };
     Ok(Found::new(&topology, &shapes, are_all_known || extent == Extent::Partial))
 }
 

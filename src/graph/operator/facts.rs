@@ -190,6 +190,20 @@ impl DTypes<'_> {
     pub fn suggest_input(&mut self, index: usize, dtype: Option<DType>) {
         self.inputs[index] = self.inputs[index].or(dtype);
     }
+
+    /// As [`all_same`](Self::all_same), but a mix of float32 and 16-bit floats gives float32.
+    ///
+    /// It is for the operators whose inputs the front end's automatic mixed precision does not cast to one type.
+    pub fn all_same_or_mixed_precision(&mut self) -> Result<()> {
+        let known = || self.inputs.iter().flatten();
+        let are_floats = known().all(|dtype| dtype.as_float() == DType::F32);
+        let are_mixed = known().zip(known().skip(1)).any(|(a, b)| a != b);
+        if !(are_floats && are_mixed) {
+            return self.all_same();
+        }
+        (0..self.input_count()).for_each(|input| self.suggest_input(input, Some(DType::F32)));
+        (0..self.output_count()).try_for_each(|output| self.set_output(output, DType::F32))
+    }
 }
 
 fn learn<F: Fact>(slot: &mut Option<F>, fact: F, place: impl FnOnce() -> String) -> Result<()> {

@@ -279,6 +279,8 @@ impl Op {
         outputs: &mut [Option<F>],
         numpy: bool,
     ) -> Result<()> {
+        // The operators of `mx.np` have scalars and empty axes, whatever semantics the program has chosen.
+        let numpy = numpy || self.0.source.as_ref().is_some_and(|(def, ..)| def.is_for_numpy());
         let mut facts = Facts { op: self, node, inputs, outputs, numpy };
         F::apply_rule(self.signature(), &mut facts).map_err(|error| facts.with_inputs(error))
     }

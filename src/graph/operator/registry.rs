@@ -16,6 +16,7 @@ type Build = dyn Fn(&Attrs) -> Result<Box<dyn Operator>> + Send + Sync;
 /// An operator as the registry lists it, before it has parameters.
 pub struct OpDef {
     names: &'static str,
+    stands_for: Option<&'static str>,
     description: &'static str,
     inputs: &'static [&'static str],
     fields: fn() -> Vec<Field>,
@@ -47,6 +48,7 @@ impl OpDef {
         let count_key = if inputs.iter().any(|input| input.ends_with("[]")) { "num_args" } else { "" };
         Self {
             names,
+            stands_for: None,
             description,
             inputs,
             fields,
@@ -71,13 +73,22 @@ impl OpDef {
         Self { names, ..self }
     }
 
+    /// For what MXNet has as an alias of another operator: it is listed and saved under that one's name.
+    pub fn standing_for(self, name: &'static str) -> Self {
+        Self { stands_for: Some(name), ..self }
+    }
+
     /// Edits the listed arguments, for the operators that MXNet lists in an unusual order or with unusual texts.
     pub fn listed_as(self, adjust_arguments: fn(&mut Vec<Field>)) -> Self {
         Self { adjust_arguments, ..self }
     }
 
     pub fn name(&self) -> &'static str {
-        self.names().next().unwrap_or_default()
+        self.stands_for.or(self.names().next()).unwrap_or_default()
+    }
+
+    pub(super) fn is_for_numpy(&self) -> bool {
+        self.names.starts_with("_np")
     }
 
     /// The name, then the aliases.

@@ -45,11 +45,6 @@ pub trait Signature {
         dtypes.all_same()
     }
 
-    /// Whether partial inference reports no more than its rule says, where programs rely on that.
-    fn withholds_partial_shapes(&self) -> bool {
-        false
-    }
-
     /// How many of the symbols that it is composed with are bodies, such as a loop's, rather than inputs.
     fn subgraph_count(&self) -> usize {
         0

@@ -8,7 +8,6 @@ mod gradient;
 mod infer;
 mod load;
 mod nnvm;
-mod partial;
 mod save;
 mod simplify;
 mod subgraph;

@@ -28,7 +28,7 @@ impl Symbol {
             let is_settled = !node.inputs.is_empty() && !node.inputs.iter().any(|&input| is_written[input]);
             let key =
                 node.op.as_ref().filter(is_pure).filter(|_| is_settled).and_then(Op::source).map(|(def, attrs)| {
-                    (def.name(), attrs, node.inputs.iter().map(|&input| firsts[input]).collect::<Vec<_>>())
+                    (def.names().next(), attrs, node.inputs.iter().map(|&input| firsts[input]).collect::<Vec<_>>())
                 });
             let first = key.map_or(node.outputs.start, |key| *known.entry(key).or_insert(node.outputs.start));
             firsts.extend(first..first + node.outputs.len());

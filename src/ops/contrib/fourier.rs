@@ -45,8 +45,11 @@ impl Fourier {
 
 impl Signature for Fourier {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
-        let Some(data) = shapes.input(0) else { return Ok(()) };
+        let Some(data) = shapes.partial_input(0) else { return Ok(()) };
         let last = data.axis(-1)?;
+        if data[last] == UNKNOWN {
+            return shapes.set_output(0, data);
+        }
         ensure!(!self.is_inverse || data[last].is_multiple_of(2), "the last axis of shape {data} does not hold pairs");
         shapes.set_output(0, data.with(last, if self.is_inverse { data[last] / 2 } else { data[last] * 2 }))
     }

@@ -35,7 +35,7 @@ struct Sequence<'a, T> {
 impl<'a, T: Float> Sequence<'a, T> {
     fn new(inputs: &[Tensor<'a>], index: usize) -> Result<Self> {
         let [base, alpha, beta, states, lags, lengths, ends] = [0, 1, 2, 3, 4, 6, 7].map(|at| inputs[at].data::<T>());
-        let marks = inputs[MARKS].data::<i32>();
+        let marks = inputs[MARKS].data::<f64>();
         let (count, longest, length) = (alpha.len(), lags.len() / lengths.len(), lengths[index].as_f64());
         ensure!((0.0..=longest as f64).contains(&length), "valid_length {length} is out of range for {longest} lags");
         let (events, mut now) = (length.ceil() as usize, T::ZERO);
@@ -50,7 +50,7 @@ impl<'a, T: Float> Sequence<'a, T> {
         for (event, (&lag, &mark)) in
             lags[index * longest..][..events].iter().zip(&marks[index * longest..]).enumerate()
         {
-            ensure!((0..count as i64).contains(&mark.into()), Index: "mark {mark} is out of range for {count} marks");
+            ensure!((0.0..count as f64).contains(&mark), Index: "mark {mark} is out of range for {count} marks");
             now += lag;
             stretches.push(stretch(mark as usize, event, now));
         }
@@ -147,7 +147,7 @@ impl Signature for Hawkes {
         dtypes.set_input(MARKS, DType::I32)?;
         dtypes.same((0..8).filter(|&input| input != MARKS), 0..2)?;
         match dtypes.input(0) {
-            Some(dtype) if dtype != dtype.as_float() => bail!("the arrays must be float32 or float64, not {dtype}"),
+            Some(dtype) if !dtype.is_float() => bail!("the arrays must be floating point, not {dtype}"),
             _ => Ok(()),
         }
     }
@@ -164,10 +164,6 @@ impl Operator for Hawkes {
 }
 
 impl Kernel for Hawkes {
-    fn operands(&self) -> Operands {
-        Operands::Any
-    }
-
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
         let width = 1 + inputs[1].shape[0];
         with_float!(inputs[0].dtype, T => {

@@ -84,9 +84,9 @@ impl Signature for Loss {
 
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         shapes.same([0, 1], [])?;
-        let Some(data) = shapes.input(0) else { return Ok(()) };
+        let Some(data) = shapes.partial_input(0) else { return Ok(()) };
         let terms = self.terms_shape(&data)?;
-        if let Some(weights) = self.use_weights.then(|| shapes.input(2)).flatten() {
+        if let Some(weights) = (self.use_weights && terms.is_known()).then(|| shapes.input(2)).flatten() {
             let fits = weights.broadcast(&terms).is_ok_and(|both| both.size() == terms.size());
             ensure!(fits, "weights of shape {weights} cannot be broadcast to terms of shape {terms}");
         }

@@ -67,8 +67,11 @@ impl From<Same> for Pad {
             ensure!(size.len() <= data.len(), "the kernel {kernel} has more axes than shape {data}");
             let amount = |(axis, &len): (usize, &usize)| {
                 let last_start = len.saturating_sub(1) / stride[axis] * stride[axis];
-                let total =
-                    (size[axis] - 1).saturating_mul(dilate[axis]).saturating_add(last_start + 1).saturating_sub(len);
+                let total = (size[axis] - 1)
+                    .saturating_mul(dilate[axis])
+                    .saturating_add(last_start)
+                    .saturating_add(1)
+                    .saturating_sub(len);
                 [total / 2, total - total / 2]
             };
             Ok(data[data.len() - size.len()..].iter().enumerate().map(amount).collect())
@@ -102,9 +105,12 @@ impl Pad {
 
 impl Signature for Pad {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
-        let Some(data) = shapes.input(0) else { return Ok(()) };
+        let Some(data) = shapes.partial_input(0) else { return Ok(()) };
         let mut padded = data.clone();
         for (axis, [before, after]) in self.axes(&data)? {
+            if data[axis] == UNKNOWN {
+                continue;
+            }
             let (most, mode) = (before.max(after), self.mode);
             let fits = mode == Mode::Constant || most + self.skipped() <= data[axis];
             ensure!(fits, "axis {axis} of shape {data} is too short for {most} elements of {mode} padding");

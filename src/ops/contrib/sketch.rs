@@ -35,7 +35,7 @@ impl Signature for Sketch {
     }
 
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
-        let Some(data) = shapes.input(0) else { return Ok(()) };
+        let Some(data) = shapes.partial_input(0) else { return Ok(()) };
         let last = data.axis(-1)?;
         for input in 1..3 {
             let is_vector = shapes.partial_input(input).is_some_and(|shape| shape.len() == 1);

@@ -23,8 +23,7 @@ params! {
 impl Step for Prior {
     fn shapes(&self, inputs: &[Shape]) -> Result<Vec<Shape>> {
         for (name, values) in [("sizes", &self.sizes[..]), ("ratios", &self.ratios[..])] {
-            let are_usable = !values.is_empty() && values.iter().all(|value| value.is_finite() && *value >= 0.0);
-            ensure!(are_usable, "{name} must be one or more numbers that are not negative, but is {values:?}");
+            ensure!(!values.is_empty(), "{name} must be one or more numbers");
         }
         let [_, _, height, width, ..] = inputs[0][..] else { bail!("data of shape {} holds no images", inputs[0]) };
         let count = (self.sizes.len() + self.ratios.len() - 1).saturating_mul(height).saturating_mul(width);

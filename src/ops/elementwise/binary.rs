@@ -63,18 +63,18 @@ const ARITHMETIC: &[Row] = rows! {
         ["_power _Power", "broadcast_power", "_power_scalar _PowerScalar", "_rpower_scalar _RPowerScalar"];
     "The greater of two.", |a, b| a.max(b) => [
         "_maximum _Maximum": Kept,
-        "broadcast_maximum _npi_maximum",
-        "_maximum_scalar _MaximumScalar _npi_maximum_scalar",
+        "broadcast_maximum",
+        "_maximum_scalar _MaximumScalar",
         "",
     ];
     "The lesser of two.", |a, b| a.min(b) => [
         "_minimum _Minimum": Kept,
-        "broadcast_minimum _npi_minimum",
-        "_minimum_scalar _MinimumScalar _npi_minimum_scalar",
+        "broadcast_minimum",
+        "_minimum_scalar _MinimumScalar",
         "",
     ];
     "The hypotenuse of two legs.", |a, b| a.hypot(b) =>
-        ["", "broadcast_hypot", "_hypot_scalar _HypotScalar _npi_hypot_scalar", ""];
+        ["", "broadcast_hypot", "_hypot_scalar _HypotScalar", ""];
     // MXNet's tests require this one's gradient to be NaN at the origin, as a square root's is.
     "The hypotenuse of two legs.", |a, b| {
         let is_origin = a.hypot(b).eq(0.0);

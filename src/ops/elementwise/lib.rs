@@ -6,15 +6,17 @@
 mod binary;
 mod copy;
 mod parametric;
+mod round;
 mod sparsity;
 mod unary;
 
 pub use binary::{ScalarFormula, ScalarParams, binary_row, broadcast_inputs};
 use mxide_graph::OpDef;
+pub use parametric::Clip;
 pub use unary::unary_row;
 
 pub fn operators() -> Vec<OpDef> {
-    [unary::operators(), binary::operators(), parametric::operators(), copy::operators()]
+    [unary::operators(), binary::operators(), parametric::operators(), copy::operators(), vec![round::def()]]
         .into_iter()
         .flatten()
         .collect()

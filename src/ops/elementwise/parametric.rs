@@ -7,11 +7,22 @@ use mxide_graph::sparse::{common_format, sum_of_rows};
 use mxide_tensor::Format::RowSparse;
 
 params! {
-    struct Clip {
+    pub struct Clip {
         /// The least result.
         a_min: Scalar => "float, required",
         /// The greatest result.
         a_max: Scalar => "float, required",
+    }
+}
+
+impl Clip {
+    pub const DESCRIPTION: &str = "Limits each element to a range.";
+
+    pub fn program(&self) -> Program {
+        let Self { a_min, a_max } = *self;
+        Program::new(|[x]| {
+            if a_min.get::<f64>() > a_max.get() { select(x.gt(a_max), a_max, a_min) } else { x.clamp(a_min, a_max) }
+        })
     }
 }
 
@@ -39,11 +50,7 @@ params! {
 }
 
 pub fn operators() -> Vec<OpDef> {
-    let clip = |Clip { a_min, a_max }| {
-        Formula(Program::new(|[x]| {
-            if a_min.get::<f64>() > a_max.get() { select(x.gt(a_max), a_max, a_min) } else { x.clamp(a_min, a_max) }
-        }))
-    };
+    let clip = |clip: Clip| Formula(clip.program());
     let hard_sigmoid = |HardSigmoid { alpha, beta }| {
         DenseFormula(Program::new(|[x]| {
             let line = x * f64::from(alpha) + f64::from(beta);
@@ -55,7 +62,7 @@ pub fn operators() -> Vec<OpDef> {
         DenseFormula(Program::new(|[x]| select(x.abs().gt(knee), x.abs() - 0.5 * knee, x * x * (0.5 / knee))))
     };
     vec![
-        OpDef::new("clip _npi_clip _sparse_clip", "Limits each element to a range.", &["data"], clip),
+        OpDef::new("clip _sparse_clip", Clip::DESCRIPTION, &["data"], clip),
         OpDef::new("hard_sigmoid", "alpha * x + beta, limited to the range from 0 to 1.", &["data"], hard_sigmoid),
         OpDef::new("smooth_l1 _npx_smooth_l1", "abs(x), with a quadratic curve around 0.", &["data"], smooth_l1),
         OpDef::new(

@@ -8,44 +8,78 @@ use crate::sparsity::{Elementwise, Sparsity};
 type Row = (&'static str, &'static str, fn(Expr) -> Expr, Sparsity);
 
 macro_rules! unary {
-    ($($names:literal: $sparsity:ident, $description:literal, $formula:expr;)+) => {
-        const ROWS: &[Row] = &[$(($names, $description, $formula, Sparsity::$sparsity)),+];
+    ($table:ident: $($names:literal: $sparsity:ident, $description:literal, $formula:expr;)+) => {
+        const $table: &[Row] = &[$(($names, $description, $formula, Sparsity::$sparsity)),+];
     };
 }
 
+/// A function whose values no boolean can hold, so that booleans give float32.
+struct RealFunction(Elementwise);
+
+impl Signature for RealFunction {
+    fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
+        if dtypes.input(0) == Some(DType::Bool) { dtypes.set_output(0, DType::F32) } else { dtypes.all_same() }
+    }
+}
+
+impl Operator for RealFunction {
+    fn compute(&self) -> Compute<'_> {
+        self.0.compute()
+    }
+
+    fn sparse(&self, inputs: &[Stored]) -> Result<Option<SparseKernel>> {
+        self.0.sparse(inputs)
+    }
+}
+
+fn def<O: Operator>(&(names, description, formula, sparsity): &Row, wrap: fn(Elementwise) -> O) -> OpDef {
+    OpDef::new(names, description, &["data"], move |()| wrap(Elementwise(Program::new(|[x]| formula(x)), sparsity)))
+}
+
 pub fn operators() -> Vec<OpDef> {
-    let def = |&(names, description, formula, sparsity): &Row| {
-        OpDef::new(names, description, &["data"], move |()| Elementwise(Program::new(|[x]| formula(x)), sparsity))
-    };
-    ROWS.iter().map(def).collect()
+    let exact = EXACT.iter().map(|row| def(row, |operator| operator));
+    exact.chain(REAL.iter().map(|row| def(row, RealFunction))).collect()
 }
 
 /// The description and the formula of an operator in this table, for another family to declare again.
 pub fn unary_row(name: &str) -> (&'static str, fn(Expr) -> Expr) {
-    let row = ROWS.iter().find(|row| row.0.split(' ').next() == Some(name)).expect("the table has this operator");
+    let row = EXACT
+        .iter()
+        .chain(REAL)
+        .find(|row| row.0.split(' ').next() == Some(name))
+        .expect("the table has this operator");
     (row.1, row.2)
 }
 
 unary! {
+    EXACT:
     "negative _sparse_negative":            Kept, "Negates each element.", |x| -x;
     "abs _sparse_abs":                      Kept, "The magnitude of each element.", |x| x.abs();
     "sign _sparse_sign":                    Kept, "-1, 0 or 1, by each element's sign.", |x| x.sign();
     "reciprocal":                           Lost, "1 / x.", |x| 1.0 / x;
     "square _sparse_square":                Kept, "x squared.", |x| x * x;
-    "sqrt _sparse_sqrt":                    Kept, "The square root.", |x| x.sqrt();
-    "rsqrt _sparse_rsqrt":                  Lost, "1 / sqrt(x).", |x| 1.0 / x.sqrt();
-    "cbrt _sparse_cbrt":                    Kept, "The cube root.", |x| x.cbrt();
-    "rcbrt":                                Lost, "1 / cbrt(x).", |x| 1.0 / x.cbrt();
     "logical_not":                          Lost, "1 where x is 0, and 0 elsewhere.", |x| x.eq(0.0);
 
     "floor _sparse_floor":                  Kept, "Rounds down.", |x| x.floor();
     "ceil _sparse_ceil":                    Kept, "Rounds up.", |x| x.ceil();
     "trunc _sparse_trunc":                  Kept, "Rounds toward zero.", |x| x.trunc();
     "fix _sparse_fix":                      Kept, "Rounds toward zero.", |x| x.trunc();
-    "round _sparse_round":                  Kept, "Rounds to the nearest integer, and halves away from zero.",
-        |x| x.round();
     "rint _sparse_rint":                    Kept, "Rounds to the nearest integer, and halves down.",
         |x| select((x - x.floor()).le(x.ceil() - x), x.floor(), x.ceil());
+
+    "relu _sparse_relu":                    Kept, "max(x, 0).", |x| x.relu();
+    "_npx_relu":                            Lost, "max(x, 0).", |x| x.relu();
+
+    "zeros_like _sparse_zeros_like":        Empty, "Zeros in the shape and type of an array.", |_| 0.0.into();
+    "ones_like":                            Lost, "Ones in the shape and type of an array.", |_| 1.0.into();
+}
+
+unary! {
+    REAL:
+    "sqrt _sparse_sqrt":                    Kept, "The square root.", |x| x.sqrt();
+    "rsqrt _sparse_rsqrt":                  Lost, "1 / sqrt(x).", |x| 1.0 / x.sqrt();
+    "cbrt _sparse_cbrt":                    Kept, "The cube root.", |x| x.cbrt();
+    "rcbrt":                                Lost, "1 / cbrt(x).", |x| 1.0 / x.cbrt();
 
     "exp _sparse_exp":                      Lost, "e to the power of x.", |x| x.exp();
     "expm1 _sparse_expm1":                  Kept, "exp(x) - 1, accurate near 0.", |x| x.exp_m1();
@@ -74,12 +108,7 @@ unary! {
     "gamma _npx_gamma _sparse_gamma":       Lost, "The gamma function.", |x| x.gamma();
     "gammaln _npx_gammaln _sparse_gammaln": Lost, "The logarithm of the gamma function's magnitude.", |x| x.ln_gamma();
 
-    "relu _sparse_relu":                    Kept, "max(x, 0).", |x| x.relu();
-    "_npx_relu":                            Lost, "max(x, 0).", |x| x.relu();
     "sigmoid _sparse_sigmoid":              Lost, "1 / (1 + exp(-x)).", |x| x.sigmoid();
     "_npx_sigmoid":                         Lost, "1 / (1 + exp(-x)).", |x| x.sigmoid();
     "softsign":                             Lost, "x / (1 + abs(x)).", |x| x / (1.0 + x.abs());
-
-    "zeros_like _sparse_zeros_like":        Empty, "Zeros in the shape and type of an array.", |_| 0.0.into();
-    "ones_like":                            Lost, "Ones in the shape and type of an array.", |_| 1.0.into();
 }

@@ -89,7 +89,10 @@ impl Definition for Norm {
     }
 
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
-        dtypes.all_same()
+        match dtypes.input(0) {
+            Some(dtype) if !dtype.is_float() => dtypes.set_output(0, DType::F32),
+            _ => dtypes.all_same(),
+        }
     }
 
     fn build(&self, graph: &mut Graph, inputs: &[Value], output: &Spec) -> Result<Value> {

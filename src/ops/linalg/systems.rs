@@ -83,14 +83,15 @@ impl TensorInverse {
     fn row_axes(&self, a: &Shape) -> Result<usize> {
         ensure!(self.ind > 0, "ind must be positive, not {}", self.ind);
         let axes = a.len().min(self.ind as usize);
-        ensure!(a.size_of(..axes) == a.size_of(axes..), "shape {a} is not square when split at axis {axes}");
+        let is_square = !a.is_known() || a.size_of(..axes) == a.size_of(axes..);
+        ensure!(is_square, "shape {a} is not square when split at axis {axes}");
         Ok(axes)
     }
 }
 
 impl Definition for TensorInverse {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
-        let Some(a) = shapes.input(0) else { return Ok(()) };
+        let Some(a) = shapes.partial_input(0) else { return Ok(()) };
         let (rows, columns) = a.split_at(self.row_axes(&a)?);
         shapes.set_output(0, joined(columns, rows))
     }
@@ -121,12 +122,15 @@ impl TensorSolve {
 
 impl Definition for TensorSolve {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
-        let (Some(a), Some(b)) = (shapes.input(0), shapes.input(1)) else { return Ok(()) };
+        let (Some(a), Some(b)) = (shapes.partial_input(0), shapes.partial_input(1)) else { return Ok(()) };
         // NumPy takes `shape[b.ndim - a.ndim:]`, which counts from the start unless a has more axes.
         let first = if a.len() > b.len() { b.len() } else { a.len().min(b.len() - a.len()) };
         let unknowns = Shape::of(&a.permuted(&self.order(&a)?)[first..]);
         let is_square = unknowns.size() == b.size() && b.size().checked_pow(2) == Some(a.size());
-        ensure!(is_square, "a of shape {a} and b of shape {b} do not make a square system");
+        ensure!(
+            is_square || !a.is_known() || !b.is_known(),
+            "a of shape {a} and b of shape {b} do not make a square system"
+        );
         shapes.set_output(0, unknowns)
     }
 

@@ -65,6 +65,10 @@ impl Signature for LeakyRelu {
             _ => Ok(()),
         }
     }
+
+    fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
+        dtypes.all_same_or_mixed_precision()
+    }
 }
 
 impl Operator for LeakyRelu {
@@ -107,6 +111,7 @@ impl Expand for LeakyRelu {
                     "gamma of shape {shape} does not fit data of shape {whole}"
                 );
                 let slopes = graph.reshape(inputs[1], shape)?;
+                let data = graph.cast(data, outputs[0].dtype);
                 graph.formula([data, slopes], |[x, slope]| leaky(x, slope))
             }
         };

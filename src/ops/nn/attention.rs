@@ -116,6 +116,10 @@ impl Signature for Interleaved {
             }
         }
     }
+
+    fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
+        dtypes.all_same_or_mixed_precision()
+    }
 }
 
 impl Operator for Interleaved {
@@ -125,7 +129,8 @@ impl Operator for Interleaved {
 }
 
 impl Expand for Interleaved {
-    fn expand(&self, graph: &mut Graph, inputs: &[Value], _: &[Spec]) -> Result<Values> {
+    fn expand(&self, graph: &mut Graph, inputs: &[Value], outputs: &[Spec]) -> Result<Values> {
+        let inputs: &Values = &inputs.iter().map(|&input| graph.cast(input, outputs[0].dtype)).collect();
         let result = match self.1 {
             Product::Scores { queries, keys } => {
                 let (queries, keys) = (self.matrices(graph, inputs, queries)?, self.matrices(graph, inputs, keys)?);

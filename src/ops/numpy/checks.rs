@@ -8,7 +8,6 @@ struct Question<F>(F);
 
 impl<F: Fn(&[Tensor]) -> Result<bool> + Send + Sync + 'static> Signature for Question<F> {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
-        shapes.numpy = true;
         shapes.set_output(0, Shape::default())
     }
 

@@ -3,6 +3,7 @@
 use mxide_graph::prelude::*;
 use mxide_ops_elementwise::broadcast_inputs;
 
+use crate::promotion::{Typing, float_or_default, has_fraction, promoted};
 use crate::recipe::{Composed, Recipe};
 
 params! {
@@ -24,6 +25,22 @@ params! {
 /// The two sides. One that is no scalar is the next input after the condition.
 pub struct Where(pub [Option<Scalar>; 2]);
 
+impl Where {
+    fn has_fraction(&self) -> bool {
+        self.0.iter().flatten().any(|&scalar| has_fraction(scalar))
+    }
+
+    /// The result's type, from that of the sides which are arrays.
+    fn dtype(&self, arrays: impl Iterator<Item = DType>) -> DType {
+        match arrays.reduce(promoted) {
+            None => DType::F32,
+            Some(common) if self.has_fraction() => float_or_default(common),
+            Some(DType::Bool) if self.0.iter().flatten().any(|scalar| ![0i64, 1].contains(&scalar.get())) => DType::I64,
+            Some(common) => common,
+        }
+    }
+}
+
 impl Recipe for Where {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         if shapes.input_count() == 1 { shapes.all_same() } else { broadcast_inputs(shapes) }
@@ -32,12 +49,17 @@ impl Recipe for Where {
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
         match dtypes.input_count() {
             1 => dtypes.set_output(0, DType::F32),
-            count => dtypes.same(1..count, [0]),
+            2 => {
+                dtypes.suggest_input(1, dtypes.output(0));
+                dtypes.input(1).map_or(Ok(()), |side| dtypes.set_output(0, self.dtype([side].into_iter())))
+            }
+            _ => Typing::Promoted.apply_from(1, dtypes),
         }
     }
 
     fn build(&self, graph: &mut Graph, inputs: &[Value]) -> Result<Values> {
-        let (mut inputs, dtype) = (inputs.to_vec(), inputs.get(1).map_or(DType::F32, |&side| graph.dtype(side)));
+        let dtype = self.dtype(inputs[1..].iter().map(|&side| graph.dtype(side)));
+        let mut inputs = inputs.to_vec();
         // A condition of floats would make the formula round large integers.
         if dtype == DType::I64 {
             inputs[0] = graph.cast(inputs[0], DType::Bool);

@@ -1,7 +1,7 @@
 //! Deleting slices across an axis.
 
 use mxide_graph::prelude::*;
-use mxide_ops_tensor::rules::typed_as_first;
+use mxide_ops_tensor::rules::{product, typed_as_first};
 use mxide_ops_tensor::{Rows, resolve_slice};
 
 use crate::count::check_found;
@@ -40,7 +40,7 @@ impl Delete {
     }
 
     fn layout(&self, input: &Shape) -> Result<(Shape, usize)> {
-        self.axis.map_or(Ok(([input.size()].into(), 0)), |axis| Ok((input.clone(), input.axis(axis)?)))
+        self.axis.map_or(Ok(([product(input)].into(), 0)), |axis| Ok((input.clone(), input.axis(axis)?)))
     }
 
     /// The places that the parameters name, as a slice.
@@ -81,8 +81,11 @@ impl Signature for Delete {
     }
 
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
-        let Some(input) = shapes.input(0).filter(|_| !self.has_input()) else { return Ok(()) };
+        let Some(input) = shapes.partial_input(0).filter(|_| !self.has_input()) else { return Ok(()) };
         let (shape, axis) = self.layout(&input)?;
+        if shape[axis] == UNKNOWN {
+            return shapes.set_output(0, shape);
+        }
         shapes.set_output(0, shape.with(axis, shape[axis] - self.named(shape[axis])?.1))
     }
 

@@ -5,7 +5,8 @@ use mxide_ops_tensor::rules::{derive, product};
 use mxide_ops_tensor::{Kind, diagonal_shape, diagonal_window};
 
 use crate::building::{flattened, positions, reduce, without};
-use crate::recipe::{Composed, Recipe};
+use crate::promotion::{summed, typed_by};
+use crate::recipe::{Composed, Recipe, shapes_by_building};
 
 params! {
     struct Offset {
@@ -49,8 +50,13 @@ impl Recipe for Trace {
         derive(shapes, |input| self.0.shape(input).map(|diagonals| without(&diagonals, &[diagonals.len() - 1])))
     }
 
+    fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
+        typed_by(dtypes, None, summed)
+    }
+
     fn build(&self, graph: &mut Graph, inputs: &[Value]) -> Result<Values> {
         let diagonal = self.0.build(graph, inputs)?[0];
+        let diagonal = graph.cast(diagonal, summed(graph.dtype(diagonal)));
         let shape = graph.shape(diagonal);
         let last = [shape.len() - 1];
         let sum = reduce(graph, Kind::Sum, diagonal, &last)?;
@@ -140,6 +146,12 @@ impl Kernel for LowerTriangle {
 struct DiagonalIndices;
 
 impl Recipe for DiagonalIndices {
+    fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        // All sides are equal, so any that is known tells the others.
+        derive(shapes, |input| Ok([input.len(), input.iter().copied().min().unwrap_or(UNKNOWN)].into()))?;
+        shapes_by_building(shapes, |graph, inputs| self.build(graph, inputs))
+    }
+
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
         dtypes.set_output(0, DType::I64)
     }

@@ -3,7 +3,7 @@
 use mxide_graph::prelude::*;
 
 use crate::building::{concat, flattened};
-use crate::recipe::{Composed, Recipe};
+use crate::recipe::{Composed, Recipe, shapes_by_building};
 
 fn differences(graph: &mut Graph, value: Value, axis: usize) -> Result<Value> {
     let len = graph.shape(value)[axis].saturating_sub(1);
@@ -24,7 +24,8 @@ impl Diff {
     /// The axis, and the result's shape.
     fn resolve(&self, input: &Shape) -> Result<(usize, Shape)> {
         let axis = input.axis(self.axis)?;
-        Ok((axis, input.with(axis, input[axis].saturating_sub(self.n as usize))))
+        let len = if input[axis] == UNKNOWN { UNKNOWN } else { input[axis].saturating_sub(self.n as usize) };
+        Ok((axis, input.with(axis, len)))
     }
 }
 
@@ -35,7 +36,7 @@ impl Recipe for Diff {
     }
 
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
-        shapes.input(0).map_or(Ok(()), |input| shapes.set_output(0, self.resolve(&input)?.1))
+        shapes.partial_input(0).map_or(Ok(()), |input| shapes.set_output(0, self.resolve(&input)?.1))
     }
 
     fn build(&self, graph: &mut Graph, inputs: &[Value]) -> Result<Values> {
@@ -64,6 +65,11 @@ params! {
 impl Recipe for FlatDiff {
     fn inputs(&self, declared: Names) -> Names {
         declared.first(1 + usize::from(self.to_begin_arr_given) + usize::from(self.to_end_arr_given))
+    }
+
+    fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        shapes.set_output(0, Shape::unknown(1))?;
+        shapes_by_building(shapes, |graph, inputs| self.build(graph, inputs))
     }
 
     fn build(&self, graph: &mut Graph, inputs: &[Value]) -> Result<Values> {

@@ -1,11 +1,11 @@
 //! Inserting slices across an axis.
 
 use mxide_graph::prelude::*;
-use mxide_ops_tensor::rules::typed_as_first;
+use mxide_ops_tensor::rules::{derive, product, typed_as_first};
 
 use crate::building::{along, concat, flattened, positions, stretched, take, with_rank};
 use crate::delete::{resolve_index, slice_of};
-use crate::recipe::{Composed, Recipe};
+use crate::recipe::{Composed, Recipe, shapes_by_building};
 
 params! {
     struct Insertion {
@@ -69,6 +69,19 @@ impl Kernel for Interleave {
 struct Insert(Insertion, Places);
 
 impl Insert {
+    /// How many slices it inserts, as far as the shapes tell. `places` is that of the last input.
+    fn count(&self, shape: &Shape, axis: usize, values: Option<Shape>, places: Option<Shape>) -> Result<usize> {
+        let place_count = match self.1 {
+            Places::One => 1,
+            Places::Slice if shape[axis] == UNKNOWN => UNKNOWN,
+            Places::Slice => slice_of(shape[axis], self.0.start, self.0.stop, self.0.step)?.1,
+            Places::Input => places.map_or(UNKNOWN, |places| product(&places)),
+        };
+        let values_axis = if self.1 == Places::One { 0 } else { axis };
+        let value_count = values.map_or(UNKNOWN, |values| with_rank(&values, shape.len())[values_axis]);
+        Ok(if place_count == 1 { value_count } else { place_count })
+    }
+
     /// A vector of the places, along an axis of some length.
     fn places(&self, graph: &mut Graph, inputs: &[Value], len: usize) -> Result<Value> {
         let Insertion { start, stop, step, int_ind, .. } = self.0;
@@ -93,6 +106,21 @@ impl Insert {
 impl Recipe for Insert {
     fn inputs(&self, declared: Names) -> Names {
         declared.iter().filter(|name| self.0.val.is_none() || name != "values").map(String::from).collect()
+    }
+
+    fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        let values = if self.0.val.is_some() { Some(Shape::default()) } else { shapes.partial_input(1) };
+        let places = shapes.partial_input(shapes.input_count() - 1);
+        derive(shapes, |input| {
+            let (shape, axis) = match self.0.axis {
+                None => ([product(input)].into(), 0),
+                Some(_) if input.is_empty() => return Ok(input.clone()),
+                Some(axis) => (input.clone(), input.axis(axis)?),
+            };
+            let count = self.count(&shape, axis, values, places)?;
+            Ok(shape.with(axis, shape[axis].saturating_add(count)))
+        })?;
+        shapes_by_building(shapes, |graph, inputs| self.build(graph, inputs))
     }
 
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {

@@ -8,7 +8,7 @@ use mxide_ops_tensor::{Rows, true_positions};
 
 use crate::building::fitted;
 use crate::choose::Where;
-use crate::recipe::{Composed, Recipe};
+use crate::recipe::{Composed, Recipe, shapes_by_building};
 
 /// The axes of the data that a mask spans.
 fn masked_axes(data: &Shape, mask: &Shape, start_axis: u32) -> Result<std::ops::Range<usize>> {
@@ -28,6 +28,11 @@ params! {
 }
 
 impl Recipe for AssignScalar {
+    fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        shapes.same([0], [0])?;
+        shapes_by_building(shapes, |graph, inputs| self.build(graph, inputs))
+    }
+
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
         typed_but_for_indices(dtypes, 1)
     }

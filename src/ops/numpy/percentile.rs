@@ -5,7 +5,7 @@ use mxide_ops_tensor::rules::joined;
 
 use crate::building::{flattened, take, without};
 use crate::promotion::typed_by;
-use crate::recipe::{Composed, Recipe};
+use crate::recipe::{Composed, Recipe, shapes_by_building};
 use crate::reduce::Over;
 
 choice! {
@@ -64,6 +64,15 @@ fn result_dtype(input: DType) -> DType {
 impl Recipe for Percentile {
     fn inputs(&self, declared: Names) -> Names {
         declared.first(1 + usize::from(self.q_scalar.is_none()))
+    }
+
+    fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        let asked = if self.q_scalar.is_some() { Some(Shape::default()) } else { shapes.partial_input(1) };
+        if let Some((input, asked)) = shapes.partial_input(0).zip(asked) {
+            let over = Over { axis: self.axis.clone(), keepdims: self.keepdims };
+            shapes.set_output(0, joined(&[&asked, &over.shape(&input)?]))?;
+        }
+        shapes_by_building(shapes, |graph, inputs| self.build(graph, inputs))
     }
 
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {

@@ -19,6 +19,11 @@ pub fn float_or_default(dtype: DType) -> DType {
     if dtype.is_float() { dtype } else { DType::F32 }
 }
 
+/// The type of a sum or a product of many.
+pub fn summed(dtype: DType) -> DType {
+    if dtype == DType::Bool { DType::I64 } else { dtype }
+}
+
 /// Gives the output a type that follows from the first input's, unless a parameter names one.
 pub fn typed_by(dtypes: &mut DTypes, named: Option<DType>, natural: fn(DType) -> DType) -> Result<()> {
     if named.is_none() {
@@ -27,11 +32,22 @@ pub fn typed_by(dtypes: &mut DTypes, named: Option<DType>, natural: fn(DType) ->
     named.or(dtypes.input(0).map(natural)).map_or(Ok(()), |dtype| dtypes.set_output(0, dtype))
 }
 
+/// Whether a scalar is one that no integer type holds.
+pub fn has_fraction(scalar: Scalar) -> bool {
+    matches!(scalar, Scalar::Real(scalar) if scalar.fract() != 0.0)
+}
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Typing {
     Promoted,
-    /// Promoted, and float32 for integers.
+    /// Promoted, and int8 for booleans.
+    Whole,
+    /// Promoted, and float32 for booleans.
+    Rounded,
+    /// Promoted, and float32 for integers and booleans.
     Float,
+    /// As `Float`, but an array that is written in place, as in `sqrt(x, out=x)`, keeps its type. MXNet allows that.
+    Real,
     /// Promoted, and floats are refused.
     Integer,
     Boolean,
@@ -39,7 +55,12 @@ pub enum Typing {
 
 impl Typing {
     pub fn apply(self, dtypes: &mut DTypes) -> Result<()> {
-        let inputs = 0..dtypes.input_count();
+        self.apply_from(0, dtypes)
+    }
+
+    /// The inputs before `first` have no part in the result's type.
+    pub fn apply_from(self, first: usize, dtypes: &mut DTypes) -> Result<()> {
+        let inputs = first..dtypes.input_count();
         let common = inputs.clone().filter_map(|input| dtypes.input(input)).reduce(promoted);
         let Some(common) = common.or(dtypes.output(0).filter(|_| self != Self::Boolean)) else { return Ok(()) };
         inputs.for_each(|input| dtypes.suggest_input(input, Some(common)));
@@ -47,10 +68,14 @@ impl Typing {
         if let Some(given) = dtypes.output(0).filter(|_| self == Self::Boolean) {
             ensure!(given == DType::Bool, Type: "the output must be bool, not {given}");
         }
-        let output = match self {
-            Self::Promoted | Self::Integer => common,
-            Self::Float => float_or_default(common),
-            Self::Boolean => DType::Bool,
+        let output = match (self, common) {
+            (Self::Boolean, _) => DType::Bool,
+            (Self::Float, _) => float_or_default(common),
+            _ if dtypes.output(0) == Some(common) => common,
+            (Self::Whole, DType::Bool) => DType::I8,
+            (Self::Rounded, DType::Bool) => DType::F32,
+            (Self::Real, _) => float_or_default(common),
+            _ => common,
         };
         dtypes.set_output(0, output)
     }

@@ -67,7 +67,6 @@ impl<R: Recipe> Signature for Composed<R> {
     }
 
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
-        shapes.numpy = true;
         self.0.shapes(shapes)
     }
 

@@ -5,7 +5,7 @@ use mxide_ops_tensor::rules::{derive, reduced};
 use mxide_ops_tensor::{Along, ArgExtreme, Axes, Kind};
 
 use crate::building::{named_axes, reduce, without};
-use crate::promotion::{float_or_default, typed_by};
+use crate::promotion::{float_or_default, summed, typed_by};
 use crate::recipe::{Composed, Recipe};
 
 /// The types that a reduction can be asked for.
@@ -75,7 +75,7 @@ struct Reduce {
 impl Reduce {
     fn natural_dtype(&self) -> fn(DType) -> DType {
         match self.kind {
-            Kind::Sum | Kind::Product => |dtype| if dtype == DType::Bool { DType::I64 } else { dtype },
+            Kind::Sum | Kind::Product => summed,
             Kind::Mean => float_or_default,
             Kind::Max | Kind::Min => |dtype| dtype,
         }
@@ -153,7 +153,6 @@ struct Search<const IS_MAX: bool>(Along);
 impl<const IS_MAX: bool> Signature for Search<IS_MAX> {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         let over = Over { axis: self.0.axis.map(|axis| Dims(vec![axis.into()])), keepdims: self.0.keepdims };
-        shapes.numpy = true;
         derive(shapes, |input| {
             ensure!(over.count(input)? > 0, "an empty axis of shape {input} cannot be searched");
             over.shape(input)

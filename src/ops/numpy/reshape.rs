@@ -3,7 +3,7 @@
 use mxide_graph::builtin;
 use mxide_graph::prelude::*;
 use mxide_ops_tensor::rules::{product, reduced};
-use mxide_ops_tensor::{keep_size, split_dim, squeezed_axes};
+use mxide_ops_tensor::{comparable_sizes, keep_size, split_dim, squeezed_axes};
 
 use crate::building::without;
 
@@ -70,7 +70,8 @@ impl Reshape {
             }
         }
         if let Some(at) = inferred_at {
-            output[at] = match (product(input), product(&output)) {
+            let regroups = newshape.iter().any(|&code| code <= MERGE_TWO);
+            output[at] = match comparable_sizes(input, &output, regroups) {
                 (UNKNOWN, _) | (_, UNKNOWN) => UNKNOWN,
                 (size, rest) if rest != 0 && size % rest == 0 => size / rest,
                 (size, rest) => return Err(invalid(&format!("no single dimension times {rest} makes {size}"))),
@@ -92,7 +93,6 @@ impl Signature for Reshape {
     }
 
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
-        shapes.numpy = true;
         match shapes.partial_input(0) {
             Some(input) => shapes.set_output(0, self.resolve(&input)?)?,
             None if self.least_code == INFER => shapes.set_output_to_param(0, Some(&self.params.newshape))?,
@@ -121,7 +121,6 @@ impl Signature for Squeeze {
         let Some(input) = shapes.partial_input(0) else { return Ok(()) };
         let named = self.axis.as_ref().filter(|axes| !(input.is_empty() && matches!(axes[..], [0 | -1])));
         let Some(axes) = squeezed_axes(&input, named)? else { return Ok(()) };
-        shapes.numpy = true;
         shapes.set_input(0, reduced(&input, &axes, true))?;
         shapes.set_output(0, without(&input, &axes))
     }

@@ -2,16 +2,17 @@
 
 use mxide_graph::prelude::*;
 use mxide_ops_tensor::Kind;
-use mxide_ops_tensor::rules::{derive, typed_as};
+use mxide_ops_tensor::rules::derive;
 
-use crate::recipe::{Composed, Recipe};
+use crate::promotion::{Typing, float_or_default, promoted, typed_by};
+use crate::recipe::{Composed, Recipe, shapes_by_building};
 use crate::reduce::{Over, RESULT_TYPES};
 
 params! {
     struct Deviations {
         /// The axes to reduce. None means all of them, and () none.
         axis: Option<Dims> = None,
-        /// The result's type. By default it is the input's.
+        /// The result's type. By default it is the input's, or float32 for integers.
         dtype: Option<TypeIn<RESULT_TYPES>> = None,
         /// The sum of squares is divided by the number of elements less this.
         ddof: i32 = 0,
@@ -43,8 +44,8 @@ impl<const IS_ROOT: bool> Recipe for Spread<IS_ROOT> {
     }
 
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
-        dtypes.same([0], [1])?;
-        typed_as(dtypes, self.0.dtype.map(|dtype| dtype.0))
+        typed_by(dtypes, self.0.dtype.map(|dtype| dtype.0), float_or_default)?;
+        dtypes.input(0).map_or(Ok(()), |data| dtypes.set_output(1, float_or_default(data)))
     }
 
     fn build(&self, graph: &mut Graph, inputs: &[Value]) -> Result<Values> {
@@ -83,8 +84,27 @@ impl Recipe for Average {
         usize::from(!self.returned)
     }
 
+    fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        derive(shapes, |input| Over { axis: self.axis.clone(), keepdims: false }.shape(input))?;
+        // The weights' sum is a scalar, unless they have the data's shape.
+        let ranks = [0, shapes.input_count() - 1].map(|input| shapes.partial_input(input).map(|shape| shape.len()));
+        match ranks {
+            _ if !self.weighted => shapes.set_output(1, Shape::default())?,
+            [Some(data), Some(weights)] if data == weights => shapes.same([], [0, 1])?,
+            [Some(_), Some(_)] => shapes.set_output(1, Shape::default())?,
+            _ => {}
+        }
+        shapes_by_building(shapes, |graph, inputs| self.build(graph, inputs))
+    }
+
+    fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
+        Typing::Float.apply(dtypes)?;
+        dtypes.same([], [0, 1])
+    }
+
     fn build(&self, graph: &mut Graph, inputs: &[Value]) -> Result<Values> {
-        let Spec { shape, dtype } = graph.spec(inputs[0]).clone();
+        let shape = graph.shape(inputs[0]);
+        let dtype = inputs.iter().map(|&input| graph.dtype(input)).fold(DType::Bool, promoted);
         let (over, data) = (Over { axis: self.axis.clone(), keepdims: false }, graph.cast(inputs[0], dtype.as_float()));
         let (result, mut total_shape) = (over.shape(&shape)?, Shape::default());
         let (mean, total) = if self.weighted {
@@ -101,7 +121,7 @@ impl Recipe for Average {
             let (sum, total) = (over.apply(graph, Kind::Sum, terms)?, over.apply(graph, Kind::Sum, weights)?);
             (graph.formula([sum, total], |[sum, total]| sum / total)?, total)
         } else {
-            let count = graph.constant(over.count(&shape)? as f64, Spec::new([], dtype));
+            let count = graph.constant(over.count(&shape)? as f64, Spec::new([], dtype.as_float()));
             (over.apply(graph, Kind::Mean, data)?, count)
         };
         Ok(Values::from_slice(&[graph.reshape(mean, result)?, graph.reshape(total, total_shape)?]))

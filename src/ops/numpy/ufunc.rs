@@ -1,46 +1,46 @@
 //! Elementwise functions. Most are formulas of the elementwise family, with NumPy's broadcasting and booleans.
 
-use mxide_graph::builtin::DenseFormula;
 use mxide_graph::prelude::*;
-use mxide_ops_elementwise::{ScalarFormula, ScalarParams, binary_row, broadcast_inputs, unary_row};
+use mxide_ops_elementwise::{Clip, ScalarFormula, ScalarParams, binary_row, broadcast_inputs, unary_row};
 
-use crate::promotion::Typing::{self, Boolean, Float, Integer, Promoted};
+use crate::promotion::Typing::{self, Boolean, Float, Integer, Promoted, Real, Rounded, Whole};
+use crate::promotion::has_fraction;
 use crate::recipe::{Composed, Recipe};
 
 /// Each has the formula of the operator whose name follows `_npi_` in its last alias.
-const UNARY: &[&str] = &[
-    "_npi_absolute _npi_abs",
-    "_npi_arccos",
-    "_npi_arccosh",
-    "_npi_arcsin",
-    "_npi_arcsinh",
-    "_npi_arctan",
-    "_npi_arctanh",
-    "_npi_cbrt",
-    "_npi_ceil",
-    "_npi_cos",
-    "_npi_cosh",
-    "_npi_degrees",
-    "_npi_exp",
-    "_npi_expm1",
-    "_npi_fix",
-    "_npi_floor",
-    "_npi_log",
-    "_npi_log10",
-    "_npi_log1p",
-    "_npi_log2",
-    "_npi_negative",
-    "_npi_radians",
-    "_npi_reciprocal",
-    "_npi_rint",
-    "_npi_sign",
-    "_npi_sin",
-    "_npi_sinh",
-    "_npi_sqrt",
-    "_npi_square",
-    "_npi_tan",
-    "_npi_tanh",
-    "_npi_trunc",
+const UNARY: &[(&str, Typing)] = &[
+    ("_npi_absolute _npi_abs", Promoted),
+    ("_npi_arccos", Real),
+    ("_npi_arccosh", Real),
+    ("_npi_arcsin", Real),
+    ("_npi_arcsinh", Real),
+    ("_npi_arctan", Real),
+    ("_npi_arctanh", Real),
+    ("_npi_cbrt", Real),
+    ("_npi_ceil", Rounded),
+    ("_npi_cos", Real),
+    ("_npi_cosh", Real),
+    ("_npi_degrees", Real),
+    ("_npi_exp", Real),
+    ("_npi_expm1", Real),
+    ("_npi_fix", Rounded),
+    ("_npi_floor", Rounded),
+    ("_npi_log", Real),
+    ("_npi_log10", Real),
+    ("_npi_log1p", Real),
+    ("_npi_log2", Real),
+    ("_npi_negative", Whole),
+    ("_npi_radians", Real),
+    ("_npi_reciprocal", Whole),
+    ("_npi_rint", Rounded),
+    ("_npi_sign", Whole),
+    ("_npi_sin", Real),
+    ("_npi_sinh", Real),
+    ("_npi_sqrt", Real),
+    ("_npi_square", Whole),
+    ("_npi_tan", Real),
+    ("_npi_tanh", Real),
+    ("_npi_trunc", Rounded),
 ];
 
 struct Ufunc {
@@ -52,9 +52,8 @@ struct Ufunc {
 /// The front end calls every scalar an integer. A fraction makes integers float32, as division does, unless the output
 /// is given, as in `x *= 0.5`.
 fn dtypes_with_scalar(params: &ScalarParams, dtypes: &mut DTypes) -> Result<()> {
-    let has_fraction = params.is_int && matches!(params.scalar, Scalar::Real(scalar) if scalar.fract() != 0.0);
     let has_integers = dtypes.input(0).is_some_and(|dtype| !dtype.is_float());
-    if has_fraction && has_integers {
+    if params.is_int && has_fraction(params.scalar) && has_integers {
         return dtypes.set_output(0, dtypes.output(0).unwrap_or(DType::F32));
     }
     params.dtypes(dtypes)
@@ -62,13 +61,12 @@ fn dtypes_with_scalar(params: &ScalarParams, dtypes: &mut DTypes) -> Result<()> 
 
 impl Signature for Ufunc {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
-        shapes.numpy = true;
         if shapes.input_count() == 1 { shapes.all_same() } else { broadcast_inputs(shapes) }
     }
 
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
         match &self.scalar {
-            Some(scalar) if self.typing == Promoted => dtypes_with_scalar(scalar, dtypes),
+            Some(scalar) if matches!(self.typing, Promoted | Whole | Rounded) => dtypes_with_scalar(scalar, dtypes),
             _ => self.typing.apply(dtypes),
         }
     }
@@ -115,12 +113,12 @@ fn binary_operators() -> impl Iterator<Item = OpDef> {
         "add":             Promoted, binary_row("broadcast_add");
         "subtract" "r":    Promoted, binary_row("broadcast_sub");
         "multiply":        Promoted, binary_row("broadcast_mul");
-        "mod" "r":         Promoted, binary_row("broadcast_mod");
-        "power" "r":       Promoted, binary_row("broadcast_power");
+        "mod" "r":         Whole, binary_row("broadcast_mod");
+        "power" "r":       Whole, binary_row("broadcast_power");
         "true_divide" "r": Float, ("Divides. Integers give float32.", |a, b| a / b);
         "arctan2" "r":     Float, ("The angle of the point (x2, x1), in radians.", Expr::atan2);
-        "copysign" "r":    Promoted, ("The magnitude of the first with the sign of the second.", Expr::copysign);
-        "ldexp" "r":       Promoted, ("The first times 2 to the power of the second.", |a, b| a * b.exp2());
+        "copysign" "r":    Rounded, ("The magnitude of the first with the sign of the second.", Expr::copysign);
+        "ldexp" "r":       Real, ("The first times 2 to the power of the second.", |a, b| a * b.exp2());
         "lcm":             Integer, ("The least common multiple.", Expr::lcm);
         "bitwise_and":     Integer, ("The bits that both have.", Expr::bit_and);
         "bitwise_or":      Integer, ("The bits that either has.", Expr::bit_or);
@@ -132,8 +130,31 @@ fn binary_operators() -> impl Iterator<Item = OpDef> {
         "less":            Boolean, binary_row("broadcast_lesser");
         "less_equal":      Boolean, binary_row("broadcast_lesser_equal");
     };
-    let hypot = binary(["_npi_hypot", "", ""], Float, binary_row("broadcast_hypot"));
-    rows.into_iter().flatten().chain(hypot).filter(|def| !def.name().is_empty())
+    rows.into_iter().flatten().filter(|def| !def.name().is_empty())
+}
+
+/// MXNet has these as aliases of operators that keep an array's type.
+fn promoting_aliases() -> [OpDef; 7] {
+    let [maximum, maximum_scalar, _] =
+        binary(["_npi_maximum", "_npi_maximum_scalar", ""], Promoted, binary_row("broadcast_maximum"));
+    let [minimum, minimum_scalar, _] =
+        binary(["_npi_minimum", "_npi_minimum_scalar", ""], Promoted, binary_row("broadcast_minimum"));
+    let [hypot, hypot_scalar, _] = binary(["_npi_hypot", "_npi_hypot_scalar", ""], Real, binary_row("broadcast_hypot"));
+    let clip = |clip: Clip| {
+        // The front end passes an infinity for a bound that is left out.
+        let is_real = |bound: Scalar| bound.get::<f64>().is_finite() && has_fraction(bound);
+        let typing = if is_real(clip.a_min) || is_real(clip.a_max) { Real } else { Promoted };
+        Ufunc { program: clip.program(), typing, scalar: None }
+    };
+    [
+        maximum.standing_for("broadcast_maximum"),
+        maximum_scalar.standing_for("_maximum_scalar"),
+        minimum.standing_for("broadcast_minimum"),
+        minimum_scalar.standing_for("_minimum_scalar"),
+        hypot,
+        hypot_scalar.standing_for("_hypot_scalar"),
+        OpDef::new("_npi_clip", Clip::DESCRIPTION, &["data"], clip).standing_for("clip"),
+    ]
 }
 
 struct Invert;
@@ -220,14 +241,15 @@ impl Recipe for NanToNum {
 }
 
 pub fn operators() -> Vec<OpDef> {
-    let unary = UNARY.iter().map(|&names| {
-        let (about, formula) = unary_row(names.rsplit("_npi_").next().unwrap_or(names));
-        OpDef::new(names, about, &["x"], move |()| DenseFormula(Program::new(|[x]| formula(x))))
-    });
-    let test = |name, about, formula: fn(Expr) -> Expr| {
-        let build = move |()| Ufunc { program: Program::new(|[x]| formula(x)), typing: Boolean, scalar: None };
-        OpDef::new(name, about, &["x"], build)
+    let of_one = |names, about, formula: fn(Expr) -> Expr, typing| {
+        let build = move |()| Ufunc { program: Program::new(|[x]| formula(x)), typing, scalar: None };
+        OpDef::new(names, about, &["x"], build)
     };
+    let unary = UNARY.iter().map(|&(names, typing)| {
+        let (about, formula) = unary_row(names.rsplit("_npi_").next().unwrap_or(names));
+        of_one(names, about, formula, typing)
+    });
+    let test = |name, about, formula: fn(Expr) -> Expr| of_one(name, about, formula, Boolean);
     let others = [
         test("_npi_logical_not", "Whether each element is 0.", |x| x.eq(0.0)),
         test("_npi_isnan", "Whether each element is NaN.", |x| x.ne(x)),
@@ -239,5 +261,5 @@ pub fn operators() -> Vec<OpDef> {
         OpDef::new("_npi_around", "Rounds to decimal places, and halves to even.", &["x"], Composed::<Around>),
         OpDef::new("_npi_nan_to_num", "Replaces NaN and infinities by numbers.", &["data"], Composed::<NanToNum>),
     ];
-    unary.chain(binary_operators()).chain(others).collect()
+    unary.chain(binary_operators()).chain(promoting_aliases()).chain(others).collect()
 }

@@ -9,7 +9,7 @@ use crate::source::{below, fill, share_below, uniform};
 
 operator! {
     /// Integers from low up to but not including high, all equally likely.
-    "_random_randint" | "_npi_random_randint" | "random_randint" () => pub struct RandInt {
+    "_random_randint" | "random_randint" () => pub struct RandInt {
         /// The least result.
         low: i64,
         /// One more than the greatest result.

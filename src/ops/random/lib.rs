@@ -15,6 +15,7 @@ pub fn operators() -> Vec<OpDef> {
     let single = [
         dropout::Dropout::def(),
         integers::RandInt::def(),
+        integers::RandInt::def().renamed("_npi_random_randint").standing_for("_random_randint"),
         integers::Shuffle::def(),
         integers::UniqueZipfian::def(),
         multinomial::Multinomial::def(),

@@ -41,10 +41,6 @@ impl Signature for Where {
         dtypes.suggest_input(0, dtypes.input(1));
         typed_but_for_indices(dtypes, 0)
     }
-
-    fn withholds_partial_shapes(&self) -> bool {
-        true
-    }
 }
 
 impl Operator for Where {

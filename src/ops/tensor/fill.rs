@@ -106,12 +106,16 @@ pub fn blank(names: &'static str, description: &'static str, value: i64) -> OpDe
 }
 
 pub fn operators() -> Vec<OpDef> {
+    let full = |name| {
+        OpDef::new(name, "An array of one value.", &[], |full: Full| {
+            Fill::new(full.shape.0, full.dtype.0.code(), full.value)
+        })
+    };
     vec![
         blank("_zeros", "An array of zeros.", 0),
         blank("_ones", "An array of ones.", 1),
-        OpDef::new("_full _npi_full", "An array of one value.", &[], |full: Full| {
-            Fill::new(full.shape.0, full.dtype.0.code(), full.value)
-        }),
+        full("_full"),
+        full("_npi_full").standing_for("_full"),
         OpDef::new("_zeros_without_dtype", "An array of zeros whose type is inferred.", &[], |zeros: Untyped| {
             Fill::new(zeros.shape.0, zeros.dtype, Scalar::Integer(0))
         }),

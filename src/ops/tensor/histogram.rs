@@ -61,9 +61,9 @@ impl Signature for Histogram {
             Some(count) => shapes.set_output(1, [count as usize + 1])?,
             None => shapes.same([1], [1])?,
         }
-        let Some(edges) = shapes.output(1) else { return Ok(()) };
+        let Some(edges) = shapes.partial_output(1) else { return Ok(()) };
         ensure!(edges.len() == 1 && edges[0] >= 2, "bins must be a vector of at least 2 edges, but has shape {edges}");
-        shapes.set_output(0, [edges[0] - 1])
+        shapes.set_output(0, [if edges.is_known() { edges[0] - 1 } else { UNKNOWN }])
     }
 
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {

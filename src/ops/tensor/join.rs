@@ -92,6 +92,10 @@ impl Signature for Concat {
         let lens = inputs.iter().map(|input| input.as_ref().map_or(UNKNOWN, |input| input[axis]));
         shapes.set_output(0, common.with(axis, lens.fold(0, usize::saturating_add)))
     }
+
+    fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
+        dtypes.all_same_or_mixed_precision()
+    }
 }
 
 impl Operator for Concat {
@@ -114,7 +118,8 @@ impl Operator for Concat {
     }
 
     fn sparse(&self, inputs: &[Stored]) -> Result<Option<SparseKernel>> {
-        Ok(crate::sparse::concat(inputs).filter(|_| self.dim == 0))
+        let have_one_type = inputs.iter().all(|(_, spec)| spec.dtype == inputs[0].1.dtype);
+        Ok(crate::sparse::concat(inputs).filter(|_| self.dim == 0 && have_one_type))
     }
 }
 
@@ -124,8 +129,16 @@ impl Kernel for Concat {
     }
 
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
-        let axis = outputs[0].shape.axis(self.dim)?;
-        join(inputs, &mut outputs[0], axis, inputs.iter().map(|input| input.shape[axis]));
+        let output = &mut outputs[0];
+        let axis = output.shape.axis(self.dim)?;
+        let windows = pieces(output.shape, axis, inputs.iter().map(|input| input.shape[axis]));
+        for (&input, window) in inputs.iter().zip(windows) {
+            if input.dtype == output.dtype {
+                scatter_tensor(input, &window, output);
+            } else {
+                scatter_tensor(OwnedTensor::converted(input, output.dtype)?.view(), &window, output);
+            }
+        }
         Ok(())
     }
 
@@ -234,16 +247,20 @@ impl SplitAt {
     fn lens(&self, whole: &Shape) -> Result<(usize, Vec<usize>)> {
         let (axis, count) = (whole.axis(self.axis)?, self.count());
         let len = whole[axis];
-        if len == 0 || len == UNKNOWN {
+        if len == 0 || (len == UNKNOWN && self.sections > 0) {
             return Ok((axis, vec![len; count]));
         }
         if self.sections > 0 {
             return Ok((axis, (0..count).map(|part| len / count + usize::from(part < len % count)).collect()));
         }
-        let bounds = [&self.indices[..], &[len as i64]].concat();
+        let bounds = [&self.indices[..], &[len.try_into().unwrap_or(i64::MAX)]].concat();
         let are_valid = bounds[0] == 0 && bounds.is_sorted();
         ensure!(are_valid, "indices {} must rise from 0, and stay within axis {axis} of shape {whole}", self.indices);
-        Ok((axis, bounds.windows(2).map(|pair| (pair[1] - pair[0]) as usize).collect()))
+        let mut lens: Vec<_> = bounds.windows(2).map(|pair| (pair[1] - pair[0]) as usize).collect();
+        if len == UNKNOWN {
+            lens[count - 1] = UNKNOWN;
+        }
+        Ok((axis, lens))
     }
 }
 

@@ -39,7 +39,7 @@ pub use permute::{Permuted, Permuting};
 pub use range::Range;
 pub use reduce::{Axes, Kind};
 pub use repeat::{Repeated, Repeating};
-pub use reshape::{keep_size, resolve_reshape, resolve_view, split_dim, squeezed_axes};
+pub use reshape::{comparable_sizes, keep_size, resolve_reshape, resolve_view, split_dim, squeezed_axes};
 pub use rows::{Overflow, Rows, count_true, true_positions};
 pub use slice::{Sliced, Slicing, resolve_slice, reversed};
 

@@ -122,7 +122,8 @@ impl Signature for BatchDot {
         let (Some(a), Some(b)) = (shapes.partial_input(0), shapes.partial_input(1)) else { return Ok(()) };
         ensure!(a.len() >= 3 && a.len() == b.len(), "shapes {a} and {b} must have one rank, of at least 3");
         let at = a.len() - 2;
-        if a[at..].contains(&UNKNOWN) || b[at..].contains(&UNKNOWN) {
+        // MXNet's tests require that nothing is said while the depth is unknown.
+        if (a[at + 1] == UNKNOWN && !self.0.transpose_a) || (b[at] == UNKNOWN && !self.0.transpose_b) {
             return Ok(());
         }
         let batch = Shape::of(&a[..at]).merge(&Shape::of(&b[..at]));

@@ -180,11 +180,13 @@ impl Repeating for Repeat {
 }
 
 pub fn operators() -> Vec<OpDef> {
+    let tile = |name| OpDef::new(name, "Repeats a whole array along each axis.", &["data"], Repeated::<Tile>);
     vec![
         OpDef::new("broadcast_to", "Repeats axes of length 1 to reach a shape.", &["data"], Repeated::<BroadcastTo>),
         OpDef::new("broadcast_axis broadcast_axes", "Repeats axes of length 1.", &["data"], Repeated::<BroadcastAxis>),
         OpDef::new("broadcast_like", "Broadcasts lhs to the shape of rhs.", &["lhs", "rhs"], Repeated::<BroadcastLike>),
-        OpDef::new("tile _npi_tile", "Repeats a whole array along each axis.", &["data"], Repeated::<Tile>),
+        tile("tile"),
+        tile("_npi_tile").standing_for("tile"),
         OpDef::new("repeat _np_repeat", "Repeats each element along an axis.", &["data"], Repeated::<Repeat>),
     ]
 }

@@ -57,7 +57,8 @@ fn resolve(input: &Shape, codes: &Dims, reverse: bool, rounds_down: bool) -> Res
         }
     }
     if let Some(at) = inferred_at {
-        output[at] = match (product(input), product(&output)) {
+        let regroups = codes.contains(&MERGE_TWO) || codes.contains(&SPLIT);
+        output[at] = match comparable_sizes(input, &output, regroups) {
             (UNKNOWN, _) | (_, UNKNOWN) => UNKNOWN,
             (0, 0) => 0,
             (size, rest) if rest != 0 && (rounds_down || size % rest == 0) => size / rest,
@@ -68,6 +69,14 @@ fn resolve(input: &Shape, codes: &Dims, reverse: bool, rounds_down: bool) -> Res
         output.reverse();
     }
     Ok(output)
+}
+
+/// The sizes before and after a reshape, without the unknown dimensions if it keeps them all, since they then cancel.
+pub fn comparable_sizes(input: &Shape, output: &Shape, merges_or_splits: bool) -> (usize, usize) {
+    let known = |shape: &Shape| -> Shape { shape.iter().copied().filter(|&dim| dim != UNKNOWN).collect() };
+    let (known_input, known_output) = (known(input), known(output));
+    let keeps_unknowns = !merges_or_splits && input.len() - known_input.len() == output.len() - known_output.len();
+    if keeps_unknowns { (product(&known_input), product(&known_output)) } else { (product(input), product(output)) }
 }
 
 /// Two factors of a dimension, of which one may be -1.

@@ -84,10 +84,6 @@ impl<S: Slicing> Signature for Sliced<S> {
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
         typed_as_first(dtypes)
     }
-
-    fn withholds_partial_shapes(&self) -> bool {
-        true
-    }
 }
 
 impl<S: Slicing> Operator for Sliced<S> {

@@ -131,6 +131,10 @@ impl Signature for SpatialTransformer {
         shapes.set_input(1, [data[0], 6])?;
         shapes.set_output(0, resized(&data, size))
     }
+
+    fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
+        dtypes.all_same_or_mixed_precision()
+    }
 }
 
 impl Operator for SpatialTransformer {

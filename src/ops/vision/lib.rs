@@ -6,6 +6,7 @@ mod crop;
 mod deformable;
 mod grid;
 mod images;
+mod leading_channels;
 mod local_response;
 mod normalization;
 mod patches;

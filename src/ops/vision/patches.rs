@@ -74,7 +74,8 @@ impl Unfold {
             let [len, kernel, stride, dilate, pad] = [image, &kernel, &stride, &dilate, &pad].map(|sizes| sizes[axis]);
             let (span, padded) = ((kernel - 1).saturating_mul(dilate).saturating_add(1), len.saturating_add(2 * pad));
             ensure!(span <= padded, "the kernel spans {span} along axis {axis}, but the padded image only {padded}");
-            Ok(Slide { len, kernel, stride, dilate, pad, positions: (padded - span) / stride + 1 })
+            let positions = if len == UNKNOWN { UNKNOWN } else { (padded - span) / stride + 1 };
+            Ok(Slide { len, kernel, stride, dilate, pad, positions })
         };
         (0..rank).map(slide).collect()
     }
@@ -82,7 +83,7 @@ impl Unfold {
 
 impl Signature for Unfold {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
-        let Some(data) = shapes.input(0) else { return Ok(()) };
+        let Some(data) = shapes.partial_input(0) else { return Ok(()) };
         let [taps, patches] = matrix_size(&self.slides(data.get(2..).unwrap_or_default())?);
         shapes.set_output(0, [data[0], data[1].saturating_mul(taps), patches])
     }
@@ -129,9 +130,11 @@ impl Signature for Fold {
         let image = self.output_size.sizes("output_size", 1)?;
         let [taps, patches] = matrix_size(&self.adjoint().slides(&image)?);
         shapes.set_input(0, [UNKNOWN, UNKNOWN, patches])?;
-        let Some(data) = shapes.input(0) else { return Ok(()) };
-        ensure!(data[1] % taps == 0, "columns of length {} do not hold whole patches of {taps}", data[1]);
-        shapes.set_output(0, [data[0], data[1] / taps].iter().chain(image.iter()).copied().collect::<Shape>())
+        let Some(data) = shapes.partial_input(0) else { return Ok(()) };
+        let len = data[1];
+        ensure!(len == UNKNOWN || len % taps == 0, "columns of length {len} do not hold whole patches of {taps}");
+        let channels = if len == UNKNOWN { UNKNOWN } else { len / taps };
+        shapes.set_output(0, [data[0], channels].iter().chain(image.iter()).copied().collect::<Shape>())
     }
 }
 

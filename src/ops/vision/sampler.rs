@@ -121,6 +121,10 @@ impl Signature for BilinearSampler {
         shapes.set_input(1, [data[0], 2, UNKNOWN, UNKNOWN])?;
         images::input(shapes, 1)?.map_or(Ok(()), |grid| shapes.set_output(0, resized(&data, [grid[2], grid[3]])))
     }
+
+    fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
+        dtypes.all_same_or_mixed_precision()
+    }
 }
 
 impl Operator for BilinearSampler {

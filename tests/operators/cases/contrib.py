@@ -45,7 +45,7 @@ CASES = [
     sketch([0, 3, 4, 1, 0, 3]).but(error="the place 4 in h is out of range for out_dim 4"),
     sketch([0, 3, np.nan, 1, 0, 3]).but(error="the place NaN in h"),
     # MXNet's gradient ignores that of the states.
-    hawkes().but(compare_gradient=False),
+    hawkes().but(compare_gradient=False, dtypes=(*WIDE, "float16")),
     hawkes(constant(np.full((3, 6), 4), "int32")).but(error="mark 4 is out of range for 4 marks"),
     hawkes(lengths=(7, 0, 0)).but(error="valid_length 7 is out of range for 6 lags"),
     layer("BatchNormWithReLU").but(expect=lambda *inputs: np.maximum(normalised(*inputs), 0)),

@@ -68,6 +68,7 @@ SCORES = [[0.9, 0.1, 0.5], [0.8, 0.7, 0.2]]
 CASES = [
     wide("MultiBoxPrior", normal(2, 3, 4, 7), sizes=(0.2, 0.6), ratios=(2, 1, 0.5)),
     wide("MultiBoxPrior", normal(1, 1, 3, 2), sizes=(0.7,), clip=True, steps=(0.3, 0.4), offsets=(0.1, 0.8)),
+    wide("MultiBoxPrior", normal(1, 1, 3, 2), sizes=(-0.5, 0.2)),
     wide("MultiBoxPrior", normal(3, 4)).but(error="holds no images"),
     wide("MultiBoxPrior", normal(1, 1, 3, 2), sizes=()).but(error="sizes must be one or more"),
     wide("MultiBoxPrior", normal(1, 1, 3, 2), steps=(1,)).but(error="steps must have 2 values"),

@@ -1,66 +1,23 @@
-import itertools
+import functools
 
 import numpy as np
 from table import NUMBERS, case, constant, normal, uniform
+from unrolled import GATES, parameter_shapes, unrolled
 
-GATES = {"rnn_relu": 1, "rnn_tanh": 1, "gru": 3, "lstm": 4}
 STEPS, BATCH, FEATURES = 4, 3, 2
-
-
-def sigmoid(x):
-    return 1 / (1 + np.exp(-x))
-
-
-def cell(mode, given, recurrent, state, memory, clip):
-    if mode == "lstm":
-        enter, forget, candidate, expose = np.split(given + recurrent, 4, -1)
-        memory = np.clip(sigmoid(forget) * memory + sigmoid(enter) * np.tanh(candidate), *clip)
-        return sigmoid(expose) * np.tanh(memory), memory
-    if mode == "gru":
-        reset, keep, _ = np.split(sigmoid(given + recurrent), 3, -1)
-        candidate = np.tanh(np.split(given, 3, -1)[2] + reset * np.split(recurrent, 3, -1)[2])
-        return (1 - keep) * candidate + keep * state, memory
-    return (np.tanh(given + recurrent) if mode == "rnn_tanh" else np.maximum(given + recurrent, 0)), memory
 
 
 def rnn(mode, layers=2, units=5, lengths=None, **params):
     """A case, with NumPy as the judge of what the original cannot do on a CPU."""
-    directions, width = 1 + params.get("bidirectional", 0), params.get("projection_size", units)
-    runs, gates = layers * directions, GATES[mode] * units
-    clip = params.get("lstm_state_clip_min", -np.inf), params.get("lstm_state_clip_max", np.inf)
-    shapes = [
-        shape
-        for run in range(runs)
-        for shape in [
-            (gates, FEATURES if run < directions else directions * width),
-            (gates, width),
-            (width, units * ("projection_size" in params)),
-        ]
-    ] + [(gates,)] * 2 * runs
-    ends = np.cumsum([np.prod(shape) for shape in shapes])
-
-    def expect(data, parameters, states, *rest):
-        parts = [part.reshape(shape) for part, shape in zip(np.split(parameters, ends), shapes)]
-        states, memories = states.copy(), (rest[0] if mode == "lstm" else states).copy()
-        for layer in range(layers):
-            output = np.zeros((STEPS, BATCH, directions, width))
-            for direction, sample in itertools.product(range(directions), range(BATCH)):
-                at = run, _ = layer * directions + direction, sample
-                (weight, recurrent, projection), biases = parts[3 * run :][:3], parts[3 * runs + 2 * run :]
-                for step in range(lengths[sample] if lengths else STEPS)[:: 1 - 2 * direction]:
-                    products = weight @ data[step, sample] + biases[0], recurrent @ states[at] + biases[1]
-                    state, memories[at] = cell(mode, *products, states[at], memories[at], clip)
-                    output[step, sample, direction] = states[at] = projection @ state if projection.size else state
-            is_dropped = params.get("p") == 1 and layer < layers - 1
-            data = output.reshape(STEPS, BATCH, -1) * (not is_dropped)
-        return [data, states, memories][: 2 + (mode == "lstm")]
-
-    inputs = [normal(STEPS, BATCH, FEATURES), uniform(-0.6, 0.6, ends[-1]), normal(runs, BATCH, width)]
+    layer = {**params, "mode": mode, "num_layers": layers, "state_size": units}
+    size = sum(np.prod(shape) for shape in parameter_shapes(layer, FEATURES))
+    runs, width = layers * (1 + params.get("bidirectional", 0)), params.get("projection_size", units)
+    inputs = [normal(STEPS, BATCH, FEATURES), uniform(-0.6, 0.6, size), normal(runs, BATCH, width)]
     inputs += [normal(runs, BATCH, units)] * (mode == "lstm")
     if lengths:
         inputs, params = [*inputs, constant(lengths, "int32")], {**params, "use_sequence_length": True}
     params = {"mode": mode, "num_layers": layers, "state_size": units, "state_outputs": True, **params}
-    return case("RNN", *inputs, **params).but(expect=expect)
+    return case("RNN", *inputs, **params).but(expect=functools.partial(unrolled, params))
 
 
 def like_the_original(one, **changes):
@@ -89,7 +46,9 @@ CASES = [
     rnn("lstm", p=1, bidirectional=True).but(is_train=True),
     rnn("lstm", lengths=[1, 5, 3]).but(error=r"sequence_length\[1\] is 5"),
     rnn("gru", projection_size=3).but(error="projection_size is only for mode lstm"),
-    rnn("lstm", lstm_state_clip_min=0).but(error="must be given together"),
+    rnn("lstm", lstm_state_clip_min=-0.2),
+    like_the_original(rnn("gru", lstm_state_clip_max=0.1), compare_gradient=False),
+    rnn("lstm", lstm_state_clip_min=1, lstm_state_clip_max=0).but(error="1 is above"),
     rnn("lstm", state_size=6).but(error="input parameters has shape"),
     *[padded(name, [2, 3, 1], axis=axis).but(dtypes=NUMBERS) for name, axis in ALONG],
     *[case(name, normal(3, 2), axis=axis).but(compare_gradient=name != "SequenceLast") for name, axis in ALONG],

@@ -66,6 +66,8 @@ CASES = [
     sensitive("PSROIPooling"),
     sensitive("PSROIPooling", channels=32, output_dim=8),
     sensitive("PSROIPooling", pooled_size=2, group_size=0),
+    sensitive("PSROIPooling", channels=19),
+    sensitive("DeformablePSROIPooling", normal(4, 2, 3, 3), channels=19, **MOVING),
     sensitive("PSROIPooling", channels=12).but(error=r"12 channels are not output_dim \(4\)"),
     sensitive("PSROIPooling", pooled_size=0).but(error="pooled_size must be positive"),
     sensitive("DeformablePSROIPooling", no_trans=True, sample_per_part=2),

@@ -131,9 +131,11 @@ impl Signature for Nms {
 
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         shapes.same([0], [0])?;
-        let Some(data) = shapes.input(0) else { return Ok(()) };
+        let Some(data) = shapes.partial_input(0) else { return Ok(()) };
         let [.., _, width] = data[..] else { bail!("data of shape {data} holds no list of boxes") };
-        self.check_columns(width)?;
+        if width != UNKNOWN {
+            self.check_columns(width)?;
+        }
         shapes.set_output(1, data.with(data.len() - 1, 1))
     }
 

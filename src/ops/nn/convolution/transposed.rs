@@ -62,7 +62,8 @@ impl Deconvolution {
         let target = per_axis(&self.target_shape, "target_shape", size.len(), 0)?;
         let slide = |(axis, slide): (usize, Slide)| {
             if size[axis] == UNKNOWN {
-                return Ok(Slide { input: UNKNOWN, ..slide });
+                let input = if target[axis] == 0 { UNKNOWN } else { target[axis] };
+                return Ok(Slide { input, ..slide });
             }
             let whole = size[axis].saturating_sub(1).saturating_mul(slide.stride).saturating_add(span(&slide));
             if target.iter().any(|&len| len != 0) {

@@ -157,7 +157,9 @@ impl Signature for Sampler {
     }
 
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
-        dtypes.set_output(0, self.dtype)?;
+        // The front end asks for float32 whatever `out=` holds, and initialisers fill their arrays that way.
+        let given = dtypes.output(0).filter(|given| given.is_float() && self.dtype == DType::F32);
+        dtypes.set_output(0, given.unwrap_or(self.dtype))?;
         (1..dtypes.output_count()).try_for_each(|noise| dtypes.set_output(noise, DType::F32))
     }
 }

@@ -60,8 +60,12 @@ macro_rules! each {
 }
 
 impl Rnn {
-    fn clip<T: Float>(&self) -> Option<(T, T)> {
-        Some((self.lstm_state_clip_min?.cast(), self.lstm_state_clip_max?.cast()))
+    /// The bounds of the cell state, which only an LSTM has.
+    pub(super) fn clip<T: Float>(&self) -> Option<(T, T)> {
+        let is_bounded = self.mode == Mode::Lstm && self.lstm_state_clip_min.or(self.lstm_state_clip_max).is_some();
+        let low = self.lstm_state_clip_min.unwrap_or(f64::NEG_INFINITY);
+        let high = self.lstm_state_clip_max.unwrap_or(f64::INFINITY);
+        is_bounded.then(|| (low.cast(), high.cast()))
     }
 
     /// Activates `gates` in place, and writes the step's memory and output. `before` is the state and the memory.

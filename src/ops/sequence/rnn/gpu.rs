@@ -68,7 +68,7 @@ impl Rnn {
 
     /// From the gates' two products and two biases, and the states, to the next states.
     fn cell(&self) -> Result<Program> {
-        if self.use_sequence_length || self.projection_size.is_some() || self.lstm_state_clip_min.is_some() {
+        if self.use_sequence_length || self.projection_size.is_some() || self.clip::<f64>().is_some() {
             return unsupported();
         }
         let count = self.gate_count();

@@ -72,13 +72,8 @@ impl Signature for Rnn {
             ensure!(mode == Mode::Lstm, "projection_size is only for mode lstm, not {mode}");
             ensure!(size > 0, "projection_size must be positive, but is {size}");
         }
-        match (self.lstm_state_clip_min, self.lstm_state_clip_max) {
-            (None, None) => {}
-            (Some(low), Some(high)) => {
-                ensure!(mode == Mode::Lstm, "state clipping is only for mode lstm, not {mode}");
-                ensure!(low <= high, "lstm_state_clip_min {low} is above lstm_state_clip_max {high}");
-            }
-            _ => bail!("lstm_state_clip_min and lstm_state_clip_max must be given together"),
+        if let Some((low, high)) = self.clip::<f64>() {
+            ensure!(low <= high, "lstm_state_clip_min {low} is above lstm_state_clip_max {high}");
         }
         Ok(())
     }

@@ -70,15 +70,17 @@ impl Convolution {
         let (dilate, pad) = (pair("dilate", &settings.dilate, 1)?, pair("pad", &settings.pad, 0)?);
         let slide = |axis: usize| {
             let (input, reach) = (data[2 + axis], dilate[axis] * (kernel[axis] - 1) + 1);
-            let Some(room) = (input + 2 * pad[axis]).checked_sub(reach) else {
+            let Some(room) = input.saturating_add(2 * pad[axis]).checked_sub(reach) else {
                 bail!("a kernel that spans {reach} does not fit {input} pixels with a padding of {}", pad[axis])
             };
             let (kernel, stride, dilate, pad) = (kernel[axis], stride[axis], dilate[axis], pad[axis]);
-            Ok(Slide { input, output: room / stride + 1, kernel, stride, dilate, pad })
+            let output = if input == UNKNOWN { UNKNOWN } else { room / stride + 1 };
+            Ok(Slide { input, output, kernel, stride, dilate, pad })
         };
         let divisor = |name, count| {
             let count = images::positive(name, count)?;
-            ensure!(data[1].is_multiple_of(count), "{name} ({count}) does not divide the {} channels", data[1]);
+            let divides = data[1] == UNKNOWN || data[1].is_multiple_of(count);
+            ensure!(divides, "{name} ({count}) does not divide the {} channels", data[1]);
             Ok(count)
         };
         Ok(Patches {
@@ -100,7 +102,7 @@ impl Signature for Convolution {
         if let Some(offsets) = shapes.partial_input(1).filter(|offsets| !offsets.is_empty()) {
             shapes.set_input(0, [offsets[0], UNKNOWN, UNKNOWN, UNKNOWN])?;
         }
-        let Some(data) = images::input(shapes, 0)?.filter(|data| !data[1..].contains(&UNKNOWN)) else { return Ok(()) };
+        let Some(data) = images::input(shapes, 0)? else { return Ok(()) };
         let Patches { slides: [down, across], groups, offset_groups, .. } = self.patches(&data)?;
         let filters = images::positive("num_filter", self.settings.num_filter)?;
         ensure!(filters.is_multiple_of(groups), "num_group ({groups}) does not divide the {filters} filters");
@@ -110,9 +112,14 @@ impl Signature for Convolution {
         if self.is_modulated {
             shapes.set_input(2, output.with(1, samples))?;
         }
-        shapes.set_input(self.weight_index(), [filters, data[1] / groups, down.kernel, across.kernel])?;
+        let per_group = if data[1] == UNKNOWN { UNKNOWN } else { data[1] / groups };
+        shapes.set_input(self.weight_index(), [filters, per_group, down.kernel, across.kernel])?;
         (self.weight_index() + 1..shapes.input_count()).try_for_each(|bias| shapes.set_input(bias, [filters]))?;
         shapes.set_output(0, output)
+    }
+
+    fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
+        dtypes.all_same_or_mixed_precision()
     }
 }
 

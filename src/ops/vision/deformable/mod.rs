@@ -7,10 +7,7 @@ mod pooling;
 use mxide_graph::prelude::*;
 
 pub fn operators() -> Vec<OpDef> {
-    convolution::operators()
-        .into_iter()
-        .chain([pooling::Pooling::def().listed_as(crate::images::list_as_symbols)])
-        .collect()
+    convolution::operators().into_iter().chain([pooling::def().listed_as(crate::images::list_as_symbols)]).collect()
 }
 
 /// One pixel's part in a sample along an axis.

@@ -4,14 +4,14 @@ use mxide_graph::prelude::*;
 
 use super::Tap;
 use crate::images::{self, positive};
+use crate::leading_channels::LeadingChannels;
 use crate::regions::{Plans, by_image, plans, whole_pixels};
 
 /// The most samples along a side of a bin, which bounds the time and memory that a region takes.
 const MOST_SAMPLES: i32 = 1024;
 
-operator! {
-    /// Divides each region (image, left, top, right, bottom) into bins, moves them, and averages their own channels.
-    "_contrib_DeformablePSROIPooling" ("data", "rois", "trans") => pub struct Pooling {
+params! {
+    struct Pooling {
         /// The factor from the boxes' coordinates to the data's.
         spatial_scale: f32,
         /// The number of output channels.
@@ -180,7 +180,9 @@ impl Signature for Pooling {
             "sample_per_part must be from 1 to {MOST_SAMPLES}, not {samples}"
         );
         let Some(needed) = channels.checked_mul(groups * groups) else { bail!("group_size {groups} is too large") };
-        shapes.set_input(0, [UNKNOWN, needed, UNKNOWN, UNKNOWN])?;
+        shapes.set_input(0, Shape::unknown(4))?;
+        let given = shapes.partial_input(0).map_or(UNKNOWN, |data| data[1]);
+        ensure!(given >= needed, "the data has {given} channels, but output_dim and group_size need {needed}");
         shapes.set_input(1, [UNKNOWN, 5])?;
         let regions = shapes.partial_input(1).map_or(UNKNOWN, |rois| rois[0]);
         if !self.no_trans {
@@ -222,4 +224,15 @@ impl BackwardKernel for Pooling {
     fn backward(&self, _: &Context, saved: &Saved<Tensor>, gradients: &mut [Option<TensorMut>]) -> Result<()> {
         with_float!(saved.grads[0].dtype, T => self.gradients::<T>(&saved.inputs, saved.grads[0], gradients))
     }
+}
+
+pub fn def() -> OpDef {
+    const NAME: &str = "_contrib_DeformablePSROIPooling";
+    let about =
+        "Divides each region (image, left, top, right, bottom) into bins, moves them, and averages their own channels.";
+    OpDef::new(NAME, about, &["data", "rois", "trans"], |kernel: Pooling| LeadingChannels {
+        name: NAME,
+        kernel,
+        per_output: |pooling| Ok(positive("group_size", pooling.group_size)?.pow(2)),
+    })
 }

@@ -9,6 +9,7 @@ pub use upright::whole_pixels;
 use upright::{RoiAlign, RoiPooling, SensitivePooling, Upright};
 
 use crate::images;
+use crate::leading_channels::LeadingChannels;
 
 /// The channels that share one walk through a region's terms.
 const TOGETHER: usize = 8;
@@ -67,6 +68,7 @@ pub fn plans<T: Float, P: Send>(
     Ok(plans)
 }
 
+#[derive(Clone)]
 struct Pooled<P>(P);
 
 impl<P: Pooling> Pooled<P> {
@@ -189,6 +191,7 @@ impl<P: Pooling> BackwardKernel for Pooled<P> {
 
 pub fn operators() -> Vec<OpDef> {
     const INPUTS: &[&str] = &["data", "rois"];
+    const SENSITIVE: &str = "_contrib_PSROIPooling";
     let pooling = "Divides each region (image, left, top, right, bottom) into bins, and takes each bin's maximum.";
     let align = "Divides each region (image, left, top, right, bottom) into bins, and averages samples in each.";
     let sensitive = "Divides each region (image, left, top, right, bottom) into bins that average their own channels.";
@@ -196,8 +199,12 @@ pub fn operators() -> Vec<OpDef> {
     vec![
         OpDef::new("ROIPooling _npx_roi_pooling", pooling, INPUTS, |given: RoiPooling| Pooled(Upright(given))),
         OpDef::new("_contrib_ROIAlign", align, INPUTS, |given: RoiAlign| Pooled(Upright(given))),
-        OpDef::new("_contrib_PSROIPooling", sensitive, INPUTS, |given: SensitivePooling| Pooled(Upright(given)))
-            .listed_as(images::list_as_symbols),
+        OpDef::new(SENSITIVE, sensitive, INPUTS, |given: SensitivePooling| LeadingChannels {
+            name: SENSITIVE,
+            kernel: Pooled(Upright(given)),
+            per_output: |pooled| pooled.0.group_len(),
+        })
+        .listed_as(images::list_as_symbols),
         OpDef::new("_contrib_RROIAlign", rotated, INPUTS, Pooled::<rotated::Rotated>),
     ]
 }

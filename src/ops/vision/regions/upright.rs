@@ -45,7 +45,16 @@ pub trait Binning: Send + Sync + 'static {
     }
 }
 
+#[derive(Clone)]
 pub struct Upright<B>(pub B);
+
+impl<B: Binning> Upright<B> {
+    /// How many input channels feed one of the output.
+    pub fn group_len(&self) -> Result<usize> {
+        let [down, across] = self.0.groups()?;
+        Ok(down.saturating_mul(across))
+    }
+}
 
 impl<B: Binning> Pooling for Upright<B> {
     const COLUMNS: usize = 5;
@@ -55,16 +64,17 @@ impl<B: Binning> Pooling for Upright<B> {
     type Plan = [Vec<(usize, B::Side)>; 2];
 
     fn output(&self, channels: usize) -> Result<[usize; 3]> {
-        let ([height, width], [down, across]) = (self.0.size()?, self.0.groups()?);
-        let group = down.saturating_mul(across);
+        let ([height, width], group) = (self.0.size()?, self.group_len()?);
+        if let Some(asked) = self.0.channels() {
+            let asked = images::positive("output_dim", asked)?;
+            let are_enough = channels >= asked.saturating_mul(group);
+            ensure!(are_enough, "{channels} channels are not output_dim ({asked}) for each of {group} bins");
+            return Ok([asked, height, width]);
+        }
         if channels == UNKNOWN {
-            let asked = self.0.channels().and_then(|asked| usize::try_from(asked).ok());
-            return Ok([asked.unwrap_or(UNKNOWN), height, width]);
+            return Ok([UNKNOWN, height, width]);
         }
         ensure!(channels.is_multiple_of(group), "{channels} channels cannot be shared by {group} bins");
-        if let Some(asked) = self.0.channels().filter(|&asked| i64::from(asked) != (channels / group) as i64) {
-            bail!("{channels} channels are not output_dim ({asked}) for each of {group} bins");
-        }
         Ok([channels / group, height, width])
     }
 
