@@ -32,6 +32,15 @@ class Call:
     changes: list
     seed: int
 
+    def varied(self):
+        """The inputs whose gradients are compared."""
+        pairs = enumerate(zip(self.arrays, self.differentiable))
+        return [index for index, (array, is_wanted) in pairs if is_wanted and array.dtype.kind == "f"]
+
+    def head_gradients(self, outputs):
+        rng = np.random.RandomState(self.seed)
+        return [np.asarray(rng.uniform(1, 2, output.shape), output.dtype) for output in outputs]
+
     def __str__(self):
         def describe(array, storage):
             return f"{array.dtype}{list(array.shape)}" + ("" if storage == "default" else f" {storage}")

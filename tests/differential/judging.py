@@ -22,10 +22,13 @@ class Difference:
     # One of crash, refusal, count, shape, type, storage, values, inference and names.
     kind: str
     text: str
-    # For values, the elements that differ and the index and size of their array.
+    # For an array that differs, all our results, its index among them, and how close floats must be.
+    results: list = None
+    index: int = None
+    tolerance: float = None
+    # For values, the elements that differ and the size of their array.
     ours: np.ndarray = None
     theirs: np.ndarray = None
-    index: int = None
     size: int = None
 
     def __str__(self):
@@ -41,7 +44,7 @@ def unequal(ours, theirs, tolerance):
         return ours != theirs
     ours, theirs = ours.astype("float64"), theirs.astype("float64")
     finite = np.abs(theirs[np.isfinite(theirs)])
-    # Terms of ordinary size may cancel, but an outlier excuses no error in its neighbours.
+    # Terms of ordinary size may cancel, but an outlier hides no error in its neighbours.
     scale = np.clip(finite.max(initial=0), 0.1, 100)
     return ~np.isclose(ours, theirs, tolerance, tolerance * scale, equal_nan=True)
 
@@ -51,20 +54,21 @@ def compare_arrays(call, ours, theirs):
     if len(ours) != len(theirs):
         yield "count", f"{len(ours)} arrays, not {len(theirs)}"
         return
-    dtypes = [array.dtype.name for array in call.arrays + [result.values for result in theirs]]
+    dtypes = [array.dtype.name for array in call.arrays + [result.values for result in theirs + ours]]
     tolerance = max(TOLERANCES.get(dtype, 0) for dtype in [*dtypes, call.params.get("dtype")])
     for index, (our, their) in enumerate(zip(ours, theirs)):
         a, b = our.values, their.values
+        place = ours, index, tolerance
         if a.shape != b.shape:
-            yield "shape", f"array {index} has shape {a.shape}, not {b.shape}"
+            yield "shape", f"array {index} has shape {a.shape}, not {b.shape}", *place
         elif a.dtype != b.dtype:
-            yield "type", f"array {index} has type {a.dtype}, not {b.dtype}"
+            yield "type", f"array {index} has type {a.dtype}, not {b.dtype}", *place
         elif our.storage != their.storage:
             yield "storage", f"array {index} is {our.storage}, not {their.storage}"
         elif (where := np.asarray(unequal(a, b, tolerance))).any():
             a, b = a[where], b[where]
             text = f"array {index} differs in {a.size} of {where.size}: {a[:4]}, not {b[:4]}"
-            yield "values", text, a, b, index, where.size
+            yield "values", text, *place, a, b, where.size
 
 
 def true_claims(found, truth):
@@ -118,7 +122,7 @@ def has_unknown_shape(call, results):
     return not call.numpy and any(result.values.size == 0 for result in results)
 
 
-def differences(original, ours, call, aspects, is_excused):
+def differences(original, ours, call, aspects, is_known):
     """Those of the first aspect that has any, since the later ones would mostly repeat them."""
     for aspect in ["forward", *aspects]:
         for library in (original, ours):
@@ -127,7 +131,7 @@ def differences(original, ours, call, aspects, is_excused):
         # We may not crash even where the original does.
         if isinstance(found, Crash) or (isinstance(found, Refusal) and "internal error" in found.message):
             crash = Difference(call, aspect, "crash", found.message)
-            return [] if is_excused(crash) else [crash]
+            return [] if is_known(crash) else [crash]
         if aspect == "forward":
             results = theirs
             if has_failed(results) or has_unknown_shape(call, results):
@@ -135,11 +139,9 @@ def differences(original, ours, call, aspects, is_excused):
         if has_failed(theirs):
             continue
         seen = [Difference(call, aspect, *fields) for fields in compare(call, aspect, found, theirs, results)]
-        unexcused = [difference for difference in seen if not is_excused(difference)]
-        if unexcused and all(
-            is_defined(original, call, *pair) for pair in {"forward": results, aspect: theirs}.items()
-        ):
-            return unexcused
+        unknown = [difference for difference in seen if not is_known(difference)]
+        if unknown and all(is_defined(original, call, *pair) for pair in {"forward": results, aspect: theirs}.items()):
+            return unknown
         if seen and aspect == "forward":
             return []
     return []

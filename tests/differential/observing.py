@@ -82,27 +82,23 @@ class Observer:
         with mx.autograd.train_mode() if self.call.is_train else mx.autograd.predict_mode():
             return [read(array) for array in self.invoke(inputs) + inputs]
 
-    def varied(self):
-        pairs = enumerate(zip(self.call.arrays, self.call.differentiable))
-        return [index for index, (array, is_wanted) in pairs if is_wanted and array.dtype.kind == "f"]
-
     def gradient(self):
-        inputs, rng = self.inputs(), np.random.RandomState(self.call.seed)
-        variables = [inputs[index] for index in self.varied()]
+        inputs = self.inputs()
+        variables = [inputs[index] for index in self.call.varied()]
         if not variables:
             return []
         gradients = [self.array(np.zeros(variable.shape, variable.dtype)) for variable in variables]
         mx.autograd.mark_variables(variables, gradients)
         with mx.autograd.record(train_mode=self.call.is_train):
             outputs = self.invoke(inputs)
-        heads = [self.array(np.asarray(rng.uniform(1, 2, output.shape), output.dtype)) for output in outputs]
+        heads = [self.array(head) for head in self.call.head_gradients(outputs)]
         mx.autograd.backward(outputs, heads, train_mode=self.call.is_train)
         return [read(gradient) for gradient in gradients]
 
     def binding(self):
         """A graph that is bound with gradients but only predicts."""
         arrays = {f"x{index}": array for index, array in enumerate(self.inputs())}
-        gradients = {f"x{index}": dense(np.zeros_like(self.call.arrays[index])) for index in self.varied()}
+        gradients = {f"x{index}": dense(np.zeros_like(self.call.arrays[index])) for index in self.call.varied()}
         executor = self.symbol().bind(mx.cpu(), arrays, gradients, aux_states=arrays)
         return len([output.asnumpy() for output in executor.forward()])
 

@@ -1,4 +1,4 @@
-"""Calls every operator on both libraries in random ways, and prints where they differ without an excuse.
+"""Calls every operator on both libraries in random ways, and prints where they differ in a way that is not known.
 
 build/venv/bin/python tests/differential/search.py --count 200
 build/venv/bin/python tests/differential/search.py --operators '^take$' --first 17 --count 1 --verbose
@@ -14,9 +14,9 @@ TESTS = Path(__file__).resolve().parent.parent
 sys.path += [str(TESTS), str(TESTS / "operators")]
 
 from calls import OF_ANY_CALL, OF_INPUTS, Calls  # noqa: E402
-from excuses import excuse_for  # noqa: E402
 from isolation import Library  # noqa: E402
 from judging import GRAPH_ASPECTS, differences  # noqa: E402
+from known_differences import is_known  # noqa: E402
 from libraries import ORIGINAL, OURS  # noqa: E402
 
 
@@ -34,7 +34,7 @@ def search(libraries, calls):
     for call in calls:
         # The aspects of graphs vary little from call to call, so each call takes a few in turn.
         aspects = ["gradient", *GRAPH_ASPECTS[call.seed % 4 :: 4]]
-        yield from differences(*libraries, call, aspects, excuse_for)[:1]
+        yield from differences(*libraries, call, aspects, is_known)[:1]
 
 
 def main():
