@@ -12,6 +12,7 @@ CASES = {
     "resize": (sym.image.resize(X, size=(5, 9)), {"x": (0, 6, 8, 3)}),
     "anchors": (sym.contrib.MultiBoxPrior(X), {"x": (0, 3, 4, 7)}),
     "a matrix of slopes": (sym.LeakyReLU(X, Y, act_type="prelu"), {"x": (0, 3, 7), "y": (0, 3)}),
+    "a squeezed part": (sym.split_v2(X, 3, axis=1, squeeze_axis=True)[0] + Y, {"x": (0, 3, 4), "y": (2, 4)}),
     "a weight after it": (sym.FullyConnected(sym.linalg.makediag(X), num_hidden=2), {"x": (0, 3)}),
 }
 

@@ -257,7 +257,8 @@ INTEGERS = [
     ),
     Known("_full|_arange|_npi_arange|_npi_full_like", is_right, "The original rounds its parameters."),
     Known(
-        f"_npi_({NUMPY_REAL_FUNCTIONS}|r?ldexp.*|std|var|norm|average|where_.scalar)|clip|_(maximum|minimum|hypot)_scalar",
+        f"_npi_({NUMPY_REAL_FUNCTIONS}|r?ldexp.*|std|var|norm|average|where_.scalar)"
+        "|clip|_(maximum|minimum|hypot)_scalar",
         both(of_kind("type"), lambda found: found.call.name.startswith("_np"), is_right),
         "The original cuts the fraction off a result for integers, where NumPy gives floats.",
     ),

@@ -131,10 +131,14 @@ impl Signature for Join {
         let Some(concat) = parts.iter().flatten().next().map(|first| self.concat(first)) else { return Ok(()) };
         let mut whole = [shapes.partial_output(0)];
         Op::internal("", concat).infer(&mut parts, &mut whole, true)?;
-        // Only an input that is joined as it is learns from the others.
+        // An input that is joined as it is, or as a row, learns from the others.
         for (index, (input, part)) in inputs.iter().zip(parts).enumerate() {
-            if let Some((_, part)) = input.as_ref().zip(part).filter(|(input, part)| input.len() == part.len()) {
-                shapes.set_input(index, part)?;
+            match input.as_ref().zip(part) {
+                Some((input, part)) if input.len() == part.len() => shapes.set_input(index, part)?,
+                Some((input, part)) if input.len() == 1 && matches!(self.1, Joining::Rows) => {
+                    shapes.set_input(index, [part[1]])?;
+                }
+                _ => {}
             }
         }
         whole.into_iter().flatten().try_for_each(|whole| shapes.set_output(0, whole))

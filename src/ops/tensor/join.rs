@@ -284,7 +284,10 @@ impl Signature for SplitAt {
                 part.remove(axis);
             }
             shapes.set_output(output, part)?;
-            if let Some(part) = shapes.partial_output(output).filter(|_| !self.squeeze_axis) {
+            if let Some(mut part) = shapes.partial_output(output).filter(|_| input.len() > 1 || !self.squeeze_axis) {
+                if self.squeeze_axis {
+                    part.insert(axis, 1);
+                }
                 shapes.set_input(0, part.with(axis, UNKNOWN))?;
             }
         }

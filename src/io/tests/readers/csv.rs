@@ -99,7 +99,7 @@ fn labels_of(data: &str, labels: &str) -> (Vec<f64>, Result<()>) {
 fn skipped_lines_are_harmless_where_the_rows_line_up() {
     let pairs = [
         ("1,1\n,\n2,2\n", "1\n2\n"),
-        ("a,b\n1,1\n2,2\n,\n", "1\n\n2\n\n"),
+        ("a,b\n1,1\n2,2\n,\n", "1\n2\n\n"),
         ("a,b\n1,1\n,\n2,2\n", "y\n1\n\"\"\n2\n"),
         ("# note\n1,1\n2,2\n", "1\n\n2\n"),
         // MXNet ignores surplus labels.
@@ -120,6 +120,7 @@ fn a_skipped_line_that_would_shift_the_labels_is_an_error_before_it_does() {
         ("1,1\n\n3,3\n", "1\n2\n3\n", "data.csv, line 2"),
         ("1,1\n#2,2\n3,3\n", "1\n2\n3\n", "data.csv, line 2"),
         ("1,1\n2,2\n3,3\n", "1\n\"\"\n3\n", "labels.csv, line 2"),
+        ("1,1\n2,2\n,\n", "1\n\n3\n", "labels.csv, line 2"),
         ("1,1\n,\n3,3\n4,4\n", "1\n2\n3\n\"\"\n", "labels.csv, line 4"),
     ];
     for (data, labels, place) in cases {
