@@ -14,6 +14,7 @@ from gpu import emulation
 from libraries import OURS, ROOT, environment
 
 NVRTC = Path(importlib.util.find_spec("nvidia.cuda_nvrtc").submodule_search_locations[0]) / "lib"
+REQUIRED = ["libnvrtc.so.12", "libcublas.so.12", "libcudnn.so.9"]
 FAULTY_CHECKS = """
 import os, emulation, mxnet as mx
 def test_fault(): emulation.driver().emulated_fault(); mx.nd.ones(1, mx.gpu()).wait_to_read()
@@ -99,8 +100,8 @@ def test_without_a_gpu_the_error_names_the_driver():
 def probe(variables, *operators, python_environment="/nonexistent"):
     """With no place to look for libraries but the loader's path and one environment's packages."""
     places = dict.fromkeys(["VIRTUAL_ENV", "CONDA_PREFIX", "CUDA_HOME", "CUDA_PATH"], python_environment)
-    command = [sys.executable, "-S", ROOT / "tests/gpu/probe.py", *operators]
-    return subprocess.check_output(command, env={**variables, **places}, text=True)
+    command = [sys.executable, "-Su", ROOT / "tests/gpu/probe.py", *operators]
+    return subprocess.check_output(command, env={**variables, **places}, text=True, stderr=subprocess.STDOUT)
 
 
 def linked(folder, emulated, *names):
@@ -114,13 +115,23 @@ has_no_toolkit = pytest.mark.skipif(Path("/usr/local/cuda").exists(), reason="it
 
 
 @has_no_toolkit
+@pytest.mark.parametrize("missing", [REQUIRED, *([name] for name in REQUIRED)])
+def test_a_driver_without_the_libraries_leaves_a_program_on_the_cpu(emulated, tmp_path, missing):
+    variables = linked(tmp_path, emulated, *(name for name in REQUIRED if name not in missing))
+    warning, *counts, allocation = probe(variables, "count", "count", "allocate").splitlines()
+    assert counts == ["0 GPUs"] * 2 and "gpu(0) is not available" in allocation
+    assert warning.startswith("mxide: no GPU is used") and warning.count("pip install nvidia-") == len(missing)
+
+
+@has_no_toolkit
 def test_libraries_of_other_versions_are_passed_over(emulated, tmp_path):
     others = ["libcudnn.so", "libcudnn.so.8", "libcublas.so", "libcublas.so.11", "libcublas.so.13"]
     variables = linked(tmp_path, emulated, "libnvrtc.so.12", *others)
-    product, convolution = probe(variables, "dot", "Convolution").splitlines()
-    assert "cuBLAS is missing: pip install nvidia-cublas-cu12" in product and "cuDNN 9 is missing" in convolution
+    said = probe(variables, "dot")
+    assert "cuBLAS is missing: pip install nvidia-cublas-cu12" in said and "cuDNN 9 is missing" in said
+    (tmp_path / "libcudnn.so.9").symlink_to("libcudnn.so.8")
     newer = {"EMULATOR_DRIVER_VERSION": "13000", "EMULATOR_CUBLAS_VERSION": "13"}
-    assert probe({**variables, **newer}, "dot") == "dot ran\n"
+    assert probe({**variables, **newer}, "count", "dot") == "2 GPUs\ndot ran\n"
 
 
 @has_no_toolkit
@@ -142,9 +153,10 @@ def test_a_library_is_asked_for_its_version(emulated, setting, operator, cause):
 
 @pytest.mark.parametrize("is_on_the_loaders_path", [False, True])
 def test_the_real_nvrtc_and_its_builtins_are_found_and_its_work_is_kept(emulated, tmp_path, is_on_the_loaders_path):
-    """Only the driver is emulated here, and it cannot run machine code."""
+    """All but NVRTC is emulated here, and the emulator cannot run machine code."""
     if is_on_the_loaders_path:
         (tmp_path / "libnvrtc.so.12").symlink_to(NVRTC / "libnvrtc.so.12")
-    variables = {**linked(tmp_path, emulated), "MXIDE_CUDA_CACHE": str(tmp_path), "EMULATOR_ONLY_COUNTS": "1"}
+    variables = linked(tmp_path, emulated, "libcublas.so.12", "libcudnn.so.9")
+    variables = {**variables, "MXIDE_CUDA_CACHE": str(tmp_path), "EMULATOR_ONLY_COUNTS": "1"}
     assert probe(variables, "exp", python_environment=sys.prefix) == "exp ran\n"
     assert [path.read_bytes()[:4] for path in tmp_path.glob("*.sm_90")] == [b"\x7fELF"]

@@ -1,12 +1,13 @@
 //! The driver, and each GPU's context and streams.
 
-use std::sync::OnceLock;
+use std::sync::{Once, OnceLock};
 
 use mxide_tensor::{Device, Result, ensure, error};
 use parking_lot::Mutex;
 
 use crate::api::cuda::{self, CUcontext, CUdevice, CUdevice_attribute, CUstream, CUstream_flags};
 use crate::api::{call, fetch};
+use crate::libraries;
 use crate::memory::Pool;
 use crate::session::Resources;
 
@@ -44,9 +45,18 @@ pub fn cuda_version() -> Result<i32> {
     Ok(driver()?.version)
 }
 
-/// 0 without a driver that works.
+/// 0 without a driver that works, or without the libraries. Many programs take a GPU whenever there is one, and must
+/// not be moved off the CPU by a driver alone.
 pub fn gpu_count() -> usize {
-    driver().map_or(0, |driver| driver.gpus.len())
+    static WARNING: Once = Once::new();
+    let count = driver().map_or(0, |driver| driver.gpus.len());
+    if count > 0
+        && let Err(error) = libraries::require_all()
+    {
+        WARNING.call_once(|| eprintln!("mxide: no GPU is used, since {error}"));
+        return 0;
+    }
+    count
 }
 
 /// Waits for the GPUs that this process has used.
@@ -98,6 +108,8 @@ impl Gpu {
     }
 
     fn start(driver: &Driver, device: Device) -> Result<Self> {
+        // Other programs look for a GPU by trying to put an array on it.
+        libraries::require_all()?;
         // SAFETY: each call writes an integer or a handle through its only pointer.
         unsafe {
             let handle = fetch(|out| call!(cuda::cuDeviceGet(out, device.id())))?;

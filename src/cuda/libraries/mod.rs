@@ -120,6 +120,14 @@ fn find(kind: Kind) -> Result<library::Library> {
     )
 }
 
+/// Loads the libraries that a GPU is of no use without. The error names each one that is missing.
+pub fn require_all() -> Result<()> {
+    let errors = [&NVRTC, &CUBLAS, &CUDNN].into_iter().filter_map(|library| library.require().err());
+    let messages: Vec<_> = errors.map(|error| error.to_string()).collect();
+    ensure!(messages.is_empty(), "{}", messages.join(". "));
+    Ok(())
+}
+
 impl Library {
     const fn new(kind: Kind) -> Self {
         Self { kind, loaded: OnceLock::new() }
