@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::collections::BTreeSet;
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use mxide_tensor::{Dependents, Result, bail, lock};
 use rustc_hash::FxHashMap;
@@ -23,26 +24,34 @@ pub struct Extent {
     pub size: usize,
 }
 
-/// The addresses of idle blocks, by their size.
 #[derive(Default)]
-pub struct Pool(Mutex<FxHashMap<usize, BTreeSet<u64>>>);
+pub struct Pool {
+    /// The addresses of idle blocks, by their size.
+    idle: Mutex<FxHashMap<usize, BTreeSet<u64>>>,
+    generation: AtomicU64,
+}
 
 impl Pool {
     /// The lowest address, whatever the order of freeing was. A loop then soon repeats its addresses, as graphs need.
     fn take(&self, size: usize) -> Option<u64> {
-        lock(&self.0).get_mut(&size)?.pop_first()
+        lock(&self.idle).get_mut(&size)?.pop_first()
     }
 
     fn put(&self, extent: Extent) {
-        lock(&self.0).entry(extent.size).or_default().insert(extent.address);
+        lock(&self.idle).entry(extent.size).or_default().insert(extent.address);
     }
 
     fn is_empty(&self) -> bool {
-        lock(&self.0).values().all(BTreeSet::is_empty)
+        lock(&self.idle).values().all(BTreeSet::is_empty)
+    }
+
+    /// How often it has returned memory to the driver. Within one generation, an address names one allocation.
+    pub fn generation(&self) -> u64 {
+        self.generation.load(Ordering::Relaxed)
     }
 
     pub fn has_idle(&self, extents: &[Extent]) -> bool {
-        let idle = lock(&self.0);
+        let idle = lock(&self.idle);
         extents.iter().all(|extent| idle.get(&extent.size).is_some_and(|addresses| addresses.contains(&extent.address)))
     }
 }
@@ -54,13 +63,18 @@ pub struct Block {
     /// What was derived from its present contents.
     pub dependents: Dependents,
     foreign_owner: Option<Box<dyn Any + Send + Sync>>,
+    /// 0 for the pool's memory. Each loan of foreign memory has its own number, since the owner may free that memory
+    /// afterwards and get the same address again.
+    pub loan: u64,
 }
 
 impl Block {
     /// # Safety
     /// The extent is of this GPU's memory, and stays valid while `owner` lives.
     pub unsafe fn foreign(gpu: &'static Gpu, extent: Extent, owner: Box<dyn Any + Send + Sync>) -> Self {
-        Self { gpu, extent, dependents: Dependents::default(), foreign_owner: Some(owner) }
+        static NEXT_LOAN: AtomicU64 = AtomicU64::new(1);
+        let loan = NEXT_LOAN.fetch_add(1, Ordering::Relaxed);
+        Self { gpu, extent, dependents: Dependents::default(), foreign_owner: Some(owner), loan }
     }
 }
 
@@ -84,7 +98,7 @@ impl Session {
             None => self.allocate_fresh(size)?,
         };
         let extent = Extent { address, size };
-        Ok(Block { gpu: self.gpu, extent, dependents: Dependents::default(), foreign_owner: None })
+        Ok(Block { gpu: self.gpu, extent, dependents: Dependents::default(), foreign_owner: None, loan: 0 })
     }
 
     fn allocate_fresh(&self, size: usize) -> Result<u64> {
@@ -118,9 +132,13 @@ impl Session {
     /// Returns idle memory to the driver.
     pub fn empty_pool(&self) -> Result<()> {
         assert!(!self.is_capturing());
-        let idle = std::mem::take(&mut *lock(&self.gpu.pool.0));
+        let pool = &self.gpu.pool;
+        let idle: Vec<_> = std::mem::take(&mut *lock(&pool.idle)).into_values().flatten().collect();
+        if !idle.is_empty() {
+            pool.generation.fetch_add(1, Ordering::Relaxed);
+        }
         self.gpu.synchronize()?;
         // SAFETY: the blocks are the driver's, no view has them, and the stream is done with them.
-        idle.into_values().flatten().try_for_each(|address| unsafe { call!(cuda::cuMemFree_v2(address)) })
+        idle.into_iter().try_for_each(|address| unsafe { call!(cuda::cuMemFree_v2(address)) })
     }
 }

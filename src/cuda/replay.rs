@@ -2,6 +2,9 @@
 //!
 //! A graph owns no memory. Its temporaries go back to the pool like any others, and it is launched only when it finds
 //! them all idle there. So `empty_cache` frees everything, at the price of a new capture.
+//!
+//! A graph refers to allocations, not just to their addresses. Once the pool has freed memory, no earlier graph is
+//! launched again, even if the driver hands out the same addresses.
 
 use std::collections::{BTreeSet, VecDeque};
 
@@ -24,8 +27,8 @@ const RUNS_PER_CAPTURE: usize = 256;
 struct Key {
     gpu: i32,
     variant: u64,
-    /// Each array's address, and its block.
-    arrays: Vec<(u64, Extent)>,
+    /// Each array's address, and its block's extent and loan.
+    arrays: Vec<(u64, Extent, u64)>,
 }
 
 struct Graph {
@@ -49,6 +52,8 @@ impl Drop for Graph {
 /// The latest come first in both lists.
 #[derive(Default)]
 struct History {
+    /// That of the pool, when the rest was recorded.
+    generation: u64,
     graphs: VecDeque<Graph>,
     /// Those of runs without a graph. A key is captured when it comes again.
     keys: VecDeque<Key>,
@@ -77,7 +82,14 @@ impl Session {
         if history.is_hopeless {
             return work();
         }
-        let arrays = arrays.iter().map(|array| (self.address(array), array.block().extent)).collect();
+        let generation = self.gpu.pool.generation();
+        if history.generation != generation {
+            // The budget for captures starts again too, or a program that empties the cache in each epoch would use
+            // it up.
+            *history = History { generation, ..History::default() };
+        }
+        let arrays =
+            arrays.iter().map(|array| (self.address(array), array.block().extent, array.block().loan)).collect();
         let key = Key { gpu: self.gpu.device.id(), variant, arrays };
         history.runs += 1;
 
@@ -132,7 +144,7 @@ impl Session {
             let _ = call!(cuda::cuGraphDestroy(graph));
             made?
         };
-        for (_, extent) in &key.arrays {
+        for (_, extent, _) in &key.arrays {
             touched.remove(extent);
         }
         let graph = Graph { gpu: self.gpu, key, executable, temporaries: touched.into_iter().collect() };

@@ -2,7 +2,8 @@
 
 import mxnet as mx
 import numpy as np
-from checking import GPU, convolve_and_differentiate, counted, needs_the_emulator, noise, small_executor
+import pytest
+from checking import GPU, IS_EMULATED, convolve_and_differentiate, counted, needs_the_emulator, noise, small_executor
 from mxnet import nd
 
 
@@ -21,6 +22,21 @@ def test_emptying_the_cache_frees_what_graphs_have_used():
     # Two values of 16 bytes for each row are alive at once.
     assert free_bytes() >= before + 32 * rows
     np.testing.assert_allclose(executor.forward()[0].asscalar(), rows, rtol=1e-4)
+
+
+def test_graphs_are_captured_anew_after_the_cache_is_emptied():
+    """Freed addresses come back. There are more epochs than a plan may have captures at first."""
+    executor = small_executor()
+
+    def epoch():
+        GPU.empty_cache()
+        assert [executor.forward()[0].asscalar() for _ in range(4)] == pytest.approx([2] * 4)
+
+    for _ in range(12):
+        epoch()
+    if IS_EMULATED:
+        counts = counted(epoch)
+        assert counts["captures"] == 1 and counts["replays"] >= 2
 
 
 def test_idle_memory_leaves_a_reserve_for_the_libraries():

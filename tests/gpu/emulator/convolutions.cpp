@@ -190,7 +190,7 @@ static int convolve(Dnn *dnn, void *alpha, void *beta, const Call &call) {
   }
   count(call.algorithm == 0 ? "atomic convolutions" : "deterministic convolutions");
   count(how.math == TENSOR_OP_MATH ? "tensor core math" : how.math == FMA_MATH ? "FMA math" : "default math");
-  return enqueue(dnn->stream, "launches", [=] { compute(call); });
+  return enqueue(dnn->stream, "launches", {call.data, call.data + 3}, [=] { compute(call); });
 }
 
 API cudnnConvolutionForward(Dnn *dnn, void *alpha, Tensor *x, void *input, Tensor *w, void *weights, Convolution *how,

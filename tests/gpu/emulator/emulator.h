@@ -20,8 +20,14 @@
   if (int status = setting(__func__, 0)) return status
 
 using Work = std::function<void()>;
-using Graph = std::vector<Work>;
+using Addresses = std::vector<const void *>;
 struct Gpu;
+
+struct Graph {
+  std::vector<Work> nodes;
+  // The serial number of the allocation that each of the nodes' addresses lay in, when they were captured.
+  std::map<const void *, size_t> allocations;
+};
 
 struct Stream {
   Gpu *gpu;
@@ -36,7 +42,9 @@ struct Stream {
 
 // A GPU is its own context.
 struct Gpu {
-  std::map<char *, size_t> blocks;
+  char *arena = nullptr;
+  // The size and the serial number of each allocation, by its start.
+  std::map<char *, size_t> blocks, serials;
   size_t used = 0;
   Stream stream_0 = {this, false};
   std::vector<Stream *> streams;
@@ -51,7 +59,9 @@ int setting(const std::string &name, int otherwise);
 // Adds to what `emulated_count` reports.
 void count(const std::string &name);
 // Puts work on a stream of this thread's context, or in the graph that is being captured there, and counts it.
-int enqueue(Stream *stream, const char *kind, Work work);
+int enqueue(Stream *stream, const char *kind, const Addresses &touched, Work work);
+// The serial number of the allocation of this thread's GPU that holds an address, or 0.
+size_t allocation_at(const void *address);
 // Has a stream's later work wait for another's work so far.
 void follow(Stream &stream, Stream &other);
 void finish(Gpu &gpu);

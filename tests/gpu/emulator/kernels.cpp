@@ -127,16 +127,20 @@ API cuLaunchKernel(void *library, unsigned x, unsigned y, unsigned z, unsigned i
                    Stream *stream, void **arguments, void **) {
   ENTER;
   if (x * y * z == 0 || y > 65535 || i * j * k == 0 || i * j * k > MOST_THREADS) return INVALID_VALUE;
-  if (setting("ONLY_COUNTS", 0)) return enqueue(stream, "launches", {});
+  if (setting("ONLY_COUNTS", 0)) return enqueue(stream, "launches", {}, {});
   const auto symbol = [=](const char *name) { return dlsym(library, name); };
   int sizes[64];
   std::vector<std::vector<char>> values(((int (*)(int *))symbol("sizes"))(sizes));
+  // Any word of an argument may be an address.
+  Addresses touched;
   for (size_t at = 0; at < values.size(); at++) {
     values[at].assign((char *)arguments[at], (char *)arguments[at] + sizes[at]);
+    const auto words = (void **)values[at].data();
+    touched.insert(touched.end(), words, words + sizes[at] / sizeof(void *));
   }
   // No result may depend on the order of threads, so a test can turn it round.
   const bool is_reversed = setting("REVERSED", 0);
-  return enqueue(stream, "launches", [=]() mutable {
+  return enqueue(stream, "launches", touched, [=]() mutable {
     std::vector<void *> pointers;
     for (auto &value : values) pointers.push_back(value.data());
     kernel_call = [&, enter = (void (*)(void **))symbol("enter")] { enter(pointers.data()); };

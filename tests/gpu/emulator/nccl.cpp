@@ -51,7 +51,7 @@ API ncclGroupEnd() {
   }
   Gpu *gpu = root.stream->gpu;
   cuCtxPushCurrent_v2(gpu);
-  enqueue(root.stream, "NCCL sums", [=, len = group_len] {
+  enqueue(root.stream, "NCCL sums", {}, [=, len = group_len] {
     for (size_t at = 0; at < len; at++) {
       float sum = 0;
       for (const auto &each : all) sum += each.term[at];

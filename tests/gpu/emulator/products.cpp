@@ -45,7 +45,7 @@ API cublasGemmStridedBatchedEx(Blas *blas, int turn_a, int turn_b, int m, int n,
   if (kind != kind_b || kind != kind_c || !can_compute) return CUBLAS_NOT_SUPPORTED;
   // cuBLAS may split a sum, and keep the parts in the output's type.
   const bool rounds_halfway = type == F16 && !(blas->math & NO_REDUCED_PRECISION);
-  return enqueue(blas->stream, "launches", [=, scale = factor(alpha, type), keep = factor(beta, type)] {
+  return enqueue(blas->stream, "launches", {a, b, c}, [=, scale = factor(alpha, type), keep = factor(beta, type)] {
     for (long at = 0; at < long(count) * n * m; at++) {
       const long matrix = at / n / m, column = at / m % n, row = at % m, target = matrix * step_c + column * ldc + row;
       double sum = 0;

@@ -59,14 +59,17 @@ static Stream &prepare(Stream *handle) {
   return stream;
 }
 
-int enqueue(Stream *handle, const char *kind, Work work) {
+int enqueue(Stream *handle, const char *kind, const Addresses &touched, Work work) {
   std::lock_guard lock(everything);
   // Counting needs no results.
   if (setting("ONLY_COUNTS", 0)) work = [] {};
   Stream &stream = prepare(handle);
   const Work counted = [=] { count(kind), work(); };
-  stream.capture ? stream.capture->push_back(counted) : stream.queue.push_back(counted);
-  return 0;
+  if (!stream.capture) return stream.queue.push_back(counted), 0;
+  for (const void *address : touched) {
+    if (const size_t serial = allocation_at(address)) stream.capture->allocations[address] = serial;
+  }
+  return stream.capture->nodes.push_back(counted), 0;
 }
 
 API cuInit(unsigned) { return setting(__func__, 0); }
@@ -154,6 +157,10 @@ API cuGraphExecDestroy(Graph *graph) { return delete graph, 0; }
 API cuGraphLaunch(Graph *graph, Stream *handle) {
   ENTER;
   count("replays");
+  // Memory that was freed stays lost to a graph, even if its address has been handed out again.
+  for (const auto &[address, serial] : graph->allocations) {
+    if (allocation_at(address) != serial) return ILLEGAL_ADDRESS;
+  }
   Stream &stream = prepare(handle);
-  return stream.queue.insert(stream.queue.end(), graph->begin(), graph->end()), 0;
+  return stream.queue.insert(stream.queue.end(), graph->nodes.begin(), graph->nodes.end()), 0;
 }
