@@ -80,8 +80,18 @@ impl Session {
         Ok(blas.handle)
     }
 
-    /// Sets the dense `output` to the products of the matrices in the last two axes, or adds them to it.
+    /// Sets the dense `output` to the products of the matrices in the last two axes, or adds them to it. Factors in f32
+    /// may be rounded to TF32, as in MXNet's layers.
     pub fn matmul(&self, a: &View, b: &View, output: &View, accumulate: bool) -> Result<()> {
+        self.gemm([a, b], output, accumulate, *ALLOWS_TF32)
+    }
+
+    /// As [`matmul`](Self::matmul), but with every bit of the factors, as in MXNet's `dot`.
+    pub fn matmul_without_tf32(&self, a: &View, b: &View, output: &View) -> Result<()> {
+        self.gemm([a, b], output, false, false)
+    }
+
+    fn gemm(&self, [a, b]: [&View; 2], output: &View, accumulate: bool, uses_tf32: bool) -> Result<()> {
         let dtype = output.dtype;
         let rank = a.shape.len();
         let [rows, depth, columns] = [a.shape[rank - 2], a.shape[rank - 1], b.shape[rank - 1]];
@@ -91,7 +101,7 @@ impl Session {
         let (kind, compute) = match dtype {
             _ if a.dtype != dtype || b.dtype != dtype => return unsupported(),
             _ if depth == 0 || output.shape.size() == 0 => return if accumulate { Ok(()) } else { self.clear(output) },
-            DType::F32 if *ALLOWS_TF32 => (cudaDataType::CUDA_R_32F, cublasComputeType_t::CUBLAS_COMPUTE_32F_FAST_TF32),
+            DType::F32 if uses_tf32 => (cudaDataType::CUDA_R_32F, cublasComputeType_t::CUBLAS_COMPUTE_32F_FAST_TF32),
             DType::F32 => (cudaDataType::CUDA_R_32F, cublasComputeType_t::CUBLAS_COMPUTE_32F),
             DType::F64 => (cudaDataType::CUDA_R_64F, cublasComputeType_t::CUBLAS_COMPUTE_64F),
             DType::F16 => (cudaDataType::CUDA_R_16F, cublasComputeType_t::CUBLAS_COMPUTE_32F),

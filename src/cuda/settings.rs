@@ -10,7 +10,7 @@ fn flag(name: &str, default: bool) -> bool {
     }
 }
 
-/// Whether products of f32 may round their factors to TF32.
+/// Whether the products that MXNet computes in TF32 may be computed in it here.
 pub static ALLOWS_TF32: LazyLock<bool> = LazyLock::new(|| flag("MXNET_CUDA_ALLOW_TENSOR_CORE", true));
 
 /// Whether equal inputs must give equal bits, which rules out atomic sums.

@@ -18,6 +18,9 @@ void put(void *data, Type type, long at, double value) {
 
 double factor(const void *value, Type type) { return get(value, type == F64 ? F64 : F32, 0); }
 
+// The 10 highest bits of the mantissa.
+static double as_tf32(float value) { return __builtin_bit_cast(float, __builtin_bit_cast(unsigned, value) & ~0x1fffu); }
+
 struct Blas {
   Stream *stream;
   bool has_workspace;
@@ -45,14 +48,18 @@ API cublasGemmStridedBatchedEx(Blas *blas, int turn_a, int turn_b, int m, int n,
   if (kind != kind_b || kind != kind_c || !can_compute) return CUBLAS_NOT_SUPPORTED;
   // cuBLAS may split a sum, and keep the parts in the output's type.
   const bool rounds_halfway = type == F16 && !(blas->math & NO_REDUCED_PRECISION);
+  const auto load = [=](void *data, long at) {
+    return compute == COMPUTE_TF32 ? as_tf32(get(data, type, at)) : get(data, type, at);
+  };
+  ::count(compute == COMPUTE_TF32 ? "TF32 products" : type == F16 ? "f16 products" : "other products");
   return enqueue(blas->stream, "launches", {a, b, c}, [=, scale = factor(alpha, type), keep = factor(beta, type)] {
     for (long at = 0; at < long(count) * n * m; at++) {
       const long matrix = at / n / m, column = at / m % n, row = at % m, target = matrix * step_c + column * ldc + row;
       double sum = 0;
       for (long i = 0; i < k; i++) {
         if (rounds_halfway && i == k / 2) sum = _Float16(sum);
-        sum += get(a, type, matrix * step_a + (turn_a ? row * lda + i : i * lda + row)) *
-               get(b, type, matrix * step_b + (turn_b ? i * ldb + column : column * ldb + i));
+        sum += load(a, matrix * step_a + (turn_a ? row * lda + i : i * lda + row)) *
+               load(b, matrix * step_b + (turn_b ? i * ldb + column : column * ldb + i));
       }
       put(c, type, target, scale * sum + (keep ? keep * get(c, type, target) : 0));
     }
