@@ -3,7 +3,16 @@
 import mxnet as mx
 import numpy as np
 import pytest
-from checking import GPU, IS_EMULATED, convolve_and_differentiate, counted, needs_the_emulator, noise, small_executor
+from checking import (
+    GPU,
+    IS_EMULATED,
+    assert_as_on_the_cpu,
+    convolve_and_differentiate,
+    counted,
+    needs_the_emulator,
+    noise,
+    small_executor,
+)
 from mxnet import nd
 
 
@@ -58,9 +67,47 @@ def test_idle_memory_leaves_a_reserve_for_the_libraries():
     assert left >= total // 20
 
 
-def test_products_with_tensor_cores():
-    x = noise(64, 64)
-    np.testing.assert_allclose(nd.dot(nd.array(x, GPU), nd.array(x, GPU)).asnumpy(), x @ x, atol=0.05)
+def attention_scores(queries, keys):
+    keys_and_values = nd.concat(keys, keys).expand_dims(1)
+    return nd.contrib.interleaved_matmul_encdec_qk(queries.expand_dims(1), keys_and_values, heads=1)
+
+
+def through_numpy(function):
+    return lambda a, b: function(a.as_np_ndarray(), b.as_np_ndarray()).as_nd_ndarray()
+
+
+PRODUCTS_IN_F32 = {
+    "dot": nd.dot,
+    "batch_dot": lambda a, b: nd.batch_dot(a.expand_dims(0), b.expand_dims(0)),
+    "attention": attention_scores,
+    "np.dot": through_numpy(mx.np.dot),
+    "np.matmul": through_numpy(mx.np.matmul),
+    "np.einsum": through_numpy(lambda a, b: mx.np.einsum("ij,jk", a, b)),
+}
+PRODUCTS_IN_TF32 = {
+    "FullyConnected": lambda a, b: nd.FullyConnected(a, b, num_hidden=64, no_bias=True),
+    "gemm2": nd.linalg.gemm2,
+}
+FACTORS = [noise(64, 64), noise(64, 64, seed=1)]
+
+
+@pytest.mark.parametrize("name", PRODUCTS_IN_F32)
+def test_products_that_keep_every_bit(name):
+    assert_as_on_the_cpu(PRODUCTS_IN_F32[name], *FACTORS, tolerance=5e-5)
+
+
+@pytest.mark.parametrize("name", PRODUCTS_IN_TF32)
+def test_products_with_tensor_cores(name):
+    def multiply():
+        assert_as_on_the_cpu(PRODUCTS_IN_TF32[name], *FACTORS, tolerance=0.05)
+
+    multiply()
+    if IS_EMULATED:
+        counts = counted(multiply)
+        assert (counts["TF32 products"], counts["other products"]) == (2, 0)
+
+
+def test_convolutions_with_tensor_cores():
     np.testing.assert_allclose(convolve_and_differentiate(), convolve_and_differentiate("float64"), atol=0.05)
 
 

@@ -10,7 +10,7 @@ use crate::{Operand, Outcome, SparseCall};
 
 /// The kernel that gives a product in `format`, if there is one for these factors.
 pub fn product(format: Format, of: &MatMul, inputs: &[Stored]) -> Option<SparseKernel> {
-    let MatMul { transpose_a, transpose_b } = *of;
+    let MatMul { transpose_a, transpose_b, .. } = *of;
     let are_matrices = inputs.iter().all(|input| input.1.shape.len() == 2);
     match (inputs[0].0, inputs[1].0) {
         (Csr, Dense | RowSparse) if !transpose_b => {

@@ -112,7 +112,19 @@ impl Graph {
 
     /// The products of the matrices in the last two axes, each transposed first if its flag says so.
     pub fn matmul(&mut self, (a, transpose_a): (Value, bool), (b, transpose_b): (Value, bool)) -> Result<Value> {
-        let product = MatMul { transpose_a, transpose_b };
+        self.add_matmul(MatMul { transpose_a, transpose_b, allows_tf32: false }, a, b)
+    }
+
+    /// As [`matmul`](Self::matmul), for the operators that MXNet computes in TF32 on a GPU.
+    pub fn matmul_allowing_tf32(
+        &mut self,
+        (a, transpose_a): (Value, bool),
+        (b, transpose_b): (Value, bool),
+    ) -> Result<Value> {
+        self.add_matmul(MatMul { transpose_a, transpose_b, allows_tf32: true }, a, b)
+    }
+
+    fn add_matmul(&mut self, product: MatMul, a: Value, b: Value) -> Result<Value> {
         let shape = product.shape(&self.shape(a), &self.shape(b))?;
         Ok(self.add_one("_matmul", product, &[a, b], Spec::new(shape, self.dtype(a))))
     }

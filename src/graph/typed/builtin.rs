@@ -186,6 +186,8 @@ impl Kernel for Scatter {
 pub struct MatMul {
     pub transpose_a: bool,
     pub transpose_b: bool,
+    /// Whether a GPU may round f32 factors to TF32. MXNet's layers and `linalg.gemm` do, and its `dot` does not.
+    pub allows_tf32: bool,
 }
 
 impl MatMul {
@@ -235,12 +237,21 @@ impl Operator for MatMul {
 
     fn gradient(&self, g: &mut Backward) -> Result<()> {
         let (a, b, dy) = (g.input(0), g.input(1), g.grad(0));
-        let Self { transpose_a, transpose_b } = *self;
+        let Self { transpose_a, transpose_b, allows_tf32 } = *self;
+        let product = if allows_tf32 { Graph::matmul_allowing_tf32 } else { Graph::matmul };
         g.set(0, |g| {
-            if transpose_a { g.matmul((b, transpose_b), (dy, true)) } else { g.matmul((dy, false), (b, !transpose_b)) }
+            if transpose_a {
+                product(g, (b, transpose_b), (dy, true))
+            } else {
+                product(g, (dy, false), (b, !transpose_b))
+            }
         })?;
         g.set(1, |g| {
-            if transpose_b { g.matmul((dy, true), (a, transpose_a)) } else { g.matmul((a, !transpose_a), (dy, false)) }
+            if transpose_b {
+                product(g, (dy, true), (a, transpose_a))
+            } else {
+                product(g, (a, !transpose_a), (dy, false))
+            }
         })
     }
 
@@ -277,6 +288,10 @@ impl Kernel for MatMul {
 
     fn gpu(&self, gpu: &Session, _: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
         let (a, b) = (inputs[0].transposed_if(self.transpose_a), inputs[1].transposed_if(self.transpose_b));
-        gpu.matmul(&a, &b, &outputs[0], false)
+        if self.allows_tf32 {
+            gpu.matmul(&a, &b, &outputs[0], false)
+        } else {
+            gpu.matmul_without_tf32(&a, &b, &outputs[0])
+        }
     }
 }

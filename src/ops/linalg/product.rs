@@ -48,7 +48,7 @@ impl Gemm {
     fn product_shape(&self, a: &Shape, b: &Shape) -> Result<Shape> {
         let Self { transpose_a, transpose_b, .. } = *self;
         if a.is_known() && b.is_known() {
-            return MatMul { transpose_a, transpose_b }.shape(a, b);
+            return MatMul { transpose_a, transpose_b, allows_tf32: true }.shape(a, b);
         }
         let last = a.len() - 1;
         Ok(joined(split(a)?.0, &[a[last - usize::from(!transpose_a)], b[last - usize::from(transpose_b)]]))
@@ -68,7 +68,7 @@ impl Definition for Gemm {
     fn build(&self, graph: &mut Graph, inputs: &[Value], output: &Spec) -> Result<Value> {
         let [there, back] = self.orders(&output.shape)?;
         let [a, b] = [inputs[0], inputs[1]].map(|input| graph.permute(input, &there));
-        let product = graph.matmul((a, self.transpose_a), (b, self.transpose_b))?;
+        let product = graph.matmul_allowing_tf32((a, self.transpose_a), (b, self.transpose_b))?;
         let product = graph.permute(product, &back);
         // As in BLAS, a C without weight may hold anything.
         if self.beta == 0.0 {

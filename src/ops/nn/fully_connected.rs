@@ -63,8 +63,8 @@ impl Operator for FullyConnected {
         let (data, weight, dy) = (g.input(0), g.input(1), g.grad(0));
         let ([rows, depth], hidden) = (self.as_matrix(&g.shape(data)), self.num_hidden as usize);
         let (data, dy) = (g.reshape(data, [rows, depth])?, g.reshape(dy, [rows, hidden])?);
-        g.set(0, |g| g.matmul((dy, false), (weight, false)))?;
-        g.set(1, |g| g.matmul((dy, true), (data, false)))?;
+        g.set(0, |g| g.matmul_allowing_tf32((dy, false), (weight, false)))?;
+        g.set(1, |g| g.matmul_allowing_tf32((dy, true), (data, false)))?;
         if self.no_bias { Ok(()) } else { g.set(2, |g| g.sum_to(dy, [hidden])) }
     }
 }

@@ -22,7 +22,7 @@ params! {
 
 impl Factors {
     fn matmul(&self) -> MatMul {
-        MatMul { transpose_a: self.transpose_a, transpose_b: self.transpose_b }
+        MatMul { transpose_a: self.transpose_a, transpose_b: self.transpose_b, allows_tf32: false }
     }
 }
 
