@@ -15,6 +15,7 @@ from libraries import OURS, ROOT, environment
 
 NVRTC = Path(importlib.util.find_spec("nvidia.cuda_nvrtc").submodule_search_locations[0]) / "lib"
 REQUIRED = ["libnvrtc.so.12", "libcublas.so.12", "libcudnn.so.9"]
+ARCH_MISMATCH = 3007
 FAULTY_CHECKS = """
 import os, emulation, mxnet as mx
 def test_fault(): emulation.driver().emulated_fault(); mx.nd.ones(1, mx.gpu()).wait_to_read()
@@ -66,7 +67,7 @@ def test_the_kit_passes_and_its_kernels_compile_for_real_gpus(kit, emulated):
     assert fell_back == (ROOT / "tests/gpu/through_the_cpu.txt").read_text().split()
 
     _, nvrtc = (ctypes.CDLL(str(next(NVRTC.glob(f"lib{stem}.so.12*")))) for stem in ["nvrtc-builtins", "nvrtc"])
-    jobs = [(path, gpu) for path in Path(emulated["EMULATOR_KERNELS"]).glob("*.cu") for gpu in [b"sm_75", b"sm_90"]]
+    jobs = [(path, gpu) for path in Path(emulated["EMULATOR_KERNELS"]).glob("*.cu") for gpu in [b"sm_52", b"sm_90"]]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         failures = [log for log in pool.map(lambda job: compile_log(nvrtc, *job), jobs) if log]
     assert len(jobs) > 500 and not failures, failures[0]
@@ -149,6 +150,22 @@ def test_libraries_of_other_versions_are_passed_over(emulated, tmp_path):
 def test_a_library_is_asked_for_its_version(emulated, setting, operator, cause):
     name, value = setting.split("=")
     assert cause in probe({**emulated, f"EMULATOR_{name}": value}, operator)
+
+
+@pytest.mark.parametrize(
+    ("settings", "outcome"),
+    [
+        ({"ARCHITECTURE": 70}, 'for sm_70. Maxwell, Pascal and Volta need cuDNN 9.10 (pip install "nvidia-cudnn-cu12<'),
+        ({"ARCHITECTURE": 52, "CUDNN_MINOR_VERSION": 10}, "Convolution ran"),
+        ({"ARCHITECTURE": 75}, "Convolution ran"),
+        ({"cudnnGetConvolutionForwardAlgorithm_v7": ARCH_MISMATCH}, "nvidia-cudnn-cu12<9.11"),
+        ({"cudnnConvolutionForward": ARCH_MISMATCH}, "nvidia-cudnn-cu12<9.11"),
+    ],
+)
+def test_a_cudnn_without_kernels_for_the_gpu_is_an_error_that_names_the_right_one(emulated, settings, outcome):
+    variables = {f"EMULATOR_{name}": str(value) for name, value in {**settings, "ONLY_COUNTS": 1}.items()}
+    said = probe({**emulated, **variables}, "Convolution")
+    assert outcome in said and "through the CPU" not in said
 
 
 @pytest.mark.parametrize("is_on_the_loaders_path", [False, True])

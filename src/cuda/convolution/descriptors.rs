@@ -1,5 +1,6 @@
 //! Tells cuDNN about a convolution's arrays.
 
+use std::ops::Range;
 use std::ptr::null_mut;
 
 use mxide_kernels::convolution::Convolution;
@@ -17,14 +18,18 @@ pub enum Layout {
     ChannelsFirst,
 }
 
+/// cuDNN's numbers for "not supported".
+pub const REFUSALS: Range<Status> = 3000..4000;
+
 /// Whether cuDNN says that it lacks a kernel for the case. Its numbers for that include some for a broken installation.
 pub fn is_unsupported(status: Status) -> bool {
     let broken = [
+        cudnnStatus_t::CUDNN_STATUS_NOT_SUPPORTED_ARCH_MISMATCH,
         cudnnStatus_t::CUDNN_STATUS_NOT_SUPPORTED_INCOMPATIBLE_CUDA_DRIVER,
         cudnnStatus_t::CUDNN_STATUS_NOT_SUPPORTED_INCOMPATIBLE_CUDART,
         cudnnStatus_t::CUDNN_STATUS_NOT_SUPPORTED_SUBLIBRARY_UNAVAILABLE,
     ];
-    (3000..4000).contains(&status) && !broken.map(|known| known as Status).contains(&status)
+    REFUSALS.contains(&status) && !broken.map(|known| known as Status).contains(&status)
 }
 
 /// As `call!`, but what cuDNN does not support is [`unsupported`].

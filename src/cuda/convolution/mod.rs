@@ -10,16 +10,17 @@ use std::collections::VecDeque;
 use std::ffi::c_void;
 use std::rc::Rc;
 
-use descriptors::{Descriptors, Layout, attempt};
+use descriptors::{Descriptors, Layout, REFUSALS, attempt};
 use mxide_kernels::convolution::Convolution;
 use mxide_kernels::formula::Expr;
-use mxide_tensor::{DType, ErrorKind, Result, Shape};
+use mxide_tensor::{DType, ErrorKind, Result, Shape, ensure};
 use plan::{Algorithm, Plan, Problem, Way};
 
 use crate::api::cudnn::{self, cudnnConvolutionFwdAlgo_t, cudnnHandle_t};
-use crate::api::{call, fetch};
+use crate::api::{call, fetch, status};
 use crate::blas::factor;
 use crate::kernel::are_large;
+use crate::libraries::{OLD_GPUS_NEED, cudnn_version};
 use crate::{Session, View, unsupported};
 
 const MOST_PLANS: usize = 1024;
@@ -139,16 +140,23 @@ impl Session {
         unsupported()
     }
 
+    fn start_dnn(&self) -> Result<Dnn> {
+        // Such a cuDNN may fail with any status, or only when a kernel is launched.
+        let [major, minor] = cudnn_version()?;
+        let architecture = self.gpu.architecture;
+        let has_kernels = architecture >= 75 || [major, minor] < [9, 11];
+        ensure!(has_kernels, "cuDNN {major}.{minor} has no kernels for sm_{architecture}. {OLD_GPUS_NEED}");
+        // SAFETY: it writes a handle through its only pointer, within the GPU's context.
+        let handle = unsafe { fetch(|out| call!(cudnn::cudnnCreate(out))) }?;
+        Ok(Dnn { handle, plans: VecDeque::new() })
+    }
+
     /// The handle, set to this session's stream.
     fn dnn(&self) -> Result<cudnnHandle_t> {
         let mut resources = self.resources.borrow_mut();
         let dnn = match &mut resources.dnn {
             Some(dnn) => dnn,
-            none => {
-                // SAFETY: it writes a handle through its only pointer, within the GPU's context.
-                let handle = unsafe { fetch(|out| call!(cudnn::cudnnCreate(out))) }?;
-                none.insert(Dnn { handle, plans: VecDeque::new() })
-            }
+            none => none.insert(self.start_dnn()?),
         };
         // SAFETY: neither the handle nor the stream is ever destroyed.
         unsafe { call!(cudnn::cudnnSetStream(dnn.handle, self.stream().cast())) }.map(|()| dnn.handle)
@@ -156,6 +164,10 @@ impl Session {
 
     /// One with at least one way.
     fn plan(&self, problem: Problem) -> Result<Option<Rc<Plan>>> {
+        // cuDNN would say that the architecture is wrong, as it does when it is the wrong cuDNN.
+        if problem.dtype == DType::BF16 && self.gpu.architecture < 80 {
+            return Ok(None);
+        }
         let handle = self.dnn()?;
         let mut resources = self.resources.borrow_mut();
         let plans = &mut resources.dnn.as_mut().expect("it has just been started").plans;
@@ -224,8 +236,8 @@ impl Session {
         let [input, filters, output, residual, bias] = views.map(|view| self.pointer(view));
         let handle = self.dnn()?;
         // SAFETY: the descriptors describe the views, and the workspace has the size that cuDNN asked for.
-        let outcome = unsafe {
-            attempt!(cudnn::cudnnConvolutionBiasActivationForward(
+        let status = unsafe {
+            status!(cudnn::cudnnConvolutionBiasActivationForward(
                 handle,
                 factor(dtype, true),
                 descriptors.input,
@@ -245,8 +257,13 @@ impl Session {
                 descriptors.output,
                 output,
             ))
-        };
-        refuses.set(outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotImplemented));
-        outcome
+        }?;
+        // If the installation is at fault, the plain convolution that follows says so.
+        refuses.set(REFUSALS.contains(&status));
+        if refuses.get() {
+            unsupported()
+        } else {
+            cudnn::LIBRARY.check("cudnnConvolutionBiasActivationForward", status)
+        }
     }
 }

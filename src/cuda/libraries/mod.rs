@@ -13,11 +13,15 @@ use std::sync::OnceLock;
 use mxide_sys::library;
 use mxide_tensor::{Result, bail, ensure, error};
 
+use crate::api::cudnn::cudnnStatus_t;
 use crate::api::{Prototype, Status};
 use crate::driver::cuda_version;
 
 /// The major versions of CUDA whose interfaces we call, newest first.
 const SERVED: [i32; 2] = [13, 12];
+
+/// cuDNN 9.11 dropped the architectures before Turing.
+pub const OLD_GPUS_NEED: &str = "Maxwell, Pascal and Volta need cuDNN 9.10 (pip install \"nvidia-cudnn-cu12<9.11\")";
 
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
@@ -128,6 +132,11 @@ pub fn require_all() -> Result<()> {
     Ok(())
 }
 
+/// The major and the minor version.
+pub fn cudnn_version() -> Result<[i32; 2]> {
+    versions::of(CUDNN.require()?, "cudnnGetProperty")
+}
+
 impl Library {
     const fn new(kind: Kind) -> Self {
         Self { kind, loaded: OnceLock::new() }
@@ -155,12 +164,17 @@ impl Library {
     }
 
     pub fn check(&self, function: &str, status: Status) -> Result<()> {
-        ensure!(
-            status == 0,
-            "{function} failed with {} ({status})",
-            self.describe(status).unwrap_or("a status".into())
-        );
-        Ok(())
+        if status == 0 {
+            return Ok(());
+        }
+        let name = self.describe(status).unwrap_or("a status".into());
+        let failure = format!("{function} failed with {name} ({status})");
+        if self.kind == Kind::Cudnn && status == cudnnStatus_t::CUDNN_STATUS_NOT_SUPPORTED_ARCH_MISMATCH as Status {
+            bail!(
+                "{failure}: this cuDNN has no kernels for this GPU. {OLD_GPUS_NEED}, and newer GPUs the latest cuDNN"
+            );
+        }
+        bail!("{failure}")
     }
 
     fn describe(&self, status: Status) -> Option<String> {

@@ -14,24 +14,31 @@ pub fn of_nvrtc(library: &Library) -> Result<[i32; 2]> {
     Ok([major, minor])
 }
 
+/// The major and the minor version of cuBLAS or cuDNN, from its function for properties.
+pub fn of(library: &Library, function: &str) -> Result<[i32; 2]> {
+    type Property = unsafe extern "C" fn(i32, &mut i32) -> Status;
+    const MAJOR_VERSION: i32 = 0;
+    const MINOR_VERSION: i32 = 1;
+    let [mut major, mut minor] = [0; 2];
+    // SAFETY: every cuBLAS and cuDNN has this prototype.
+    unsafe {
+        let property = symbol::<Property>(library, function)?;
+        property(MAJOR_VERSION, &mut major);
+        property(MINOR_VERSION, &mut minor);
+    }
+    Ok([major, minor])
+}
+
 /// Fails unless we can call the library, on a driver for this major version of CUDA.
 pub fn check(kind: Kind, library: &Library, driver: i32) -> Result<()> {
-    type Property = unsafe extern "C" fn(i32, &mut i32) -> Status;
     type Number = unsafe extern "C" fn() -> usize;
     type Written = unsafe extern "C" fn(&mut i32) -> Status;
-    const MAJOR_VERSION: i32 = 0;
-    let major = |function| -> Result<i32> {
-        let mut major = 0;
-        // SAFETY: every cuBLAS and cuDNN has this prototype.
-        unsafe { symbol::<Property>(library, function)?(MAJOR_VERSION, &mut major) };
-        Ok(major)
-    };
     let cuda = match kind {
         Kind::Driver => return Ok(()),
         Kind::Nvrtc => of_nvrtc(library)?[0],
-        Kind::Cublas => major("cublasGetProperty")?,
+        Kind::Cublas => of(library, "cublasGetProperty")?[0],
         Kind::Cudnn => {
-            let own = major("cudnnGetProperty")?;
+            let own = of(library, "cudnnGetProperty")?[0];
             ensure!(own == 9, "is cuDNN {own}");
             // SAFETY: that is its prototype in cuDNN 9.
             unsafe { symbol::<Number>(library, "cudnnGetCudartVersion")?() as i32 / 1000 }

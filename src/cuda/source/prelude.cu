@@ -35,7 +35,18 @@ template <int N, class S> __device__ Pack<S, N> load_pack(const S *from) { retur
 template <int N, class S> __device__ void store_pack(S *to, Pack<S, N> pack) { *(Pack<S, N> *)to = pack; }
 
 __device__ inline void add_atomically(float *to, float x) { atomicAdd(to, x); }
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 600
+// Maxwell has no instruction for it. Bits are compared, since NaN equals nothing.
+__device__ inline void add_atomically(double *to, double x) {
+  u64 found = *(u64 *)to, expected;
+  do {
+    expected = found;
+    found = atomicCAS((u64 *)to, expected, u64(__double_as_longlong(__longlong_as_double(expected) + x)));
+  } while (found != expected);
+}
+#else
 __device__ inline void add_atomically(double *to, double x) { atomicAdd(to, x); }
+#endif
 __device__ inline void add_atomically(i64 *to, i64 x) { atomicAdd((u64 *)to, u64(x)); }
 
 // Formulas on integers, under the names that they have for floats.

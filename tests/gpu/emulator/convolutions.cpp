@@ -36,7 +36,9 @@ template <class... A> static int ask_the_real_one(const std::string &kind, const
   return ((int (*)(void *, A...))dlsym(library, function))(descriptor, arguments...);
 }
 
-API cudnnGetProperty(int, int *out) { return *out = setting("CUDNN_VERSION", 9), 0; }
+API cudnnGetProperty(int is_minor, int *out) {
+  return *out = is_minor ? setting("CUDNN_MINOR_VERSION", 11) : setting("CUDNN_VERSION", 9), 0;
+}
 extern "C" size_t cudnnGetCudartVersion() { return setting("CUDNN_CUDA_VERSION", 12090); }
 API cudnnCreate(Dnn **out) { return *out = new Dnn{}, 0; }
 API cudnnSetStream(Dnn *dnn, Stream *stream) { return dnn->stream = stream, 0; }

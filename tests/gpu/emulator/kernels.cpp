@@ -11,7 +11,7 @@ using Source = std::string;
 
 API nvrtcVersion(int *major, int *minor) { return *major = setting("NVRTC_VERSION", 12), *minor = 0, 0; }
 API nvrtcGetNumSupportedArchs(int *out) { return *out = 1, 0; }
-API nvrtcGetSupportedArchs(int *out) { return *out = 90, 0; }
+API nvrtcGetSupportedArchs(int *out) { return *out = setting("ARCHITECTURE", 90), 0; }
 API nvrtcCreateProgram(Source **out, char *text, char *, int, char **, char **) { return *out = new Source(text), 0; }
 API nvrtcDestroyProgram(Source **program) { return delete *program, 0; }
 API nvrtcAddNameExpression(Source *, char *) { return 0; }

@@ -82,7 +82,11 @@ API cuGetErrorName(int status, const char **out) {
 API cuGetExportTable(const void **out, const void *) { return *out = nullptr, 1; }
 API cuDeviceGetCount(int *out) { return *out = 2, 0; }
 API cuDeviceGet(int *out, int id) { return *out = id, 0; }
-API cuDeviceGetAttribute(int *out, int which, int) { return *out = which == 75 ? 9 : 0, 0; }
+// Only the two digits of the compute capability are asked for.
+API cuDeviceGetAttribute(int *out, int which, int) {
+  const int architecture = setting("ARCHITECTURE", 90);
+  return *out = which == 75 ? architecture / 10 : architecture % 10, 0;
+}
 API cuDevicePrimaryCtxRetain(Gpu **out, int id) { return *out = &gpus[id], 0; }
 API cuCtxPushCurrent_v2(Gpu *gpu) { return contexts.push_back(gpu), 0; }
 API cuCtxPopCurrent_v2(Gpu **out) { return *out = &current(), contexts.pop_back(), 0; }
