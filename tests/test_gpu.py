@@ -168,6 +168,25 @@ def test_a_cudnn_without_kernels_for_the_gpu_is_an_error_that_names_the_right_on
     assert outcome in said and "through the CPU" not in said
 
 
+@has_no_toolkit
+def test_libraries_are_found_in_the_layout_of_the_wheels_for_windows(emulated, tmp_path):
+    """As there, each stand-in for cuDNN's DLLs loads only if those that it imports are loaded already."""
+    packages = tmp_path / "lib/site-packages/nvidia"
+    emulator = Path(emulated["EMULATOR_KERNELS"]) / "libcuda.so.1"
+    nvrtc, cudnn = packages / "cu13/bin/x86_64", packages / "cudnn/lib"
+    for folder in (nvrtc, cudnn):
+        folder.mkdir(parents=True)
+    (nvrtc / "libnvrtc.so.13").symlink_to(emulator)
+    parts = [f"cudnn_{part}64_9.dll" for part in ["graph", "ops", "cnn"]]
+    for index, name in enumerate([*parts, "libcudnn.so.9"]):
+        imports = [f"-l:{part}" for part in parts[:index]] + [f"-L{cudnn}", f"-L{emulator.parent}", "-l:libcuda.so.1"]
+        command = ["cc", "-shared", f"-Wl,-soname,{name},--no-as-needed", *imports, "-o", cudnn / name]
+        subprocess.run(command, check=True)
+    newer = {"EMULATOR_DRIVER_VERSION": "13000", "EMULATOR_NVRTC_VERSION": "13"}
+    variables = {**linked(tmp_path, emulated, "libcublas.so.12"), **newer}
+    assert probe(variables, "count", python_environment=str(tmp_path)) == "2 GPUs\n"
+
+
 @pytest.mark.parametrize("is_on_the_loaders_path", [False, True])
 def test_the_real_nvrtc_and_its_builtins_are_found_and_its_work_is_kept(emulated, tmp_path, is_on_the_loaders_path):
     """All but NVRTC is emulated here, and the emulator cannot run machine code."""

@@ -92,9 +92,9 @@ fn find(kind: Kind) -> Result<library::Library> {
     for folder in &folders {
         for cuda in SERVED.into_iter().filter(|&cuda| cuda <= driver) {
             let path = folder.join(places::file(kind, cuda));
-            if kind == Kind::Cublas && path.is_file() {
-                preload([folder.join(places::cublas_lt(cuda))]);
-            }
+            // If the library is refused, these are unloaded with it, so that the next one gets its own.
+            let companions = if path.is_file() { places::companions(kind, folder, cuda) } else { Vec::new() };
+            let companions: Vec<_> = companions.iter().filter_map(|companion| open(companion).ok()).collect();
             let library = match open(&path) {
                 Ok(library) => library,
                 Err(_) if !path.is_file() => continue,
@@ -111,6 +111,7 @@ fn find(kind: Kind) -> Result<library::Library> {
                 let builtins = places::nvrtc_builtins(versions::of_nvrtc(&library)?);
                 preload([folder].into_iter().chain(&folders).map(|folder| folder.join(&builtins)));
             }
+            std::mem::forget(companions);
             return Ok(library);
         }
     }

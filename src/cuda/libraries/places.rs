@@ -22,8 +22,23 @@ pub fn file(kind: Kind, cuda: i32) -> String {
     }
 }
 
-pub fn cublas_lt(cuda: i32) -> String {
-    named(&format!("libcublasLt.so.{cuda}"), &format!("cublasLt64_{cuda}.dll"))
+/// The files beside a library that it asks for by name alone, in an order in which they can be loaded.
+pub fn companions(kind: Kind, folder: &Path, cuda: i32) -> Vec<PathBuf> {
+    match kind {
+        Kind::Cublas => vec![folder.join(named(&format!("libcublasLt.so.{cuda}"), &format!("cublasLt64_{cuda}.dll")))],
+        Kind::Cudnn => cudnn_dlls(folder),
+        _ => Vec::new(),
+    }
+}
+
+/// On Windows, cuDNN does not look for its parts in its own folder. Which parts it has depends on its version.
+fn cudnn_dlls(folder: &Path) -> Vec<PathBuf> {
+    let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
+    let names = entries.filter_map(|entry| entry.file_name().into_string().ok());
+    let mut parts: Vec<_> = names.filter(|name| name.starts_with("cudnn_") && name.ends_with("64_9.dll")).collect();
+    // The others import these two, and the second imports the first.
+    parts.sort_by_key(|name| (name != "cudnn_graph64_9.dll", name != "cudnn_ops64_9.dll"));
+    parts.iter().map(|name| folder.join(name)).collect()
 }
 
 pub fn nvrtc_builtins([major, minor]: [i32; 2]) -> String {
@@ -49,11 +64,15 @@ fn package_directories() -> Vec<PathBuf> {
 pub fn folders(package: &str) -> Vec<PathBuf> {
     let mut folders = vec![PathBuf::new()];
     for root in package_directories() {
-        // CUDA 13's packages share one folder.
-        folders.extend([package, "cu13"].map(|folder| root.join("nvidia").join(folder).join(named("lib", "bin"))));
+        let packages = root.join("nvidia");
+        folders.push(packages.join(package).join(named("lib", "bin")));
+        // CUDA 13's packages share one folder. For Windows, they keep their DLLs one level further down.
+        let shared = packages.join("cu13");
+        folders.extend([shared.join(named("lib", "bin")), shared.join("bin").join("x86_64")]);
     }
     let toolkits = ["CUDA_HOME", "CUDA_PATH"].into_iter().filter_map(std::env::var_os);
-    let toolkits = toolkits.chain(["/usr/local/cuda".into()]);
-    folders.extend(toolkits.map(|root| Path::new(&root).join(named("lib64", "bin"))));
+    for root in toolkits.map(PathBuf::from).chain(["/usr/local/cuda".into()]) {
+        folders.push(root.join(named("lib64", "bin")));
+    }
     folders
 }
