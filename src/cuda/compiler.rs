@@ -164,7 +164,7 @@ impl Drop for Module {
     fn drop(&mut self) {
         let Ok(_entered) = self.gpu.enter() else { return };
         // SAFETY: the module is ours, and its kernels have ended.
-        let _ = self.gpu.synchronize().and_then(|()| unsafe { call!(cuda::cuModuleUnload(self.handle)) });
+        let _ = self.gpu.wait().and_then(|()| unsafe { call!(cuda::cuModuleUnload(self.handle)) });
     }
 }
 

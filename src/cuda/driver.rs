@@ -7,9 +7,9 @@ use parking_lot::Mutex;
 
 use crate::api::cuda::{self, CUcontext, CUdevice, CUdevice_attribute, CUstream, CUstream_flags};
 use crate::api::{call, fetch};
-use crate::libraries;
 use crate::memory::Pool;
 use crate::session::Resources;
+use crate::{checks, libraries};
 
 struct Driver {
     /// The newest major version of CUDA that it runs.
@@ -62,7 +62,9 @@ pub fn gpu_count() -> usize {
 /// Waits for the GPUs that this process has used.
 pub fn synchronize_all() -> Result<()> {
     let gpus = DRIVER.get().into_iter().flatten().flat_map(|driver| &driver.gpus);
-    gpus.filter_map(OnceLock::get).flatten().filter(|gpu| gpu.is_ours()).try_for_each(Gpu::synchronize)
+    let ours = gpus.filter_map(OnceLock::get).flatten().filter(|gpu| gpu.is_ours());
+    // One GPU's error must not cut short the wait for the others.
+    ours.map(Gpu::synchronize).fold(Ok(()), Result::and)
 }
 
 pub struct Gpu {
@@ -145,8 +147,14 @@ impl Gpu {
         unsafe { call!(cuda::cuCtxPushCurrent_v2(self.context)) }.map(|()| Entered(()))
     }
 
-    /// Waits for all that is queued. It needs no session, so other threads go on queueing.
+    /// Waits for all that is queued, and reports a check that has failed. It needs no session, so other threads go on
+    /// queueing.
     pub fn synchronize(&self) -> Result<()> {
+        self.wait().and_then(|()| checks::report())
+    }
+
+    /// Leaves a failed check to whoever reads a result.
+    pub(crate) fn wait(&self) -> Result<()> {
         let _entered = self.enter()?;
         // SAFETY: the stream is never destroyed.
         unsafe { call!(cuda::cuStreamSynchronize(self.stream)) }

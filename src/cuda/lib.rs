@@ -8,6 +8,7 @@
 
 mod api;
 mod blas;
+mod checks;
 mod compiler;
 mod convolution;
 mod detection;

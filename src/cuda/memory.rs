@@ -82,7 +82,7 @@ impl Drop for Block {
     fn drop(&mut self) {
         match self.foreign_owner {
             // Its owner may use it again on another stream.
-            Some(_) => drop(self.gpu.synchronize()),
+            Some(_) => drop(self.gpu.wait()),
             None if self.gpu.is_ours() => self.gpu.pool.put(self.extent),
             None => {}
         }
@@ -137,7 +137,7 @@ impl Session {
         if !idle.is_empty() {
             pool.generation.fetch_add(1, Ordering::Relaxed);
         }
-        self.gpu.synchronize()?;
+        self.gpu.wait()?;
         // SAFETY: the blocks are the driver's, no view has them, and the stream is done with them.
         idle.into_iter().try_for_each(|address| unsafe { call!(cuda::cuMemFree_v2(address)) })
     }

@@ -15,7 +15,7 @@ impl Session {
         let counted = match lengths {
             Some(lengths) => {
                 kernel.array("lengths", lengths, Rows::of(x).count());
-                "const I counted = widen(lengths[job]);\n"
+                "const I counted = widen(lengths[job]) > 0 ? widen(lengths[job]) : 0;\n"
             }
             None => "const I counted = len;\n",
         };

@@ -95,7 +95,7 @@ impl Session {
         let from = (source.address + offset) as *const c_void;
         // SAFETY: both sides have that many bytes. The source is neither freed nor reused before the event below.
         unsafe { call!(cuda::cuMemcpyHtoDAsync_v2(self.address(target), from, target.bytes(), self.stream())) }?;
-        let end = Event::record(self.gpu).inspect_err(|_| drop(self.gpu.synchronize()))?;
+        let end = Event::record(self.gpu).inspect_err(|_| drop(self.gpu.wait()))?;
         let mut uploads = lock(&source.uploads);
         uploads.retain(|earlier| !std::ptr::eq(earlier.gpu(), self.gpu));
         uploads.push(end);

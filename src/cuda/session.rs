@@ -76,7 +76,7 @@ impl Session {
         Ok(View::of_block(self.allocate(spec.bytes())?, spec))
     }
 
-    /// Waits for all that is queued.
+    /// Waits for all that is queued, and reports a check that has failed.
     pub fn synchronize(&self) -> Result<()> {
         self.involve_host()?;
         self.gpu.synchronize()
@@ -101,7 +101,7 @@ impl Session {
         let from = bytes.as_ptr().cast();
         // SAFETY: both sides have that many bytes, and the copy ends before this returns.
         unsafe { call!(cuda::cuMemcpyHtoDAsync_v2(self.address(target), from, bytes.len(), self.stream())) }?;
-        self.synchronize()
+        self.gpu.wait()
     }
 
     pub fn read(&self, source: &View, bytes: &mut [u8]) -> Result<()> {

@@ -1,4 +1,5 @@
 use mxide_graph::prelude::*;
+use mxide_kernels::reduce::Reduction;
 use mxide_kernels::softmax::Softmax;
 
 use crate::{Normalization, labels};
@@ -227,16 +228,28 @@ impl Kernel for LabelError {
     }
 
     fn gpu(&self, gpu: &Session, _: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
-        let ([samples, count, positions], copy) = (self.0.layout(&inputs[0].shape), gpu.download(&inputs[1])?);
-        let (labels, alpha) = (copy.view().cast::<f64>()?, self.smoothing());
-        if labels.len() != samples * positions {
+        let [samples, count, positions] = self.0.layout(&inputs[0].shape);
+        if inputs[1].shape.size() != samples * positions {
             return unsupported();
         }
-        let (scale, ignored) = (self.scale(&labels, positions), f64::from(self.0.ignore_label.trunc()));
+        let labels = inputs[1].reshaped([samples, 1, positions]);
         let [given, errors] = [&inputs[0], &outputs[0]].map(|view| view.reshaped([samples, count, positions]));
-        let operands = [&given, &inputs[1].reshaped([samples, 1, positions]), &View::positions([count, 1])];
-        gpu.set(&errors, operands, |[p, label, class]| {
-            let error = (p - select(label.trunc().eq(class), 1.0 - alpha, alpha / (count.max(2) - 1) as f64)) * scale;
+        let ignored = f64::from(self.0.ignore_label.trunc());
+        let (share, divisor) = match self.0.normalization {
+            Normalization::Null => (View::number(1.0), positions),
+            Normalization::Batch => (View::number(1.0), samples * positions),
+            // They are counted on the GPU, so that the host need not wait for the labels.
+            Normalization::Valid => {
+                let valid = gpu.temporary([1], DType::F64)?;
+                gpu.reduce(Reduction::Sum, &valid, [&labels], |[label]| 1.0 - label.trunc().eq(ignored))?;
+                (gpu.compute([1], DType::F64, [&valid], |[valid]| 1.0 / valid.max(1.0))?, 1)
+            }
+        };
+        let scale = f64::from(self.0.grad_scale) / divisor.max(1) as f64;
+        let alpha = self.smoothing();
+        let others = alpha / (count.max(2) - 1) as f64;
+        gpu.set(&errors, [&given, &labels, &View::positions([count, 1]), &share], |[p, label, class, share]| {
+            let error = (p - select(label.trunc().eq(class), 1.0 - alpha, others)) * (scale * share);
             if self.0.use_ignore { select(label.trunc().eq(ignored), 0.0, error) } else { error }
         })
     }

@@ -128,7 +128,7 @@ impl Kernel for Softmax {
         let (outer, len, inner) = inputs[0].shape.around(inputs[0].shape.axis(self.params.axis)?);
         let lengths = inputs.get(1);
         if let Some(lengths) = lengths {
-            gpu.require(lengths, |length| length.ge(0.0) * length.le(len as f64))?;
+            gpu.check_lengths("softmax", lengths, 0..=len)?;
         }
         gpu.softmax(&inputs[0].reshaped([outer, len, inner]), lengths, self.scale(), self.is_log, &outputs[0])
     }

@@ -167,7 +167,7 @@ impl Kernel for Padded {
     fn gpu(&self, gpu: &Session, _: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
         let Action::Mask(value) = self.action else { return unsupported() };
         let (Some(lengths), shape) = (inputs.get(1), &outputs[0].shape) else { return Ok(()) };
-        gpu.require(lengths, |length| length.ge(0.0) * length.lt(f64::INFINITY))?;
+        gpu.check_lengths("SequenceMask", lengths, 0..=usize::MAX)?;
         let (steps, batch) = self.steps_and_batch(shape);
         let rows = outputs[0].reshaped([shape[0], shape[1], shape.size_of(2..)]).permuted(if self.axis == 0 {
             &[0, 1, 2]

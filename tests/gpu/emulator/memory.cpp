@@ -76,6 +76,13 @@ API cuMemHostAlloc(char **out, size_t len, unsigned) {
   return pinned[*out] = len, 0;
 }
 
+API cuMemHostGetDevicePointer_v2(char **out, char *start, unsigned) {
+  ENTER;
+  current();
+  REQUIRE(holds(pinned, start, 1));
+  return *out = start, 0;
+}
+
 API cuMemFreeHost(char *start) {
   ENTER;
   return pinned.erase(start), free(start), 0;

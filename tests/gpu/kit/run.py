@@ -49,7 +49,7 @@ STAGES = {
     "demo": Stage(30, [str(KIT / "build/demo"), "--gpu"]),
     "checks": Stage(
         200,
-        tests=["runtime", "libraries", "kernels", "operators"],
+        tests=["runtime", "libraries", "kernels", "lengths", "operators"],
         variables={"MXNET_CUDA_ALLOW_TENSOR_CORE": "0"},
         is_parallel=True,
     ),
