@@ -1,4 +1,4 @@
-//! Formulas over broadcast views, and their reductions. Most operators are a few of these.
+//! Formulas over broadcast views. Most operators are a few of these, and of their reductions.
 
 use mxide_kernels::formula::{Expr, Program};
 use mxide_kernels::reduce::Reduction;
@@ -8,7 +8,7 @@ use crate::kernel::{Kernel, PACK, THREADS, are_large};
 use crate::walk::Walk;
 use crate::{Session, View, unsupported};
 
-fn computed_in(program: &Program, operands: &[&View]) -> DType {
+pub fn computed_in(program: &Program, operands: &[&View]) -> DType {
     program.computed_in(operands.iter().map(|view| view.dtype))
 }
 
@@ -53,82 +53,6 @@ impl Session {
     ) -> Result<View> {
         let output = self.temporary(shape, dtype)?;
         self.set(&output, inputs, formula).map(|()| output)
-    }
-
-    /// Folds a formula of the inputs over the axes that the dense `output` would be broadcast along to reach them.
-    pub fn reduce<const N: usize>(
-        &self,
-        how: Reduction,
-        output: &View,
-        inputs: [&View; N],
-        term: impl FnOnce([Expr; N]) -> Expr,
-    ) -> Result<()> {
-        self.fold(how, output, &inputs, &Program::new(term))
-    }
-
-    fn fold(&self, how: Reduction, output: &View, inputs: &[&View], program: &Program) -> Result<()> {
-        let shape = inputs.iter().try_fold(output.shape.clone(), |shape, input| shape.broadcast(&input.shape))?;
-        let kept_lens = std::iter::repeat_n(1, shape.len() - output.shape.len()).chain(output.shape.iter().copied());
-        let (kept, folded): (Vec<_>, Vec<_>) = kept_lens.enumerate().partition(|&(axis, len)| len == shape[axis]);
-        let order: Vec<_> = kept.iter().chain(&folded).map(|axis| axis.0).collect();
-        let results = output.shape.size();
-        let terms = shape.permuted(&order[kept.len()..]).size();
-        if results == 0 {
-            return Ok(());
-        }
-        // Neighbouring threads should read neighbouring elements.
-        let is_along_rows = folded.last().map(|axis| axis.0) > kept.iter().rfind(|axis| axis.1 > 1).map(|axis| axis.0);
-        let lanes = if terms < 64 {
-            THREADS
-        } else if is_along_rows {
-            1
-        } else {
-            32
-        };
-        let blocks = results.div_ceil(lanes);
-        // A long fold is shared among blocks, whose totals a second launch folds.
-        let pieces = (terms * lanes / (32 * THREADS)).clamp(1, (1024 / blocks).max(1));
-
-        let dtype = computed_in(program, &[inputs, &[output]].concat());
-        let totals = if pieces == 1 { output.clone() } else { self.temporary([pieces, results], dtype)? };
-        let mut kernel = Kernel::new(self, dtype, shape.size() >> 31 > 0 || are_large(inputs.iter().copied()));
-        let body = Walk::new(program, inputs, &shape, &order, dtype)?.element(&mut kernel);
-        let unbounded = if dtype == DType::I64 {
-            ["(-0x7fffffffffffffffLL - 1)", "0x7fffffffffffffffLL"]
-        } else {
-            ["-UNBOUNDED", "UNBOUNDED"]
-        };
-        let (start, fold) = match how {
-            Reduction::Sum => ("0", "a + b"),
-            Reduction::Product => ("1", "a * b"),
-            Reduction::Max => (unbounded[0], "a > b || a != a ? a : b"),
-            Reduction::Min => (unbounded[1], "a < b || a != a ? a : b"),
-        };
-        kernel.line(format_args!("const auto term = [&](I i) {{\n{body}return v{};\n}};", program.result_steps()[0]));
-        kernel.line(format_args!("const T start = {start};\nconst auto fold = [](T a, T b) {{ return {fold}; }};"));
-        kernel.size("lanes", lanes).size("results", results).size("terms", terms).array(
-            "totals",
-            &totals,
-            pieces * results,
-        );
-        kernel.line(include_str!("source/reduce.cu")).run([blocks, pieces])?;
-        if pieces == 1 {
-            Ok(())
-        } else {
-            self.fold(how, &output.reshaped([results]), &[&totals], &Program::new(|[x]| x))
-        }
-    }
-
-    /// As [`reduce`](Self::reduce), into a temporary of the type that the first input is computed in.
-    pub fn reduced<const N: usize>(
-        &self,
-        how: Reduction,
-        kept: impl Into<Shape>,
-        inputs: [&View; N],
-        term: impl FnOnce([Expr; N]) -> Expr,
-    ) -> Result<View> {
-        let output = self.temporary(kept, inputs[0].dtype.as_number())?;
-        self.reduce(how, &output, inputs, term).map(|()| output)
     }
 
     /// Waits to see that a condition holds everywhere. If it does not, the CPU takes over, and says what is wrong.

@@ -24,6 +24,7 @@ mod ordering;
 mod peers;
 mod pinned;
 mod pooling;
+mod reduce;
 mod replay;
 mod sampling;
 mod scan;

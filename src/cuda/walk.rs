@@ -137,11 +137,11 @@ impl<'a> Walk<'a> {
         text
     }
 
-    /// Computes and stores pack `i`.
-    pub fn by_packs(&self, kernel: &mut Kernel, input_count: usize) -> String {
+    /// Loads the inputs of pack `i`, and computes its elements. `each` follows the steps of each, with its `lane`.
+    pub fn pack(&self, kernel: &mut Kernel, each: &str) -> String {
         let mut before = self.offsets(kernel, &format!("i * {PACK}"));
         let mut loads = 0;
-        let mut lanes = self.steps(kernel, |kernel, input| {
+        let steps = self.steps(kernel, |kernel, input| {
             let pointer = kernel.pointer(self.operands[input]);
             if self.last_stride(input) == 0 {
                 return format!("{pointer}[at{input}]");
@@ -150,6 +150,13 @@ impl<'a> Walk<'a> {
             before += &format!("const auto pack{loads} = load_pack<{PACK}>({pointer} + at{input});\n");
             format!("pack{loads}.items[lane]")
         });
+        format!("{before}#pragma unroll\nfor (int lane = 0; lane < {PACK}; lane++) {{\n{steps}{each}}}\n")
+    }
+
+    /// Computes and stores pack `i`.
+    pub fn by_packs(&self, kernel: &mut Kernel, input_count: usize) -> String {
+        let mut before = String::new();
+        let mut lanes = String::new();
         let mut after = String::new();
         for (output, step) in self.results(input_count) {
             let view = self.operands[output];
@@ -157,6 +164,6 @@ impl<'a> Walk<'a> {
             lanes += &format!("store(result{output}.items + lane, v{step});\n");
             after += &format!("store_pack({} + at{output}, result{output});\n", kernel.pointer(view));
         }
-        format!("{before}#pragma unroll\nfor (int lane = 0; lane < {PACK}; lane++) {{\n{lanes}}}\n{after}")
+        before + &self.pack(kernel, &lanes) + &after
     }
 }

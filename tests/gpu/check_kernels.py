@@ -29,6 +29,26 @@ def test_rows_of_halves_that_start_anywhere():
             np.testing.assert_array_equal((matrix * matrix[index]).asnumpy(), product.astype("float16"))
 
 
+@pytest.mark.parametrize("shape", [(4, 8, 40), (300, 8, 1), (1100, 36, 1), (5, 3, 71)])
+def test_batch_norm_with_vectors_of_terms_or_of_channels(shape):
+    def normalise(gamma, x, beta):
+        with mx.autograd.pause():
+            moving = [nd.ones_like(gamma) for _ in range(2)]
+        return nd.BatchNorm(x, gamma, beta, *moving, fix_gamma=False)
+
+    gamma, x, beta = noise(shape[1]), noise(*shape) + 3, noise(shape[1], seed=1)
+    assert_as_on_the_cpu(normalise, gamma, x, beta, tolerance=2e-4)
+    assert_as_on_the_cpu(lambda x, gamma, beta: normalise(gamma, x, beta), x, gamma, beta, tolerance=2e-4)
+
+
+def test_sums_of_arrays_that_start_anywhere():
+    x = np.float32(np.arange(2049) % 7)
+    for start in [0, 1]:
+        for axis in [0, 1]:
+            total = nd.array(x, GPU)[start : start + 2048].reshape((128, 16)).sum(axis)
+            np.testing.assert_array_equal(total.asnumpy(), x[start : start + 2048].reshape(128, 16).sum(axis))
+
+
 def test_a_product_and_a_sum_are_rounded_apart():
     """Fused, they would leave the product's rounding error, whose exponential overflows for a masked score."""
     x, y, peak = (mx.sym.var(name) for name in ["x", "y", "peak"])

@@ -107,7 +107,20 @@ def test_when_batch_norm_updates_its_moving_statistics(cudnn_off):
     np.testing.assert_allclose([mean.asnumpy(), variance.asnumpy()], updated, rtol=1e-5)
 
 
-@pytest.mark.parametrize(("shape", "axis"), [((70000,), 0), ((3, 9000), 1), ((3000, 40), 0), ((9, 5, 70), (0, 2))])
+@pytest.mark.parametrize(
+    ("shape", "axis"),
+    [
+        ((70000,), 0),
+        ((3, 9000), 1),
+        ((3000, 40), 0),
+        ((9, 5, 70), (0, 2)),
+        ((9, 5, 72), (0, 2)),
+        ((3001, 3), 0),
+        ((5, 300, 8), 1),
+        ((500, 8), 1),
+        ((2, 900), 0),
+    ],
+)
 def test_long_reductions(shape, axis):
     x = noise(*shape)
     np.testing.assert_allclose(nd.array(x, GPU).sum(axis).asnumpy(), x.sum(axis), atol=1e-2)
