@@ -86,8 +86,9 @@ impl Kernel for Gradient {
         }
         let inverse = &inverse;
         let size = (x.shape[0] * x.shape[2]) as f64;
-        gpu.reduce(Reduction::Sum, dbeta, [dy], |[dy]| dy)?;
-        gpu.reduce(Reduction::Sum, dgamma, [dy, x, mean, inverse], |[dy, x, mean, inverse]| dy * (x - mean) * inverse)?;
+        gpu.reduce_together(Reduction::Sum, [dbeta, dgamma], [dy, x, mean, inverse], |[dy, x, mean, inverse]| {
+            [dy, dy * (x - mean) * inverse]
+        })?;
         gpu.set(dx, [dy, x, mean, inverse, gamma, dgamma, dbeta], |[dy, x, mean, inverse, gamma, dgamma, dbeta]| {
             let centred =
                 if norm.uses_batch(context) { dy - (dbeta + (x - mean) * inverse * dgamma) / size } else { dy };
