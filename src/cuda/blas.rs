@@ -81,7 +81,7 @@ impl Session {
     }
 
     /// Sets the dense `output` to the products of the matrices in the last two axes, or adds them to it. Factors in f32
-    /// may be rounded to TF32, as in MXNet's layers.
+    /// may be rounded to TF32, as in MXNet's layers. The product of f16 factors may have an f32 output.
     pub fn matmul(&self, a: &View, b: &View, output: &View, accumulate: bool) -> Result<()> {
         self.gemm([a, b], output, accumulate, *ALLOWS_TF32)
     }
@@ -92,14 +92,15 @@ impl Session {
     }
 
     fn gemm(&self, [a, b]: [&View; 2], output: &View, accumulate: bool, uses_tf32: bool) -> Result<()> {
-        let dtype = output.dtype;
+        let dtype = a.dtype;
+        let is_widened = (dtype, output.dtype) == (DType::F16, DType::F32);
         let rank = a.shape.len();
         let [rows, depth, columns] = [a.shape[rank - 2], a.shape[rank - 1], b.shape[rank - 1]];
         let count = a.shape.size_of(..rank - 2);
         assert!(b.shape.len() == rank && [1, count].contains(&b.shape.size_of(..rank - 2)));
         assert!(b.shape[rank - 2] == depth && output.shape.size() == count * rows * columns && output.is_dense());
         let (kind, compute) = match dtype {
-            _ if a.dtype != dtype || b.dtype != dtype => return unsupported(),
+            _ if b.dtype != dtype || (output.dtype != dtype && !is_widened) => return unsupported(),
             _ if depth == 0 || output.shape.size() == 0 => return if accumulate { Ok(()) } else { self.clear(output) },
             DType::F32 if uses_tf32 => (cudaDataType::CUDA_R_32F, cublasComputeType_t::CUBLAS_COMPUTE_32F_FAST_TF32),
             DType::F32 => (cudaDataType::CUDA_R_32F, cublasComputeType_t::CUBLAS_COMPUTE_32F),
@@ -110,6 +111,7 @@ impl Session {
             }
             _ => return unsupported(),
         };
+        let output_kind = if is_widened { cudaDataType::CUDA_R_32F } else { kind };
         // A row-major product is the column-major product of the transposes, in the other order.
         let (first, first_lead, first_step) = transpose_of(b)?;
         let (second, second_lead, second_step) = transpose_of(a)?;
@@ -138,7 +140,7 @@ impl Session {
                 second_step,
                 keep,
                 c,
-                kind,
+                output_kind,
                 m,
                 step,
                 batch,

@@ -3,13 +3,32 @@
 import mxnet as mx
 import numpy as np
 import pytest
-from checking import GPU, assert_as_on_the_cpu, counted, needs_the_emulator, needs_two, noise, through_the_cpu
+from checking import GPU, IS_EMULATED, assert_as_on_the_cpu, counted, needs_the_emulator, needs_two, noise
 from mxnet import nd
+
+GATES = {"lstm": 4, "gru": 3, "rnn_tanh": 1}
+
+
+def recurrent(x, lengths=None, parameters=None, mode="lstm", units=4):
+    """Two layers in both directions. All their results are in one vector."""
+    if parameters is None:
+        parameters = nd.array(recurrent_parameters(mode, x.shape[2], units), x.context, dtype=x.dtype)
+    states = [nd.ones((4, x.shape[1], units), x.context, dtype=x.dtype) / 2] * (2 if mode == "lstm" else 1)
+    arrays = [x, parameters, *states] + ([] if lengths is None else [lengths])
+    options = {"bidirectional": True, "state_outputs": True, "use_sequence_length": lengths is not None}
+    results = nd.RNN(*arrays, mode=mode, state_size=units, num_layers=2, **options)
+    return nd.concat(*(result.reshape(-1) for result in results), dim=0)
+
+
+def recurrent_parameters(mode, features, units=4):
+    return noise(2 * GATES[mode] * units * (features + 4 * units + 4), seed=1) / 3
+
 
 # Each takes data of 3 steps of 2 sequences. With it are the least length that it allows, and the greatest.
 OPERATORS = {
     "softmax": (lambda x, lengths: nd.softmax(x.reshape(3, 2), lengths, axis=0, use_length=True), 0, 3),
     "SequenceMask": (lambda x, lengths: nd.SequenceMask(x, lengths, use_sequence_length=True), 0, None),
+    "RNN": (recurrent, 0, 3),
 }
 
 
@@ -76,3 +95,23 @@ def test_ignored_labels_are_counted_on_the_gpu(labels, normalization):
         return nd.SoftmaxOutput(x, labels, ignore_label=2, use_ignore=True, normalization=normalization, grad_scale=3)
 
     assert_as_on_the_cpu(call, noise(4, 3), np.float32(labels))
+
+
+@pytest.mark.parametrize("mode", GATES)
+def test_recurrent_layers_with_lengths(mode):
+    x, lengths, parameters = noise(5, 4, 3), np.int32([5, 0, 2, 4]), recurrent_parameters(mode, 3)
+    assert_as_on_the_cpu(lambda *all: recurrent(*all, mode=mode), x, lengths, parameters, tolerance=1e-4)
+    assert_as_on_the_cpu(lambda w, x, n: recurrent(x, n, w, mode), parameters, x, lengths, tolerance=1e-4)
+
+
+def test_an_lstm_of_halves_multiplies_halves():
+    x, parameters = (array.astype("float16") for array in [noise(5, 4, 3), recurrent_parameters("lstm", 3)])
+
+    def compare():
+        assert_as_on_the_cpu(lambda x, w: recurrent(x, None, w), x, parameters, tolerance=5e-3)
+        assert_as_on_the_cpu(lambda w, x: recurrent(x, None, w), parameters, x, tolerance=5e-3)
+
+    compare()
+    if IS_EMULATED:
+        counts = counted(compare)
+        assert counts["f16 products"] > 0 and counts["TF32 products"] + counts["other products"] == 0

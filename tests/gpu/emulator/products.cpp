@@ -45,9 +45,10 @@ API cublasGemmStridedBatchedEx(Blas *blas, int turn_a, int turn_b, int m, int n,
   const Type type = kind == 14 ? BF16 : Type(kind);
   const bool can_compute = compute == COMPUTE_TF32 ? type == F32 : compute == (type == F64 ? COMPUTE_F64 : COMPUTE_F32);
   if (lda < (turn_a ? k : m) || ldb < (turn_b ? n : k) || ldc < m) return CUBLAS_INVALID_VALUE;
-  if (kind != kind_b || kind != kind_c || !can_compute) return CUBLAS_NOT_SUPPORTED;
+  const Type output = type == F16 && kind_c == F32 ? F32 : type;
+  if (kind != kind_b || (kind != kind_c && output == type) || !can_compute) return CUBLAS_NOT_SUPPORTED;
   // cuBLAS may split a sum, and keep the parts in the output's type.
-  const bool rounds_halfway = type == F16 && !(blas->math & NO_REDUCED_PRECISION);
+  const bool rounds_halfway = output == F16 && !(blas->math & NO_REDUCED_PRECISION);
   const auto load = [=](void *data, long at) {
     return compute == COMPUTE_TF32 ? as_tf32(get(data, type, at)) : get(data, type, at);
   };
@@ -61,7 +62,7 @@ API cublasGemmStridedBatchedEx(Blas *blas, int turn_a, int turn_b, int m, int n,
         sum += load(a, matrix * step_a + (turn_a ? row * lda + i : i * lda + row)) *
                load(b, matrix * step_b + (turn_b ? i * ldb + column : column * ldb + i));
       }
-      put(c, type, target, scale * sum + (keep ? keep * get(c, type, target) : 0));
+      put(c, output, target, scale * sum + (keep ? keep * get(c, output, target) : 0));
     }
   });
 }
