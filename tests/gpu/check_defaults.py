@@ -1,5 +1,6 @@
 """With MXNet's default settings, and with the GPU to itself."""
 
+import emulation
 import mxnet as mx
 import numpy as np
 import pytest
@@ -14,6 +15,8 @@ from checking import (
     small_executor,
 )
 from mxnet import nd
+
+DEVICE_ALLOCATION_FAILED = 4004
 
 
 def free_bytes():
@@ -112,7 +115,14 @@ def test_convolutions_with_tensor_cores():
 
 
 @needs_the_emulator
-def test_cudnn_gets_the_algorithm_and_the_math_that_it_ranked_first():
-    counts = counted(convolve_and_differentiate)
-    assert (counts["tensor core math"], counts["atomic convolutions"]) == (3, 2)
+def test_cudnn_gets_the_algorithm_and_the_math_that_it_timed_as_fastest():
+    counts = counted(lambda: [convolve_and_differentiate(side=6) for _ in range(2)])
+    assert (counts["timings"], counts["tensor core math"], counts["atomic convolutions"]) == (3, 6, 0)
     assert counted(lambda: convolve_and_differentiate("float16"))["default math"] == 3
+
+
+@needs_the_emulator
+def test_the_heuristics_choose_when_there_is_no_memory_for_timing():
+    with emulation.setting(cudnnFindConvolutionBackwardDataAlgorithm=DEVICE_ALLOCATION_FAILED):
+        counts = counted(lambda: convolve_and_differentiate(side=7))
+    assert (counts["timings"], counts["atomic convolutions"]) == (2, 1)

@@ -144,6 +144,12 @@ def test_without_tensor_cores_cudnn_gets_plain_math():
 
 
 @needs_the_emulator
+def test_without_tuning_cudnn_gets_the_algorithm_that_its_heuristics_rank_first():
+    counts = counted(lambda: convolve_and_differentiate(side=9))
+    assert (counts["timings"], counts["atomic convolutions"]) == (0, 2)
+
+
+@needs_the_emulator
 def test_a_plan_is_captured_once_and_then_replayed():
     executor = small_executor()
     # The first pass allocates the arrays.

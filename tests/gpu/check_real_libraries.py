@@ -30,7 +30,7 @@ def emulated(tmp_path_factory):
 def test_every_function_that_we_call_is_there(name):
     library = ctypes.CDLL(str(NVIDIA / name / "lib" / FILES[name]))
     text = "".join(path.read_text() for path in (ROOT / "src/cuda").rglob("*.rs"))
-    functions = re.findall(rf'(?:{name}::|")({name}[A-Z]\w+)[("]', text)
+    functions = re.findall(rf'(?:{name}::|"|ask!\()({name}[A-Z]\w+)[("]', text)
     assert len(functions) > 4 and [function for function in functions if not hasattr(library, function)] == []
 
 

@@ -40,7 +40,7 @@ def test_the_gradient_of_regions_repeats():
 @needs_the_emulator
 def test_cudnn_gets_only_deterministic_algorithms():
     counts = counted(convolve_and_differentiate)
-    assert (counts["deterministic convolutions"], counts["atomic convolutions"]) == (3, 0)
+    assert (counts["deterministic convolutions"], counts["atomic convolutions"], counts["timings"]) == (3, 0, 0)
 
 
 @needs_the_emulator

@@ -17,7 +17,7 @@ COUNTERS = [
     *["launches", "replays", "captures", "compilations", "uploads", "downloads", "waits"],
     *["peer copies", "copies through the host", "NCCL sums", "real descriptors"],
     *["atomic convolutions", "deterministic convolutions", "tensor core math", "FMA math", "default math"],
-    *["TF32 products", "f16 products", "other products"],
+    *["TF32 products", "f16 products", "other products", "timings"],
 ]
 
 

@@ -174,7 +174,9 @@ impl Session {
         if let Some((_, plan)) = plans.iter().find(|(known, _)| *known == problem) {
             return Ok(plan.clone());
         }
-        let plan = if_supported(Plan::new(handle, &problem))?.filter(|plan| !plan.ways.is_empty()).map(Rc::new);
+        let plan = if_supported(Plan::new(handle, &problem, self.is_capturing()))?
+            .filter(|plan| !plan.ways.is_empty())
+            .map(Rc::new);
         plans.push_front((problem, plan.clone()));
         plans.truncate(MOST_PLANS);
         Ok(plan)

@@ -9,7 +9,7 @@ use super::descriptors::{Descriptors, Layout, attempt, is_unsupported};
 use super::{Wanted, if_supported};
 use crate::api::Status;
 use crate::api::cudnn::{self, *};
-use crate::settings::{ALLOWS_TF32, IS_DETERMINISTIC};
+use crate::settings::{ALLOWS_TF32, AUTOTUNE_LEVEL, IS_DETERMINISTIC};
 
 const MOST_WORKSPACE: usize = 1 << 30;
 /// Each of eight algorithms may come with and without tensor cores.
@@ -38,7 +38,7 @@ pub struct Way {
 
 pub struct Plan {
     pub descriptors: Descriptors,
-    /// Those that cuDNN's heuristics rank and that we may use, best first.
+    /// Those that cuDNN ranks and that we may use, best first.
     pub ways: Vec<Way>,
     /// Whether cuDNN has refused to add a bias in the same launch, without ReLU and with it.
     pub refuses_to_finish: [Cell<bool>; 2],
@@ -91,45 +91,33 @@ impl Ranked {
     }
 }
 
-fn rank(handle: cudnnHandle_t, descriptors: &Descriptors, wanted: Wanted) -> Result<Vec<Ranked>> {
+#[derive(Clone, Copy)]
+enum Ranking {
+    Heuristic,
+    /// cuDNN runs each algorithm, in memory of its own, and waits for the GPU.
+    Timed,
+}
+
+fn rank(handle: cudnnHandle_t, descriptors: &Descriptors, wanted: Wanted, ranking: Ranking) -> Result<Vec<Ranked>> {
     let Descriptors { input: x, filters: w, convolution: how, output: y, .. } = *descriptors;
     let mut ranked = vec![Ranked::default(); MOST_RANKED];
     let list = ranked.as_mut_ptr();
     let room = MOST_RANKED as i32;
     let mut count = 0;
+    macro_rules! ask {
+        ($function:ident($first:ident, $second:ident, $result:ident)) => {
+            attempt!(cudnn::$function(handle, $first, $second, how, $result, room, &mut count, list.cast()))
+        };
+    }
     // SAFETY: the descriptors are set, and the list has that much room for structs of cuDNN's layout.
     unsafe {
-        match wanted {
-            Wanted::Output => attempt!(cudnn::cudnnGetConvolutionForwardAlgorithm_v7(
-                handle,
-                x,
-                w,
-                how,
-                y,
-                room,
-                &mut count,
-                list.cast()
-            )),
-            Wanted::Input => attempt!(cudnn::cudnnGetConvolutionBackwardDataAlgorithm_v7(
-                handle,
-                w,
-                y,
-                how,
-                x,
-                room,
-                &mut count,
-                list.cast()
-            )),
-            Wanted::Weights => attempt!(cudnn::cudnnGetConvolutionBackwardFilterAlgorithm_v7(
-                handle,
-                x,
-                y,
-                how,
-                w,
-                room,
-                &mut count,
-                list.cast()
-            )),
+        match (ranking, wanted) {
+            (Ranking::Heuristic, Wanted::Output) => ask!(cudnnGetConvolutionForwardAlgorithm_v7(x, w, y)),
+            (Ranking::Heuristic, Wanted::Input) => ask!(cudnnGetConvolutionBackwardDataAlgorithm_v7(w, y, x)),
+            (Ranking::Heuristic, Wanted::Weights) => ask!(cudnnGetConvolutionBackwardFilterAlgorithm_v7(x, y, w)),
+            (Ranking::Timed, Wanted::Output) => ask!(cudnnFindConvolutionForwardAlgorithm(x, w, y)),
+            (Ranking::Timed, Wanted::Input) => ask!(cudnnFindConvolutionBackwardDataAlgorithm(w, y, x)),
+            (Ranking::Timed, Wanted::Weights) => ask!(cudnnFindConvolutionBackwardFilterAlgorithm(x, y, w)),
         }
     }?;
     ranked.truncate(count as usize);
@@ -157,8 +145,21 @@ fn workspace(handle: cudnnHandle_t, descriptors: &Descriptors, algorithm: Algori
 }
 
 impl Plan {
-    /// It may have no ways.
-    pub fn new(handle: cudnnHandle_t, problem: &Problem) -> Result<Self> {
+    /// It may have no ways. Nothing can be timed during a capture.
+    pub fn new(handle: cudnnHandle_t, problem: &Problem, is_capturing: bool) -> Result<Self> {
+        // The fastest algorithm differs from run to run, and the bits of its results with it.
+        let is_timed = *AUTOTUNE_LEVEL > 0 && !*IS_DETERMINISTIC && !is_capturing;
+        // Timing can fail for lack of memory alone. Any other cause comes up again below.
+        if is_timed
+            && let Ok(plan) = Self::ranked(handle, problem, Ranking::Timed)
+            && !plan.ways.is_empty()
+        {
+            return Ok(plan);
+        }
+        Self::ranked(handle, problem, Ranking::Heuristic)
+    }
+
+    fn ranked(handle: cudnnHandle_t, problem: &Problem, ranking: Ranking) -> Result<Self> {
         let descriptors = Descriptors::new(&problem.geometry, problem.dtype, problem.layout)?;
         let allowed = match problem.dtype {
             DType::F16 | DType::BF16 => cudnnMathType_t::CUDNN_TENSOR_OP_MATH,
@@ -166,7 +167,7 @@ impl Plan {
             _ => cudnnMathType_t::CUDNN_DEFAULT_MATH,
         };
         descriptors.set_math(allowed)?;
-        let ranked = rank(handle, &descriptors, problem.wanted)?;
+        let ranked = rank(handle, &descriptors, problem.wanted, ranking)?;
 
         let mut ways = Vec::new();
         let is_usable = |found: &&Ranked| {
@@ -178,7 +179,7 @@ impl Plan {
             let math = found.math(allowed);
             // The workspace depends on the math.
             let measured = descriptors.set_math(math).and_then(|()| workspace(handle, &descriptors, algorithm));
-            let workspace = if_supported(measured)?.filter(|&bytes| bytes <= MOST_WORKSPACE);
+            let workspace = if_supported(measured)?.filter(|&bytes| bytes <= MOST_WORKSPACE || *AUTOTUNE_LEVEL >= 2);
             ways.extend(workspace.map(|workspace| Way { algorithm, math, workspace }));
         }
         if ways.is_empty() {

@@ -125,6 +125,21 @@ API cudnnGetConvolutionBackwardFilterAlgorithm_v7(Dnn *, void *, void *, void *,
   return rank_algorithms(*w, WEIGHTS, room, count, out);
 }
 
+// Timing waits for the GPU, and finds the last of the heuristics' algorithms to be the fastest.
+#define FIND(way)                                                                                               \
+  API cudnnFindConvolution##way##Algorithm(Dnn *dnn, Tensor *a, Tensor *b, void *how, Tensor *c, int room,      \
+                                           int *found, Ranked *out) {                                           \
+    ENTER;                                                                                                      \
+    REQUIRE(!dnn->stream->capture);                                                                             \
+    finish(current());                                                                                          \
+    count("timings");                                                                                           \
+    if (int status = cudnnGetConvolution##way##Algorithm_v7(dnn, a, b, how, c, room, found, out)) return status; \
+    return std::swap(out[0], out[*found - 1]), 0;                                                               \
+  }
+FIND(Forward)
+FIND(BackwardData)
+FIND(BackwardFilter)
+
 #define WORKSPACE(way)                                                                                            \
   API cudnnGetConvolution##way##WorkspaceSize(Dnn *, void *, void *, Convolution *how, void *, int, size_t *out) { \
     return *out = workspace_of(*how), 0;                                                                          \

@@ -50,7 +50,7 @@ STAGES = {
     "checks": Stage(
         200,
         tests=["runtime", "libraries", "kernels", "lengths", "operators"],
-        variables={"MXNET_CUDA_ALLOW_TENSOR_CORE": "0"},
+        variables={"MXNET_CUDA_ALLOW_TENSOR_CORE": "0", "MXNET_CUDNN_AUTOTUNE_DEFAULT": "0"},
         is_parallel=True,
     ),
     "defaults": Stage(30, tests=["defaults"]),
