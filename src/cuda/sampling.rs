@@ -1,5 +1,7 @@
 //! Samplers whose threads draw until they are content.
 
+use std::ops::Range;
+
 use mxide_tensor::{DType, Result, Shape};
 
 use crate::kernel::Kernel;
@@ -18,7 +20,26 @@ for (int tries = 0; tries < 80; tries++) {
   if (cube > 0 && log(next()) < 0.5 * deviate * deviate + centre * (1 - cube + log(cube))) break;
 }";
 
+/// Words below the threshold are drawn again, which leaves a whole number of them for each remainder. Fewer than half
+/// are.
+const INTEGERS: &str = "
+const u64 threshold = -span % span;
+u64 draws = u64(i) << 8, word = random_bits(key, draws++);
+for (int tries = 0; tries < 255 && word < threshold; tries++) word = random_bits(key, draws++);
+samples[i] = i64(low + word % span);";
+
 impl Session {
+    /// Fills a dense view of an integer type with integers of a range that is not empty, all equally likely.
+    pub fn fill_with_integers(&self, key: u64, range: Range<i64>, samples: &View) -> Result<()> {
+        assert!(!range.is_empty());
+        self.is_repeatable.set(false);
+        let count = samples.shape.size();
+        let mut kernel = Kernel::new(self, DType::I64, true);
+        kernel.array("samples", samples, count).size("key", key as usize);
+        kernel.size("low", range.start as usize).size("span", range.end.abs_diff(range.start) as usize);
+        kernel.for_each(count, INTEGERS)
+    }
+
     /// A sample of the gamma distribution, with scale 1, for each of the shape parameters.
     pub fn gamma_samples(&self, key: u64, alpha: &View, shape: &Shape) -> Result<View> {
         self.is_repeatable.set(false);

@@ -28,6 +28,8 @@ def recurrent_parameters(mode, features, units=4):
 OPERATORS = {
     "softmax": (lambda x, lengths: nd.softmax(x.reshape(3, 2), lengths, axis=0, use_length=True), 0, 3),
     "SequenceMask": (lambda x, lengths: nd.SequenceMask(x, lengths, use_sequence_length=True), 0, None),
+    "SequenceLast": (lambda x, lengths: nd.SequenceLast(x, lengths, use_sequence_length=True), 1, 3),
+    "SequenceReverse": (lambda x, lengths: nd.SequenceReverse(x, lengths, use_sequence_length=True), 0, 3),
     "RNN": (recurrent, 0, 3),
 }
 

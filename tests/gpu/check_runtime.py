@@ -154,6 +154,21 @@ def test_samples_follow_their_law_and_the_seed(name, arguments, law):
     assert np.abs(shares - np.arange(4000) / 4000).max() < 1.95 / math.sqrt(4000)
 
 
+@pytest.mark.parametrize(("low", "high", "dtype"), [(-2, 4, "int32"), (-(2**63), 2**62, "int64")])
+def test_integers_are_equally_likely_and_follow_the_seed(low, high, dtype):
+    """Plain remainders would make the lowest third of the second range twice as likely as the others."""
+    draws = []
+
+    def draw():
+        mx.random.seed(3)
+        draws.extend(nd.random.randint(low, high, 6000, dtype, GPU).asnumpy() for _ in range(2))
+
+    assert through_the_cpu(lambda: [draw(), draw()]) == set()
+    assert np.array_equal(draws[0], draws[2]) and not np.array_equal(draws[0], draws[1])
+    sixths = [(int(sample) - low) * 6 // (high - low) for sample in draws[0]]
+    np.testing.assert_allclose(np.bincount(sixths), [1000] * 6, atol=110)
+
+
 def test_dropout_differs_from_run_to_run():
     net = gluon.nn.HybridLambda(lambda F, x: F.Dropout(x, 0.25, "always") * 3)
     net.hybridize()

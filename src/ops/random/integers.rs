@@ -1,6 +1,7 @@
 //! Random integers and orders.
 
 use std::collections::HashSet;
+use std::ops::Range;
 
 use mxide_graph::prelude::*;
 
@@ -21,6 +22,16 @@ operator! {
         ctx: String = String::new(),
         /// The result's type; int32 unless it is given or inferred.
         dtype: TypeOrNone<{ types::of(&[DType::I32, DType::I64]) }> = TypeOrNone(None),
+    }
+}
+
+impl RandInt {
+    fn range(&self, dtype: DType) -> Result<Range<i64>> {
+        let Self { low, high, .. } = *self;
+        ensure!(low < high, "the range is empty: low ({low}) must be less than high ({high})");
+        let fits = dtype == DType::I64 || [low, high - 1].into_iter().all(|bound| i32::try_from(bound).is_ok());
+        ensure!(fits, "the range from low ({low}) to high ({high}) does not fit int32");
+        Ok(low..high)
     }
 }
 
@@ -54,17 +65,18 @@ impl Kernel for RandInt {
     }
 
     fn cpu(&self, context: &Context, _: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
-        let Self { low, high, .. } = *self;
-        ensure!(low < high, "the range is empty: low ({low}) must be less than high ({high})");
+        let Range { start: low, end: high } = self.range(outputs[0].dtype)?;
         let draw = |stream: &mut _| low.wrapping_add_unsigned(below(stream, high.abs_diff(low)));
         if outputs[0].dtype == DType::I64 {
             fill(context, outputs[0].data(), |stream, _| draw(stream));
         } else {
-            let fits = [low, high - 1].into_iter().all(|bound| i32::try_from(bound).is_ok());
-            ensure!(fits, "the range from low ({low}) to high ({high}) does not fit int32");
             fill(context, outputs[0].data(), |stream, _| draw(stream) as i32);
         }
         Ok(())
+    }
+
+    fn gpu(&self, gpu: &Session, context: &Context, _: &[View], outputs: &[View]) -> Result<()> {
+        gpu.fill_with_integers(context.random_key(), self.range(outputs[0].dtype)?, &outputs[0])
     }
 }
 

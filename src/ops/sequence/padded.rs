@@ -84,6 +84,66 @@ impl Padded {
     }
 }
 
+/// The same on a GPU, where a wrong length is reported later, and must do no harm until then.
+impl Padded {
+    /// The lengths, along the batch's axis of two. Without any, it is one number for all sequences.
+    fn lengths_on_gpu(&self, gpu: &Session, name: &'static str, inputs: &[View], least: usize) -> Result<View> {
+        let (steps, batch) = self.steps_and_batch(&inputs[0].shape);
+        let Some(lengths) = inputs.get(1) else { return Ok(View::positions([steps + 1]).slice(0, steps, 1)) };
+        gpu.check_lengths(name, lengths, least..=steps)?;
+        Ok(lengths.reshaped(self.in_order(1, batch)))
+    }
+
+    fn in_order(&self, steps: usize, batch: usize) -> [usize; 2] {
+        if self.axis == 0 { [steps, batch] } else { [batch, steps] }
+    }
+
+    /// As [`row`](Self::row).
+    fn row_of(&self, data: &Shape, step: Expr, sequence: Expr) -> Expr {
+        if self.axis == 0 { step * data[1] as f64 + sequence } else { sequence * data[1] as f64 + step }
+    }
+
+    fn last_rows_on_gpu(&self, gpu: &Session, inputs: &[View]) -> Result<View> {
+        let data = &inputs[0].shape;
+        let (steps, batch) = self.steps_and_batch(data);
+        ensure!(steps > 0, "sequences of length 0 have no last step");
+        let lengths = self.lengths_on_gpu(gpu, "SequenceLast", inputs, 1)?;
+        let sequences = View::positions(self.in_order(1, batch));
+        gpu.compute(&sequences.shape, DType::I64, [&lengths, &sequences], |[length, sequence]| {
+            let step = select(length.ge(1.0), length.trunc().min(steps as f64) - 1.0, 0.0);
+            self.row_of(data, step, sequence)
+        })
+    }
+
+    fn reversed_rows_on_gpu(&self, gpu: &Session, inputs: &[View]) -> Result<View> {
+        let data = &inputs[0].shape;
+        let (steps, batch) = self.steps_and_batch(data);
+        let lengths = self.lengths_on_gpu(gpu, "SequenceReverse", inputs, 0)?;
+        let places = [self.in_order(steps, 1), self.in_order(1, batch)].map(View::positions);
+        gpu.compute([data[0], data[1]], DType::I64, [&lengths, &places[0], &places[1]], |[length, step, sequence]| {
+            let length = length.trunc().min(steps as f64);
+            self.row_of(data, select(step.lt(length), length - 1.0 - step, step), sequence)
+        })
+    }
+
+    fn mask_on_gpu(&self, gpu: &Session, value: f32, inputs: &[View], output: &View) -> Result<()> {
+        let Some(lengths) = inputs.get(1) else { return Ok(()) };
+        gpu.check_lengths("SequenceMask", lengths, 0..=usize::MAX)?;
+        let shape = &output.shape;
+        let (steps, batch) = self.steps_and_batch(shape);
+        let order = if self.axis == 0 { [0, 1, 2] } else { [1, 0, 2] };
+        let rows = output.reshaped([shape[0], shape[1], shape.size_of(2..)]).permuted(&order);
+        gpu.set(&rows, [&rows, &View::positions([steps, 1, 1]), &lengths.reshaped([batch, 1])], |[x, step, length]| {
+            select(step.lt(length.trunc()), x, f64::from(value))
+        })
+    }
+}
+
+/// As one block, with a row for each step of each sequence.
+fn as_rows(data: &View) -> View {
+    data.reshaped([1, data.shape.size_of(..2), data.shape.size_of(2..)])
+}
+
 fn take_rows(data: Tensor, output: &mut TensorMut, source: impl Fn(usize) -> usize + Sync) {
     let width = data.shape.size_of(2..) * data.dtype.size();
     parallel::for_each_row(output.bytes, width, width / 4, |row, bytes| {
@@ -165,18 +225,13 @@ impl Kernel for Padded {
     }
 
     fn gpu(&self, gpu: &Session, _: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
-        let Action::Mask(value) = self.action else { return unsupported() };
-        let (Some(lengths), shape) = (inputs.get(1), &outputs[0].shape) else { return Ok(()) };
-        gpu.check_lengths("SequenceMask", lengths, 0..=usize::MAX)?;
-        let (steps, batch) = self.steps_and_batch(shape);
-        let rows = outputs[0].reshaped([shape[0], shape[1], shape.size_of(2..)]).permuted(if self.axis == 0 {
-            &[0, 1, 2]
-        } else {
-            &[1, 0, 2]
-        });
-        gpu.set(&rows, [&rows, &View::positions([steps, 1, 1]), &lengths.reshaped([batch, 1])], |[x, step, length]| {
-            select(step.lt(length.trunc()), x, f64::from(value))
-        })
+        let (data, output) = (&inputs[0], &outputs[0]);
+        let sources = match self.action {
+            Action::Mask(value) => return self.mask_on_gpu(gpu, value, inputs, output),
+            Action::Last => self.last_rows_on_gpu(gpu, inputs)?,
+            Action::Reverse => self.reversed_rows_on_gpu(gpu, inputs)?,
+        };
+        gpu.take_rows(&as_rows(data), &sources, output)
     }
 }
 
@@ -189,6 +244,12 @@ impl BackwardKernel for Padded {
             gradient.bytes[row * width..][..width].copy_from_slice(bytes);
         }
         Ok(())
+    }
+
+    fn gpu_backward(&self, gpu: &Session, saved: &Saved<View>, gradients: &[Option<View>]) -> Result<()> {
+        let Some(gradient) = &gradients[0] else { return Ok(()) };
+        gpu.clear(gradient)?;
+        gpu.put_rows(&saved.grads[0], &self.last_rows_on_gpu(gpu, &saved.inputs)?, &as_rows(gradient))
     }
 }
 
