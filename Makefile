@@ -151,9 +151,15 @@ test-gpu-libraries: all $(VENV)/ready
 	  -r tests/gpu/requirements.txt
 	$(VENV)/bin/python -m pytest -q tests/gpu/check_real_libraries.py
 
-gpu-kit: build/conformance build/demo $(VENV)/ready
+# The kit goes to other machines, so its library and its programs are linked for glibc 2.17.
+gpu-kit: WITH_TOOLS = PATH="$(abspath $(TOOLS))/bin:$$PATH"
+gpu-kit: KIT_CC = $(WITH_TOOLS) $(PORTABLE)/zig-cc $(C_CHECKS) $(CFLAGS) -s -Iinclude
+gpu-kit: portable $(VENV)/ready
 	rm -rf build/gpu-kit
-	$(VENV)/bin/python ci/gpu_kit.py build/gpu-kit dist/lib/libmxnet.so
+	$(KIT_CC) -D_XOPEN_SOURCE=700 capi-tests/*.c -L$(PORTABLE) -lmxnet -lm -pthread -o $(PORTABLE)/conformance
+	$(KIT_CC) examples/train_and_predict.c -L$(PORTABLE) -lmxnet -lm -o $(PORTABLE)/demo
+	$(WITH_TOOLS) CC=$(PORTABLE)/zig-cc $(VENV)/bin/python ci/gpu_kit.py \
+	  build/gpu-kit $(PORTABLE)/libmxnet.so $(PORTABLE)
 
 test-aarch64:
 	ci/aarch64.sh

@@ -1,6 +1,7 @@
 """gpu_counts.py: counts what each step of a model asks of a GPU, on the emulator. It needs tests/gpu in PYTHONPATH.
 
-A launch is a kernel, a call of cuBLAS or cuDNN, or a copy or a fill on the device, whether in a graph or not.
+A launch is a kernel, a call of cuBLAS or cuDNN, or a copy or a fill on the device, whether in a graph or not. Each
+step ends by reading one result, which is one download and one wait.
 """
 
 from __future__ import annotations
@@ -13,6 +14,7 @@ from pathlib import Path
 from typing import Any, Callable
 
 import emulation
+import gpu_models
 import models
 import mxnet as mx
 import numpy as np
@@ -62,11 +64,37 @@ def gluon_training() -> Callable[[], object]:
     return step
 
 
+def training_of(name: str, net: Any, optimizer: str, dtype: str = "float32") -> Callable[[], object]:
+    model = gpu_models.Model(net, gpu_models.batch_of(name, 2, dtype), optimizer, dtype)
+    return lambda: model.train().asnumpy()
+
+
+def module_training() -> Callable[[], object]:
+    hidden = mx.sym.relu(mx.sym.FullyConnected(mx.sym.var("data"), num_hidden=64))
+    scores = mx.sym.FullyConnected(hidden, num_hidden=10)
+    net = mx.sym.SoftmaxOutput(scores, use_ignore=True, normalization="valid", name="softmax")
+    module = mx.mod.Module(net, context=mx.gpu())
+    module.bind([("data", (8, 100))], [("softmax_label", (8,))])
+    module.init_params()
+    module.init_optimizer()
+    batch = mx.io.DataBatch([mx.nd.zeros((8, 100))], [mx.nd.zeros(8)])
+
+    def step() -> object:
+        module.forward_backward(batch)
+        module.update()
+        return module.get_outputs()[0].asnumpy()
+
+    return step
+
+
 MODELS: dict[str, Callable[[], Callable[[], object]]] = {
     "ResNet-50 inference, executor": lambda: inference(models.zoo("resnet50_v1"), 1, 3, 224, 224),
     "ResNet-50 inference, Gluon": gluon_inference,
     "ResNet-50 training, Gluon": gluon_training,
     "transformer inference, executor": lambda: inference(models.transformer(), 128, 1, 512),
+    "narrow BERT training, Gluon": lambda: training_of("BERT", gpu_models.Bert(width=32, heads=2), "adam"),
+    "LSTM training in f16, Gluon": lambda: training_of("LSTM", gpu_models.lstm(), "sgd", "float16"),
+    "classifier training, Module": module_training,
 }
 
 

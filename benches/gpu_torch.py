@@ -1,13 +1,16 @@
-"""The models of gpu.py, in PyTorch."""
+"""The models of gpu_models.py, in PyTorch."""
 
 from __future__ import annotations
 
-from typing import Any, Callable
+from typing import Any
 
 import torch
+from gpu_models import OPTIMIZERS, TOKENS
 from torch import nn
 
 torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = True
+torch.backends.cudnn.benchmark = True
+DEVICE = "cuda"
 
 
 class Bottleneck(nn.Module):  # type: ignore[misc]
@@ -36,21 +39,74 @@ def resnet() -> Any:
     return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(inputs, 1000))
 
 
-def transformer() -> Any:
-    return nn.Sequential(*(nn.TransformerEncoderLayer(512, 8, 2048, 0.0, "gelu") for _ in range(2)))
+class Bert(nn.Module):  # type: ignore[misc]
+    def __init__(self, width: int = 768, heads: int = 12) -> None:
+        super().__init__()
+        self.words = nn.Embedding(30522, width)
+        self.positions = nn.Parameter(torch.empty(TOKENS, 1, width))
+        self.norm = nn.Sequential(nn.LayerNorm(width), nn.Dropout(0.1))
+        self.layers = nn.ModuleList(nn.TransformerEncoderLayer(width, heads, 4 * width, 0.1, "gelu") for _ in range(12))
+        self.classifier = nn.Sequential(nn.Linear(width, width), nn.Tanh(), nn.Linear(width, 2))
+
+    def forward(self, tokens: Any, lengths: Any) -> Any:
+        x = self.norm(self.words(tokens) + self.positions)
+        is_padding = torch.arange(TOKENS, device=lengths.device) >= lengths[:, None]
+        for layer in self.layers:
+            x = layer(x, src_key_padding_mask=is_padding)
+        return self.classifier(x.masked_fill(is_padding.T[:, :, None], 0)[0])
 
 
-def step_of(name: str, shape: tuple[int, ...], trains: bool) -> Callable[[], None]:
-    """It waits for the GPU."""
-    net = (resnet() if name == "ResNet-50" else transformer()).cuda().train(trains)
-    data = torch.zeros(shape, device="cuda")
+class Lstm(nn.Module):  # type: ignore[misc]
+    def __init__(self) -> None:
+        super().__init__()
+        self.words = nn.Embedding(10000, 512)
+        self.layers = nn.LSTM(512, 512, 2)
+        self.classifier = nn.Linear(512, 10000)
 
-    def step() -> None:
-        with torch.set_grad_enabled(trains):
-            output = net(data)
-        if trains:
-            net.zero_grad()
-            output.backward(torch.ones_like(output))
-        torch.cuda.synchronize()
+    def forward(self, tokens: Any) -> Any:
+        return self.classifier(self.layers(self.words(tokens))[0])
 
-    return step
+
+NETWORKS: dict[str, Any] = {"ResNet-50": resnet, "BERT": Bert, "LSTM": Lstm}
+
+
+class Model:
+    """As `gpu_models.Model`, with weights of the same distribution."""
+
+    def __init__(self, name: str, batch: tuple[list[Any], Any], optimizer: str, dtype: str) -> None:
+        self.net = NETWORKS[name]().to(DEVICE, getattr(torch, dtype))
+        for layer in self.net.modules():
+            if isinstance(layer, nn.BatchNorm2d):
+                layer.float()
+        for key, weights in self.net.named_parameters():
+            if weights.dim() > 1:
+                nn.init.normal_(weights, std=0.02)
+            elif "bias" in key:
+                nn.init.zeros_(weights)
+        inputs, labels = batch
+        self.inputs = [torch.from_numpy(array).to(DEVICE) for array in inputs]
+        self.labels = torch.from_numpy(labels).to(DEVICE, torch.int64).flatten()
+        names = {"learning_rate": "lr", "momentum": "momentum", "epsilon": "eps"}
+        options = {names[key]: value for key, value in OPTIMIZERS[optimizer].items()}
+        kind = torch.optim.Adam if optimizer == "adam" else torch.optim.SGD
+        self.optimizer = kind(self.net.parameters(), **options)
+
+    def weight_count(self) -> int:
+        return sum(weights.numel() for weights in self.net.parameters())
+
+    def run(self, is_training: bool) -> Any:
+        # Setting the mode visits every layer, which is no part of a step.
+        if self.net.training != is_training:
+            self.net.train(is_training)
+        with torch.set_grad_enabled(is_training):
+            return self.net(*self.inputs)
+
+    def predict(self) -> Any:
+        return self.run(False)
+
+    def train(self) -> Any:
+        loss = nn.functional.cross_entropy(self.run(True).flatten(0, -2), self.labels)
+        self.optimizer.zero_grad()
+        loss.backward()
+        self.optimizer.step()
+        return loss

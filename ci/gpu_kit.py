@@ -1,6 +1,7 @@
-"""gpu_kit.py FOLDER LIBRARY: gathers all that checks a GPU into a folder that can go to another machine.
+"""gpu_kit.py FOLDER LIBRARY PROGRAMS: gathers all that checks a GPU into a folder that can go to another machine.
 
-It takes the C programs from build/, and the Python files of MXNet's front end from the installed package.
+PROGRAMS is the folder that has `conformance` and `demo`. The Python files of MXNet's front end come from the installed
+package. CC names the compiler for the conformance suite's extension.
 """
 
 import importlib.util
@@ -24,10 +25,12 @@ def copy_matching(source, target, *patterns):
             copy(path, target / path.relative_to(source))
 
 
-def gather(kit, library):
+def gather(kit, library, programs):
     kit.mkdir(parents=True)
     copy(library, kit / "dist/lib/libmxnet.so")
-    for name in ["build/conformance", "build/demo", "LICENSE", "pyproject.toml", "python/NOTICE"]:
+    for name in ["conformance", "demo"]:
+        copy(programs / name, kit / "build" / name)
+    for name in ["LICENSE", "pyproject.toml", "python/NOTICE"]:
         copy(ROOT / name, kit / name)
     copy(ROOT / "tests/gpu/kit/cc", kit / "build/cc")
     extension = [ROOT / "capi-tests/extension/library.c", "-o", kit / "build/extension.so"]
@@ -43,4 +46,4 @@ def gather(kit, library):
 
 
 if __name__ == "__main__":
-    gather(Path(sys.argv[1]), Path(sys.argv[2]))
+    gather(*map(Path, sys.argv[1:]))

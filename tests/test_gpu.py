@@ -33,7 +33,7 @@ def emulated(tmp_path_factory):
 
 @pytest.fixture
 def kit(tmp_path):
-    subprocess.run([sys.executable, ROOT / "ci/gpu_kit.py", tmp_path / "kit", OURS], check=True)
+    subprocess.run([sys.executable, ROOT / "ci/gpu_kit.py", tmp_path / "kit", OURS, ROOT / "build"], check=True)
     return tmp_path / "kit"
 
 
@@ -81,7 +81,7 @@ def test_a_fault_or_a_crash_costs_the_kit_one_test(kit, emulated):
     assert "CUDA_ERROR_ILLEGAL_ADDRESS" in report and "died: tests/gpu/check_defaults.py::test_crash" in report
 
 
-def test_what_a_step_of_resnet_50_asks_of_a_gpu(emulated):
+def test_what_a_step_of_each_model_asks_of_a_gpu(emulated):
     variables = {**emulated, "EMULATOR_ONLY_COUNTS": "1", "PYTHONPATH": str(ROOT / "tests/gpu")}
     table = subprocess.check_output([sys.executable, ROOT / "benches/gpu_counts.py"], env=variables, text=True)
     titles, _, *rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in table.splitlines())
@@ -89,7 +89,11 @@ def test_what_a_step_of_resnet_50_asks_of_a_gpu(emulated):
     for name in ["ResNet-50 inference, executor", "ResNet-50 inference, Gluon"]:
         assert 53 < counts[name]["launches"] <= 70 and counts[name]["replays"] == 1, table
     assert counts["ResNet-50 training, Gluon"]["replays"] >= 2, table
-    assert all(each["captures"] == 0 and each["waits"] == 1 for each in counts.values()), table
+    # A forward pass with Dropout is not captured, so the third replay of BERT's is its backward pass.
+    assert counts["narrow BERT training, Gluon"]["replays"] == 3, table
+    assert counts["classifier training, Module"]["replays"] == 2, table
+    # The one wait is for the result that ends the step.
+    assert all((each["captures"], each["downloads"], each["waits"]) == (0, 1, 1) for each in counts.values()), table
 
 
 @pytest.mark.skipif(mx.context.num_gpus() > 0, reason="this machine has a GPU")

@@ -1,4 +1,4 @@
-"""Checks mxide on this machine's GPU, and writes FOLDER/report.txt. It takes at most eight minutes.
+"""Checks mxide on this machine's GPU, and writes FOLDER/report.txt. It takes at most nine minutes.
 
 It needs NVIDIA's driver, NVRTC, cuBLAS and cuDNN, and NumPy and pytest. With PyTorch, it times that too.
 """
@@ -33,7 +33,7 @@ print(*sorted(path for path in paths if any(stem in path for stem in ["/libcu", 
 
 @dataclass
 class Stage:
-    # Together they are under eight minutes.
+    # Together they are under nine minutes.
     seconds: int
     # Either a program, or files of tests.
     command: list[str] = field(default_factory=list)
@@ -59,7 +59,7 @@ STAGES = {
         tests=["settings"],
         variables={"MXNET_ENFORCE_DETERMINISM": "1", "MXNET_ENABLE_CUDA_GRAPHS": "0", "MXNET_ENABLE_GPU_P2P": "0"},
     ),
-    "benchmark": Stage(90, [sys.executable, "-u", str(KIT / "benches/gpu.py")]),
+    "benchmark": Stage(160, [sys.executable, "-u", str(KIT / "benches/gpu.py")]),
 }
 
 
