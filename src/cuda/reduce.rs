@@ -104,9 +104,11 @@ impl Session {
         let blocks = groups.div_ceil(lanes);
         // A long fold is shared among blocks, whose totals a second launch folds.
         let pieces = (terms * lanes / (32 * THREADS)).clamp(1, (1024 / blocks).max(1));
+        // The last additions round the most, and are so few that f64 costs nothing.
+        let totals_type = if matches!(how, Reduction::Sum) && dtype == DType::F32 { DType::F64 } else { dtype };
         let totals_for = |&output: &&View| match pieces {
             1 => Ok(output.clone()),
-            _ => self.temporary([pieces, results], dtype),
+            _ => self.temporary([pieces, results], totals_type),
         };
         let totals: Vec<_> = outputs.iter().map(totals_for).collect::<Result<_>>()?;
 
