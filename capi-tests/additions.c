@@ -6,6 +6,7 @@
 
 /* The original, which runs this suite on Linux, lacks them. */
 #ifdef __linux__
+#pragma weak MXideSymbolDescribe
 #pragma weak MXideExecutorSetOptions
 #pragma weak MXideExecutorGetProfile
 #pragma weak MXideExecutorForwardAsync
@@ -44,6 +45,14 @@ BETTER(executor_options) {
   executor = faulty();
   OK(MXideExecutorSetOptions(executor, MXIDE_SYNCHRONOUS));
   FAILS(MXExecutorForward(executor, 0), "take (pick)");
+}
+
+BETTER(symbol_description) {
+  const char *json;
+  OK(MXideSymbolDescribe(dense_network(), "[[0, [-1, 3], \"float32\"]]", &json));
+  CHECK(strstr(json, "\"flatten\":true") && strstr(json, "[\"Relu\",0]") && strstr(json, "\"shape\":[null,2]"));
+  FAILS(MXideSymbolDescribe(dense_network(), "[[99, null, null]]", &json), "no value 99");
+  FAILS(MXideSymbolDescribe(dense_network(), "{", &json), "no JSON list");
 }
 
 static pthread_mutex_t ending_lock = PTHREAD_MUTEX_INITIALIZER;

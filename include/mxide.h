@@ -43,6 +43,14 @@ extern "C" {
 int MXideDescribe(const char **out);
 
 /**
+ * Gets a symbol's nodes as JSON, with their parameters parsed, their shapes and types, and their definitions.
+ * `given` is a JSON list of `[value's number, shape or null, type's name or null]`, such as `[[0, [-1, 8], "float32"]]`.
+ */
+int MXideSymbolDescribe(SymbolHandle symbol,
+                        const char *given,
+                        const char **out_json);
+
+/**
  * Sets how an executor runs from now on, to a sum of the `MXIDE_*` flags.
  */
 int MXideExecutorSetOptions(ExecutorHandle executor, uint32_t flags);

@@ -8,6 +8,7 @@ pub mod autograd;
 pub mod backends;
 pub mod boundary;
 pub mod cached_op;
+pub mod description;
 pub mod dlpack;
 pub mod engine;
 pub mod executor;

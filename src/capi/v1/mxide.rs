@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use mxide_capi_core::dlpack::{self, Versioned};
 use mxide_capi_core::executor::{self, Options};
-use mxide_capi_core::library;
+use mxide_capi_core::{description, library};
 
 use crate::prelude::*;
 
@@ -32,6 +32,18 @@ pub type MXideCompletion = Option<
 pub unsafe extern "C" fn MXideDescribe(out: *mut *const c_char) -> c_int {
     let out = TextOut::new(out);
     guard(|| out.set(&library::describe()))
+}
+
+/// Gets a symbol's nodes as JSON, with their parameters parsed, their shapes and types, and their definitions.
+/// `given` is a JSON list of `[value's number, shape or null, type's name or null]`, such as `[[0, [-1, 8], "float32"]]`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn MXideSymbolDescribe(
+    symbol: SymbolHandle,
+    given: *const c_char,
+    out_json: *mut *const c_char,
+) -> c_int {
+    let out = TextOut::new(out_json);
+    guard(|| out.set(&description::describe(symbol, text(given)?)?))
 }
 
 /// Sets how an executor runs from now on, to a sum of the `MXIDE_*` flags.
