@@ -9,12 +9,12 @@ from pathlib import Path
 
 import numpy
 
-from .models import Shapes, Weights, by_variable, files_of, input_type, read_weights, require_shapes, type_name, widened
+from .models import Files, Shapes, Weights, by_variable, files_of, read_weights, type_name, widened
 
 MXNET_TYPES = ["float32", "float64", "float16", "bfloat16", "uint8", "int8", "int32", "int64", "bool"]
 
 
-def convert(source: Path, target: Path, shapes: Shapes) -> int:
+def convert(source: Files, target: Path, shapes: Shapes) -> int:
     writers = {".params": write_params, ".npz": write_npz, ".safetensors": write_safetensors}
     symbol_path, weights_path = files_of(source)
     if weights_path is None:
@@ -64,16 +64,8 @@ def write_safetensors(weights: Weights, path: Path) -> None:
 
 
 def write_onnx(symbol_path: Path, weights: Weights, shapes: Shapes, path: Path) -> None:
-    if importlib.util.find_spec("onnx") is None:
-        raise ValueError("writing ONNX needs the package onnx: pip install onnx")
-    import mxnet
+    if not all(importlib.util.find_spec(package) for package in ["onnx", "onnxruntime"]):
+        raise ValueError("writing ONNX and checking the result need two packages: pip install onnx onnxruntime")
+    from ..onnx.exporting import command
 
-    symbol = mxnet.sym.load(str(symbol_path))
-    inputs = require_shapes(symbol, weights, shapes)
-    types = [input_type(symbol, weights)] * len(inputs)
-    arrays = {name: mxnet.nd.array(array, dtype=array.dtype) for name, array in weights.items()}
-    try:
-        mxnet.onnx.export_model(symbol, arrays, [shapes[name] for name in inputs], types, str(path))
-    except AttributeError as error:
-        # That is how the exporter reports an operator that it cannot convert.
-        raise ValueError(error) from None
+    command.convert(symbol_path, weights, shapes, path)

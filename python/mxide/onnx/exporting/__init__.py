@@ -1,0 +1,1 @@
+"""From a symbol and its weights to an ONNX model."""
