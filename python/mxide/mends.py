@@ -1,4 +1,4 @@
-"""What the front end's modules need on current Python, NumPy and ONNX, beyond the names in `old_names`."""
+"""What the front end's modules need on current Python and NumPy, beyond the names in `old_names`."""
 
 import functools
 import multiprocessing
@@ -8,11 +8,8 @@ from typing import Any, Callable, Dict, List, Optional, Tuple
 
 import numpy
 
-from . import dlpack, earlier, is_loaded
+from . import dlpack, earlier, is_loaded, onnx
 from .old_names import NUMPY_VERSION, version_numbers
-
-# The mends of ONNX need Python 3.7, and the onnx of 3.6 is hardly later than the converters.
-MENDS_ONNX = sys.version_info >= (3, 7)
 
 
 def renames(module: str) -> Dict[str, str]:
@@ -23,10 +20,6 @@ def renames(module: str) -> Dict[str, str]:
         return {"core": "_core"}
     if module == "dmlc_tracker.tracker":
         return {"isAlive": "is_alive"}
-    if module.startswith("mxnet.onnx.mx2onnx._op_translations.") and MENDS_ONNX:
-        from . import onnx_export
-
-        return onnx_export.renames()
     return {}
 
 
@@ -188,13 +181,6 @@ def mend_data_loader(module: Any) -> None:
     module.multiprocessing = types.SimpleNamespace(**{**vars(multiprocessing), **forking})
 
 
-def mend_onnx_export(module: Any) -> None:
-    if MENDS_ONNX:
-        from . import onnx_export
-
-        onnx_export.mend_export(module)
-
-
 FINISHERS: Dict[str, Callable[[Any], None]] = {
     "mxnet.base": mend_base,
     "mxnet.ndarray": mend_operators,
@@ -206,5 +192,5 @@ FINISHERS: Dict[str, Callable[[Any], None]] = {
     "mxnet.contrib.quantization": mend_calibration,
     "mxnet.numpy_dispatch_protocol": mend_ufuncs,
     "mxnet.gluon.data.dataloader": mend_data_loader,
-    "mxnet.onnx.mx2onnx._export_model": mend_onnx_export,
+    **onnx.PATCHES,
 }

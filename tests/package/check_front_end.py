@@ -201,7 +201,10 @@ def command(*arguments, status=0):
 
 def test_a_model_converts_to_onnx(model):
     assert "give a --shape" in command("convert", "net-symbol.json", "net.onnx", status=1)
-    command("convert", "net-0003.params", "net.onnx", "--shape", "data=4,3,8,8")
+    assert "largest difference" in command("convert", "net-0003.params", "net.onnx", "--shape", "data=-1,3,8,8")
+    np.testing.assert_allclose(
+        mx.contrib.onnx.import_to_gluon("net.onnx", mx.cpu())(nd.array(IMAGES)).asnumpy(), model, atol=1e-5
+    )
     np.testing.assert_allclose(
         onnxruntime.InferenceSession("net.onnx").run(None, {"data": IMAGES})[0], model, atol=1e-5
     )
