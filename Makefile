@@ -25,6 +25,9 @@ TARGET := $(or $(CARGO_TARGET_DIR),target)
 VENV := build/venv
 TOOLS := build/tools
 PORTABLE := build/portable/$(SYSTEM)-$(ARCH)
+# The package's compiled calls, where the tests and the benchmarks import them.
+CALLS := python/mxide/_calls.abi3.so
+CALLS_CRATE := --locked --manifest-path python/calls/Cargo.toml --target-dir build/calls
 CBINDGEN_VERSION := 0.29.4
 CBINDGEN := $(if $(findstring $(CBINDGEN_VERSION),$(shell cbindgen --version 2>/dev/null)),cbindgen,build/bin/cbindgen)
 INSTALLED := $(if $(filter v1,$(ABI)),dist,$(if $(filter legacy,$(ABI)),dist/legacy))
@@ -62,6 +65,10 @@ all:
 	install -C $(TARGET)/release/libmxnet.so dist/lib/libmxnet.so
 	install -C $(TARGET)/release/libmxnet_legacy.so dist/legacy/lib/libmxnet.so
 
+$(CALLS): $(wildcard python/calls/*.rs python/calls/Cargo.*)
+	PYO3_NO_PYTHON=1 $(CARGO) build --release $(CALLS_CRATE)
+	install build/calls/release/libmxide_calls.so $@
+
 install: all
 	$(if $(INSTALLED),,$(error ABI must be v1 or legacy))
 	cd $(INSTALLED) && find include lib -type f -exec install -D -m 644 {} "$(abspath $(DESTDIR)$(PREFIX))/{}" \;
@@ -83,6 +90,7 @@ dist: portable
 wheel: portable
 	rm -f build/mxide-*-$($(SYSTEM)_TAG).whl
 	MXIDE_LIBRARY=$(abspath $(PORTABLE))/libmxnet.$($(SYSTEM)_SUFFIX) MXIDE_PLATFORM=$($(SYSTEM)_TAG) \
+	  MXIDE_CALLS=$(if $(filter linux,$(SYSTEM)),$(abspath $(PORTABLE))/_calls.abi3.so) \
 	  $(TOOLS)/bin/pip wheel --quiet --disable-pip-version-check --no-deps --wheel-dir build . python/mxnet-wheel/
 
 demo: build/demo
@@ -107,7 +115,7 @@ build/conformance build/conformance-legacy: $(wildcard capi-tests/*) all
 	mkdir -p build
 	$(CC) $(C_CHECKS) $(CFLAGS) -D_XOPEN_SOURCE=700 $(filter %.c,$^) $(call link,$(BUILT)) -pthread -o $@
 
-test: test-tools lint build/demo build/conformance build/conformance-legacy $(VENV)/ready
+test: test-tools lint build/demo build/conformance build/conformance-legacy $(CALLS) $(VENV)/ready
 	$(CARGO) test --release --locked --workspace
 	MXIDE_ISA=avx2 $(CARGO) test --release --locked --workspace -q
 	MXIDE_ISA=portable $(CARGO) test --release --locked --workspace -q
@@ -130,7 +138,7 @@ test-memory: all $(VENV)/ready
 test-valgrind: build/conformance
 	MXIDE_ISA=avx2 LD_LIBRARY_PATH=dist/lib valgrind -q --error-exitcode=1 build/conformance
 
-test-install: all $(VENV)/ready
+test-install: all $(CALLS) $(VENV)/ready
 	$(MAKE) wheel dist ARCH=x86_64
 	$(MAKE) wheel dist ARCH=aarch64
 	$(VENV)/bin/python -m pytest -q tests/slow/check_install.py
@@ -176,7 +184,9 @@ test-s3: $(VENV)/ready
 lint: $(VENV)/ready $(filter build/%,$(CBINDGEN))
 	$(CARGO) fmt --check
 	$(CARGO) fmt --check --manifest-path fuzz/Cargo.toml
+	$(CARGO) fmt --check --manifest-path python/calls/Cargo.toml
 	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings
+	PYO3_NO_PYTHON=1 $(CARGO) clippy --release $(CALLS_CRATE) -- -D warnings
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/mypy benches examples fuzz python src
@@ -187,7 +197,7 @@ lint: $(VENV)/ready $(filter build/%,$(CBINDGEN))
 headers: $(filter build/%,$(CBINDGEN))
 	CBINDGEN=$(CBINDGEN) ci/headers.sh .
 
-bench: all $(VENV)/ready
+bench: all $(CALLS) $(VENV)/ready
 	$(VENV)/bin/pip install --quiet --disable-pip-version-check --no-deps --upgrade --target build/peers \
 	  -r benches/requirements.txt
 	PYTHONPATH=build/peers $(VENV)/bin/python benches/compare.py dist/lib/libmxnet.so
@@ -221,4 +231,4 @@ $(VENV)/ready: tests/requirements.txt | test-tools
 	touch $@
 
 clean:
-	rm -rf build dist $(TARGET)
+	rm -rf build dist $(TARGET) $(CALLS)

@@ -1,6 +1,7 @@
 #!/bin/sh
-# linux.sh ARCH FOLDER: leaves libmxnet.so in the folder, and that of 2017 in its legacy/. They need no more than glibc
-# 2.17. The code is that of `make`; only the link differs, and Zig does that. ci/requirements.txt has the tools.
+# linux.sh ARCH FOLDER: leaves libmxnet.so and the Python package's _calls.abi3.so in the folder, and the library of 2017
+# in its legacy/. They need no more than glibc 2.17. The code is that of `make`; only the link differs, and Zig does that.
+# ci/requirements.txt has the tools.
 set -eu
 cd "$(dirname "$0")/.."
 target=$1-unknown-linux-gnu
@@ -41,3 +42,6 @@ cargo rustc --release --locked ${cross:+"$cross"} -p mxide-capi --features "${FE
 cp "$built/libmxnet.so" "$folder/"
 cargo rustc --release --locked ${cross:+"$cross"} -p mxide-capi-legacy -- -C linker="$folder/zig-cc"
 cp "$built/libmxnet_legacy.so" "$folder/legacy/libmxnet.so"
+PYO3_NO_PYTHON=1 cargo rustc --release --locked --target="$target" --manifest-path python/calls/Cargo.toml \
+  --target-dir build/calls -- -C linker="$folder/zig-cc"
+cp "build/calls/$target/release/libmxide_calls.so" "$folder/_calls.abi3.so"

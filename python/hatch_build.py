@@ -1,6 +1,7 @@
 """Adds to the wheel what is not in the repository: the library, MXNet's front end, and stubs that lead to that.
 
-Building the library needs Cargo, unless MXIDE_LIBRARY names one that is already built. MXIDE_PLATFORM is then its tag.
+Building the library needs Cargo, unless MXIDE_LIBRARY names one that is already built. MXIDE_PLATFORM is then its tag,
+and MXIDE_CALLS the module of python/calls, if the wheel is to have it.
 """
 
 from __future__ import annotations
@@ -37,6 +38,17 @@ def library() -> Path:
         raise SystemExit("Building mxide needs Rust's cargo; see https://rustup.rs")
     subprocess.run(["cargo", "build", "--release", "--locked", "-p", "mxide-capi"], cwd=ROOT, check=True)
     return ROOT / os.environ.get("CARGO_TARGET_DIR", "target") / "release" / CARGOS_NAME
+
+
+def compiled_calls() -> Path | None:
+    if os.environ.get("MXIDE_LIBRARY"):
+        return Path(built).resolve() if (built := os.environ.get("MXIDE_CALLS")) else None
+    if sys.platform != "linux":
+        return None
+    command = ["cargo", "build", "--release", "--locked", "--manifest-path", "python/calls/Cargo.toml"]
+    variables = {**os.environ, "PYO3_NO_PYTHON": "1", "CARGO_TARGET_DIR": "build/calls"}
+    subprocess.run(command, cwd=ROOT, env=variables, check=True)
+    return ROOT / "build/calls/release/libmxide_calls.so"
 
 
 def this_platform() -> str:
@@ -85,6 +97,8 @@ class Hook(BuildHookInterface):  # type: ignore[misc]
             included[str(shutil.copy(ROOT / "python/stand_in.py", scratch / f"{package}.py"))] = f"{package}.py"
         built = library()
         included[str(built)] = f"mxide/libmxnet{built.suffix}"
+        if calls := compiled_calls():
+            included[str(calls)] = "mxide/_calls.abi3.so"
         build_data["tag"] = f"py3-none-{os.environ.get('MXIDE_PLATFORM') or this_platform()}"
         build_data["pure_python"] = False
 

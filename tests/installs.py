@@ -5,7 +5,7 @@ import re
 import subprocess
 import sys
 
-from libraries import ORIGINAL, OURS, ROOT
+from libraries import CALLS, ORIGINAL, OURS, ROOT
 
 PLAIN = {name: value for name, value in os.environ.items() if not name.startswith(("MXNET_", "PYTHON", "LD_"))}
 EARLIER_FRONT_END = ROOT / "tests/package/earlier_front_end.py"
@@ -21,7 +21,8 @@ def run(folder, *command, **variables):
 def build_wheels(folder):
     """Ours, and the one that is named mxnet."""
     projects = [ROOT, ROOT / "python/mxnet-wheel"]
-    run(folder, sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", *projects, MXIDE_LIBRARY=str(OURS))
+    built = {"MXIDE_LIBRARY": str(OURS), "MXIDE_CALLS": str(CALLS)}
+    run(folder, sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", *projects, **built)
     return next(folder.glob("mxide-*.whl")), next(folder.glob("mxnet-*.whl"))
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 OURS = Path(os.environ.get("MXIDE_TEST_LIBRARY", ROOT / "dist/lib/libmxnet.so")).resolve()
 LEGACY = ROOT / "dist/legacy/lib/libmxnet.so"
+CALLS = ROOT / "python/mxide/_calls.abi3.so"
 ORIGINAL = Path(importlib.util.find_spec("mxnet").origin).with_name("libmxnet.so")
 
 

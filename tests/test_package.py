@@ -60,6 +60,7 @@ def test_a_requirement_of_mxnet_brings_ours_and_works_on_numpy_2(wheels, tmp_pat
     environment = Environment(tmp_path)
     environment.check_front_end("--find-links", wheels[0].parent, "mxnet==1.9.1", "numpy>=2")
     assert environment.python("-c", "from importlib.metadata import *; print(version('mxnet'))") == "1.9.1+mxide\n"
+    assert "calls: compiled" in environment.python("-m", "mxide")
     (tmp_path / "typed.py").write_text("import mxnet as mx\nfrom mxnet.gluon.nn import Dense\nmx.nd.relu(Dense(1))")
     run(tmp_path, sys.executable, "-m", "mypy", "--python-executable", environment.program, "typed.py")
 
@@ -77,6 +78,7 @@ def test_plain_folders(wheels, tmp_path):
     # MXNet 1.6, before ours on the path and after it.
     run(tmp_path, *PIP, "--target", "earlier", "mxnet==1.6.0")
     assert python(EARLIER_FRONT_END, path=["later", "earlier"]) == f"1.6.0 {ours}"
+    assert "calls: through ctypes" in python("-m", "mxide", path=["later", "earlier"])
     assert python("-c", f"import mxide; mxide.activate(); {WHICH}", path=["earlier", "later"]) == ours
 
     # A release that is not served, and whose library does not load.

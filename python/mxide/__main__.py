@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 from typing import Any, Optional, Tuple
 
-from . import activate, is_loaded
+from . import activate, compiled, is_loaded
 from .commands import check, explain, inspect, models
 
 
@@ -20,6 +20,7 @@ def describe() -> int:
     if not is_loaded():
         print("It is not mxide's.")
         return 0
+    print(f"calls: {'compiled' if compiled.is_in_use else 'through ctypes'}")
     mxnet.base.check_call(library.MXideDescribe(ctypes.byref(text)))
     print((text.value or b"").decode())
     return 0

@@ -95,6 +95,10 @@ def run_front_end(code: CodeType, package: ModuleType) -> None:
         for name in [name for name in sys.modules if name.startswith("mxnet.")]:
             del sys.modules[name]
         import_in_place_of("mxnet")
+    else:
+        from . import compiled
+
+        compiled.install(package)
 
 
 def renamed(code: CodeType, names: Dict[str, str]) -> CodeType:

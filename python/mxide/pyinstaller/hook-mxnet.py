@@ -7,7 +7,9 @@ import mxide
 from mxide.importing import CARRIED
 
 binaries = [(mxide.LIBRARY, "mxide")]
-hiddenimports = ["mxide.importing", "mxide.mends"]
+hiddenimports = ["mxide.importing", "mxide.mends", "mxide.compiled"]
+if importlib.util.find_spec("mxide._calls"):
+    hiddenimports.append("mxide._calls")
 # These would bring in MXNet's own library.
 excludedimports = ["mxnet._cy3", "mxnet._ffi._cy3"]
 # The front end is mended as its source files are imported.
