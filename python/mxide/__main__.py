@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Optional, Tuple
 
 from . import activate, compiled, is_loaded
-from .commands import check, explain, inspect, models
+from .commands import check, explain, inspect, models, precision
 
 
 def describe() -> int:
@@ -56,7 +56,9 @@ def parser() -> argparse.ArgumentParser:
     add_model(checking, "either of a model's two files")
     checking.add_argument("--inputs", type=Path, metavar="FILE.npz", help="inputs by name; the others are drawn")
     checking.add_argument("--tolerance", type=float, default=1e-4, help="of the largest output; 1e-4 by default")
-    checking.add_argument("--train", action="store_true", help="also compare the gradients of a training step")
+    mode = checking.add_mutually_exclusive_group()
+    mode.add_argument("--train", action="store_true", help="also compare the gradients of a training step")
+    mode.add_argument("--precision", action="store_true", help="instead, compare the levels of MXIDE_PRECISION")
     checking.add_argument("--original", type=Path, metavar="PATH", help="MXNet's own library, or its folder")
     return whole
 
@@ -78,6 +80,8 @@ def run(given: argparse.Namespace) -> int:
     if symbol is None or weights is None:
         raise ValueError(f"the model's other file does not lie beside {source}; name both")
     job = check.Job(symbol, weights, shapes, given.inputs, given.train)
+    if given.precision:
+        return precision.compare(job)
     return check.compare(job, given.tolerance, given.original)
 
 

@@ -257,3 +257,10 @@ def test_checking_beside_the_original(model):
     assert "(4, 3, 8, 8) float32, from inputs.npz" in shown and f"outputs of up to {model.max():.3g}" in shown
     assert "in a gradient" in shown and "slowest layers" in shown and "_fwd" in shown and "They agree." in shown
     assert "is mxide's library" in command("check", *files, "--original", mx.base._LIB._name, status=1)
+
+
+def test_checking_the_levels_of_precision(model):
+    words = command("check", "net-symbol.json", "--shape", "data=4,3,8,8", "--precision").split()
+    for level, bound in {"highest": 0, "high": 1e-3, "medium": 5e-2}.items():
+        milliseconds, _, error = map(float, words[words.index(level) + 1 :][:3])
+        assert milliseconds > 0 and error <= bound
