@@ -14,7 +14,7 @@ from mxnet import autograd, nd
 
 MOST_ARRAYS = 9
 REFUSED = "refused"
-IS_MXIDE = hasattr(mx.base._LIB, "MXideDescribe")
+ADDS_APART = not hasattr(mx.base._LIB, "MXideDescribe")
 
 
 def contents(array):
@@ -31,7 +31,7 @@ def adding_apart(gradients):
     With grad_req='add' it divides the old values by the count of a mean, and lets them leak into other gradients of an
     executor. mxide adds by itself, so its sums meet an independent answer.
     """
-    gradients = [] if IS_MXIDE else [gradient for gradient in gradients if gradient.stype == "default"]
+    gradients = [gradient for gradient in gradients if ADDS_APART and gradient.stype == "default"]
     with autograd.pause():
         earlier = [gradient.copy() for gradient in gradients]
         for gradient in gradients:
