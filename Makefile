@@ -8,6 +8,9 @@ ABI ?= v1
 SYSTEM ?= linux
 ARCH ?= $($(SYSTEM)_ARCH)
 FUZZ_SECONDS ?= 20
+# Arguments for benches/compare_drawn.py and benches/sweep.py.
+DRAWN ?=
+SWEEP ?=
 CFLAGS ?= -O1
 C_CHECKS := -std=c99 -Wall -Wextra -Werror -pedantic
 
@@ -34,7 +37,8 @@ INSTALLED := $(if $(filter v1,$(ABI)),dist,$(if $(filter legacy,$(ABI)),dist/leg
 
 .PHONY: all install portable dist wheel demo haskell-demo test test-slow test-valgrind test-aarch64 test-s3 test-install \
   test-network test-fuzz test-large test-model test-memory lint headers bench bench-cluster bench-growth sweep clean \
-  test-windows test-macos gpu-kit test-gpu-libraries bench-gpu-counts bench-serving test-tools
+  test-windows test-macos gpu-kit test-gpu-libraries bench-gpu-counts bench-serving test-tools bench-drawn \
+  bench-precision test-peaks
 
 # $(call need,PROGRAM,PACKAGE)
 need = @command -v $(1) >/dev/null || { echo "Install $(2)." >&2; exit 1; }
@@ -130,7 +134,10 @@ test-model:
 	CARGO_PROFILE_DEV_OPT_LEVEL=0 $(CARGO) test --locked -p mxide-engine --features model-check --test model
 
 test-slow: test-model test-memory test-valgrind haskell-demo test-aarch64 test-s3 test-install test-network test-fuzz \
-  test-gpu-libraries test-windows test-macos
+  test-gpu-libraries test-windows test-macos test-peaks
+
+test-peaks: all $(VENV)/ready
+	$(VENV)/bin/python -m pytest -q tests/slow/check_peaks.py
 
 test-memory: all $(VENV)/ready
 	MXIDE_TEST_CAP_STEP=0.3 $(VENV)/bin/python -m pytest -q tests/test_memory.py -k cap
@@ -197,10 +204,18 @@ lint: $(VENV)/ready $(filter build/%,$(CBINDGEN))
 headers: $(filter build/%,$(CBINDGEN))
 	CBINDGEN=$(CBINDGEN) ci/headers.sh .
 
-bench: all $(CALLS) $(VENV)/ready
-	$(VENV)/bin/pip install --quiet --disable-pip-version-check --no-deps --upgrade --target build/peers \
-	  -r benches/requirements.txt
+bench: bench-drawn
 	PYTHONPATH=build/peers $(VENV)/bin/python benches/compare.py dist/lib/libmxnet.so
+
+bench-drawn: all $(CALLS) build/peers/ready
+	PYTHONPATH=build/peers $(VENV)/bin/python benches/compare_drawn.py dist/lib/libmxnet.so $(DRAWN)
+
+bench-precision: all $(CALLS) build/peers/ready
+	PYTHONPATH=build/peers $(VENV)/bin/python benches/precision.py dist/lib/libmxnet.so
+
+build/peers/ready: benches/requirements.txt $(VENV)/ready
+	$(VENV)/bin/pip install --quiet --disable-pip-version-check --no-deps --upgrade --target build/peers -r $<
+	touch $@
 
 bench-cluster: all $(VENV)/ready
 	$(VENV)/bin/python benches/cluster.py dist/lib/libmxnet.so
@@ -215,7 +230,7 @@ bench-gpu-counts: all $(VENV)/ready
 	MXNET_LIBRARY_PATH=$(abspath dist/lib/libmxnet.so) PYTHONPATH=tests/gpu $(VENV)/bin/python benches/gpu_counts.py
 
 sweep: all $(VENV)/ready
-	$(VENV)/bin/python benches/sweep.py dist/lib/libmxnet.so
+	$(VENV)/bin/python benches/sweep.py dist/lib/libmxnet.so $(SWEEP)
 
 build/bin/cbindgen:
 	$(CARGO) install --locked --debug --version $(CBINDGEN_VERSION) --root build cbindgen

@@ -1,7 +1,8 @@
 """compare.py LIBMXNET [NAME ...]: times the models of models.py on a library, the original and peers, taking turns.
 
 It prints a table, and draws the speed-ups in build/speed.svg. Graphs for inference are also timed in ONNX Runtime and
-OpenVINO, and training steps in PyTorch if the variable TORCH_PYTHON names a Python that has it.
+OpenVINO, and training steps and small calls in PyTorch if the variable TORCH_PYTHON names a Python that has it.
+The library runs through mxide's package.
 """
 
 from __future__ import annotations
@@ -14,7 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from chart import bars
-from libraries import THREADS, in_process, lines_of, original, report, waiting
+from libraries import THREADS, in_process, lines_of, original, report, use_package, waiting
 
 ROUNDS = 3
 PEERS = str(Path(__file__).with_name("peers.py"))
@@ -27,16 +28,16 @@ class Measured(NamedTuple):
 
 def export(name: str, path: str) -> None:
     """Writes nothing for a step that is not just a graph."""
-    sys.path.insert(0, str(Path(__file__).parents[1] / "python"))
     # The exporter needs the package's mends.
-    importlib.import_module("mxide").activate()
+    use_package()
     models = importlib.import_module("models")
     if name in models.GRAPHS:
-        models.export(name, path)
+        build, shape = models.GRAPHS[name]
+        models.export(build(), shape, path)
 
 
 def peer_commands(name: str, library: Path, folder: str) -> dict[str, list[str]]:
-    if "training" in name:
+    if "training" in name or "small calls" in name:
         python = os.environ.get("TORCH_PYTHON")
         # That Python has packages of its own.
         return {"PyTorch": [python, "-E", PEERS, "PyTorch", name]} if python else {}
@@ -88,6 +89,7 @@ if __name__ == "__main__":
     elif sys.argv[1] == "--export":
         export(sys.argv[2], sys.argv[3])
     elif sys.argv[1] == "--measure":
+        use_package()
         report(waiting(importlib.import_module("models").STEPS[sys.argv[2]]()))
     else:
         rivals = ["MXNet 1.9.1", "the fastest of ONNX Runtime, OpenVINO and PyTorch"]

@@ -8,6 +8,7 @@ from typing import Any, Callable
 import mxnet as mx
 from mxnet import gluon
 from mxnet.contrib.quantization import quantize_model
+from peers import noise
 
 Step = Callable[[], object]
 
@@ -66,25 +67,29 @@ def segmenter() -> Any:
 
 
 def bound(symbol: Any, *shape: int) -> Any:
+    """With the same weights each time, and the input that the peers get."""
     executor = symbol.simple_bind(mx.cpu(), grad_req="null", data=shape)
+    mx.random.seed(0)
     for key, array in {**executor.arg_dict, **executor.aux_dict}.items():
         spread = (array.shape[0] / array.size) ** 0.5 if key.endswith("weight") else 0.1
         array[:] = mx.nd.random.normal(float(key.endswith(("gamma", "var"))), spread, array.shape)
+    executor.arg_dict["data"][:] = noise(shape)
     return executor
+
+
+def prediction(executor: Any) -> Step:
+    return lambda: executor.forward()[0].asnumpy()
 
 
 def inference(name: str) -> Step:
     """Through a bound executor, where the original applies its oneDNN fusion."""
     build, shape = GRAPHS[name]
-    executor = bound(build(), *shape)
-    return lambda: executor.forward()[0].asnumpy()
+    return prediction(bound(build(), *shape))
 
 
-def export(name: str, path: str) -> None:
+def export(symbol: Any, shape: tuple[int, ...], path: str) -> None:
     import onnx
 
-    build, shape = GRAPHS[name]
-    symbol = build()
     executor = bound(symbol, *shape)
     weights = {key: array for key, array in {**executor.arg_dict, **executor.aux_dict}.items() if key != "data"}
     model = onnx.load(mx.onnx.export_model(symbol, weights, [shape], ["float32"], path))
@@ -93,9 +98,8 @@ def export(name: str, path: str) -> None:
     onnx.save(model, path)
 
 
-def int8_inference() -> Step:
-    symbol = zoo("resnet50_v1")
-    floats = bound(symbol, 1, 3, 224, 224)
+def bound_in_int8(symbol: Any, *shape: int) -> Any:
+    floats = bound(symbol, *shape)
     weights, data = dict(floats.arg_dict), {"data": floats.arg_dict["data"]}
     options = {"label_names": None, "calib_mode": "naive", "quantized_dtype": "auto", "logger": None}
     symbol, weights, states = quantize_model(
@@ -105,8 +109,7 @@ def int8_inference() -> Step:
         calib_data=mx.io.NDArrayIter(data),
         **options,
     )
-    executor = symbol.get_backend_symbol("MKLDNN_QUANTIZE").bind(mx.cpu(), {**weights, **data}, None, "null", states)
-    return lambda: executor.forward()[0].asnumpy()
+    return symbol.get_backend_symbol("MKLDNN_QUANTIZE").bind(mx.cpu(), {**weights, **data}, None, "null", states)
 
 
 def gluon_inference(name: str, shape: tuple[int, ...], is_hybridized: bool) -> Step:
@@ -149,6 +152,17 @@ def perceptron_training() -> Step:
     return training(net, mx.nd.random.normal(shape=(100, 784)), "adam")
 
 
+def small_calls() -> Step:
+    """A step's milliseconds are one call's microseconds."""
+    a, b = mx.nd.ones(4), mx.nd.ones(4)
+
+    def step() -> None:
+        for _ in range(500):
+            mx.nd.relu(a + b)
+
+    return step
+
+
 GRAPHS: dict[str, tuple[Callable[[], Any], tuple[int, ...]]] = {
     "ResNet-50, batch 1": (partial(zoo, "resnet50_v1"), (1, 3, 224, 224)),
     "ResNet-50, batch 8": (partial(zoo, "resnet50_v1"), (8, 3, 224, 224)),
@@ -161,11 +175,12 @@ GRAPHS: dict[str, tuple[Callable[[], Any], tuple[int, ...]]] = {
 }
 STEPS: dict[str, Callable[[], Step]] = {
     **{name: partial(inference, name) for name in GRAPHS},
-    "ResNet-50 in int8, batch 1": int8_inference,
+    "ResNet-50 in int8, batch 1": lambda: prediction(bound_in_int8(zoo("resnet50_v1"), 1, 3, 224, 224)),
     "ResNet-34 v2, Gluon, 193 x 257": partial(gluon_inference, "resnet34_v2", (2, 3, 193, 257), True),
     "MobileNet, Gluon, imperative": partial(gluon_inference, "mobilenet1.0", (1, 3, 224, 224), False),
     "ResNet-18 training": resnet_training,
     "LSTM training": partial(language_training, gluon.rnn.LSTM),
     "GRU training": partial(language_training, gluon.rnn.GRU),
     "perceptron training, imperative": perceptron_training,
+    "1,000 small calls": small_calls,
 }

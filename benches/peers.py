@@ -29,14 +29,16 @@ def onnx_runtime(path: str) -> Step:
     return lambda: session.run(None, feed)
 
 
-def openvino(path: str) -> Step:
+def openvino(path: str, is_f32: bool = True) -> Step:
     import openvino
 
     # By default it would use bfloat16 where the processor has it, and one thread for each physical core.
-    settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": THREADS, "ENABLE_HYPER_THREADING": True}
+    settings = {"INFERENCE_NUM_THREADS": THREADS, "ENABLE_HYPER_THREADING": True}
+    if is_f32:
+        settings["INFERENCE_PRECISION_HINT"] = "f32"
     model = openvino.Core().compile_model(path, "CPU", settings)
     request, data = model.create_infer_request(), noise(model.input().shape)
-    return lambda: request.infer(data)
+    return lambda: request.infer(data)[0]
 
 
 def pytorch(name: str) -> Step:

@@ -1,4 +1,4 @@
-"""The training steps of models.py, in PyTorch's eager mode."""
+"""The training steps and the small calls of models.py, in PyTorch's eager mode."""
 
 from __future__ import annotations
 
@@ -67,9 +67,20 @@ def perceptron_training() -> Step:
     return training(nn.Sequential(nn.Linear(784, 200), nn.ReLU(True), nn.Linear(200, 10)), torch.randn(100, 784), ADAM)
 
 
+def small_calls() -> Step:
+    a, b = torch.ones(4), torch.ones(4)
+
+    def step() -> None:
+        for _ in range(500):
+            torch.relu(a + b)
+
+    return step
+
+
 STEPS: dict[str, Callable[[], Step]] = {
     "ResNet-18 training": resnet_training,
     "LSTM training": partial(language_training, nn.LSTM),
     "GRU training": partial(language_training, nn.GRU),
     "perceptron training, imperative": perceptron_training,
+    "1,000 small calls": small_calls,
 }
