@@ -95,14 +95,14 @@ class Recipe(NamedTuple):
 
         return both_passes
 
-    def elements(self, times: int) -> int | None:
+    def elements(self, times: int, counts_inputs: bool = True) -> int | None:
         """None if the operator refuses the inputs."""
         try:
             with mx.np_shape(self.case.numpy):
                 inputs, forward = self.prepare(self.types()[0], times)
                 outputs = forward()
                 mx.nd.waitall()
-                return sum(math.prod(array.shape) for array in inputs + outputs)
+                return sum(math.prod(array.shape) for array in (inputs + outputs if counts_inputs else outputs))
         except (mx.MXNetError, ValueError, IndexError, TypeError):
             return None
 
@@ -131,8 +131,10 @@ def fitted(recipe: Recipe) -> Recipe | None:
 def recipe_for(key: str) -> Recipe | None:
     case = running.cases()[key]
     sizes = [Repeat(0, [], name) for name in SIZES if case.params.get(name) and not isinstance(case.params[name], str)]
-    candidates = (fitted(Recipe(key, repeat)) for repeat in [*repeats(case, [0, 1, -1]), *sizes])
-    narrow = next(filter(None, candidates), None)
+    candidates = [Recipe(key, repeat) for repeat in [*repeats(case, [0, 1, -1]), *sizes]]
+    # Those whose outputs grow come first: a longer table makes a lookup no more work.
+    growing = (each for each in candidates if each.elements(2, False) != each.elements(3, False))
+    narrow = next(filter(None, map(fitted, itertools.chain(growing, candidates))), None)
     if narrow is None:
         return None
     widenings = itertools.islice(repeats(case, [-1]), 2)
