@@ -8,6 +8,9 @@ ABI ?= v1
 SYSTEM ?= linux
 ARCH ?= $($(SYSTEM)_ARCH)
 FUZZ_SECONDS ?= 20
+# Arguments for benches/compare_drawn.py and benches/sweep.py.
+DRAWN ?=
+SWEEP ?=
 CFLAGS ?= -O1
 C_CHECKS := -std=c99 -Wall -Wextra -Werror -pedantic
 
@@ -25,13 +28,17 @@ TARGET := $(or $(CARGO_TARGET_DIR),target)
 VENV := build/venv
 TOOLS := build/tools
 PORTABLE := build/portable/$(SYSTEM)-$(ARCH)
+# The package's compiled calls, where the tests and the benchmarks import them.
+CALLS := python/mxide/_calls.abi3.so
+CALLS_CRATE := --locked --manifest-path python/calls/Cargo.toml --target-dir build/calls
 CBINDGEN_VERSION := 0.29.4
 CBINDGEN := $(if $(findstring $(CBINDGEN_VERSION),$(shell cbindgen --version 2>/dev/null)),cbindgen,build/bin/cbindgen)
 INSTALLED := $(if $(filter v1,$(ABI)),dist,$(if $(filter legacy,$(ABI)),dist/legacy))
 
 .PHONY: all install portable dist wheel demo haskell-demo test test-slow test-valgrind test-aarch64 test-s3 test-install \
   test-network test-fuzz test-large test-model test-memory lint headers bench bench-cluster bench-growth sweep clean \
-  test-windows test-macos gpu-kit test-gpu-libraries bench-gpu-counts bench-serving test-tools
+  test-windows test-macos gpu-kit test-gpu-libraries bench-gpu-counts bench-serving test-tools bench-drawn \
+  bench-precision test-peaks
 
 # $(call need,PROGRAM,PACKAGE)
 need = @command -v $(1) >/dev/null || { echo "Install $(2)." >&2; exit 1; }
@@ -62,6 +69,10 @@ all:
 	install -C $(TARGET)/release/libmxnet.so dist/lib/libmxnet.so
 	install -C $(TARGET)/release/libmxnet_legacy.so dist/legacy/lib/libmxnet.so
 
+$(CALLS): $(wildcard python/calls/*.rs python/calls/Cargo.*)
+	PYO3_NO_PYTHON=1 $(CARGO) build --release $(CALLS_CRATE)
+	install build/calls/release/libmxide_calls.so $@
+
 install: all
 	$(if $(INSTALLED),,$(error ABI must be v1 or legacy))
 	cd $(INSTALLED) && find include lib -type f -exec install -D -m 644 {} "$(abspath $(DESTDIR)$(PREFIX))/{}" \;
@@ -83,6 +94,7 @@ dist: portable
 wheel: portable
 	rm -f build/mxide-*-$($(SYSTEM)_TAG).whl
 	MXIDE_LIBRARY=$(abspath $(PORTABLE))/libmxnet.$($(SYSTEM)_SUFFIX) MXIDE_PLATFORM=$($(SYSTEM)_TAG) \
+	  MXIDE_CALLS=$(if $(filter linux,$(SYSTEM)),$(abspath $(PORTABLE))/_calls.abi3.so) \
 	  $(TOOLS)/bin/pip wheel --quiet --disable-pip-version-check --no-deps --wheel-dir build . python/mxnet-wheel/
 
 demo: build/demo
@@ -107,7 +119,7 @@ build/conformance build/conformance-legacy: $(wildcard capi-tests/*) all
 	mkdir -p build
 	$(CC) $(C_CHECKS) $(CFLAGS) -D_XOPEN_SOURCE=700 $(filter %.c,$^) $(call link,$(BUILT)) -pthread -o $@
 
-test: test-tools lint build/demo build/conformance build/conformance-legacy $(VENV)/ready
+test: test-tools lint build/demo build/conformance build/conformance-legacy $(CALLS) $(VENV)/ready
 	$(CARGO) test --release --locked --workspace
 	MXIDE_ISA=avx2 $(CARGO) test --release --locked --workspace -q
 	MXIDE_ISA=portable $(CARGO) test --release --locked --workspace -q
@@ -122,7 +134,10 @@ test-model:
 	CARGO_PROFILE_DEV_OPT_LEVEL=0 $(CARGO) test --locked -p mxide-engine --features model-check --test model
 
 test-slow: test-model test-memory test-valgrind haskell-demo test-aarch64 test-s3 test-install test-network test-fuzz \
-  test-gpu-libraries test-windows test-macos
+  test-gpu-libraries test-windows test-macos test-peaks
+
+test-peaks: all $(VENV)/ready
+	$(VENV)/bin/python -m pytest -q tests/slow/check_peaks.py
 
 test-memory: all $(VENV)/ready
 	MXIDE_TEST_CAP_STEP=0.3 $(VENV)/bin/python -m pytest -q tests/test_memory.py -k cap
@@ -130,7 +145,7 @@ test-memory: all $(VENV)/ready
 test-valgrind: build/conformance
 	MXIDE_ISA=avx2 LD_LIBRARY_PATH=dist/lib valgrind -q --error-exitcode=1 build/conformance
 
-test-install: all $(VENV)/ready
+test-install: all $(CALLS) $(VENV)/ready
 	$(MAKE) wheel dist ARCH=x86_64
 	$(MAKE) wheel dist ARCH=aarch64
 	$(VENV)/bin/python -m pytest -q tests/slow/check_install.py
@@ -182,7 +197,9 @@ test-s3: $(VENV)/ready
 lint: $(VENV)/ready $(filter build/%,$(CBINDGEN))
 	$(CARGO) fmt --check
 	$(CARGO) fmt --check --manifest-path fuzz/Cargo.toml
+	$(CARGO) fmt --check --manifest-path python/calls/Cargo.toml
 	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings
+	PYO3_NO_PYTHON=1 $(CARGO) clippy --release $(CALLS_CRATE) -- -D warnings
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/mypy benches examples fuzz python src
@@ -193,10 +210,18 @@ lint: $(VENV)/ready $(filter build/%,$(CBINDGEN))
 headers: $(filter build/%,$(CBINDGEN))
 	CBINDGEN=$(CBINDGEN) ci/headers.sh .
 
-bench: all $(VENV)/ready
-	$(VENV)/bin/pip install --quiet --disable-pip-version-check --no-deps --upgrade --target build/peers \
-	  -r benches/requirements.txt
+bench: bench-drawn
 	PYTHONPATH=build/peers $(VENV)/bin/python benches/compare.py dist/lib/libmxnet.so
+
+bench-drawn: all $(CALLS) build/peers/ready
+	PYTHONPATH=build/peers $(VENV)/bin/python benches/compare_drawn.py dist/lib/libmxnet.so $(DRAWN)
+
+bench-precision: all $(CALLS) build/peers/ready
+	PYTHONPATH=build/peers $(VENV)/bin/python benches/precision.py dist/lib/libmxnet.so
+
+build/peers/ready: benches/requirements.txt $(VENV)/ready
+	$(VENV)/bin/pip install --quiet --disable-pip-version-check --no-deps --upgrade --target build/peers -r $<
+	touch $@
 
 bench-cluster: all $(VENV)/ready
 	$(VENV)/bin/python benches/cluster.py dist/lib/libmxnet.so
@@ -211,7 +236,7 @@ bench-gpu-counts: all $(VENV)/ready
 	MXNET_LIBRARY_PATH=$(abspath dist/lib/libmxnet.so) PYTHONPATH=tests/gpu $(VENV)/bin/python benches/gpu_counts.py
 
 sweep: all $(VENV)/ready
-	$(VENV)/bin/python benches/sweep.py dist/lib/libmxnet.so
+	$(VENV)/bin/python benches/sweep.py dist/lib/libmxnet.so $(SWEEP)
 
 build/bin/cbindgen:
 	$(CARGO) install --locked --debug --version $(CBINDGEN_VERSION) --root build cbindgen
@@ -227,4 +252,4 @@ $(VENV)/ready: tests/requirements.txt | test-tools
 	touch $@
 
 clean:
-	rm -rf build dist $(TARGET)
+	rm -rf build dist $(TARGET) $(CALLS)
