@@ -37,7 +37,7 @@ INSTALLED := $(if $(filter v1,$(ABI)),dist,$(if $(filter legacy,$(ABI)),dist/leg
 
 .PHONY: all install portable dist wheel demo haskell-demo test test-slow test-valgrind test-aarch64 test-s3 test-install \
   test-network test-fuzz test-large test-model test-memory lint headers bench bench-cluster bench-growth sweep clean \
-  test-windows test-macos gpu-kit test-gpu-libraries bench-gpu-counts bench-serving test-tools bench-drawn \
+  test-windows test-macos gpu-kit test-gpu-libraries bench-gpu-counts bench-serving test-tools test-onnx bench-drawn \
   bench-precision test-peaks
 
 # $(call need,PROGRAM,PACKAGE)
@@ -134,7 +134,10 @@ test-model:
 	CARGO_PROFILE_DEV_OPT_LEVEL=0 $(CARGO) test --locked -p mxide-engine --features model-check --test model
 
 test-slow: test-model test-memory test-valgrind haskell-demo test-aarch64 test-s3 test-install test-network test-fuzz \
-  test-gpu-libraries test-windows test-macos test-peaks
+  test-gpu-libraries test-windows test-macos test-peaks test-onnx
+
+test-onnx: all $(VENV)/ready
+	$(VENV)/bin/python -m pytest -q tests/slow/check_onnx.py
 
 test-peaks: all $(VENV)/ready
 	$(VENV)/bin/python -m pytest -q tests/slow/check_peaks.py

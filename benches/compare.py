@@ -28,7 +28,7 @@ class Measured(NamedTuple):
 
 def export(name: str, path: str) -> None:
     """Writes nothing for a step that is not just a graph."""
-    # The exporter needs the package's mends.
+    # The exporter needs the package's patches.
     use_package()
     models = importlib.import_module("models")
     if name in models.GRAPHS:

@@ -92,10 +92,7 @@ def export(symbol: Any, shape: tuple[int, ...], path: str) -> None:
 
     executor = bound(symbol, *shape)
     weights = {key: array for key, array in {**executor.arg_dict, **executor.aux_dict}.items() if key != "data"}
-    model = onnx.load(mx.onnx.export_model(symbol, weights, [shape], ["float32"], path))
-    # The exporter lists the weights as inputs too, and then an engine may not pack them in advance.
-    del model.graph.input[1:]
-    onnx.save(model, path)
+    mx.onnx.export_model(symbol, weights, [shape], ["float32"], path)
 
 
 def bound_in_int8(symbol: Any, *shape: int) -> Any:

@@ -57,7 +57,7 @@ def with_dropout(x):
 
 
 def limited(x):
-    lengths = S.arange(200).reshape((4, 50)) % 51
+    lengths = (S.arange(200).reshape((4, 50)) % 51).astype("int32")
     return attention(x, length=lengths, use_length=True)
 
 
@@ -168,7 +168,9 @@ def trained_both_ways(symbol, shape, frozen=(), tolerance=1e-5):
 @pytest.mark.parametrize("build", [lambda x: S.relu(norm(x), name="r"), lambda x: S.relu(norm(conv(x)), name="r")])
 def test_norm_and_relu_are_one_step_in_training(build):
     fused = trained_both_ways(build(S.var("data")), IMAGES, tolerance=1e-3)
-    assert not [step for step in steps_of(lambda: fused.forward(is_train=True)) if "relu" in step or "formula" in step]
+    assert not [
+        step for step in steps_of(lambda: fused.forward(is_train=True)) if "relu" in step or "elementwise" in step
+    ]
 
 
 def of_itself(x):

@@ -40,7 +40,7 @@ def accumulated(x):
 # Each takes an array of either library.
 USES = {
     "as it is": lambda x: x,
-    "a formula": lambda x: x * x + 1,
+    "an expression": lambda x: x * x + 1,
     "a row": lambda x: x[1] * 2,
     "the first row": lambda x: x[:1] * 2,
     "another shape": lambda x: x.reshape((2, 6, 24, 12)) * 2,
@@ -73,18 +73,39 @@ def test_readers_on_several_threads_get_the_same():
         np.testing.assert_allclose(results, [CONVOLVED] * 4, rtol=1e-4, atol=1e-4)
 
 
-def test_a_network_transposes_once_and_packs_nothing_again():
+def network():
     nn = mx.gluon.nn
     net = nn.Sequential()
     for _ in range(3):
         net.add(nn.Conv2D(12, 3, padding=1), nn.BatchNorm(), nn.Activation("relu"), nn.MaxPool2D(2, 1))
     net.initialize(mx.init.Xavier())
-    images = nd.array(IMAGES)
-    with mx.autograd.record(train_mode=False):
-        expected = net(images).asnumpy()
-    np.testing.assert_allclose(net(images).asnumpy(), expected, rtol=1e-4, atol=1e-5)
-    steps = steps_of(lambda: net(images))
-    assert sum("permute" in step for step in steps) <= 1 and not any("pack" in step for step in steps), steps
+    return net
+
+
+def test_a_network_leaves_only_its_result_to_be_transposed():
+    net, images = network(), nd.array(IMAGES)
+    steps = steps_of(lambda: net(images).asnumpy())
+    assert steps.count("_from_nhwc") == 1 and steps[-1] == "_from_nhwc", steps
+
+
+def test_training_leaves_only_the_gradient_of_its_data_to_be_transposed():
+    net, gradients = network(), []
+
+    def step():
+        images = nd.array(IMAGES)
+        images.attach_grad()
+        with mx.autograd.record():
+            loss = nd.Pooling(net(images), kernel=(1, 1), global_pool=True).square()
+        loss.backward()
+        gradients.append(images.grad.asnumpy())
+
+    assert steps_of(step).count("_from_nhwc") == 1
+    whole = mx.gluon.nn.HybridSequential()
+    whole.add(*net)
+    whole.hybridize()
+    net = whole
+    step()
+    np.testing.assert_allclose(gradients[0], gradients[-1], rtol=1e-3, atol=1e-3)
 
 
 def test_new_weights_take_effect():

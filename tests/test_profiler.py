@@ -90,7 +90,7 @@ def test_a_plans_steps_are_named_after_their_layers(trace):
     mx.nd.sqrt(executor.outputs[0])
     times = summary()["Time"]
     assert set(times["operator"]) == {"sin", "FullyConnected", "softmax"}
-    assert times["layer"]["wave (sin)"]["Count"] == 1 and "wave (_formula)" in names(trace)
+    assert times["layer"]["wave (sin)"]["Count"] == 1 and "wave (_elementwise)" in names(trace)
     assert {event["args"]["layer"] for event in events(trace, "B")} == {"dense", "wave", "soft"}
 
 

@@ -1,4 +1,4 @@
-//! What detectors need beyond formulas: non-maximum suppression, and the pooling of regions by samples.
+//! What detectors need beyond expressions: non-maximum suppression, and the pooling of regions by samples.
 
 use mxide_tensor::{DType, Result};
 

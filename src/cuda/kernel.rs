@@ -120,7 +120,7 @@ impl<'a> Kernel<'a> {
         let function = self.session.function(std::mem::take(&mut self.text), whole)?;
         let grid = [blocks[0].min(1 << 20) as u32, blocks[1] as u32, 1];
         let launch = Launch { grid, block: [THREADS as u32, 1, 1], shared_bytes: 0 };
-        // SAFETY: its one argument has that many words. Its pointers are those of views that `self` holds. A formula
+        // SAFETY: its one argument has that many words. Its pointers are those of views that `self` holds. An expression
         // walks their windows, and any other source stays within the lengths that `array` checked.
         unsafe { self.session.launch(function, launch, &mut [self.words.as_mut_ptr().cast()]) }
     }

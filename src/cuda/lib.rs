@@ -14,7 +14,7 @@ mod convolution;
 mod detection;
 mod driver;
 mod event;
-mod formula;
+mod expression;
 mod indexing;
 mod kernel;
 mod libraries;
@@ -36,7 +36,7 @@ mod view;
 mod walk;
 
 pub use compiler::{Function, Launch, Module};
-pub use convolution::{Finish, Wanted};
+pub use convolution::{GpuEpilogue, Wanted};
 pub use detection::{Alignment, Candidates};
 pub use driver::{Gpu, gpu_count, has_driver, synchronize_all};
 pub use peers::{has_nccl, sum_with_nccl};

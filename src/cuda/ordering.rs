@@ -1,6 +1,6 @@
 //! Sorts, selects and searches. NaN is the greatest number, and ties keep their order.
 
-use mxide_kernels::formula::select;
+use mxide_kernels::expression::select;
 use mxide_kernels::reduce::Reduction;
 use mxide_tensor::{DType, Result};
 

@@ -1,4 +1,4 @@
-//! Pooling over channels-last images, with the CPU's rules for NaN, ties and windows that reach past the padding.
+//! Pooling over NHWC images, with the CPU's rules for NaN, ties and windows that reach past the padding.
 
 use mxide_kernels::pooling::{Pool, Pooling};
 use mxide_kernels::sliding::Slide;

@@ -1,10 +1,10 @@
-//! Reductions of formulas over broadcast views.
+//! Reductions of expressions over broadcast views.
 
-use mxide_kernels::formula::{Expr, Program};
+use mxide_kernels::expression::{Expr, Program};
 use mxide_kernels::reduce::Reduction;
 use mxide_tensor::{DType, Result, Shape};
 
-use crate::formula::computed_in;
+use crate::expression::computed_in;
 use crate::kernel::{Kernel, PACK, THREADS, are_large};
 use crate::teams::WARP;
 use crate::walk::Walk;
@@ -31,7 +31,7 @@ fn define_fold(kernel: &mut Kernel, how: Reduction, dtype: DType) {
 }
 
 impl Session {
-    /// Folds a formula of the inputs over the axes that the dense `output` would be broadcast along to reach them.
+    /// Folds an expression of the inputs over the axes that the dense `output` would be broadcast along to reach them.
     pub fn reduce<const N: usize>(
         &self,
         how: Reduction,
@@ -42,7 +42,7 @@ impl Session {
         self.fold(how, &[output], &inputs, &Program::new(term))
     }
 
-    /// As [`reduce`](Self::reduce), for several formulas in one pass over the inputs. The outputs have one spec.
+    /// As [`reduce`](Self::reduce), for several expressions in one pass over the inputs. The outputs have one spec.
     pub fn reduce_together<const N: usize, const M: usize>(
         &self,
         how: Reduction,

@@ -1,8 +1,8 @@
-//! Writes the source that applies a formula to strided views.
+//! Writes the source that applies an expression to strided views.
 
 use std::fmt::Display;
 
-use mxide_kernels::formula::{Binary, Program, Step};
+use mxide_kernels::expression::{Binary, Program, Step};
 use mxide_kernels::strided::Window;
 use mxide_tensor::{DType, Element, Result, Shape, f16};
 
@@ -28,7 +28,7 @@ pub fn joined(shape: &Shape, windows: &[Window]) -> Vec<(usize, Vec<isize>)> {
     axes
 }
 
-/// A formula over the elements of a shape. Each operand is reached through its own window, and so stays within it.
+/// An expression over the elements of a shape. Each operand is reached through its own window, and so stays within it.
 pub struct Walk<'a> {
     program: &'a Program,
     /// The inputs, and then any outputs.

@@ -25,6 +25,10 @@ pub fn forget() {
     POOL.store(null_mut(), SeqCst);
 }
 
+pub fn is_in_task() -> bool {
+    Pool::is_in_task()
+}
+
 /// Calls `task` with each index below `count`.
 pub fn run(count: usize, task: &(dyn Fn(usize) + Sync)) {
     if thread_count().min(count) <= 1 {

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Mutex, MutexGuard, Once};
 use std::time::{Duration, Instant};
 
-use mxide_tensor::{lock, lock_pool};
+use mxide_tensor::{PoolLock, lock};
 
 use crate::scheduler::{State, is_nested, lock_when_idle};
 
@@ -25,6 +25,7 @@ static LOCKERS: Mutex<Vec<Locker>> = Mutex::new(Vec::new());
 
 struct Held {
     scheduler: MutexGuard<'static, State>,
+    pool: PoolLock,
     _others: Vec<Box<dyn Any>>,
 }
 
@@ -88,8 +89,8 @@ extern "C" fn before() {
     let scheduler = lock_when_alone();
     let lockers = lock(&LOCKERS);
     let mut others: Vec<_> = lockers.iter().map(|locker| locker()).collect();
-    others.extend([Box::new(lock_pool()) as Box<dyn Any>, Box::new(lockers)]);
-    HELD.set(Some(Held { scheduler, _others: others }));
+    others.push(Box::new(lockers));
+    HELD.set(Some(Held { scheduler, pool: PoolLock::acquire(), _others: others }));
 }
 
 extern "C" fn in_parent() {
@@ -100,6 +101,7 @@ extern "C" fn in_parent() {
 extern "C" fn in_child() {
     if let Some(mut held) = HELD.take() {
         held.scheduler.forget_threads();
+        held.pool.forget_threads();
     }
     crate::current_pool::forget();
     crate::threads::become_forked_worker();

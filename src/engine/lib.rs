@@ -13,8 +13,7 @@ mod scheduler;
 mod sync;
 mod threads;
 
-pub use float_mode::FlushSubnormals;
 pub use fork::{between_forks, hold_across_fork};
 pub use queue::Access;
-pub use scheduler::{Completion, Size, Var, outside_operations, push, push_async, run_now, wait_all};
+pub use scheduler::{Completion, Size, Var, note_allocation, outside_operations, push, push_async, run_now, wait_all};
 pub use threads::{set_thread_count, thread_count};

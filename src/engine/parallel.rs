@@ -18,6 +18,11 @@ const TASKS_PER_THREAD: usize = 8;
 /// The most items that are held at once. The data may decide their number, and a list of them all might not fit.
 const ROUND: usize = 4096;
 
+/// Whether a loop that starts here runs on this thread alone, as one inside another's task does.
+pub fn is_serial() -> bool {
+    thread_count() == 1 || current_pool::is_in_task()
+}
+
 /// Calls `task` with each index below `count`, one task each.
 pub fn for_each_index(count: usize, task: impl Fn(usize) + Sync) {
     current_pool::run(count, &task);
@@ -66,7 +71,7 @@ pub fn for_each_unit<T: Send>(mut items: impl ExactSizeIterator<Item = T>, cost:
 
 /// How many of `count` units, each of the given cost, make a good task.
 pub fn units_per_task(count: usize, cost: usize) -> usize {
-    let most_tasks = if thread_count() == 1 { 1 } else { thread_count() * TASKS_PER_THREAD };
+    let most_tasks = if is_serial() { 1 } else { thread_count() * TASKS_PER_THREAD };
     let tasks = (count.saturating_mul(cost) / GRAIN).clamp(1, most_tasks);
     count.div_ceil(tasks).max(1)
 }

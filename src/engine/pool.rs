@@ -149,6 +149,10 @@ impl Pool {
         }
     }
 
+    pub fn is_in_task() -> bool {
+        IS_IN_TASK.get()
+    }
+
     fn take_slot(&self, job: &Job) -> Option<usize> {
         let job = std::ptr::from_ref(job).cast_mut().cast();
         for (index, slot) in self.slots.iter().enumerate() {

@@ -1,6 +1,7 @@
 //! The order of operations: who may read or write each variable next. No thread or lock is in sight here.
 
-use std::collections::VecDeque;
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, VecDeque};
 
 use mxide_tensor::Error;
 use slotmap::{SlotMap, new_key_type};
@@ -75,8 +76,12 @@ struct Task<W> {
     access: Access,
     /// `None` for a thread that waits to do its own work.
     work: Option<W>,
-    is_urgent: bool,
+    turn: Turn,
 }
+
+/// Whether a task can wait, and the number of its submission. The least goes first, so that work which frees memory runs
+/// before the later work that takes more.
+type Turn = (bool, u64);
 
 /// How an operation ended.
 pub enum Outcome {
@@ -89,7 +94,8 @@ pub enum Outcome {
 pub struct Queue<W> {
     vars: SlotMap<VarKey, VarState>,
     tasks: SlotMap<TaskKey, Task<W>>,
-    ready: VecDeque<TaskKey>,
+    ready: BinaryHeap<Reverse<(Turn, TaskKey)>>,
+    submitted: u64,
     failures: Failures,
 }
 
@@ -98,7 +104,8 @@ impl<W> Default for Queue<W> {
         Self {
             vars: SlotMap::default(),
             tasks: SlotMap::default(),
-            ready: VecDeque::new(),
+            ready: BinaryHeap::new(),
+            submitted: 0,
             failures: Failures::default(),
         }
     }
@@ -127,7 +134,8 @@ impl<W> Queue<W> {
     }
 
     pub fn enqueue(&mut self, access: Access, work: Option<W>, is_urgent: bool) -> TaskKey {
-        let key = self.tasks.insert(Task { blockers: 0, access, work, is_urgent });
+        self.submitted += 1;
+        let key = self.tasks.insert(Task { blockers: 0, access, work, turn: (!is_urgent, self.submitted) });
         let task = &mut self.tasks[key];
         for (var, is_write) in task.access.uses() {
             let var = &mut self.vars[var];
@@ -139,7 +147,7 @@ impl<W> Queue<W> {
             }
         }
         if task.blockers == 0 && task.work.is_some() {
-            self.ready.push_back(key);
+            self.ready.push(Reverse((task.turn, key)));
         }
         key
     }
@@ -164,7 +172,7 @@ impl<W> Queue<W> {
 
     /// The first work that holds its variables: the oldest, unless some is urgent.
     pub fn pop_ready(&mut self) -> Option<(Access, W)> {
-        let task = self.tasks.remove(self.ready.pop_front()?)?;
+        let task = self.tasks.remove(self.ready.pop()?.0.1)?;
         Some((task.access, task.work?))
     }
 
@@ -191,8 +199,7 @@ impl<W> Queue<W> {
                 task.blockers -= 1;
                 match task.work {
                     _ if task.blockers > 0 => {}
-                    Some(_) if task.is_urgent => self.ready.push_front(next),
-                    Some(_) => self.ready.push_back(next),
+                    Some(_) => self.ready.push(Reverse((task.turn, next))),
                     None => freed_a_thread = true,
                 }
             }

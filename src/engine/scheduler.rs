@@ -12,6 +12,8 @@ use crate::threads::{is_naive, lane_count, worker_count};
 /// A caller that runs this far ahead of the workers waits for them, which bounds the queue's memory.
 /// Tests reach it within a few operations.
 const MOST_QUEUED: usize = if cfg!(test) { 4 } else { 1024 };
+/// So does one that has allocated this many bytes since the queue was empty, which the queued work may be holding.
+const MOST_BYTES_AHEAD: usize = 32 << 20;
 const WORKER_STACK: usize = 8 << 20;
 
 type Work = Box<dyn FnOnce(Completion) + Send>;
@@ -50,6 +52,13 @@ thread_local! {
 std::thread_local! {
     /// See [`outside_operations`].
     static DEFERRED: RefCell<Vec<Deferred>> = const { RefCell::new(Vec::new()) };
+    /// See [`MOST_BYTES_AHEAD`].
+    static BYTES_AHEAD: Cell<usize> = const { Cell::new(0) };
+}
+
+/// Says that this thread has given an array its memory.
+pub fn note_allocation(bytes: usize) {
+    BYTES_AHEAD.set(BYTES_AHEAD.get().saturating_add(bytes));
 }
 
 /// Something that operations read and write, such as an array's memory.
@@ -187,7 +196,9 @@ fn serve() {
 fn run_next(mut state: Locked) -> Locked {
     let Some((access, work)) = state.queue.pop_ready() else { return state };
     state.busy_lanes += 1;
+    let bytes_ahead = BYTES_AHEAD.get();
     start(state, access, work);
+    BYTES_AHEAD.set(bytes_ahead);
     let mut state = lock(&STATE);
     state.busy_lanes -= 1;
     if state.throttled > 0 && state.has_drained() {
@@ -276,11 +287,16 @@ pub fn push_async(access: Access, size: Size, work: impl FnOnce(Completion) + Se
         if state.nested_waiters > 0 {
             PROGRESS.notify_all();
         }
-        if state.queue.len() > MOST_QUEUED && !IS_NESTED.get() {
+        let holds_much = BYTES_AHEAD.get() > MOST_BYTES_AHEAD;
+        if holds_much || state.queue.len() == 1 {
+            BYTES_AHEAD.set(0);
+        }
+        if (holds_much || state.queue.len() > MOST_QUEUED) && !IS_NESTED.get() {
+            let relieved_at = if holds_much { 1 } else { MOST_QUEUED / 2 };
             state.throttled += 1;
             // With nothing ready, the queue may be waiting for a completion that this thread is to give.
             let is_stalled = |state: &State| state.busy_lanes == 0 && !state.queue.has_ready();
-            state = wait_until(state, |state| state.queue.len() <= MOST_QUEUED / 2 || is_stalled(state));
+            state = wait_until(state, |state| state.queue.len() <= relieved_at || is_stalled(state));
             state.throttled -= 1;
         }
         drop(state);

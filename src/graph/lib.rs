@@ -5,42 +5,42 @@
 
 pub mod file_kind;
 pub mod fusion;
+mod lru;
 mod operator;
 pub mod params;
 pub mod passes;
 pub mod random;
-mod recent;
 pub mod sparse;
 mod symbol;
 mod typed;
 
+pub use lru::Lru;
 pub use operator::{
-    ChannelsLast, Compute, Context, DTypes, Dynamic, Expand, Fact, Facts, Kernel, Layouts, Names, Op, OpDef, Operands,
-    Operator, Registry, Shapes, Signature, Signed, Traits, Vocabulary, run,
+    CallLayouts, CompiledCall, Compute, Context, DTypes, Dynamic, Expand, Fact, Facts, GivenOutputs, Kernel, Names,
+    NhwcTwin, Op, OpDef, Operands, Operator, Registry, Shapes, Signature, Signed, Traits, Vocabulary, run,
 };
 pub use operator::{Formats, Operand, Outcome, SparseCall, SparseKernel, Stored};
 pub use params::Attrs;
-pub use recent::Recent;
 pub use symbol::{
     GRADIENT_OPERATOR, Inferred, InputKind, NnvmGraph, StoragePlan, Subgraph, Symbol, Topology, VERSION, Variable,
     infer_leading,
 };
-pub use typed::{Backward, BackwardKernel, Graph, Layer, Node, Part, Saved, Value, Values, builtin};
+pub use typed::{Backward, BackwardKernel, Graph, LayerName, Node, NodeRange, Saved, Value, Values, builtin};
 
 /// Everything that a file of operators usually needs.
 pub mod prelude {
-    pub use mxide_cuda::{Alignment, Candidates, Finish as GpuFinish, Session, View, Wanted, unsupported};
-    pub use mxide_kernels::formula::{Expr, Program, select};
+    pub use mxide_cuda::{Alignment, Candidates, GpuEpilogue, Session, View, Wanted, unsupported};
+    pub use mxide_kernels::expression::{Expr, Program, select};
     pub use mxide_kernels::{parallel, vectorized};
     pub use mxide_tensor::{
-        DType, Element, Float, Number, OwnedTensor, Result, Scalar, Scratch, Shape, Spec, Tensor, TensorMut,
+        DType, Element, Float, Keep, Number, OwnedTensor, Result, Scalar, Scratch, Shape, Spec, Tensor, TensorMut,
         TryCollect, TryGrow, UNKNOWN, bail, ensure, error, fallible, with_bits, with_float, with_number,
     };
 
     pub use crate::params::{Bounds, Dims, MaybeDims, Tuple, TypeIn, TypeOrNone, types};
     pub use crate::{
-        Backward, BackwardKernel, ChannelsLast, Compute, Context, DTypes, Dynamic, Expand, Graph, Kernel, Names, Op,
-        OpDef, Operands, Operator, Saved, Shapes, Signature, Signed, SparseKernel, Stored, Traits, Value, Values,
-        choice, operator, params,
+        Backward, BackwardKernel, Compute, Context, DTypes, Dynamic, Expand, GivenOutputs, Graph, Kernel, Names,
+        NhwcTwin, Op, OpDef, Operands, Operator, Saved, Shapes, Signature, Signed, SparseKernel, Stored, Traits, Value,
+        Values, choice, operator, params,
     };
 }

@@ -1,7 +1,6 @@
 //! Whose random numbers an operator draws. As in MXNet, each thread has generators of its own, which start from seed 0.
 
 use std::cell::RefCell;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use mxide_engine::Var;
@@ -10,13 +9,13 @@ use mxide_tensor::{Device, lock};
 use rustc_hash::FxHashMap;
 
 /// One generator, from one seeding to the next. Operations that were scheduled before the next keep drawing from it.
-pub struct Source {
+pub struct SharedGenerator {
     /// Operations that draw write this, so that they draw in the order of the calls.
     pub var: Var,
     generator: Mutex<Generator>,
 }
 
-impl Source {
+impl SharedGenerator {
     fn new(generator: Generator) -> Arc<Self> {
         Arc::new(Self { var: Var::for_ordering(), generator: generator.into() })
     }
@@ -32,25 +31,19 @@ enum Owner {
     Gpu(u32),
 }
 
-static CPUS_ARE_SEPARATE: AtomicBool = AtomicBool::new(false);
-
-/// Gives each CPU device a generator of its own, from now on. Devices that wait for each other cannot take turns at one.
-pub fn separate_cpu_devices() {
-    CPUS_ARE_SEPARATE.store(true, Relaxed);
-}
-
-impl Owner {
-    fn of(device: Device) -> Self {
-        let id = device.id() as u32;
-        if device.is_gpu() { Self::Gpu(id) } else { Self::Cpu(if CPUS_ARE_SEPARATE.load(Relaxed) { id } else { 0 }) }
-    }
-}
-
 #[derive(Default)]
 struct Sources {
     /// For the devices that have not drawn yet.
     seed: u32,
-    by_owner: FxHashMap<Owner, Arc<Source>>,
+    by_owner: FxHashMap<Owner, Arc<SharedGenerator>>,
+    are_cpus_separate: bool,
+}
+
+impl Sources {
+    fn owner_of(&self, device: Device) -> Owner {
+        let id = device.id() as u32;
+        if device.is_gpu() { Owner::Gpu(id) } else { Owner::Cpu(if self.are_cpus_separate { id } else { 0 }) }
+    }
 }
 
 /// One thread's generators. An executor keeps those of the thread that bound it.
@@ -77,11 +70,17 @@ impl Generators {
         result
     }
 
-    pub fn source(&self, device: Device) -> Arc<Source> {
-        let Sources { seed, by_owner } = &mut *lock(&self.0);
-        let owner = Owner::of(device);
+    /// Gives each CPU device a generator of its own. Devices that wait for each other cannot take turns at one.
+    pub fn separate_cpu_devices(&self) {
+        lock(&self.0).are_cpus_separate = true;
+    }
+
+    pub fn source(&self, device: Device) -> Arc<SharedGenerator> {
+        let mut sources = lock(&self.0);
+        let owner = sources.owner_of(device);
+        let Sources { seed, by_owner, .. } = &mut *sources;
         let (Owner::Cpu(id) | Owner::Gpu(id)) = owner;
-        by_owner.entry(owner).or_insert_with(|| Source::new(Generator::new(*seed, id))).clone()
+        by_owner.entry(owner).or_insert_with(|| SharedGenerator::new(Generator::new(*seed, id))).clone()
     }
 }
 
@@ -91,10 +90,10 @@ pub fn seed(seed: u32, device: Option<Device>) {
     let generators = Generators::current();
     let mut sources = lock(&generators.0);
     match device {
-        None => *sources = Sources { seed, by_owner: FxHashMap::default() },
+        None => *sources = Sources { seed, by_owner: FxHashMap::default(), ..*sources },
         Some(device) => {
-            for owner in [Owner::Cpu(0), Owner::of(device)] {
-                sources.by_owner.insert(owner, Source::new(Generator::for_any_device(seed)));
+            for owner in [Owner::Cpu(0), sources.owner_of(device)] {
+                sources.by_owner.insert(owner, SharedGenerator::new(Generator::for_any_device(seed)));
             }
         }
     }

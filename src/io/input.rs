@@ -4,7 +4,7 @@ use std::io::{self, BufReader};
 use std::path::{Path, PathBuf};
 
 use mxide_graph::Attrs;
-use mxide_runtime::files::{self, Source};
+use mxide_runtime::files::{self, ReadSeek};
 use mxide_tensor::{Error, Result, ensure, error, names};
 use regex_lite::Regex;
 
@@ -16,7 +16,7 @@ pub fn unreadable(path: &Path) -> impl Fn(io::Error) -> Error {
     move |error| Error::from(error).within(format_args!("cannot read {}", path.display()))
 }
 
-pub type Input = BufReader<Box<dyn Source>>;
+pub type Input = BufReader<Box<dyn ReadSeek>>;
 
 pub fn open(path: &Path) -> Result<Input> {
     Ok(BufReader::with_capacity(BUFFER_LEN, files::open(path)?.0))

@@ -5,7 +5,7 @@ use mxide_graph::params::{Field, Params};
 use mxide_graph::prelude::*;
 
 use crate::batches::Batches;
-use crate::settings::{self, Batching, Delivery, Order, Part};
+use crate::settings::{self, Batching, Delivery, Order, Shard};
 use crate::{DataIter, csv, images, libsvm, mnist};
 
 pub struct Kind {
@@ -23,7 +23,7 @@ pub struct Kind {
 impl Kind {
     pub fn fields(&self) -> Vec<Field> {
         let declared =
-            [(self.declared)(), Batching::fields(), Delivery::fields(), Part::fields(), Order::fields()].concat();
+            [(self.declared)(), Batching::fields(), Delivery::fields(), Shard::fields(), Order::fields()].concat();
         let names = self.listed.iter().flat_map(|names| names.split_ascii_whitespace());
         let mut fields: Vec<_> =
             names.filter_map(|name| declared.iter().find(|field| field.name == name)).cloned().collect();

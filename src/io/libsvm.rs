@@ -12,7 +12,7 @@ use mxide_tensor::{Device, Format, SparseTensor};
 use crate::batches::{Batch, Batcher, Batches, Samples};
 use crate::input::{DataPath, NO_FILE};
 use crate::markers::{may_be_marker, starts_comment};
-use crate::settings::{self, Delivery, Part, batch_spec};
+use crate::settings::{self, Delivery, Shard, batch_spec};
 use crate::text::{Place, TextFiles};
 
 params! {
@@ -228,6 +228,6 @@ pub fn open(attrs: &Attrs) -> Result<Box<dyn Batches>> {
     let labels = (settings.label_libsvm != NO_FILE).then(labels).transpose()?;
     let is_single = settings.label_shape.0.iter().all(|&len| len == 1);
     ensure!(labels.is_some() || is_single, "without label_libsvm, label_shape must be (1,)");
-    let (dtype, part) = (settings::parse::<Delivery>(attrs)?.dtype(), settings::parse::<Part>(attrs)?.checked()?);
+    let (dtype, part) = (settings::parse::<Delivery>(attrs)?.dtype(), settings::parse::<Shard>(attrs)?.checked()?);
     Batcher::boxed(Rows { settings, data, labels, dtype, part, count: 0 }, attrs)
 }

@@ -8,7 +8,7 @@ use mxide_ops_image::Draws;
 use mxide_runtime::files;
 
 use crate::batches::{Batch, Batches};
-use crate::settings::{self, Delivery, Order, Part, batch_spec};
+use crate::settings::{self, Delivery, Order, Shard, batch_spec};
 
 params! {
     pub struct Mnist {
@@ -86,7 +86,7 @@ pub fn open(attrs: &Attrs) -> Result<Box<dyn Batches>> {
     let Mnist { image, label, batch_size, flat, silent } = settings::parse(attrs)?;
     let (Order { shuffle, seed }, dtype) = (settings::parse(attrs)?, settings::parse::<Delivery>(attrs)?.dtype());
     ensure!(dtype.is_float(), "the pixels lie between 0 and 1, which {dtype} cannot hold");
-    let (part, parts) = settings::parse::<Part>(attrs)?.checked()?;
+    let (part, parts) = settings::parse::<Shard>(attrs)?.checked()?;
     let ((shape, pixels), (label_shape, labels)) = (read_idx(&image, 3)?, read_idx(&label, 1)?);
     let counts = format!("{image} has {} images, but {label} has {} labels", shape[0], label_shape[0]);
     ensure!(shape[0] <= label_shape[0], "{counts}");

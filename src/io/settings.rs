@@ -42,7 +42,7 @@ impl Delivery {
 }
 
 params! {
-    pub struct Part {
+    pub struct Shard {
         /// The number of parts to divide the data into, one for each worker.
         num_parts: i32 = 1,
         /// The part to read.
@@ -50,7 +50,7 @@ params! {
     }
 }
 
-impl Part {
+impl Shard {
     /// The index and the count.
     pub fn checked(&self) -> Result<(u64, u64)> {
         let Self { num_parts, part_index } = *self;

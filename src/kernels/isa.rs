@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use mxide_tensor::Element;
+use mxide_tensor::{DType, Element};
 
 use crate::Maths;
 
@@ -16,6 +16,7 @@ pub enum Isa {
 
 impl Isa {
     /// The best that the processor has, or the lesser one that `MXIDE_ISA` names.
+    #[inline]
     pub fn current() -> Self {
         static CURRENT: LazyLock<Isa> = LazyLock::new(|| {
             Isa::detect().min(match limit() {
@@ -74,16 +75,25 @@ macro_rules! vectorized {
 #[doc(hidden)]
 #[inline(always)]
 pub fn with_best_isa<T: Element, R>(body: impl FnOnce(Maths) -> R) -> R {
+    if const { matches!(T::DTYPE, DType::F32) } { with_isa_for::<T, R>(body) } else { with_baseline(body) }
+}
+
+/// As [`with_best_isa`], where other types than f32 get AVX2 too. Each instruction set is one more copy of the loop.
+#[inline(always)]
+pub(crate) fn with_isa_for<T: Element, R>(body: impl FnOnce(Maths) -> R) -> R {
     #[cfg(target_arch = "x86_64")]
-    if const { matches!(T::DTYPE, mxide_tensor::DType::F32) } {
-        match Isa::current() {
-            // SAFETY: the processor has these features.
-            Isa::Avx512 => return unsafe { with_avx512(body) },
-            // SAFETY: the processor has these features.
-            Isa::Avx2 => return unsafe { with_avx2(body) },
-            Isa::Portable | Isa::Neon => {}
-        }
+    match Isa::current() {
+        // SAFETY: `Isa::current` has found these features in the processor.
+        Isa::Avx512 if const { matches!(T::DTYPE, DType::F32) } => return unsafe { with_avx512(body) },
+        // SAFETY: `Isa::current` has found these features in the processor.
+        Isa::Avx512 | Isa::Avx2 => return unsafe { with_avx2(body) },
+        Isa::Portable | Isa::Neon => {}
     }
+    with_baseline(body)
+}
+
+#[inline(always)]
+pub(crate) fn with_baseline<R>(body: impl FnOnce(Maths) -> R) -> R {
     body(Maths::new(cfg!(target_arch = "aarch64")))
 }
 

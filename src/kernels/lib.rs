@@ -2,18 +2,19 @@
 
 pub mod attention;
 pub mod convolution;
-pub mod formula;
+pub mod epilogue;
+pub mod expression;
 pub mod gemm;
 pub mod int8;
 mod isa;
 mod maths;
 pub mod normalize;
 pub mod pooling;
+mod precision;
 pub mod random;
 pub mod reduce;
 pub mod sliding;
 pub mod softmax;
-pub mod special;
 pub mod strided;
 #[cfg(test)]
 mod testing;
@@ -24,3 +25,4 @@ mod vector;
 pub use isa::{Isa, with_best_isa};
 pub use maths::Maths;
 pub use mxide_engine::parallel;
+pub use precision::Precision;

@@ -42,6 +42,14 @@ pub enum Then<'a, T> {
 }
 
 impl Channels {
+    /// How many rows of channels are better taken as one, so that they fill whole vectors.
+    fn rows_as_one(self, len: usize) -> usize {
+        let is_ragged = self.inner == 1 && (self.count < 64 || (self.count < 256 && !self.count.is_multiple_of(16)));
+        let whole_vectors = 16 >> self.count.trailing_zeros().min(4);
+        let rows = (128 / self.count.max(1)).max(1).next_multiple_of(whole_vectors);
+        if is_ragged && len >= 16 * rows * self.count { rows } else { 1 }
+    }
+
     /// The mean and the variance of each channel of an array that is not empty.
     ///
     /// One pass measures from each channel's first element. However rare that is, it is a part of the variance, so the
@@ -72,6 +80,11 @@ impl Channels {
         self.sums::<T, T>(x, weights, means, |_, weight| weight)
     }
 
+    /// For each channel, the sum of `(x - mean)²`.
+    pub fn squared_deviations<T: Float>(self, x: &[T], means: &[T]) -> Vec<Sums> {
+        self.sums::<T, T>(x, x, means, |centred, _| centred)
+    }
+
     /// Short runs are summed in `A`, and their sums in f64. `weight` takes the centred `x` and the `other` element.
     fn sums<T: Float, A: Float>(
         self,
@@ -80,8 +93,9 @@ impl Channels {
         centres: &[T],
         weight: impl Fn(A, A) -> A + Copy + Sync,
     ) -> Vec<Sums> {
-        let Self { count, inner } = self;
-        let mut totals = vec![Sums::default(); count];
+        let Self { count, inner } = Self { count: self.count * self.rows_as_one(x.len()), ..self };
+        let centres = &centres[..self.count].repeat(count / self.count.max(1));
+        let mut totals = vec![Sums::default(); self.count];
         if x.is_empty() {
             return totals;
         }
@@ -98,6 +112,7 @@ impl Channels {
                     add_rows::<T, A, ROWS>(maths, [&x[start..], &other[start..], centres], weight, weights, products);
                 }
                 for start in (grouped..x.len()).step_by(count) {
+                    let centres = &centres[..count.min(x.len() - start)];
                     add_rows::<T, A, 1>(maths, [&x[start..], &other[start..], centres], weight, weights, products);
                 }
             } else {
@@ -110,7 +125,7 @@ impl Channels {
             });
         });
         let pairs = partial.chunks(2 * per_block).flat_map(|block| block[..per_block].iter().zip(&block[per_block..]));
-        for (channel, (weights, products)) in (0..count).cycle().zip(pairs) {
+        for (channel, (weights, products)) in (0..self.count).cycle().zip(pairs) {
             totals[channel].weights += weights;
             totals[channel].products += products;
         }
@@ -119,6 +134,24 @@ impl Channels {
 
     /// Sets `output` to `(x - centre) * scale + shift`, and then does one thing more to it.
     pub fn affine<T: Float>(self, x: &[T], [centres, scales, shifts]: [&[T]; 3], then: Then<T>, output: &mut [T]) {
+        let rows = self.rows_as_one(x.len());
+        if rows > 1 {
+            let wide = Self { count: self.count * rows, ..self };
+            let [centres, scales, shifts] = [centres, scales, shifts].map(|values| values[..self.count].repeat(rows));
+            let factors =
+                if let Then::Add { factors, .. } = then { factors[..self.count].repeat(rows) } else { Vec::new() };
+            let then_from = |first: usize| match then {
+                Then::Add { other, .. } => Then::Add { other: &other[first..], factors: &factors },
+                _ => then,
+            };
+            let (head, tail) = output.split_at_mut(x.len() / wide.count * wide.count);
+            wide.affine_by_rows(x, [&centres, &scales, &shifts], then_from(0), head);
+            return self.affine_by_rows(&x[head.len()..], [&centres, &scales, &shifts], then_from(head.len()), tail);
+        }
+        self.affine_by_rows(x, [centres, scales, shifts], then, output);
+    }
+
+    fn affine_by_rows<T: Float>(self, x: &[T], [centres, scales, shifts]: [&[T]; 3], then: Then<T>, output: &mut [T]) {
         let Self { count, inner } = self;
         let run = if inner == 1 { count } else { inner };
         parallel::for_rows(output, run, run, |first, output| {

@@ -1,4 +1,4 @@
-//! Pooling over channels-last images.
+//! Pooling over NHWC images.
 
 use mxide_tensor::Float;
 
@@ -39,10 +39,11 @@ impl Pooling {
     pub fn forward<T: Float>(&self, input: &[T], output: &mut [T]) {
         let sliding = &self.sliding;
         let row_len = sliding.axes[2].output * self.channels;
-        // The rows trust this check.
-        assert!(input.len() >= sliding.batch * sliding.product(|axis| axis.input) * self.channels);
+        // The rows trust these checks.
+        assert!(input.len() >= sliding.input_len(self.channels));
+        assert_eq!(output.len(), sliding.output_len(self.channels));
         parallel::for_each_row(output, row_len, row_len * sliding.tap_count() / 2, |row, output| {
-            dispatch_once!(Row<'_> -> (), Row { pooling: self, input, row, output });
+            dispatch_once!([f32, f64] Row<'_> -> (), Row { pooling: self, input, row, output });
         });
     }
 

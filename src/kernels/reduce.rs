@@ -112,6 +112,17 @@ fn fold_rows<T: Number, A: Number>(
             return;
         }
         let mut totals = [identity; COLUMNS];
+        // Short rows are taken several at a time, which fills the vectors.
+        if inner <= COLUMNS / 4 && rows.len() >= 4 * COLUMNS {
+            let totals = &mut totals[..COLUMNS / inner * inner];
+            for row in rows.chunks(totals.len()) {
+                totals.iter_mut().zip(row).for_each(|(total, value)| *total = op(maths, *total, value.cast()));
+            }
+            for (column, output) in (first..).zip(output) {
+                *output = totals[column..].iter().step_by(inner).fold(identity, |a, &b| op(maths, a, b)).cast();
+            }
+            return;
+        }
         for (index, output) in output.chunks_mut(COLUMNS).enumerate() {
             let totals = &mut totals[..output.len()];
             totals.fill(identity);

@@ -1,4 +1,4 @@
-//! How a window slides over channels-last images of up to three dimensions.
+//! How a window slides over NHWC (channels-last) images of up to three dimensions.
 
 use std::ops::Range;
 
@@ -18,6 +18,17 @@ pub struct Slide {
 impl Slide {
     /// An axis that the images do not have.
     pub const UNIT: Self = Self { input: 1, output: 1, kernel: 1, stride: 1, dilate: 1, pad: 0 };
+
+    /// The distance from the first tap to the last, inclusive.
+    pub fn span(&self) -> usize {
+        (self.kernel - 1) * self.dilate + 1
+    }
+
+    /// The inputs that some outputs read.
+    pub fn reach(&self, outputs: &Range<usize>) -> Range<usize> {
+        let inside = |padded: usize| padded.saturating_sub(self.pad).min(self.input);
+        inside(outputs.start * self.stride)..inside((outputs.end - 1) * self.stride + self.span())
+    }
 
     /// The taps of an output that fall inside the input.
     #[inline]
@@ -58,6 +69,20 @@ impl Sliding {
         self.product(|axis| axis.kernel)
     }
 
+    /// The elements of all input images. It saturates, so that no check of a length can wrap around.
+    pub fn input_len(&self, channels: usize) -> usize {
+        self.axes.iter().fold(self.batch.saturating_mul(channels), |len, axis| len.saturating_mul(axis.input))
+    }
+
+    pub fn output_len(&self, channels: usize) -> usize {
+        self.axes.iter().fold(self.batch.saturating_mul(channels), |len, axis| len.saturating_mul(axis.output))
+    }
+
+    /// Whether each output pixel reads just the input pixel in its own place.
+    pub fn is_pointwise(&self) -> bool {
+        self.axes.iter().all(|axis| (axis.kernel, axis.stride, axis.pad) == (1, 1, 0) && axis.input == axis.output)
+    }
+
     /// The rows of all output images.
     pub fn output_rows(&self) -> usize {
         self.batch * self.axes[0].output * self.axes[1].output
@@ -88,5 +113,77 @@ impl Sliding {
                 visit(first_tap + tap, first_pixel + width.source(x, tap));
             }
         }
+    }
+}
+
+/// Some whole images, or a band of one image, as a window over those pixels alone.
+#[derive(Clone, Copy)]
+pub struct Piece {
+    pub sliding: Sliding,
+    /// Its first pixels among those of all the images.
+    pub first_input: usize,
+    pub first_output: usize,
+}
+
+impl Piece {
+    /// Its elements among those of all the input images.
+    pub fn inputs(&self, channels: usize) -> Range<usize> {
+        self.first_input * channels..self.first_input * channels + self.sliding.input_len(channels)
+    }
+
+    pub fn outputs(&self, channels: usize) -> Range<usize> {
+        self.first_output * channels..self.first_output * channels + self.sliding.output_len(channels)
+    }
+}
+
+/// Images are cut across their outermost axis. A *slice* is one position of that: a row of a picture, or a plane of a
+/// volume.
+impl Sliding {
+    pub fn outer_axis(&self) -> usize {
+        self.axes[..2].iter().position(|axis| *axis != Slide::UNIT).unwrap_or(2)
+    }
+
+    /// The pixels in a slice of the input, and in one of the output.
+    pub fn slice_pixels(&self) -> (usize, usize) {
+        let inner = &self.axes[self.outer_axis() + 1..];
+        (inner.iter().map(|axis| axis.input).product(), inner.iter().map(|axis| axis.output).product())
+    }
+
+    /// Some output slices of one image.
+    pub fn band(&self, image: usize, slices: Range<usize>) -> Piece {
+        let outer = self.outer_axis();
+        let whole = self.axes[outer];
+        let reach = whole.reach(&slices);
+        let pad = (reach.start + whole.pad).saturating_sub(slices.start * whole.stride);
+        let mut sliding = Self { batch: 1, axes: self.axes };
+        sliding.axes[outer] = Slide { input: reach.len(), output: slices.len(), pad, ..whole };
+        let (input_pixels, output_pixels) = self.slice_pixels();
+        Piece {
+            sliding,
+            first_input: (image * whole.input + reach.start) * input_pixels,
+            first_output: (image * whole.output + slices.start) * output_pixels,
+        }
+    }
+
+    /// About `count` pieces of like size, or as many as there are slices.
+    pub fn pieces(&self, count: usize) -> Vec<Piece> {
+        let count = count.max(1);
+        if count <= self.batch {
+            let images = |index: usize| {
+                let (first, end) = (self.batch * index / count, self.batch * (index + 1) / count);
+                Piece {
+                    sliding: Self { batch: end - first, axes: self.axes },
+                    first_input: first * self.product(|axis| axis.input),
+                    first_output: first * self.product(|axis| axis.output),
+                }
+            };
+            return (0..count).map(images).collect();
+        }
+        let slices = self.axes[self.outer_axis()].output;
+        let bands = count.div_ceil(self.batch.max(1)).min(slices);
+        let band = |index: usize| {
+            self.band(index / bands, slices * (index % bands) / bands..slices * (index % bands + 1) / bands)
+        };
+        (0..self.batch * bands).map(band).collect()
     }
 }

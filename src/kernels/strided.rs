@@ -50,6 +50,23 @@ impl Window {
         Self { offset: self.offset, axes: order.iter().map(|&axis| self.axes[axis]).collect() }
     }
 
+    /// The same elements, with their axes in another order, in an array whose axes are in that order too. `None` unless
+    /// it is a box in an array of this shape.
+    pub fn in_permuted_array(&self, array: &Shape, order: &[usize]) -> Option<Self> {
+        let whole = Self::whole(array);
+        if self.axes.len() != array.len() || array.size() == 0 {
+            return None;
+        }
+        let mut permuted = Self::whole(&array.permuted(order));
+        for (place, &axis) in order.iter().enumerate() {
+            let (own, stride) = (self.axes[axis], whole.axes[axis].stride);
+            let start = self.offset / stride as usize % array[axis];
+            let fits = (own.stride == stride || own.len == 1) && start + own.len <= array[axis];
+            permuted = fits.then(|| permuted.slice(place, start, own.len, 1))?;
+        }
+        Some(permuted)
+    }
+
     pub fn shape(&self) -> Shape {
         self.axes.iter().map(|axis| axis.len).collect()
     }
@@ -105,19 +122,29 @@ impl Window {
 
     /// Fills `target` with this window's elements from the `first` on, on this thread. The window must have an axis.
     pub fn read<T: Copy>(&self, source: &[T], first: usize, target: &mut [T]) {
-        // A short row that repeats, such as a value for each colour, is read once and then doubled.
-        if let [Axis { stride: 0, .. }, Axis { len: period, .. }] = self.axes[..]
-            && (1..=target.len() / 4).contains(&period)
-        {
-            self.read(source, first, &mut target[..period]);
-            let mut done = period;
-            while done < target.len() {
-                let count = done.min(target.len() - done);
-                target.copy_within(..count, done);
+        // A short row that repeats, such as a value for each channel, is read once and then doubled.
+        let [.., Axis { stride: 0, len: repeats }, Axis { len: period, .. }] = self.axes[..] else {
+            return self.read_runs(source, first, target);
+        };
+        if period == 0 || target.len() < 4 * period || repeats < 4 {
+            return self.read_runs(source, first, target);
+        }
+        let mut start = 0;
+        while start < target.len() {
+            let len = (repeats * period - (first + start) % (repeats * period)).min(target.len() - start);
+            let stretch = &mut target[start..][..len];
+            let mut done = period.min(len);
+            self.read_runs(source, first + start, &mut stretch[..done]);
+            while done < len {
+                let count = done.min(len - done);
+                stretch.copy_within(..count, done);
                 done += count;
             }
-            return;
+            start += len;
         }
+    }
+
+    fn read_runs<T: Copy>(&self, source: &[T], first: usize, target: &mut [T]) {
         self.for_each_run(first, target.len(), |index, offset, run| {
             let target = &mut target[index..][..run.len];
             match run.stride {

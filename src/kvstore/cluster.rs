@@ -24,7 +24,6 @@ impl Cluster {
         if !kind.contains("dist") {
             return Ok(Self::Alone);
         }
-        mxide_runtime::send_gradients_early();
         Ok(match Role::current() {
             _ if settings::text("DMLC_ROLE").is_none() => {
                 let Some(launcher) = Launcher::current() else {

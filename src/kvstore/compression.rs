@@ -2,10 +2,10 @@
 //! push.
 
 use mxide_graph::Attrs;
-use mxide_graph::builtin::Formula;
+use mxide_graph::builtin::Expression;
 use mxide_graph::params::Params;
 use mxide_graph::prelude::*;
-use mxide_runtime::{Array, Mode, NDArray, Request, dispatch};
+use mxide_runtime::{Array, Mode, NDArray, dispatch};
 use rustc_hash::FxHashMap;
 
 use crate::Key;
@@ -46,7 +46,7 @@ impl Compression {
         });
         Ok(Self {
             threshold: threshold as f32,
-            quantize: Op::internal("_quantize_2bit", Formula(program)),
+            quantize: Op::internal("_quantize_2bit", Expression(program)),
             residuals: FxHashMap::default(),
         })
     }
@@ -63,7 +63,7 @@ impl Compression {
                 residual.spec(),
                 gradient.spec()
             );
-            let outputs = [&sent, &residual].map(|output| (output.clone(), Request::Write));
+            let outputs = [sent.clone(), residual.clone()];
             dispatch(
                 &self.quantize,
                 Mode::current().context(gradient.device()),

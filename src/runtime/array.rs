@@ -10,7 +10,6 @@ use mxide_tensor::{
     Buffer, Device, Format, OwnedTensor, Result, Shape, SparseTensor, Spec, Stamp, Tensor, TensorMut, ensure, error,
 };
 
-use crate::Request;
 use crate::available;
 use crate::storage::Storage;
 
@@ -197,7 +196,7 @@ impl Array {
 
     /// See [`read_held`](Self::read_held).
     pub fn set_sparse_held(&self, tensor: SparseTensor) -> Result<()> {
-        self.store(Outcome::Sparse(tensor), Request::Write, &[])
+        self.store(Outcome::Sparse(tensor), &[])
     }
 
     pub fn wait_to_read(&self) -> Result<()> {

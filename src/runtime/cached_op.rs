@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::sync::{Arc, Mutex};
 
-use mxide_graph::{Recent, Registry, Symbol, Topology};
+use mxide_graph::{Lru, Registry, Symbol, Topology};
 use mxide_tensor::{Result, ensure, lock};
 
 use crate::compiled::Provenance;
@@ -16,7 +16,7 @@ const MOST_SHAPES: usize = 64;
 
 /// All that a schedule depends on.
 #[derive(PartialEq)]
-struct Circumstances {
+struct CacheKey {
     inputs: Vec<Input>,
     numpy: bool,
     grain: Grain,
@@ -27,7 +27,7 @@ pub struct CachedOp {
     provenance: Provenance,
     /// Whether autograd sees each node, so that a backward pass from one output leaves the others' inputs alone.
     is_inlined: bool,
-    schedules: Recent<Circumstances, Arc<Schedule>, MOST_SHAPES>,
+    schedules: Lru<CacheKey, Arc<Schedule>, MOST_SHAPES>,
     monitor: Mutex<Option<Monitor>>,
 }
 
@@ -61,14 +61,14 @@ impl CachedOp {
             topology: topology.into(),
             provenance,
             is_inlined: false,
-            schedules: Recent::default(),
+            schedules: Lru::default(),
             monitor: Mutex::default(),
         })
     }
 
     /// Has its procedures keep their state from call to call, as an executor's do.
     pub fn keep_states(&mut self) -> Result<()> {
-        self.schedules = Recent::default();
+        self.schedules = Lru::default();
         crate::procedure::keep_states(Arc::get_mut(&mut self.topology).expect("only schedules share it"))
     }
 
@@ -87,7 +87,7 @@ impl CachedOp {
             Ok(Input { spec: array.spec().clone(), format: array.format(), has_sparse_gradient })
         };
         let inputs = inputs.iter().map(describe).collect::<Result<_>>()?;
-        self.schedules.get_or_make(Circumstances { inputs, numpy: mode.numpy, grain }, |key| {
+        self.schedules.get_or_make(CacheKey { inputs, numpy: mode.numpy, grain }, |key| {
             let typed = Typed::new(self.topology.clone(), key.inputs.clone(), None, key.numpy)?;
             Schedule::new(typed.into(), grain, Some(self.provenance.clone())).map(Arc::new)
         })

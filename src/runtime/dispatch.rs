@@ -1,52 +1,27 @@
-//! Schedules one operator on arrays, and spares its kernel from overlapping memory and from `req=add`.
+//! Schedules one operator on arrays, and spares its kernel from overlapping memory and from their layouts.
 
-use std::sync::{LazyLock, RwLockReadGuard};
+use std::sync::{Arc, RwLockReadGuard};
 
 use mxide_engine::{Access, Size};
+use mxide_graph::fusion::Purpose;
 use mxide_graph::random::Generators;
-use mxide_graph::{Context, Op, run};
-use mxide_kernels::formula::{Program, Step};
+use mxide_graph::{CompiledCall, Context, Op, run};
+use mxide_kernels::expression::{Program, Step};
 use mxide_kernels::strided::copy;
-use mxide_tensor::{Buffer, OwnedTensor, Result, Tensor, TensorMut, bail};
-use smallvec::SmallVec;
+use mxide_tensor::{Buffer, OwnedTensor, Result, Tensor};
+use smallvec::{SmallVec, smallvec};
 
+use crate::compiled::SingleCall;
+use crate::nhwc::{Nhwc, has_large_image, nhwc_spec};
 use crate::overlap::{Reading, Routing};
 use crate::profiler::Watch;
-use crate::{Array, channels_last, gpu, sparse};
+use crate::{Array, gpu, sparse};
 
 /// An operation that touches fewer elements is over before another thread could have taken it.
 const LARGE: usize = 1 << 20;
 
 /// An array of this many bytes might not fit, which the call that makes it should report.
 const LEAST_CLEARED_AT_ONCE: usize = 256 << 20;
-
-/// How a result goes into its array.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Request {
-    Write,
-    Add,
-}
-
-impl Request {
-    /// From the C API's `OpReqType`, where 0 asks for nothing.
-    pub fn from_code(code: u32) -> Result<Option<Self>> {
-        match code {
-            0 => Ok(None),
-            1 | 2 => Ok(Some(Self::Write)),
-            3 => Ok(Some(Self::Add)),
-            _ => bail!("unknown gradient request {code}"),
-        }
-    }
-
-    pub fn from_name(name: &str) -> Result<Option<Self>> {
-        match name {
-            "null" => Ok(None),
-            "write" => Ok(Some(Self::Write)),
-            "add" => Ok(Some(Self::Add)),
-            _ => bail!("grad_req {name:?} is none of null, write and add"),
-        }
-    }
-}
 
 pub(crate) type List<T> = SmallVec<[T; 3]>;
 
@@ -59,67 +34,75 @@ fn list<T>(items: impl IntoIterator<Item = T>) -> List<T> {
 }
 
 struct Call {
+    /// What runs if all arrays are in the usual order.
     op: Op,
     context: Context,
     inputs: List<Array>,
     /// The outputs, then the mutated inputs.
-    targets: List<(Array, Request)>,
-    /// The caller's operator, if it may leave its output channels-last.
-    on_images: Option<Op>,
+    targets: List<Array>,
+    /// The caller's operator, if other layouts may give it another plan.
+    on_images: Option<(Op, Purpose)>,
 }
 
 /// Runs an operator once its arrays are ready. The outputs must have the specs that its rules give.
 pub fn dispatch(
     op: &Op,
-    mut context: Context,
+    context: Context,
     inputs: impl IntoIterator<Item = Array>,
-    outputs: impl IntoIterator<Item = (Array, Request)>,
+    outputs: impl IntoIterator<Item = Array>,
 ) -> Result<()> {
-    if op.traits().is_random {
-        context.random = Some(Generators::current().source(context.device));
+    dispatch_for(Purpose::Training, op, context, list(inputs), list(outputs))
+}
+
+pub(crate) fn dispatch_for(
+    purpose: Purpose,
+    op: &Op,
+    mut context: Context,
+    inputs: List<Array>,
+    mut outputs: List<Array>,
+) -> Result<()> {
+    if !op.traits().makes_sparse && !inputs.iter().chain(&outputs).any(|array| array.format().is_sparse()) {
+        return dispatch_dense(purpose, op, context, inputs, outputs);
     }
-    let (inputs, mut outputs) = (list(inputs), list(outputs));
-    let mut arrays = inputs.iter().chain(outputs.iter().map(|(array, _)| array));
-    if !op.traits().makes_sparse && !arrays.any(|array| array.format().is_sparse()) {
-        return dispatch_dense(op, context, inputs, outputs);
-    }
-    outputs.extend(mutated(op, &inputs));
+    lend_generator(op, &mut context);
+    outputs.extend(op.mutated().iter().map(|&input| inputs[input].clone()));
     sparse::dispatch(op, context, inputs.into_vec(), outputs.into_vec())
 }
 
-fn mutated<'a>(op: &'a Op, inputs: &'a [Array]) -> impl Iterator<Item = (Array, Request)> + 'a {
-    op.mutated().iter().map(|&input| (inputs[input].clone(), Request::Write))
+fn lend_generator(op: &Op, context: &mut Context) {
+    if op.traits().is_random {
+        context.random = Some(Generators::current().source(context.device));
+    }
 }
 
 pub(crate) fn dispatch_dense(
-    op: &Op,
-    context: Context,
+    purpose: Purpose,
+    given: &Op,
+    mut context: Context,
     inputs: List<Array>,
-    mut targets: List<(Array, Request)>,
+    mut targets: List<Array>,
 ) -> Result<()> {
-    mutated(op, &inputs).for_each(|target| targets.push(target));
-    schedule(Call { op: op.clone(), context, inputs, targets, on_images: None })
-}
+    let arrays = || inputs.iter().chain(&targets);
+    let has_gpu = arrays().any(|array| array.device().is_gpu());
+    let purpose = if has_gpu { Purpose::Training } else { purpose };
+    let has_images = !has_gpu && has_large_image(arrays().map(Array::spec));
+    let on_images = (has_images && SingleCall::can_use_layouts(given, &inputs)).then(|| (given.clone(), purpose));
+    // Compiling now reports a fault of the call to its caller.
+    let mut op = given.clone();
+    if given.is_composite() {
+        let call = SingleCall { op: given, purpose, context: &context, inputs: &inputs, outputs: &targets };
+        op = call.compiled(smallvec![false; arrays().count()])?.map_or(op, |compiled| compiled.plan);
+    }
+    lend_generator(&op, &mut context);
+    op.mutated().iter().for_each(|&input| targets.push(inputs[input].clone()));
 
-/// For a call that [`channels_last::may_serve`]. `usual` computes the same in the usual order.
-pub(crate) fn dispatch_images(op: &Op, usual: &Op, context: Context, inputs: List<Array>, output: Array) -> Result<()> {
-    let targets = list([(output, Request::Write)]);
-    schedule(Call { op: usual.clone(), context, inputs, targets, on_images: Some(op.clone()) })
-}
-
-#[inline(always)]
-fn schedule(call: Call) -> Result<()> {
-    let Call { op, context, inputs, targets, .. } = &call;
-    let written = || targets.iter().map(|(array, _)| array);
-    let access = Access::new(
-        inputs.iter().map(Array::var),
-        written().map(Array::var).chain(context.random.iter().map(|source| &source.var)),
-    );
-    let elements = inputs.iter().chain(written()).fold(0, |sum: usize, array| sum.saturating_add(array.shape().size()));
-    let has_gpu = inputs.iter().chain(written()).any(|array| array.device().is_gpu());
+    let written = targets.iter().map(Array::var).chain(context.random.iter().map(|source| &source.var));
+    let access = Access::new(inputs.iter().map(Array::var), written);
+    let elements = inputs.iter().chain(&targets).fold(0, |sum: usize, array| sum.saturating_add(array.shape().size()));
     // Queueing work on a GPU takes no longer for a large array.
     let size = if elements < LARGE || has_gpu { Size::Small } else { Size::Large };
-    let watch = Watch::of(op);
+    let watch = Watch::of(&op);
+    let call = Call { op, context, inputs, targets, on_images };
     mxide_engine::push(access, size, move || {
         let on_gpu = || gpu::execute(&call.op, &call.context, &call.inputs, &call.targets);
         let execute = || mxide_tensor::Error::catch(|| if has_gpu { on_gpu() } else { call.execute() });
@@ -127,14 +110,15 @@ fn schedule(call: Call) -> Result<()> {
     })
 }
 
-/// An input in host memory, as its [`Reading`] says.
-enum Source<'a> {
+/// An input in host memory, as a kernel will read it.
+enum Held<'a> {
     Locked(RwLockReadGuard<'a, Buffer>),
+    Nhwc(&'a Nhwc),
     Copied(Box<OwnedTensor>),
     InPlace(usize),
 }
 
-impl<'a> Source<'a> {
+impl<'a> Held<'a> {
     fn of(input: &'a Array, reading: Reading) -> Result<Self> {
         // Even in place, since this clears memory that has never been written.
         let memory = input.storage().read()?;
@@ -149,48 +133,64 @@ impl<'a> Source<'a> {
 impl Call {
     /// Gluon makes a gradient of zeros for every weight, which a program that only predicts never uses.
     fn clears_what_is_untouched(&self) -> bool {
-        let [(target, _)] = &self.targets[..] else { return false };
-        let Some([Step::Constant(value)]) = self.op.formula().map(Program::steps) else { return false };
+        let [target] = &self.targets[..] else { return false };
+        let Some([Step::Constant(value)]) = self.op.expression().map(Program::steps) else { return false };
         value.get::<f64>().to_bits() == 0
             && target.storage().len < LEAST_CLEARED_AT_ONCE
             && target.storage().is_untouched()
     }
 
-    /// Lists are filled by plain loops here: collecting them through `Result` takes longer than a small kernel.
     fn execute(&self) -> Result<()> {
-        let Self { op, context, inputs, targets, on_images } = self;
-        if let Some(on_images) = on_images
-            && channels_last::execute(on_images, context, inputs, &targets[0].0)?
-        {
-            return Ok(());
+        if let Some((op, purpose)) = &self.on_images {
+            let Self { context, inputs, .. } = self;
+            let outputs = &self.targets[..self.targets.len() - self.op.mutated().len()];
+            let nhwc_inputs = list(inputs.iter().map(Array::nhwc));
+            if op.is_composite() || nhwc_inputs.iter().any(Option::is_some) {
+                let is_nhwc = nhwc_inputs.iter().map(Option::is_some).chain(outputs.iter().map(Array::can_become_nhwc));
+                let compiled =
+                    SingleCall { op, purpose: *purpose, context, inputs, outputs }.compiled(is_nhwc.collect())?;
+                if let Some(CompiledCall { plan, nhwc_outputs }) = compiled {
+                    assert_eq!(plan.mutated(), self.op.mutated());
+                    return self.run(&plan, &nhwc_inputs, &nhwc_outputs);
+                }
+            }
         }
-        if self.clears_what_is_untouched() {
-            return Ok(());
-        }
-        let routing = Routing::new(op, inputs.len(), targets);
+        if self.clears_what_is_untouched() { Ok(()) } else { self.run(&self.op, &[], &[]) }
+    }
+
+    /// Lists are filled by plain loops here: collecting them through `Result` takes longer than a small kernel.
+    fn run(&self, op: &Op, nhwc_inputs: &[Option<Arc<Nhwc>>], nhwc_outputs: &[usize]) -> Result<()> {
+        let Self { context, inputs, targets, .. } = self;
+        let routing = Routing::new(op, inputs.len(), targets, nhwc_outputs);
         let mut staged = Vec::new();
         for &target in routing.staged() {
-            staged.push((target, OwnedTensor::new(targets[target].0.spec().clone())?));
+            let spec = targets[target].spec();
+            let spec = if nhwc_outputs.contains(&target) { nhwc_spec(spec) } else { spec.clone() };
+            staged.push((target, OwnedTensor::new(spec)?));
         }
         {
             let mut sources = List::new();
             for (index, input) in inputs.iter().enumerate() {
-                sources.push(Source::of(input, routing.reading(index, input))?);
+                sources.push(match nhwc_inputs.get(index) {
+                    Some(Some(nhwc)) => Held::Nhwc(nhwc),
+                    _ => Held::of(input, routing.reading(index, input))?,
+                });
             }
             let mut locks = List::new();
-            for (_, (array, _)) in targets.iter().enumerate().filter(|&(target, _)| routing.is_direct(target)) {
+            for (_, array) in targets.iter().enumerate().filter(|&(target, _)| routing.is_direct(target)) {
                 locks.push(array.storage().write(array.spec().bytes())?);
             }
             let (mut tensors, mut outputs) = (List::new(), List::new());
             for (input, source) in inputs.iter().zip(&sources) {
                 tensors.push(match source {
-                    Source::Locked(memory) => input.tensor(memory),
-                    Source::Copied(copy) => copy.view(),
-                    Source::InPlace(target) => Tensor { held_by: Some(*target), ..Tensor::new(input.spec(), &[]) },
+                    Held::Locked(memory) => input.tensor(memory),
+                    Held::Nhwc(nhwc) => nhwc.images.view(),
+                    Held::Copied(copy) => copy.view(),
+                    Held::InPlace(target) => Tensor { held_by: Some(*target), ..Tensor::new(input.spec(), &[]) },
                 });
             }
             let (mut locks, mut stages) = (locks.iter_mut(), staged.iter_mut().peekable());
-            for (target, (array, _)) in targets.iter().enumerate() {
+            for (target, array) in targets.iter().enumerate() {
                 match stages.next_if(|stage| stage.0 == target) {
                     Some((_, stage)) => outputs.push(stage.view_mut()),
                     None => locks.next().into_iter().for_each(|memory| outputs.push(array.tensor_mut(memory))),
@@ -198,21 +198,14 @@ impl Call {
             }
             run(op, context, &tensors, &mut outputs)?;
         }
-        staged.iter().try_for_each(|(target, result)| commit(result.view(), &targets[*target].0, targets[*target].1))
+        for (target, result) in staged {
+            let array = &targets[target];
+            if nhwc_outputs.contains(&target) {
+                array.storage().set_nhwc(Nhwc::new(result, array.device()))?;
+            } else {
+                copy(result.view(), &mut array.tensor_mut(&mut *array.storage().write(0)?));
+            }
+        }
+        Ok(())
     }
-}
-
-fn commit(result: Tensor, array: &Array, request: Request) -> Result<()> {
-    let mut memory = array.storage().write(0)?;
-    let mut target = array.tensor_mut(&mut memory);
-    match request {
-        Request::Write => copy(result, &mut target),
-        Request::Add => add_to(result, target)?,
-    }
-    Ok(())
-}
-
-pub(crate) fn add_to(term: Tensor, sum: TensorMut) -> Result<()> {
-    static ADD: LazyLock<Program> = LazyLock::new(|| Program::new(|[a, b]| a + b));
-    ADD.evaluate(&[Tensor { held_by: Some(0), bytes: &[], dtype: sum.dtype, ..term }, term], &mut [sum])
 }

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use mxide_engine::{Access, run_now};
-use mxide_graph::{Compute, Context, Dynamic, Graph, Op, Registry};
+use mxide_graph::fusion::Purpose;
+use mxide_graph::{Compute, Context, Dynamic, Op, Registry};
 use mxide_tensor::{Device, Result, Shape, Spec, ensure, error};
 use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
-use crate::dispatch::{List, dispatch_images};
-use crate::{Array, Mode, NDArray, Plan, Procedural, Request, autograd, channels_last, dispatch};
+use crate::dispatch::{List, dispatch_for};
+use crate::{Array, Mode, NDArray, Procedural, autograd};
 
 pub type Outputs = SmallVec<[NDArray; 1]>;
 
@@ -94,13 +95,8 @@ pub(crate) fn invoke_for_all(
         results.push(target(index).cloned().map_or_else(allocate, Ok)?);
     }
 
-    let plan = plan_of_composite(op, mode, &arrays, &results)?;
-    let usual = plan.as_ref().unwrap_or(op);
-    if given.is_empty() && channels_last::may_serve(op, mode, &arrays, &results) {
-        dispatch_images(op, usual, context, arrays, results[0].clone())?;
-    } else {
-        dispatch(usual, context, arrays, results.iter().map(|result| (result.clone(), Request::Write)))?;
-    }
+    let purpose = if is_inference { Purpose::Inference } else { Purpose::Training };
+    dispatch_for(purpose, op, context, arrays, results.clone())?;
     for (index, output) in given.iter().enumerate().filter(|&(index, _)| target(index).is_none()) {
         output.set_array(results[index].clone());
     }
@@ -165,29 +161,6 @@ fn device_for(op: &Op, first: Option<&Array>) -> Result<Device> {
             .filter(|text| !text.is_empty())
             .map_or(Ok(Device::CPU), |text| text.parse()),
     }
-}
-
-/// What runs in the place of a composite operator.
-fn plan_of_composite(op: &Op, mode: Mode, inputs: &[Array], outputs: &[Array]) -> Result<Option<Op>> {
-    let compile = |specs: &[Spec]| {
-        let mut graph = Graph::new(mode.numpy);
-        let values: Vec<_> = specs[..inputs.len()].iter().map(|spec| graph.add_input(spec.clone())).collect();
-        // The caller names the operator in an error.
-        let Compute::Composite(composite) = op.compute() else { unreachable!() };
-        let outputs = &specs[inputs.len()..];
-        for (value, spec) in composite.expand(&mut graph, &values, outputs)?.into_iter().zip(outputs) {
-            let output = graph.conform(value, spec)?;
-            graph.outputs.push(output);
-        }
-        Ok(Op::internal(op.name(), Plan::new(graph)?))
-    };
-    let specs = || inputs.iter().chain(outputs).map(|array| array.spec().clone()).collect();
-    let has_sparse_kernel = || {
-        let stored: Vec<_> = inputs.iter().map(Array::stored).collect();
-        stored.iter().any(|input| input.0.is_sparse())
-            && op.sparse_kernel(&stored).is_ok_and(|kernel| kernel.run.is_some())
-    };
-    (op.is_composite() && !has_sparse_kernel()).then(|| op.compiled_for(specs(), compile)).transpose()
 }
 
 /// Waits for the inputs, since their values decide the outputs' shapes.

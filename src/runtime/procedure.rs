@@ -49,7 +49,8 @@ impl Procedural {
     }
 
     pub(crate) fn of(op: &Op) -> Option<&dyn Procedure> {
-        op.downcast::<Self>().map(|procedural| &*procedural.0)
+        let Compute::Opaque(procedure) = op.compute() else { return None };
+        procedure.downcast_ref::<Box<dyn Procedure>>().map(Box::as_ref)
     }
 }
 
@@ -65,7 +66,7 @@ impl Signed for Procedural {
 
 impl Operator for Procedural {
     fn compute(&self) -> Compute<'_> {
-        Compute::Opaque
+        Compute::Opaque(&self.0)
     }
 
     fn traits(&self) -> Traits {

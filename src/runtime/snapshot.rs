@@ -10,41 +10,41 @@ use crate::Array;
 use crate::storage::Storage;
 
 /// Some bytes of a storage. All who ask for them between two writes share one copy.
-struct Part {
+struct Region {
     bytes: Range<usize>,
     /// Set when the storage changes.
     copy: OnceLock<Result<Buffer>>,
 }
 
-type Parts = Mutex<Vec<Weak<Part>>>;
+type Regions = Mutex<Vec<Weak<Region>>>;
 
-/// The parts of one storage that must be copied before it changes.
+/// The regions of one storage that must be copied before it changes.
 #[derive(Default)]
-pub struct Snapshots(OnceLock<Box<Parts>>);
+pub struct Snapshots(OnceLock<Box<Regions>>);
 
 impl Snapshots {
     pub fn are_possible(&self) -> bool {
         self.0.get().is_some()
     }
 
-    fn part(&self, bytes: Range<usize>) -> Arc<Part> {
-        let mut parts = lock(self.0.get_or_init(Box::default));
-        parts.retain(|part| part.strong_count() > 0);
-        if let Some(part) = parts.iter().filter_map(Weak::upgrade).find(|part| part.bytes == bytes) {
-            return part;
+    fn region(&self, bytes: Range<usize>) -> Arc<Region> {
+        let mut regions = lock(self.0.get_or_init(Box::default));
+        regions.retain(|region| region.strong_count() > 0);
+        if let Some(region) = regions.iter().filter_map(Weak::upgrade).find(|region| region.bytes == bytes) {
+            return region;
         }
-        let part = Arc::new(Part { bytes, copy: OnceLock::new() });
-        parts.push(Arc::downgrade(&part));
-        part
+        let region = Arc::new(Region { bytes, copy: OnceLock::new() });
+        regions.push(Arc::downgrade(&region));
+        region
     }
 
     /// A copy that fails is an error for those who want it, and not for the writer.
     pub fn preserve(&self, storage: &Storage) {
-        let Some(parts) = self.0.get() else { return };
-        for part in lock(parts).drain(..).filter_map(|part| part.upgrade()) {
-            part.copy.get_or_init(|| {
-                let mut copy = Buffer::new(part.bytes.len())?;
-                copy.copy_from_slice(&storage.read()?[part.bytes.clone()]);
+        let Some(regions) = self.0.get() else { return };
+        for region in lock(regions).drain(..).filter_map(|region| region.upgrade()) {
+            region.copy.get_or_init(|| {
+                let mut copy = Buffer::new(region.bytes.len())?;
+                copy.copy_from_slice(&storage.read()?[region.bytes.clone()]);
                 Ok(copy)
             });
         }
@@ -56,15 +56,15 @@ impl Snapshots {
 pub struct Snapshot {
     arrays: Arc<[Array]>,
     /// Unset until those operations have ended. No later write can start before it is set.
-    parts: Arc<OnceLock<Vec<Arc<Part>>>>,
+    regions: Arc<OnceLock<Vec<Arc<Region>>>>,
 }
 
 impl Snapshot {
     pub fn take(arrays: impl Iterator<Item = Array>) -> Result<Self> {
-        let snapshot = Self { arrays: arrays.collect(), parts: Arc::default() };
+        let snapshot = Self { arrays: arrays.collect(), regions: Arc::default() };
         let pending = snapshot.clone();
         mxide_engine::push(snapshot.access(), Size::Small, move || {
-            pending.parts.get_or_init(|| pending.arrays.iter().map(watch).collect());
+            pending.regions.get_or_init(|| pending.arrays.iter().map(watch).collect());
             Ok(())
         })?;
         Ok(snapshot)
@@ -78,7 +78,7 @@ impl Snapshot {
     pub fn arrays(&self) -> Result<Vec<Array>> {
         run_now(self.access(), || {
             let restore = |(index, array): (usize, &Array)| {
-                let Some(copy) = self.parts.get().and_then(|parts| parts[index].copy.get()) else {
+                let Some(copy) = self.regions.get().and_then(|regions| regions[index].copy.get()) else {
                     return Ok(array.clone());
                 };
                 let mut tensor = OwnedTensor::new(array.spec().clone())?;
@@ -90,12 +90,12 @@ impl Snapshot {
     }
 }
 
-fn watch(array: &Array) -> Arc<Part> {
+fn watch(array: &Array) -> Arc<Region> {
     let storage = array.storage();
-    let part = storage.snapshots.part(array.byte_range());
+    let region = storage.snapshots.region(array.byte_range());
     // Memory that others write to gives no notice.
     if storage.is_exposed() {
         storage.snapshots.preserve(storage);
     }
-    part
+    region
 }

@@ -7,9 +7,9 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock, RwLockReadGuard, RwLo
 
 use mxide_cuda::{Gpu, Pinned, Session, View};
 use mxide_engine::Var;
-use mxide_tensor::{Buffer, DType, Dependents, Device, Format, Result, SparseTensor, ensure, error, lock};
+use mxide_tensor::{Buffer, DType, Dependents, Device, Format, Result, SparseTensor, bail, lock};
 
-use crate::channels_last::Moved;
+use crate::nhwc::Nhwc;
 use crate::profiler::Allocation;
 use crate::snapshot::Snapshots;
 
@@ -29,19 +29,24 @@ struct GpuMemory {
     _tracked: Option<Allocation>,
 }
 
+/// Memory is allocated on first use, so that queued operations hold none.
+enum Contents {
+    Host {
+        usual: OnceLock<HostMemory>,
+        /// The elements in another order, from which `usual` is filled when it is first used.
+        nhwc: Mutex<Option<Arc<Nhwc>>>,
+    },
+    Gpu(OnceLock<Box<GpuMemory>>),
+    /// In host memory, whatever the device.
+    Sparse(Box<RwLock<SparseTensor>>),
+}
+
 pub struct Storage {
     pub var: Var,
     pub device: Device,
     pub len: usize,
-    /// Allocated on first use, so that queued operations hold no memory.
-    memory: OnceLock<HostMemory>,
-    /// The elements in another order, from which `memory` is filled when it is first used.
-    moved: Mutex<Option<Arc<Moved>>>,
-    /// What an array on a GPU has instead.
-    gpu_memory: OnceLock<Box<GpuMemory>>,
     pub format: Format,
-    /// What a sparse array has instead of `memory`.
-    sparse: Option<Box<RwLock<SparseTensor>>>,
+    contents: Contents,
     /// Unique among all storages, and new after every write.
     version: AtomicU64,
     /// Whether the memory's address is known outside, so that it can change unseen.
@@ -51,19 +56,20 @@ pub struct Storage {
     pub dependents: Dependents,
 }
 
+fn next_version() -> u64 {
+    LAST_VERSION.fetch_add(1, Relaxed) + 1
+}
+
 impl Storage {
     pub fn new(len: usize, device: Device) -> Self {
-        let version = (LAST_VERSION.fetch_add(1, Relaxed) + 1).into();
+        let on_host = || Contents::Host { usual: OnceLock::new(), nhwc: Mutex::default() };
         Self {
             var: Var::default(),
             device,
             len,
-            memory: OnceLock::new(),
-            moved: Mutex::default(),
-            gpu_memory: OnceLock::new(),
             format: Format::Dense,
-            sparse: None,
-            version,
+            contents: if device.is_gpu() { Contents::Gpu(OnceLock::new()) } else { on_host() },
+            version: next_version().into(),
             is_exposed: device.is_shared().into(),
             snapshots: Snapshots::default(),
             dependents: Dependents::default(),
@@ -72,19 +78,25 @@ impl Storage {
 
     pub fn holding(buffer: Buffer, device: Device) -> Self {
         let storage = Self::new(buffer.len(), device);
-        storage.adopt(buffer, None);
-        storage
+        let usual = storage.host_memory(buffer, None).into();
+        Self { contents: Contents::Host { usual, nhwc: Mutex::default() }, ..storage }
     }
 
     /// Of memory that another library may write to.
     pub fn holding_on_gpu(whole: View, device: Device) -> Self {
         let storage = Self::new(whole.bytes(), device);
-        Self { gpu_memory: Box::new(GpuMemory { whole, _tracked: None }).into(), is_exposed: true.into(), ..storage }
+        let contents = Contents::Gpu(Box::new(GpuMemory { whole, _tracked: None }).into());
+        Self { contents, is_exposed: true.into(), ..storage }
+    }
+
+    pub fn sparse(tensor: SparseTensor, device: Device) -> Self {
+        Self { format: tensor.format(), contents: Contents::Sparse(Box::new(tensor.into())), ..Self::new(0, device) }
     }
 
     /// As with [`write`](Self::write), fresh memory is cleared unless all of it is about to be `overwritten`.
     pub fn on_gpu(&self, gpu: &Session, overwritten: usize) -> Result<&View> {
-        if let Some(memory) = self.gpu_memory.get() {
+        let Contents::Gpu(memory) = &self.contents else { bail!("the array is in host memory, not on a GPU") };
+        if let Some(memory) = memory.get() {
             return Ok(&memory.whole);
         }
         let whole = gpu.temporary([self.len], DType::U8)?;
@@ -92,101 +104,115 @@ impl Storage {
             gpu.clear(&whole)?;
         }
         let fresh = || Box::new(GpuMemory { whole, _tracked: Allocation::track(self.device, || self.len) });
-        Ok(&self.gpu_memory.get_or_init(fresh).whole)
+        Ok(&memory.get_or_init(fresh).whole)
     }
 
     pub fn write_on_gpu(&self, gpu: &Session, overwritten: usize) -> Result<&View> {
         let whole = self.on_gpu(gpu, overwritten)?;
         whole.forget_derived();
-        self.version.store(LAST_VERSION.fetch_add(1, Relaxed) + 1, Relaxed);
+        self.version.store(next_version(), Relaxed);
         Ok(whole)
+    }
+
+    fn usual(&self) -> Option<&HostMemory> {
+        if let Contents::Host { usual, .. } = &self.contents { usual.get() } else { None }
+    }
+
+    fn gpu_memory(&self) -> Option<&View> {
+        if let Contents::Gpu(memory) = &self.contents { Some(&memory.get()?.whole) } else { None }
     }
 
     /// The handle by which to upload it without waiting. Memory that can change unseen has none.
     pub fn pinned(&self) -> Option<&Pinned> {
-        self.memory.get()?.pinned.as_deref().filter(|_| !self.is_exposed())
-    }
-
-    pub fn sparse(tensor: SparseTensor, device: Device) -> Self {
-        Self { format: tensor.format(), sparse: Some(Box::new(tensor.into())), ..Self::new(0, device) }
+        self.usual()?.pinned.as_deref().filter(|_| !self.is_exposed())
     }
 
     pub fn read_sparse(&self) -> Option<RwLockReadGuard<'_, SparseTensor>> {
-        self.sparse.as_ref().map(|sparse| sparse.read().unwrap_or_else(PoisonError::into_inner))
+        let Contents::Sparse(sparse) = &self.contents else { return None };
+        Some(sparse.read().unwrap_or_else(PoisonError::into_inner))
     }
 
     pub fn write_sparse(&self) -> Result<RwLockWriteGuard<'_, SparseTensor>> {
-        let sparse = self.sparse.as_ref().ok_or_else(|| error!("the array is dense, not sparse"))?;
+        let Contents::Sparse(sparse) = &self.contents else { bail!("the array is dense, not sparse") };
         Ok(sparse.write().unwrap_or_else(PoisonError::into_inner))
     }
 
     /// Makes a buffer the memory, or hands it back if there is memory already or it has to be shared.
     pub fn start_with(&self, buffer: Buffer) -> Result<(), Buffer> {
-        let moved = lock(&self.moved);
-        if moved.is_some() || !self.can_take_any_memory() {
-            return Err(buffer);
+        match &self.contents {
+            Contents::Host { usual, .. } if self.is_untouched() && self.can_take_any_memory() => {
+                usual.get_or_init(|| self.host_memory(buffer, None));
+                Ok(())
+            }
+            _ => Err(buffer),
         }
-        self.adopt(buffer, None);
-        Ok(())
     }
 
-    /// Whether it holds zeros that take no memory yet.
+    /// Whether it is in host memory, and holds zeros that take none yet.
     pub fn is_untouched(&self) -> bool {
-        // In this order, since the moved elements go only after the memory has come.
-        lock(&self.moved).is_none() && self.memory.get().is_none()
+        // In this order, since the NHWC elements go only after the usual ones have come.
+        matches!(&self.contents, Contents::Host { usual, nhwc } if lock(nhwc).is_none() && usual.get().is_none())
     }
 
-    fn can_take_any_memory(&self) -> bool {
-        self.memory.get().is_none() && !self.device.is_shared() && !self.snapshots.are_possible()
+    /// Whether nothing depends on where its elements are.
+    pub fn can_take_any_memory(&self) -> bool {
+        let is_unplaced = matches!(&self.contents, Contents::Host { usual, .. } if usual.get().is_none());
+        is_unplaced && !self.device.is_shared() && !self.device.is_pinned() && !self.snapshots.are_possible()
     }
 
-    /// Sets all the elements of a storage that no operation has written yet.
-    pub fn start_moved(&self, elements: Moved) -> Result<()> {
-        let mut moved = lock(&self.moved);
-        if self.can_take_any_memory() {
-            *moved = Some(elements.into());
-            return Ok(());
+    /// Sets all the elements.
+    pub fn set_nhwc(&self, elements: Nhwc) -> Result<()> {
+        match &self.contents {
+            Contents::Host { nhwc, .. } if self.can_take_any_memory() => {
+                mxide_engine::note_allocation(self.len);
+                self.version.store(next_version(), Relaxed);
+                *lock(nhwc) = Some(elements.into());
+            }
+            _ => self.write(self.len)?.copy_from_slice(&elements.in_usual_order()?),
         }
-        drop(moved);
-        self.write(self.len)?.copy_from_slice(&elements.in_usual_order()?);
         Ok(())
     }
 
-    pub fn moved(&self) -> Option<Arc<Moved>> {
-        if self.memory.get().is_some() { None } else { lock(&self.moved).clone() }
+    pub fn nhwc(&self) -> Option<Arc<Nhwc>> {
+        match &self.contents {
+            Contents::Host { usual, nhwc } if usual.get().is_none() => lock(nhwc).clone(),
+            _ => None,
+        }
     }
 
-    fn adopt(&self, buffer: Buffer, pinned: Option<Arc<Pinned>>) -> &RwLock<Buffer> {
-        let memory = self.memory.get_or_init(|| HostMemory {
-            address: buffer.address().addr() as u64,
-            buffer: buffer.into(),
-            pinned,
-            _tracked: Allocation::track(self.device, || self.len),
-        });
-        &memory.buffer
+    fn host_memory(&self, buffer: Buffer, pinned: Option<Arc<Pinned>>) -> HostMemory {
+        mxide_engine::note_allocation(self.len);
+        let address = buffer.address().addr() as u64;
+        HostMemory { address, buffer: buffer.into(), pinned, _tracked: Allocation::track(self.device, || self.len) }
     }
 
     fn memory(&self, allocate: fn(usize) -> Result<Buffer>) -> Result<&RwLock<Buffer>> {
-        if let Some(memory) = self.memory.get() {
+        let Contents::Host { usual, nhwc } = &self.contents else {
+            bail!("the array is a {} one on {}, but this needs a dense one on the CPU", self.format, self.device)
+        };
+        if let Some(memory) = usual.get() {
             return Ok(&memory.buffer);
         }
-        ensure!(!self.device.is_gpu(), "the array is on {}, but this needs it on the CPU", self.device);
         // The lock is kept, so that a second reader waits for these elements and does not take zeros for them.
-        let mut moved = lock(&self.moved);
-        if let Some(elements) = &*moved {
-            let memory = self.adopt(elements.in_usual_order()?, None);
-            *moved = None;
-            return Ok(memory);
-        }
+        let mut nhwc = lock(nhwc);
+        let (buffer, pinned) = match &*nhwc {
+            Some(elements) => (elements.in_usual_order()?, None),
+            None => self.allocate(allocate)?,
+        };
+        let memory = usual.get_or_init(|| self.host_memory(buffer, pinned));
+        *nhwc = None;
+        Ok(&memory.buffer)
+    }
+
+    fn allocate(&self, ordinary: fn(usize) -> Result<Buffer>) -> Result<(Buffer, Option<Arc<Pinned>>)> {
         // Without a GPU, ordinary memory serves as well.
         if self.device.is_pinned()
             && let Ok((mut buffer, pinned)) = Gpu::get(Device::GPU).and_then(|gpu| Pinned::allocate(gpu, self.len))
         {
             buffer.fill(0);
-            return Ok(self.adopt(buffer, Some(pinned)));
+            return Ok((buffer, Some(pinned)));
         }
-        let buffer = if self.device.is_shared() { Buffer::shared(self.len) } else { allocate(self.len) }?;
-        Ok(self.adopt(buffer, None))
+        Ok((if self.device.is_shared() { Buffer::shared(self.len) } else { ordinary(self.len) }?, None))
     }
 
     pub fn read(&self) -> Result<RwLockReadGuard<'_, Buffer>> {
@@ -197,7 +223,7 @@ impl Storage {
     pub fn write(&self, overwritten: usize) -> Result<RwLockWriteGuard<'_, Buffer>> {
         self.before_change();
         let memory = self.memory(if overwritten == self.len { Buffer::new } else { Buffer::zeroed })?;
-        self.version.store(LAST_VERSION.fetch_add(1, Relaxed) + 1, Relaxed);
+        self.version.store(next_version(), Relaxed);
         Ok(memory.write().unwrap_or_else(PoisonError::into_inner))
     }
 
@@ -213,10 +239,8 @@ impl Storage {
     fn before_change(&self) {
         self.snapshots.preserve(self);
         self.dependents.forget_all();
-        if let Some(memory) = self.gpu_memory.get() {
-            memory.whole.forget_derived();
-        }
-        if let Some(pinned) = self.memory.get().and_then(|memory| memory.pinned.as_ref()) {
+        self.gpu_memory().inspect(|memory| memory.forget_derived());
+        if let Some(pinned) = self.usual().and_then(|memory| memory.pinned.as_ref()) {
             // A GPU that has failed reads no more, and says so to whoever uses it next.
             let _ = pinned.wait_for_uploads();
         }
@@ -242,8 +266,8 @@ impl Storage {
         if !self.is_exposed() {
             return None;
         }
-        let on_gpu = || self.gpu_memory.get().map(|memory| memory.whole.address());
-        let start = self.memory.get().map(|memory| memory.address).or_else(on_gpu)?;
+        let on_gpu = || self.gpu_memory().map(View::address);
+        let start = self.usual().map(|memory| memory.address).or_else(on_gpu)?;
         Some(start..start + self.len as u64)
     }
 }

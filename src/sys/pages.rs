@@ -20,7 +20,7 @@ pub unsafe fn unmap(start: NonNull<u8>, len: usize) {
 /// Hands the pages back, so that they are zeros when next touched. Returns whether the system can do that.
 ///
 /// # Safety
-/// [`map`] gave this memory for this length, and nothing reads or writes it meanwhile.
+/// These are whole pages of what [`map`] gave, and nothing reads or writes it meanwhile.
 pub unsafe fn clear_lazily(start: NonNull<u8>, len: usize) -> bool {
     // SAFETY: the caller's.
     unsafe { system::clear_lazily(start.as_ptr().cast(), len) }

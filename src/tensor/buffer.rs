@@ -12,11 +12,11 @@ use crate::{Result, reserve};
 pub struct Buffer {
     start: NonNull<u8>,
     len: usize,
-    block: Option<Block>,
+    _block: Option<Block>,
     pub(crate) foreign_owner: Option<Box<dyn Any + Send + Sync>>,
 }
 
-// SAFETY: only `start` stands in the way. It points into `block`, or into memory that `foreign_owner` keeps, and both of
+// SAFETY: only `start` stands in the way. It points into `_block`, or into memory that `foreign_owner` keeps, and both of
 // those are `Send`.
 unsafe impl Send for Buffer {}
 // SAFETY: safe code can write the bytes only through `&mut Buffer`, so threads that share a buffer only read.
@@ -41,7 +41,7 @@ impl Buffer {
     }
 
     fn from_block(block: Block, len: usize) -> Self {
-        Self { start: block.start(), len, block: Some(block), foreign_owner: None }
+        Self { start: block.start(), len, _block: Some(block), foreign_owner: None }
     }
 
     /// Wraps memory that something else allocated, and drops `owner` when done with it.
@@ -50,7 +50,7 @@ impl Buffer {
     /// The `len` bytes at `start` are initialised, stay valid while `owner` lives, and are aligned for the elements that
     /// they hold. Nothing else writes them while the buffer lends them, or reads them while it lends them mutably.
     pub unsafe fn from_foreign(start: NonNull<u8>, len: usize, owner: Box<dyn Any + Send + Sync>) -> Self {
-        Self { start, len, block: None, foreign_owner: Some(owner) }
+        Self { start, len, _block: None, foreign_owner: Some(owner) }
     }
 
     /// The address of the bytes, for callers outside Rust.
@@ -74,14 +74,6 @@ impl DerefMut for Buffer {
         // SAFETY: the bytes are valid for the reasons in `deref`. Every loan of them borrows the buffer, so `&mut self`
         // rules out another.
         unsafe { std::slice::from_raw_parts_mut(self.start.as_ptr(), self.len) }
-    }
-}
-
-impl Drop for Buffer {
-    fn drop(&mut self) {
-        if let Some(block) = self.block.take() {
-            pool::give_back(block);
-        }
     }
 }
 

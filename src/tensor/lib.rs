@@ -1,6 +1,7 @@
 //! What every other crate shares: element types, shapes, devices, memory and errors.
 
 mod buffer;
+mod derived;
 mod device;
 mod dtype;
 mod element;
@@ -14,22 +15,21 @@ mod scalar;
 mod shape;
 mod shared;
 pub mod sparse;
-mod stamp;
 mod view;
 
 pub use buffer::{Buffer, Scratch};
+pub use derived::{Dependents, Keep, Stamp, derive};
 pub use device::Device;
 pub use dtype::DType;
 pub use element::{Bool, Element, Float, Number, convert};
 pub use error::{Error, ErrorKind, Result};
 pub use fallible::{TryCollect, TryGrow};
 pub use half::{bf16, f16};
-pub use pool::{empty_pool, lock_pool};
+pub use pool::{PoolLock, empty_pool};
 pub use reserve::Allocator;
 pub use scalar::Scalar;
 pub use shape::{MAX_RANK, Shape, Spec, UNKNOWN, resolve_axis};
 pub use sparse::{Format, SparseTensor};
-pub use stamp::{Dependents, Derived, Stamp};
 pub use view::{OwnedTensor, Tensor, TensorMut};
 
 /// The flags as bits, the first lowest.

@@ -32,6 +32,13 @@ impl<'a> Tensor<'a> {
         Self { shape, ..self }
     }
 
+    /// The elements from `first` on, as many as the shape has.
+    pub fn part(self, first: usize, shape: &'a Shape) -> Self {
+        let start = first * self.dtype.size();
+        let stamp = self.stamp.map(|stamp| Stamp { offset: stamp.offset + start, ..stamp });
+        Self { shape, bytes: &self.bytes[start..][..shape.size() * self.dtype.size()], stamp, ..self }
+    }
+
     /// The elements, whose type is `T`.
     pub fn data<T: Element>(&self) -> &'a [T] {
         assert_eq!(self.dtype, T::DTYPE);

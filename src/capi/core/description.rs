@@ -3,7 +3,7 @@
 use mxide_graph::builtin::{MatMul, Permute};
 use mxide_graph::params::{Bounds, Param, Tuple};
 use mxide_graph::{Graph, Op, Topology, Value};
-use mxide_kernels::formula::{Program, Step};
+use mxide_kernels::expression::{Program, Step};
 use mxide_tensor::{Scalar, Shape, Spec, UNKNOWN};
 use serde_json::{Map, Value as Json, json};
 
@@ -92,11 +92,11 @@ fn describe_node(name: &str, op: Option<&Op>, inputs: &[usize], outputs: &[usize
     node["is_view"] = predicting.is_view().into();
     node["is_composite"] = op.is_composite().into();
     // An optimizer's expression also writes to its inputs, which no other format can say.
-    let is_elementwise = op.formula().is_some() && op.mutated().is_empty();
+    let is_elementwise = op.expression().is_some() && op.mutated().is_empty();
     node["is_elementwise"] = is_elementwise.into();
     let dtypes: Option<Vec<_>> = outputs.iter().chain(inputs).map(|&value| facts.dtypes[value]).collect();
     if let Some(dtypes) = dtypes.filter(|_| is_elementwise) {
-        let program = op.formula_for(dtypes[0]);
+        let program = op.expression_for(dtypes[0]);
         node["expression"] = program.map(|program| describe_expression(program, &dtypes)).into();
     }
     node

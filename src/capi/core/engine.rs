@@ -98,8 +98,8 @@ impl Work {
             match function {
                 Function::Async(run) => {
                     let mut on_complete = OnComplete { callback: complete, engine: null_mut(), param: pending };
-                    // SAFETY: `new` was promised that it is callable, and it gets what the header promises it.
                     run.inspect(|run| {
+                        // SAFETY: `new` was promised that it is callable, and it gets what the header promises it.
                         call_back(|| unsafe { run(context, (&raw mut on_complete).cast(), parameter.0.get()) })
                     });
                 }

@@ -14,7 +14,7 @@ use crate::unsupported;
 /// Where the images and the filters have their channel axis.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Layout {
-    ChannelsLast,
+    NhwcTwin,
     ChannelsFirst,
 }
 
@@ -78,8 +78,8 @@ fn strides(dims: &[i32], layout: Layout) -> Vec<i32> {
     let after = |axis: usize| dims[axis + 1..].iter().product::<i32>();
     let stride = |axis| match (layout, axis) {
         (Layout::ChannelsFirst, _) | (_, 0) => after(axis),
-        (Layout::ChannelsLast, 1) => 1,
-        (Layout::ChannelsLast, _) => dims[1] * after(axis),
+        (Layout::NhwcTwin, 1) => 1,
+        (Layout::NhwcTwin, _) => dims[1] * after(axis),
     };
     (0..dims.len()).map(stride).collect()
 }
@@ -117,7 +117,7 @@ impl Descriptors {
         };
         let summed_in = if dtype == DType::F64 { kind } else { cudnnDataType_t::CUDNN_DATA_FLOAT };
         let format = match layout {
-            Layout::ChannelsLast => cudnnTensorFormat_t::CUDNN_TENSOR_NHWC,
+            Layout::NhwcTwin => cudnnTensorFormat_t::CUDNN_TENSOR_NHWC,
             Layout::ChannelsFirst => cudnnTensorFormat_t::CUDNN_TENSOR_NCHW,
         };
         let Convolution { inputs, outputs, groups, sliding } = *geometry;

@@ -1,4 +1,4 @@
-//! Convolutions of channels-last images, by cuDNN.
+//! Convolutions of NHWC images, by cuDNN.
 //!
 //! Where cuDNN says that it does not support a case, the next way is tried: another algorithm, then copies with their
 //! channels first, and at last the CPU. Any other failure is an error, and is not remembered.
@@ -12,7 +12,7 @@ use std::rc::Rc;
 
 use descriptors::{Descriptors, Layout, REFUSALS, attempt};
 use mxide_kernels::convolution::Convolution;
-use mxide_kernels::formula::Expr;
+use mxide_kernels::expression::Expr;
 use mxide_tensor::{DType, ErrorKind, Result, Shape, ensure};
 use plan::{Algorithm, Plan, Problem, Way};
 
@@ -36,7 +36,7 @@ pub enum Wanted {
 }
 
 /// What is done to a convolution's sums, in this order.
-pub struct Finish<'a> {
+pub struct GpuEpilogue<'a> {
     /// One for each output channel.
     pub bias: &'a View,
     pub residual: Option<&'a View>,
@@ -91,14 +91,14 @@ impl Session {
         &self,
         geometry: &Convolution,
         arrays: [&View; 3],
-        finish: Option<&Finish>,
+        finish: Option<&GpuEpilogue>,
     ) -> Result<()> {
         let shapes = shapes(geometry);
         let arrays = [0, 1, 2].map(|array| arrays[array].reshaped(&shapes[array]));
         let Some(finish) = finish else { return self.convolve_somehow(geometry, Wanted::Output, arrays) };
         let bias = &finish.bias.reshaped([geometry.outputs]);
         let residual = finish.residual.map(|residual| residual.reshaped(&shapes[2]));
-        let finish = Finish { bias, residual: residual.as_ref(), rectifies: finish.rectifies };
+        let finish = GpuEpilogue { bias, residual: residual.as_ref(), rectifies: finish.rectifies };
         if if_supported(self.finish_in_one_launch(geometry, &arrays, &finish))?.is_some() {
             return Ok(());
         }
@@ -121,7 +121,7 @@ impl Session {
         let dtype = arrays[0].dtype;
         let result = wanted as usize;
         // cuDNN's fast kernels take channels last, but it has none for f64, and few for three axes.
-        for (layout, order) in [(Layout::ChannelsLast, [0, 1, 2]), (Layout::ChannelsFirst, [0, 2, 1])] {
+        for (layout, order) in [(Layout::NhwcTwin, [0, 1, 2]), (Layout::ChannelsFirst, [0, 2, 1])] {
             let Some(plan) = self.plan(Problem { geometry: *geometry, dtype, wanted, layout })? else { continue };
             let arranged = arrays.each_ref().map(|array| array.permuted(&order));
             let mut staged = arranged.clone();
@@ -213,14 +213,14 @@ impl Session {
     }
 
     /// The arrays have the [`shapes`] of the geometry, the residual the output's, and the bias one for each channel.
-    fn finish_in_one_launch(&self, geometry: &Convolution, arrays: &[View; 3], finish: &Finish) -> Result<()> {
+    fn finish_in_one_launch(&self, geometry: &Convolution, arrays: &[View; 3], finish: &GpuEpilogue) -> Result<()> {
         // Without a residual, the output stands in for it, with a factor of 0.
         let views = [&arrays[0], &arrays[1], &arrays[2], finish.residual.unwrap_or(&arrays[2]), finish.bias];
         if !can_be_described(&views) || !views.into_iter().all(is_ready) {
             return unsupported();
         }
         let dtype = arrays[0].dtype;
-        let problem = Problem { geometry: *geometry, dtype, wanted: Wanted::Output, layout: Layout::ChannelsLast };
+        let problem = Problem { geometry: *geometry, dtype, wanted: Wanted::Output, layout: Layout::NhwcTwin };
         let Some(plan) = self.plan(problem)? else { return unsupported() };
         let refuses = &plan.refuses_to_finish[usize::from(finish.rectifies)];
         // Only this algorithm can leave out the activation.

@@ -49,7 +49,7 @@ __device__ inline void add_atomically(double *to, double x) { atomicAdd(to, x); 
 #endif
 __device__ inline void add_atomically(i64 *to, i64 x) { atomicAdd((u64 *)to, u64(x)); }
 
-// Formulas on integers, under the names that they have for floats.
+// Expressions on integers, under the names that they have for floats.
 namespace exact {
 __device__ inline i64 fabs(i64 x) { return x < 0 ? i64(-u64(x)) : x; }
 __device__ inline i64 floor(i64 x) { return x; }

@@ -8,7 +8,7 @@ use std::sync::{Condvar, Mutex, MutexGuard};
 use std::thread::{self, Scope};
 use std::time::Duration;
 
-use mxide_engine::{FlushSubnormals, parallel, set_thread_count};
+use mxide_engine::{parallel, set_thread_count};
 use mxide_tensor::lock;
 
 const THREADS: usize = 12;
@@ -144,15 +144,18 @@ fn a_job_with_few_tasks_leaves_the_rest_of_its_part_to_the_other() {
     });
 }
 
+#[cfg(target_arch = "x86_64")]
 fn halves_to_zero() -> bool {
     black_box(black_box(f32::MIN_POSITIVE) / 2.0).to_bits() == 0
 }
 
+#[cfg(target_arch = "x86_64")]
 fn reads_as_zero() -> bool {
     black_box(black_box(f32::from_bits(1)) * 1e30).to_bits() == 0
 }
 
 /// How many threads flush subnormals, in a job that has them all.
+#[cfg(target_arch = "x86_64")]
 fn threads_that_flush() -> usize {
     let turnstile = Turnstile::default();
     let flushing = Mutex::new(0);
@@ -169,17 +172,17 @@ fn threads_that_flush() -> usize {
     flushing.into_inner().unwrap()
 }
 
+#[cfg(target_arch = "x86_64")]
 #[test]
-#[cfg_attr(not(any(target_arch = "x86_64", target_arch = "aarch64")), ignore = "the guard does nothing here")]
 fn helpers_flush_subnormals_just_while_their_caller_does() {
+    const USUAL: u32 = 0x1f80;
+    const FLUSHING: u32 = USUAL | 1 << 15 | 1 << 6;
+    // SAFETY: the instruction reads these four bytes, which have no reserved bit set.
+    let set_mode = |mode: u32| unsafe { std::arch::asm!("ldmxcsr [{}]", in(reg) &raw const mode) };
     let _pool = own_the_pool();
     assert_eq!(threads_that_flush(), 0);
-    {
-        let _flush = FlushSubnormals::new();
-        // An inner guard restores the outer one's mode.
-        drop(FlushSubnormals::new());
-        assert_eq!(threads_that_flush(), THREADS);
-    }
-    assert!(!halves_to_zero() && !reads_as_zero());
+    set_mode(FLUSHING);
+    assert_eq!(threads_that_flush(), THREADS);
+    set_mode(USUAL);
     assert_eq!(threads_that_flush(), 0);
 }

@@ -1,11 +1,13 @@
 //! Fusions: a pattern of nodes, and what replaces it. Families of operators declare them, and one matcher applies them.
 
+mod chain;
 mod matcher;
 mod pattern;
 
+pub use chain::Link;
 pub use matcher::apply;
 use mxide_tensor::{Device, Result};
-pub use pattern::{Found, Pattern, any, formula, formula_where, op, op_where};
+pub use pattern::{Found, Pattern, any, expression, expression_where, op, op_where};
 
 use crate::{Graph, Value};
 
@@ -16,7 +18,7 @@ pub enum Stage {
     Written,
     /// Composites are expanded. For inference, operators have given way to their twins.
     Expanded,
-    /// Images are channels-last. For inference, chains of formulas are joined.
+    /// Images are NHWC. For inference, chains of expressions are joined.
     Arranged,
     /// Nothing more joins the nodes that the last stage made, so they can take their final forms.
     Lowered,

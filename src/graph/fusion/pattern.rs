@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use mxide_kernels::formula::Program;
+use mxide_kernels::expression::Program;
 use mxide_tensor::DType;
 use smallvec::SmallVec;
 
@@ -18,8 +18,8 @@ enum Kind {
     Any,
     /// The patterns are for its first inputs.
     Op(Test, Vec<Pattern>),
-    /// A formula with one result, of which some input matches. Later inputs are tried first.
-    Formula(fn(&Program) -> bool, Pattern),
+    /// An expression with one result, of which some input matches. Later inputs are tried first.
+    Expression(fn(&Program) -> bool, Pattern),
     /// Behind any number of views.
     Reshaped(Pattern),
     Either(Pattern, Pattern),
@@ -42,12 +42,12 @@ pub fn op_where(test: Test, inputs: impl IntoIterator<Item = Pattern>) -> Patter
 }
 
 /// An elementwise operator that reads this, and perhaps more.
-pub fn formula(input: Pattern) -> Pattern {
-    formula_where(|_| true, input)
+pub fn expression(input: Pattern) -> Pattern {
+    expression_where(|_| true, input)
 }
 
-pub fn formula_where(test: fn(&Program) -> bool, input: Pattern) -> Pattern {
-    Pattern(Kind::Formula(test, input).into())
+pub fn expression_where(test: fn(&Program) -> bool, input: Pattern) -> Pattern {
+    Pattern(Kind::Expression(test, input).into())
 }
 
 impl Pattern {
@@ -143,8 +143,8 @@ impl<'a> Search<'a> {
                 self.found.nodes.push(value.node);
                 is_it && patterns.iter().zip(inputs).all(|(pattern, &input)| self.matches(pattern, input))
             }
-            Kind::Formula(test, inner) => {
-                let program = self.private_op(value).and_then(Op::formula);
+            Kind::Expression(test, inner) => {
+                let program = self.private_op(value).and_then(Op::expression);
                 let is_it = program.is_some_and(|program| program.result_count() == 1 && test(program));
                 self.found.nodes.push(value.node);
                 is_it && inputs.iter().rev().any(|&input| self.matches(inner, input))

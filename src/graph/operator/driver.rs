@@ -10,7 +10,7 @@ pub fn run(op: &Op, context: &Context, inputs: &[Tensor], outputs: &mut [TensorM
     if outputs.iter().all(|output| output.bytes.is_empty()) {
         return Ok(());
     }
-    if let Some(program) = op.formula_for(outputs[0].dtype) {
+    if let Some(program) = op.expression_for(outputs[0].dtype) {
         return program.evaluate(inputs, outputs);
     }
     let count = outputs.len();

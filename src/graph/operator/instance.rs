@@ -2,23 +2,23 @@ use std::any::Any;
 use std::ops::Deref;
 use std::sync::Arc;
 
-use mxide_kernels::formula::Program;
+use mxide_kernels::expression::Program;
 use mxide_tensor::{DType, Error, Result, Shape, Spec, ensure, error};
 use smallvec::SmallVec;
 
 use super::{Compute, Fact, Facts, Kernel, Names, OpDef, Operator, Registry, Traits};
+use crate::fusion::Purpose;
 use crate::params::plain_attrs;
-use crate::passes::{Call, read_by_gradient};
-use crate::{Attrs, Recent, Symbol};
+use crate::passes::{Call, GradientOp, read_by_gradient};
+use crate::{Attrs, Lru, Symbol};
 
 /// The most inputs, and the most outputs, that one operator may have.
 const MOST_ENDS: usize = 1 << 20;
 
 /// How deep subgraphs may lie in subgraphs. Walks recurse there, and JSON of this depth can still be read.
 const MOST_NESTING: usize = 24;
-const MOST_COMPILED: usize = 8;
 /// One activation or normalisation serves all the layers of a network.
-const MOST_LAYOUTS: usize = 64;
+const MOST_COMPILED: usize = 64;
 const MOST_INFERRED: usize = 16;
 
 /// An [`Operator`] that can be shared, with the answers that it always gives.
@@ -35,19 +35,28 @@ struct Instance {
     outputs: Names,
     mutated: Vec<usize>,
     inference: Option<Op>,
-    compiled: Recent<Vec<Spec>, Op, MOST_COMPILED>,
-    compiled_for_layouts: Recent<Layouts, Option<Op>, MOST_LAYOUTS>,
-    inferred: Recent<Question, Arc<[Spec]>, MOST_INFERRED>,
-    reads: Recent<Call, Arc<[bool]>, MOST_INFERRED>,
+    compiled: Lru<CallLayouts, Option<CompiledCall>, MOST_COMPILED>,
+    gradients: Lru<(Call, Vec<bool>), Option<Arc<GradientOp>>, MOST_COMPILED>,
+    inferred: Lru<Question, Arc<[Spec]>, MOST_INFERRED>,
+    reads: Lru<Call, Arc<[bool]>, MOST_INFERRED>,
 }
 
-/// How the arrays of a call lie in memory.
+/// All that the plan for one call depends on.
 #[derive(PartialEq)]
-pub struct Layouts {
+pub struct CallLayouts {
     /// Of the inputs, and then of the outputs.
     pub specs: Vec<Spec>,
-    /// For each input.
-    pub is_channels_last: Vec<bool>,
+    /// Whether each input is NHWC (channels-last), and then whether each output may be.
+    pub is_nhwc: SmallVec<[bool; 8]>,
+    pub purpose: Purpose,
+    pub numpy: bool,
+}
+
+#[derive(Clone)]
+pub struct CompiledCall {
+    pub plan: Op,
+    /// The outputs that it leaves NHWC.
+    pub nhwc_outputs: SmallVec<[usize; 2]>,
 }
 
 /// What the rules were asked.
@@ -117,20 +126,23 @@ impl Op {
             mutated: signature.mutated_inputs(),
             inference: operator.for_inference(),
             operator,
-            compiled: Recent::default(),
-            compiled_for_layouts: Recent::default(),
-            inferred: Recent::default(),
-            reads: Recent::default(),
+            compiled: Lru::default(),
+            gradients: Lru::default(),
+            inferred: Lru::default(),
+            reads: Lru::default(),
         }))
     }
 
     /// This operator for one more executor: itself, unless it is a procedure, which may have state.
     pub fn fresh(&self) -> Result<Self> {
+        if self.is_opaque() { self.parsed_again() } else { Ok(self.clone()) }
+    }
+
+    /// An equal operator that shares nothing with this one, if it is a registered one.
+    pub fn parsed_again(&self) -> Result<Self> {
         match &self.0.source {
-            Some((def, attrs, subgraphs)) if self.is_opaque() => {
-                Self::with_subgraphs(def, attrs.clone(), subgraphs.clone())
-            }
-            _ => Ok(self.clone()),
+            Some((def, attrs, subgraphs)) => Self::with_subgraphs(def, attrs.clone(), subgraphs.clone()),
+            None => Ok(self.clone()),
         }
     }
 
@@ -196,11 +208,11 @@ impl Op {
     }
 
     pub fn is_opaque(&self) -> bool {
-        matches!(self.compute(), Compute::Opaque)
+        matches!(self.compute(), Compute::Opaque(_) | Compute::Recorded)
     }
 
-    pub fn formula(&self) -> Option<&Program> {
-        if let Compute::Formula(program) = self.compute() { Some(program) } else { None }
+    pub fn expression(&self) -> Option<&Program> {
+        if let Compute::Expression(program) = self.compute() { Some(program) } else { None }
     }
 
     pub fn kernel(&self) -> Option<&dyn Kernel> {
@@ -216,9 +228,9 @@ impl Op {
         self.kernel().ok_or_else(|| error!("it has no kernel for dense arrays"))
     }
 
-    /// See [`Kernel::for_adding`].
-    pub fn for_adding(&self) -> Option<Self> {
-        self.kernel()?.for_adding()
+    /// See [`Kernel::can_add`].
+    pub fn can_add(&self, output: usize) -> bool {
+        self.kernel().is_some_and(|kernel| kernel.can_add(output))
     }
 
     /// See [`Kernel::cache_key`].
@@ -227,8 +239,8 @@ impl Op {
     }
 
     /// Its elementwise definition for a first output of some type.
-    pub fn formula_for(&self, output: DType) -> Option<&Program> {
-        if output.is_float() { self.formula() } else { self.integer_formula().or(self.formula()) }
+    pub fn expression_for(&self, output: DType) -> Option<&Program> {
+        if output.is_float() { self.expression() } else { self.integer_expression().or(self.expression()) }
     }
 
     pub fn downcast<T: Operator>(&self) -> Option<&T> {
@@ -241,18 +253,14 @@ impl Op {
         if output < first_mutated { self.kernel()?.seed(output) } else { Some(self.mutated()[output - first_mutated]) }
     }
 
-    /// Remembers what `compile` made of a composite operator for the last few specs that it met.
-    pub fn compiled_for(&self, specs: Vec<Spec>, compile: impl FnOnce(&[Spec]) -> Result<Self>) -> Result<Self> {
-        self.0.compiled.get_or_make(specs, |specs| compile(specs))
+    /// What it is compiled to for some calls. `None` where it runs as it is.
+    pub fn compiled_calls(&self) -> &Lru<CallLayouts, Option<CompiledCall>, MOST_COMPILED> {
+        &self.0.compiled
     }
 
-    /// As [`compiled_for`](Self::compiled_for), where the operator may have no form for these layouts.
-    pub fn compiled_for_layouts(
-        &self,
-        layouts: Layouts,
-        compile: impl FnOnce(&Layouts) -> Result<Option<Self>>,
-    ) -> Result<Option<Self>> {
-        self.0.compiled_for_layouts.get_or_make(layouts, compile)
+    /// Its gradient as one operator, for a call and for the outputs that have a gradient.
+    pub fn gradient_ops(&self) -> &Lru<(Call, Vec<bool>), Option<Arc<GradientOp>>, MOST_COMPILED> {
+        &self.0.gradients
     }
 
     /// For each input of a call, and then for each output, whether the gradient reads it. All count if there is none.

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use mxide_cuda::{Session, View, unsupported};
 use mxide_kernels::random::Generator;
-use mxide_tensor::{DType, Device, Result, Shape, Tensor, TensorMut};
+use mxide_tensor::{DType, Device, Result, Shape, Tensor, TensorMut, bail};
 
 use super::Op;
-use crate::random::Source;
+use crate::random::SharedGenerator;
 
 /// The circumstances that a kernel runs in.
 #[derive(Clone)]
@@ -17,7 +17,7 @@ pub struct Context {
     /// Whether shapes follow NumPy, with scalars and empty dimensions.
     pub numpy: bool,
     /// The caller's generator, which an operator with [`Traits::is_random`](super::Traits::is_random) gets when it is scheduled.
-    pub random: Option<Arc<Source>>,
+    pub random: Option<Arc<SharedGenerator>>,
 }
 
 impl Context {
@@ -66,10 +66,14 @@ pub trait Kernel {
         unsupported()
     }
 
-    /// A cheaper way to add its one output to an array, for an output that is mostly zeros. That operator has the array
-    /// as one more input, which it mutates, and an empty output.
-    fn for_adding(&self) -> Option<Op> {
-        None
+    /// Whether an output is mostly zeros, so that adding it to an array in place costs much less than writing it.
+    fn can_add(&self, _output: usize) -> bool {
+        false
+    }
+
+    /// The operator that adds some of those outputs to arrays. These are its last inputs, and [seed](Self::seed) them.
+    fn adding(&self, _is_added: &[bool]) -> Result<Op> {
+        bail!("it cannot add its results")
     }
 
     /// Asks plans to keep its one output while its inputs do not change. Equal keys must mean equal parameters.

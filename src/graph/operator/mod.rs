@@ -13,13 +13,13 @@ use std::any::Any;
 
 pub use driver::run;
 pub use facts::{DTypes, Fact, Facts, Shapes};
-pub use instance::{Layouts, Op};
+pub use instance::{CallLayouts, CompiledCall, Op};
 pub use kernel::{Context, Dynamic, Kernel, Operands};
-use mxide_kernels::formula::Program;
+use mxide_kernels::expression::Program;
 use mxide_tensor::{Result, Spec};
 pub use names::Names;
 pub use registry::{OpDef, Registry, Vocabulary};
-pub use signature::{Signature, Signed};
+pub use signature::{GivenOutputs, Signature, Signed};
 pub use sparse::{Formats, Operand, Outcome, SparseCall, SparseKernel, Stored};
 
 use crate::{Backward, Graph, Value, Values};
@@ -42,8 +42,8 @@ pub trait Operator: Signed + Any + Send + Sync {
         Ok(None)
     }
 
-    /// What takes the place of its formula where the first output holds integers, if they differ.
-    fn integer_formula(&self) -> Option<&Program> {
+    /// What takes the place of its expression where the first output holds integers, if they differ.
+    fn integer_expression(&self) -> Option<&Program> {
         None
     }
 
@@ -52,7 +52,12 @@ pub trait Operator: Signed + Any + Send + Sync {
         None
     }
 
-    fn channels_last(&self, _inputs: &[Spec]) -> Option<ChannelsLast> {
+    /// For an operator that has state: a quicker way to its first output once it has run, which changes no state.
+    fn recompute(&self, _graph: &mut Graph, _inputs: &[Value], _outputs: &[Value]) -> Result<Option<Value>> {
+        Ok(None)
+    }
+
+    fn nhwc_twin(&self, _inputs: &[Spec]) -> Option<NhwcTwin> {
         None
     }
 }
@@ -63,14 +68,16 @@ pub enum Compute<'a> {
     /// Its one output is the bytes of its first input, so it costs nothing in a graph.
     View,
     /// Elementwise, with a result for each output and then for each mutated input.
-    Formula(&'a Program),
+    Expression(&'a Program),
     Composite(&'a dyn Expand),
     Kernel(&'a dyn Kernel),
     Dynamic(&'a dyn Dynamic),
     /// By [`Operator::sparse`], whatever the inputs' formats.
     Sparse,
-    /// By a program over arrays, which may wait, loop or call back. The runtime knows how to call one.
-    Opaque,
+    /// By this program over arrays, which may wait, loop or call back. Arrays, and so its type, are the runtime's.
+    Opaque(&'a dyn Any),
+    /// It has happened already. Autograd keeps it for its gradient.
+    Recorded,
 }
 
 /// A definition in simpler operators.
@@ -113,7 +120,7 @@ impl Default for Traits {
 }
 
 /// The twin of an operator for images whose channel axis has moved from second to last.
-pub struct ChannelsLast {
+pub struct NhwcTwin {
     pub op: Op,
     /// How many of the first inputs are images. So is the first output.
     pub images: usize,

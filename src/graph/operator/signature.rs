@@ -1,6 +1,6 @@
 //! What an operator takes and gives, which is all that a symbol knows of it.
 
-use mxide_tensor::Result;
+use mxide_tensor::{Result, bail};
 
 use super::{DTypes, Names, Shapes};
 use crate::Symbol;
@@ -52,6 +52,19 @@ pub trait Signature {
 
     fn set_subgraphs(&mut self, _subgraphs: &[Symbol]) -> Result<()> {
         Ok(())
+    }
+}
+
+/// An operator without rules, since whoever adds it to a graph gives its outputs.
+pub trait GivenOutputs {}
+
+impl<T: GivenOutputs> Signature for T {
+    fn shapes(&self, _: &mut Shapes) -> Result<()> {
+        bail!("it has no shape rule, and serves only inside a plan")
+    }
+
+    fn dtypes(&self, _: &mut DTypes) -> Result<()> {
+        bail!("it has no type rule, and serves only inside a plan")
     }
 }
 

@@ -168,7 +168,7 @@ macro_rules! params {
             $(
                 $(#[doc = $field_doc:literal])+
                 $(#[ignored = $reason:literal])?
-                $field:ident: $type:ty $(= $default:expr)? $(=> $text:expr)?
+                $shared:vis $field:ident: $type:ty $(= $default:expr)? $(=> $text:expr)?
             ),* $(,)?
         }
     ) => {
@@ -176,7 +176,7 @@ macro_rules! params {
             $(#[doc = $doc])*
             #[derive(Clone, Debug)]
             $visibility struct $name {
-                $($(#[doc = $field_doc])+ $(#[expect(dead_code, reason = $reason)])? $visibility $field: $type),*
+                $($(#[doc = $field_doc])+ $(#[expect(dead_code, reason = $reason)])? $visibility $shared $field: $type),*
             }
         }
 

@@ -1,31 +1,31 @@
 //! Joins chains of elementwise operators, so that each chain passes over memory once.
 
-use mxide_kernels::formula::Program;
+use mxide_kernels::expression::Program;
 use mxide_tensor::DType;
 
-use crate::builtin::Formula;
+use crate::builtin::Expression;
 use crate::{Graph, Op, Values};
 
 // Limits that keep a program in the nearest cache, and this pass linear.
 const MOST_STEPS: usize = 96;
 const MOST_INPUTS: usize = 8;
 
-/// A node's formula, if joining it to a neighbour changes no rounding.
+/// A node's expression, if joining it to a neighbour changes no rounding.
 fn fusible(graph: &Graph, node: usize) -> Option<&Program> {
     let node = &graph.nodes[node];
-    let program = node.op.as_ref()?.formula().filter(|program| program.result_count() == 1)?;
+    let program = node.op.as_ref()?.expression().filter(|program| program.result_count() == 1)?;
     let dtype = node.outputs[0].dtype;
     let is_uniform = node.inputs.iter().all(|&input| graph.dtype(input) == dtype);
     (is_uniform && matches!(dtype, DType::F32 | DType::F64)).then_some(program)
 }
 
-pub fn fuse_formulas(graph: &mut Graph) {
+pub fn fuse_expressions(graph: &mut Graph) {
     graph.compact();
     let mut uses = graph.use_counts();
     for node in 0..graph.nodes.len() {
         while let Some((program, inputs)) = absorb_one(graph, node, &uses) {
             let old_inputs = std::mem::replace(&mut graph.nodes[node].inputs, inputs.clone());
-            graph.nodes[node].op = Some(Op::internal("_formula", Formula(program)));
+            graph.nodes[node].op = Some(Op::internal("_elementwise", Expression(program)));
             inputs.iter().for_each(|input| uses[input.node][input.index] += 1);
             let mut released = old_inputs;
             while let Some(input) = released.pop() {

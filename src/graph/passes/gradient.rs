@@ -3,16 +3,20 @@
 use mxide_tensor::Result;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::{Backward, Graph, Value};
+use crate::{Backward, Graph, Op, Value};
+
+/// Adds the gradient of one node.
+pub type Rule = fn(&Op, &mut Backward) -> Result<()>;
 
 /// Adds nodes for the gradients of the `wanted` values, given pairs of a value and its gradient. `None` stands for
 /// zero.
 pub fn differentiate(graph: &mut Graph, seeds: &[(Value, Value)], wanted: &[Value]) -> Result<Vec<Option<Value>>> {
-    differentiate_from(graph, 0, seeds, wanted)
+    differentiate_by(|op, backward| op.gradient(backward), graph, 0, seeds, wanted)
 }
 
 /// As [`differentiate`], through the nodes from `first` on.
-pub fn differentiate_from(
+pub fn differentiate_by(
+    rule: Rule,
     graph: &mut Graph,
     first: usize,
     seeds: &[(Value, Value)],
@@ -28,7 +32,7 @@ pub fn differentiate_from(
         reads_wanted[node - first] = graph.nodes[node].inputs.iter().any(|input| leads_to_wanted(input, &reads_wanted));
     }
     let mut gradients = FxHashMap::default();
-    seeds.iter().try_for_each(|&(value, gradient)| accumulate(graph, &mut gradients, value, gradient))?;
+    seeds.iter().for_each(|&(value, gradient)| accumulate(graph, &mut gradients, value, gradient));
     for node in (first..end).rev().filter(|node| reads_wanted[node - first]) {
         let Some(op) = graph.nodes[node].op.clone() else { continue };
         let output_gradients: Vec<_> = graph.values_of(node).map(|value| gradients.get(&value).copied()).collect();
@@ -41,17 +45,15 @@ pub fn differentiate_from(
         graph.layer = name.backward();
         let input_gradients = vec![None; inputs.len()];
         let mut backward = Backward { graph, op: op.clone(), node, output_gradients, is_wanted, input_gradients };
-        op.gradient(&mut backward).map_err(|error| op.blame(error, &name))?;
+        rule(&op, &mut backward).map_err(|error| op.blame(error, &name))?;
         for (input, gradient) in inputs.into_iter().zip(backward.input_gradients) {
-            gradient.map_or(Ok(()), |gradient| accumulate(graph, &mut gradients, input, gradient))?;
+            gradient.inspect(|&gradient| accumulate(graph, &mut gradients, input, gradient));
         }
     }
     Ok(wanted.iter().map(|value| gradients.get(value).copied()).collect())
 }
 
-fn accumulate(graph: &mut Graph, gradients: &mut FxHashMap<Value, Value>, value: Value, gradient: Value) -> Result<()> {
-    let total =
-        gradients.get(&value).map_or(Ok(gradient), |&earlier| graph.formula([earlier, gradient], |[a, b]| a + b))?;
-    gradients.insert(value, total);
-    Ok(())
+fn accumulate(graph: &mut Graph, gradients: &mut FxHashMap<Value, Value>, value: Value, gradient: Value) {
+    let sum = |&earlier: &Value| graph.sum(earlier, gradient, graph.spec(earlier).clone());
+    gradients.insert(value, gradients.get(&value).map_or(gradient, sum));
 }

@@ -1,21 +1,21 @@
-//! Keeps images channels-last from one convolution to the next.
+//! Keeps images NHWC from one convolution to the next.
 //!
-//! A convolution expands to a channels-last kernel between two transposes. This pass wraps the operators that follow
+//! A convolution expands to an NHWC kernel between two transposes. This pass wraps the operators that follow
 //! it in the same way, and [`Graph::permute`] cancels those that meet.
 
 use mxide_tensor::{Result, Shape, Spec};
 use rustc_hash::FxHashMap;
 
 use crate::builtin::Permute;
-use crate::{ChannelsLast, Graph, Op, Value, Values};
+use crate::{Graph, NhwcTwin, Op, Value, Values};
 
 /// The permutation that moves the second axis to the end.
 pub fn to_last(rank: usize) -> Vec<usize> {
     [0].into_iter().chain(2..rank).chain([1]).collect()
 }
 
-/// Whether a value is a channels-last image that was transposed back.
-pub fn comes_from_last(graph: &Graph, value: Value) -> bool {
+/// Whether a value is an NHWC image that was transposed back.
+pub fn comes_from_nhwc(graph: &Graph, value: Value) -> bool {
     let permute = graph.nodes[value.node].op.as_ref().and_then(Op::downcast::<Permute>);
     permute.is_some_and(|permute| {
         permute.order.len() > 2 && Permute::inverse(&permute.order) == to_last(permute.order.len())
@@ -24,9 +24,9 @@ pub fn comes_from_last(graph: &Graph, value: Value) -> bool {
 
 /// The values whose channels have been moved, by the rank that they were given. None is transposed twice.
 #[derive(Default)]
-struct Moved(FxHashMap<(Value, usize), Value>);
+struct NhwcValues(FxHashMap<(Value, usize), Value>);
 
-impl Moved {
+impl NhwcValues {
     /// A value that broadcasts to images of a rank, as one that broadcasts to them once their channels are last.
     fn of(&mut self, graph: &mut Graph, value: Value, rank: usize) -> Result<Value> {
         if let Some(&known) = self.0.get(&(value, rank)) {
@@ -41,8 +41,8 @@ impl Moved {
     }
 }
 
-pub fn move_channels_last(graph: &mut Graph) -> Result<()> {
-    let mut moved = Moved::default();
+pub fn propagate_nhwc(graph: &mut Graph) -> Result<()> {
+    let mut moved = NhwcValues::default();
     graph.rewrite(|graph, _, node, inputs| {
         let (Some(op), Some(rank @ 3..)) = (&node.op, node.outputs.first().map(|output| output.shape.len())) else {
             return Ok(None);
@@ -53,13 +53,13 @@ pub fn move_channels_last(graph: &mut Graph) -> Result<()> {
                 if is_move { moved.of(graph, inputs[0], rank)? } else { graph.permute(inputs[0], &permute.order) };
             return Ok(Some(permuted.alone()));
         }
-        let is_elementwise = op.formula().is_some() && op.mutated().is_empty() && node.outputs.len() == 1;
+        let is_elementwise = op.expression().is_some() && op.mutated().is_empty() && node.outputs.len() == 1;
         let twin = if is_elementwise {
-            Some(ChannelsLast { op: op.clone(), images: inputs.len() })
+            Some(NhwcTwin { op: op.clone(), images: inputs.len() })
         } else {
-            op.channels_last(&graph.specs(inputs))
+            op.nhwc_twin(&graph.specs(inputs))
         };
-        let is_moved = |&input: &Value| comes_from_last(graph, input) && graph.shape(input).len() == rank;
+        let is_moved = |&input: &Value| comes_from_nhwc(graph, input) && graph.shape(input).len() == rank;
         let Some(twin) = twin.filter(|twin| inputs[..twin.images].iter().any(is_moved)) else {
             return Ok(None);
         };

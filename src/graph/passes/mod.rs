@@ -1,18 +1,23 @@
 //! Rewrites of a [`Graph`]. None of them knows any particular operator.
 
+mod adding;
+mod checkpoints;
 mod fuse;
 mod gradient;
 mod layout;
 mod reads;
+mod split;
 
-pub use fuse::fuse_formulas;
-pub use gradient::differentiate;
-pub(crate) use gradient::differentiate_from;
-use layout::move_channels_last;
-pub use layout::{comes_from_last, to_last};
+pub use adding::add_in_place;
+pub use checkpoints::Checkpoints;
+pub use fuse::fuse_expressions;
+pub use gradient::{Rule, differentiate, differentiate_by};
+use layout::propagate_nhwc;
+pub use layout::{comes_from_nhwc, to_last};
 use mxide_tensor::Result;
 pub use reads::Call;
 pub(crate) use reads::read_by_gradient;
+pub use split::{GradientOp, split_off_gradient};
 
 use crate::fusion::{self, Stage, Target};
 use crate::{Graph, Op, Registry};
@@ -29,10 +34,10 @@ pub fn optimize(graph: &mut Graph, target: Target) -> Result<()> {
         use_inference_twins(graph)?;
     }
     fuse(graph, Stage::Expanded)?;
-    move_channels_last(graph)?;
+    propagate_nhwc(graph)?;
     // In training they are joined after differentiation, which decides what must be saved.
     if target.is_inference() {
-        fuse_formulas(graph);
+        fuse_expressions(graph);
     }
     fuse(graph, Stage::Arranged)?;
     fuse(graph, Stage::Lowered)

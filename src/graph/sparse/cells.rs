@@ -15,7 +15,7 @@ pub fn common_format(inputs: &[Stored]) -> Option<Format> {
     (are_alike && format.is_sparse()).then_some(format)
 }
 
-/// The kernel of a formula that keeps its inputs' common format, where it turns zeros into zero.
+/// The kernel of an expression that keeps its inputs' common format, where it turns zeros into zero.
 pub fn if_zero_stays(program: &Program, inputs: &[Stored]) -> Result<Option<SparseKernel>> {
     let kernel = match common_format(inputs) {
         Some(format) => on_cells(format, Cells::InAny),
@@ -31,7 +31,7 @@ pub fn on_stored_cells(inputs: &[Stored], input: usize) -> Option<SparseKernel> 
     format.is_sparse().then(|| on_cells(format, Cells::Of(input)))
 }
 
-/// Whether the formula gives zero where all its inputs are zero.
+/// Whether the expression gives zero where all its inputs are zero.
 pub fn keeps_zeros(program: &Program) -> Result<bool> {
     if program.result_count() != 1 {
         return Ok(false);

@@ -129,8 +129,8 @@ impl<'a> Expansion<'a> {
 
         // With the channels last, a vector broadcasts over them whatever the rank.
         let swap = [("dim1", "1"), ("dim2", "-1")];
-        let channels_last = self.add("SwapAxis", &swap, &[&outputs[0]])?;
-        let scaled = self.add("broadcast_mul", &[], &[&channels_last, gamma])?;
+        let nhwc_twin = self.add("SwapAxis", &swap, &[&outputs[0]])?;
+        let scaled = self.add("broadcast_mul", &[], &[&nhwc_twin, gamma])?;
         let shifted = self.add("broadcast_add", &[], &[&scaled, beta])?;
         outputs[0] = self.add("SwapAxis", &swap, &[&shifted])?;
         Ok(outputs)

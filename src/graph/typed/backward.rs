@@ -2,14 +2,14 @@
 
 use std::ops::{Deref, DerefMut};
 
-use mxide_kernels::formula::{Binary, Program, Step};
+use mxide_kernels::expression::{Binary, Program, Step};
 use mxide_tensor::{Result, Spec, bail};
 use rustc_hash::FxHashMap;
 
 use super::builtin::Reshape;
 use super::{Graph, Value, Values};
 use crate::Op;
-use crate::passes::differentiate_from;
+use crate::passes::differentiate_by;
 
 /// One node during differentiation, and the [`Graph`] that the rule adds to.
 pub struct Backward<'a> {
@@ -70,11 +70,11 @@ impl Backward<'_> {
         Ok(())
     }
 
-    /// The gradient that follows from being a view, a formula or a composite.
+    /// The gradient that follows from being a view, an expression or a composite.
     pub fn by_definition(&mut self) -> Result<()> {
         let op = self.op.clone();
-        match self.nodes[self.node].outputs.first().and_then(|output| op.formula_for(output.dtype)) {
-            Some(program) if op.mutated().is_empty() => self.by_formula(program),
+        match self.nodes[self.node].outputs.first().and_then(|output| op.expression_for(output.dtype)) {
+            Some(program) if op.mutated().is_empty() => self.by_expression(program),
             _ if op.is_view() => self.set(0, |g| Ok(g.grad(0))),
             _ if op.is_composite() => {
                 self.by_expansion(|graph, inputs, outputs| graph.add_expanded(&op, inputs, outputs))
@@ -83,7 +83,7 @@ impl Backward<'_> {
         }
     }
 
-    fn by_formula(&mut self, program: &Program) -> Result<()> {
+    fn by_expression(&mut self, program: &Program) -> Result<()> {
         // MXNet's tests require that a remainder of integers has a gradient of zero.
         let is_remainder = matches!(program.steps().last(), Some(Step::Binary(Binary::Mod, ..)));
         if is_remainder && !self.dtype(self.output(0)).is_float() {
@@ -115,7 +115,8 @@ impl Backward<'_> {
             outputs.iter().zip(&self.output_gradients).filter_map(|(&output, &grad)| Some((output, grad?))).collect();
         let wanted: Vec<_> = (0..inputs.len()).filter(|&input| self.wants(input)).collect();
         let values: Values = wanted.iter().map(|&input| inputs[input]).collect();
-        for (input, gradient) in wanted.into_iter().zip(differentiate_from(self.graph, first, &seeds, &values)?) {
+        let gradients = differentiate_by(|op, backward| op.gradient(backward), self.graph, first, &seeds, &values)?;
+        for (input, gradient) in wanted.into_iter().zip(gradients) {
             self.input_gradients[input] = gradient;
         }
         // What the node already gave need not be computed again, and must not be if it was random.

@@ -1,10 +1,12 @@
 //! The vocabulary that gradients and composite operators are written in.
 
-use mxide_kernels::formula::{Expr, Program};
+use std::sync::LazyLock;
+
+use mxide_kernels::expression::{Expr, Program};
 use mxide_kernels::strided::Window;
 use mxide_tensor::{DType, Result, Shape, Spec, ensure};
 
-use super::builtin::{Formula, Gather, MatMul, Permute, Reshape, Scatter, SumTo};
+use super::builtin::{Expression, Gather, MatMul, Permute, Reshape, Scatter, SumTo};
 use super::{Graph, Value, Values};
 use crate::{Op, Operator};
 
@@ -25,15 +27,15 @@ impl Graph {
         self.add(Op::internal(name, operator), inputs, [output])[0]
     }
 
-    /// An elementwise formula of broadcast inputs, with the first one's type.
-    pub fn formula<const N: usize>(
+    /// An elementwise expression of broadcast inputs, with the first one's type.
+    pub fn expression<const N: usize>(
         &mut self,
         inputs: [Value; N],
-        formula: impl FnOnce([Expr; N]) -> Expr,
+        expression: impl FnOnce([Expr; N]) -> Expr,
     ) -> Result<Value> {
         let shape =
             inputs.iter().try_fold(Shape::default(), |shape, &input| shape.broadcast(&self.spec(input).shape))?;
-        Ok(self.program(Program::new(formula), &inputs, Spec::new(shape, self.dtype(inputs[0]))))
+        Ok(self.program(Program::new(expression), &inputs, Spec::new(shape, self.dtype(inputs[0]))))
     }
 
     /// A program with one result, of any spec that the inputs broadcast to.
@@ -43,7 +45,14 @@ impl Graph {
         if inputs.len() == 1 && program.steps().len() == 1 && *self.spec(inputs[0]) == output {
             return inputs[0];
         }
-        self.add_one("_formula", Formula(program), &inputs, output)
+        self.add_one("_elementwise", Expression(program), &inputs, output)
+    }
+
+    /// Of two values of one spec. Every such node has the same operator, and so finds the plans that were made for that.
+    pub fn sum(&mut self, a: Value, b: Value, output: Spec) -> Value {
+        static SUM: LazyLock<Op> =
+            LazyLock::new(|| Op::internal("_elementwise", Expression(Program::new(|[a, b]| a + b))));
+        self.add(SUM.clone(), &[a, b], [output])[0]
     }
 
     pub fn constant(&mut self, value: f64, spec: Spec) -> Value {
@@ -107,7 +116,7 @@ impl Graph {
 
     /// Zeros of a shape, with a value's elements in a window of it.
     pub fn scatter(&mut self, value: Value, window: Window, shape: impl Into<Shape>) -> Value {
-        self.add_one("_scatter", Scatter(window), &[value], Spec::new(shape, self.dtype(value)))
+        self.add_one("_scatter", Scatter { window, adds: false }, &[value], Spec::new(shape, self.dtype(value)))
     }
 
     /// The products of the matrices in the last two axes, each transposed first if its flag says so.

@@ -1,22 +1,26 @@
 //! The operators behind [`Graph`](crate::Graph)'s building methods. Their gradients are made of each other, to any
 //! order.
 
-use mxide_kernels::gemm::{Epilogue, Matrix, matmul};
+use std::sync::LazyLock;
+
+use mxide_kernels::epilogue::Epilogue;
+use mxide_kernels::gemm::{Matrix, matmul};
 use mxide_kernels::reduce::{Reduction, reduce};
 use mxide_kernels::strided::{Window, gather_tensor, scatter_tensor};
 use mxide_tensor::Format;
 
+use crate::passes::to_last;
 use crate::prelude::*;
 use crate::sparse;
 
 /// It keeps sparse inputs sparse if it can.
-pub struct Formula(pub Program);
+pub struct Expression(pub Program);
 
-impl Signature for Formula {}
+impl Signature for Expression {}
 
-impl Operator for Formula {
+impl Operator for Expression {
     fn compute(&self) -> Compute<'_> {
-        Compute::Formula(&self.0)
+        Compute::Expression(&self.0)
     }
 
     fn sparse(&self, inputs: &[Stored]) -> Result<Option<SparseKernel>> {
@@ -24,19 +28,20 @@ impl Operator for Formula {
     }
 }
 
-/// A formula whose result is always dense, as that of most of MXNet's operators is.
-pub struct DenseFormula(pub Program);
+/// An expression whose result is always dense, as that of most of MXNet's operators is.
+pub struct DenseExpression(pub Program);
 
-impl Signature for DenseFormula {}
+impl Signature for DenseExpression {}
 
-impl Operator for DenseFormula {
+impl Operator for DenseExpression {
     fn compute(&self) -> Compute<'_> {
-        Compute::Formula(&self.0)
+        Compute::Expression(&self.0)
     }
 }
 
 pub struct Reshape;
 
+/// The rules are those of a copy. A graph that wants another shape gives that itself.
 impl Signature for Reshape {}
 
 impl Operator for Reshape {
@@ -47,7 +52,7 @@ impl Operator for Reshape {
 
 pub struct SumTo;
 
-impl Signature for SumTo {}
+impl GivenOutputs for SumTo {}
 
 impl Operator for SumTo {
     fn compute(&self) -> Compute<'_> {
@@ -57,6 +62,10 @@ impl Operator for SumTo {
     fn gradient(&self, g: &mut Backward) -> Result<()> {
         let (dy, x) = (g.grad(0), g.input_spec(0));
         g.set(0, |g| Ok(g.broadcast(dy, x)))
+    }
+
+    fn nhwc_twin(&self, _: &[Spec]) -> Option<NhwcTwin> {
+        Some(NhwcTwin { op: Op::internal("_sum_to", Self), images: 1 })
     }
 }
 
@@ -92,7 +101,7 @@ impl Permute {
     }
 }
 
-impl Signature for Permute {}
+impl GivenOutputs for Permute {}
 
 impl Operator for Permute {
     fn compute(&self) -> Compute<'_> {
@@ -122,7 +131,7 @@ impl Kernel for Permute {
 
 pub struct Gather(pub Window);
 
-impl Signature for Gather {}
+impl GivenOutputs for Gather {}
 
 impl Operator for Gather {
     fn compute(&self) -> Compute<'_> {
@@ -132,6 +141,12 @@ impl Operator for Gather {
     fn gradient(&self, g: &mut Backward) -> Result<()> {
         let (dy, x) = (g.grad(0), g.input_spec(0));
         g.set(0, |g| Ok(g.scatter(dy, self.0.clone(), x.shape)))
+    }
+
+    fn nhwc_twin(&self, inputs: &[Spec]) -> Option<NhwcTwin> {
+        let shape = Some(&inputs[0].shape).filter(|shape| shape.len() > 2)?;
+        let window = self.0.in_permuted_array(shape, &to_last(shape.len()))?;
+        Some(NhwcTwin { op: Op::internal("_gather", Self(window)), images: 1 })
     }
 }
 
@@ -150,9 +165,13 @@ impl Kernel for Gather {
     }
 }
 
-pub struct Scatter(pub Window);
+pub struct Scatter {
+    pub window: Window,
+    /// Whether it adds to its second input, and does not start from zeros.
+    pub adds: bool,
+}
 
-impl Signature for Scatter {}
+impl GivenOutputs for Scatter {}
 
 impl Operator for Scatter {
     fn compute(&self) -> Compute<'_> {
@@ -161,7 +180,8 @@ impl Operator for Scatter {
 
     fn gradient(&self, g: &mut Backward) -> Result<()> {
         let dy = g.grad(0);
-        g.set(0, |g| Ok(g.gather(dy, self.0.clone())))
+        g.set(0, |g| Ok(g.gather(dy, self.window.clone())))?;
+        if self.adds { g.set(1, |_| Ok(dy)) } else { Ok(()) }
     }
 }
 
@@ -170,15 +190,40 @@ impl Kernel for Scatter {
         Operands::Any
     }
 
+    fn seed(&self, _: usize) -> Option<usize> {
+        self.adds.then_some(1)
+    }
+
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
-        parallel::for_rows(outputs[0].bytes, 1, 1, |_, bytes| bytes.fill(0));
-        scatter_tensor(inputs[0], &self.0, &mut outputs[0]);
+        static SUM: LazyLock<Program> = LazyLock::new(|| Program::new(|[a, b]| a + b));
+        if !self.adds {
+            parallel::for_rows(outputs[0].bytes, 1, 1, |_, bytes| bytes.fill(0));
+            scatter_tensor(inputs[0], &self.window, &mut outputs[0]);
+            return Ok(());
+        }
+        let mut part = OwnedTensor::new(inputs[0].spec())?;
+        gather_tensor(outputs[0].view(), &self.window, &mut part.view_mut());
+        let in_place = Tensor { held_by: Some(0), bytes: &[], ..inputs[0] };
+        SUM.evaluate(&[in_place, inputs[0]], &mut [part.view_mut()])?;
+        scatter_tensor(part.view(), &self.window, &mut outputs[0]);
         Ok(())
     }
 
     fn gpu(&self, gpu: &Session, _: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
+        let part = &outputs[0].through(self.window.clone());
+        if self.adds {
+            return gpu.set(part, [part, &inputs[0].reshaped(&part.shape)], |[sum, term]| sum + term);
+        }
         gpu.clear(&outputs[0])?;
-        gpu.copy(&inputs[0], &outputs[0].through(self.0.clone()))
+        gpu.copy(&inputs[0], part)
+    }
+
+    fn can_add(&self, _: usize) -> bool {
+        !self.adds
+    }
+
+    fn adding(&self, _: &[bool]) -> Result<Op> {
+        Ok(Op::internal("_scatter", Self { window: self.window.clone(), adds: true }))
     }
 }
 
@@ -228,7 +273,7 @@ fn matrix_in<'a, T: Float>(tensor: &Tensor<'a>, index: usize) -> Matrix<'a, T> {
     Matrix::new(&tensor.data()[index * rows * columns..][..rows * columns], rows, columns)
 }
 
-impl Signature for MatMul {}
+impl GivenOutputs for MatMul {}
 
 impl Operator for MatMul {
     fn compute(&self) -> Compute<'_> {

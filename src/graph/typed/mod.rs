@@ -9,9 +9,9 @@ mod parts;
 
 pub use backward::Backward;
 pub use kernel_gradient::{BackwardKernel, Saved};
-pub use layer::Layer;
+pub use layer::LayerName;
 use mxide_tensor::{DType, Result, Shape, Spec, ensure, error};
-pub use parts::Part;
+pub use parts::NodeRange;
 use smallvec::SmallVec;
 
 use crate::{Compute, Op};
@@ -36,7 +36,7 @@ impl Value {
 pub struct Node {
     /// `None` for an input of the graph.
     pub op: Option<Op>,
-    pub name: Layer,
+    pub name: LayerName,
     pub inputs: Values,
     pub outputs: SmallVec<[Spec; 1]>,
 }
@@ -49,7 +49,7 @@ pub struct Graph {
     pub outputs: Vec<Value>,
     pub numpy: bool,
     /// The one that new nodes get.
-    pub layer: Layer,
+    pub layer: LayerName,
 }
 
 impl Graph {
@@ -153,24 +153,34 @@ impl Graph {
         is_live
     }
 
-    /// Drops the operators that no output depends on, and moves each node that was added late before its first reader.
-    pub fn compact(&mut self) {
-        let mut is_live = self.live_nodes();
-        self.inputs.iter().for_each(|input| is_live[input.node] = true);
-        let mut old: Vec<_> = std::mem::take(&mut self.nodes).into_iter().map(Some).collect();
-        let mut moved_to = vec![usize::MAX; old.len()];
-        let mut stack: Vec<_> = (0..old.len()).rev().filter(|&node| is_live[node]).collect();
+    /// Some nodes, with all that they read, in their order. One that was added late comes just before its first reader.
+    pub fn order_of(&self, is_wanted: &[bool]) -> Vec<usize> {
+        let (mut order, mut is_placed) = (Vec::new(), vec![false; self.nodes.len()]);
+        let mut stack: Vec<_> = (0..self.nodes.len()).rev().filter(|&node| is_wanted[node]).collect();
         while let Some(&top) = stack.last() {
-            let unplaced = old[top].iter().flat_map(|node| &node.inputs).filter(|input| old[input.node].is_some());
+            let unplaced = self.nodes[top].inputs.iter().filter(|input| !is_placed[input.node]);
             let depth = stack.len();
             stack.extend(unplaced.map(|input| input.node));
             if stack.len() == depth {
                 stack.pop();
-                if let Some(node) = old[top].take() {
-                    moved_to[top] = self.nodes.len();
-                    self.nodes.push(node);
+                if !std::mem::replace(&mut is_placed[top], true) {
+                    order.push(top);
                 }
             }
+        }
+        order
+    }
+
+    /// Drops the operators that no output depends on, and moves each node that was added late before its first reader.
+    pub fn compact(&mut self) {
+        let mut is_live = self.live_nodes();
+        self.inputs.iter().for_each(|input| is_live[input.node] = true);
+        let order = self.order_of(&is_live);
+        let mut old: Vec<_> = std::mem::take(&mut self.nodes).into_iter().map(Some).collect();
+        let mut moved_to = vec![usize::MAX; old.len()];
+        for node in order {
+            moved_to[node] = self.nodes.len();
+            self.nodes.extend(old[node].take());
         }
         let node_inputs = self.nodes.iter_mut().flat_map(|node| &mut node.inputs);
         for value in node_inputs.chain(&mut self.inputs).chain(&mut self.outputs) {

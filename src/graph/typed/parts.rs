@@ -5,20 +5,20 @@ use std::ops::Range;
 use mxide_tensor::{Result, Spec};
 use rustc_hash::FxHashMap;
 
-use super::{Graph, Layer, Value, Values};
+use super::{Graph, LayerName, Value, Values};
 use crate::passes::expand_composites;
 use crate::{Inferred, Op, Symbol, Topology};
 
 /// Neighbouring nodes of a [`Topology`], without its variables.
 #[derive(Clone)]
-pub struct Part {
+pub struct NodeRange {
     pub nodes: Range<usize>,
     /// All the values that they read from elsewhere.
     pub inputs: Vec<usize>,
     pub outputs: Vec<usize>,
 }
 
-impl Part {
+impl NodeRange {
     pub fn whole(topology: &Topology) -> Self {
         let inputs = topology.variables.iter().map(|variable| variable.value).collect();
         Self { nodes: 0..topology.nodes.len(), inputs, outputs: topology.outputs.clone() }
@@ -45,7 +45,9 @@ impl Part {
                 specs.map_err(|error| op.blame(error, &node.name))?.into_vec()
             };
             specs.iter().try_for_each(Spec::check).map_err(|error| error.within(&node.name))?;
-            graph.layer = Layer::new(node.name.clone(), op.name());
+            graph.layer = LayerName::new(node.name.clone(), op.name());
+            graph.layer.is_mirrored =
+                matches!(node.attr("__force_mirroring__").as_deref(), Some("True" | "true" | "1"));
             values.extend(node.outputs.clone().zip(graph.add(op.clone(), &inputs, specs)));
         }
         graph.outputs = self.outputs.iter().map(|output| values[output]).collect();
@@ -74,14 +76,14 @@ impl Graph {
         if !is_known || topology.nodes.iter().flat_map(|node| &node.op).any(Op::is_opaque) {
             return Ok(None);
         }
-        let whole = Part::whole(topology);
+        let whole = NodeRange::whole(topology);
         let inputs: Vec<_> = whole.inputs.iter().filter_map(|&input| inferred.spec(input)).collect();
         let mut graph = whole.to_graph(topology, &inputs, inferred, numpy)?;
         expand_composites(&mut graph)?;
         Ok(Some(graph))
     }
 
-    /// Some operators as a graph of their own, and the values of this graph that are its inputs. `nodes` ascend.
+    /// Some operators as a graph of their own, and the values of this graph that are its inputs. Each of `nodes` comes after those that it reads.
     pub fn extract(&self, nodes: impl IntoIterator<Item = usize>, outputs: &[Value]) -> (Self, Vec<Value>) {
         let mut extract = Extract { graph: Self::new(self.numpy), copies: FxHashMap::default(), inputs: Vec::new() };
         for index in nodes {

@@ -16,7 +16,7 @@ use super::planes::Planes;
 use super::records::{Record, Records, generator};
 use super::{Augment, Picture, augmenters};
 use crate::batches::{Batch, Batcher, Batches, Samples};
-use crate::settings::{self, Order, Part, batch_spec};
+use crate::settings::{self, Order, Shard, batch_spec};
 
 params! {
     pub struct Loading {
@@ -80,7 +80,7 @@ impl Loader {
             labels,
             dtype,
             threads: thread::available_parallelism().map_or(1, usize::from).min(threads as usize),
-            seeds: [seed as u64, settings::parse::<Part>(attrs)?.checked()?.0, 0, 0],
+            seeds: [seed as u64, settings::parse::<Shard>(attrs)?.checked()?.0, 0, 0],
             settings,
         })
     }

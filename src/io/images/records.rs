@@ -12,7 +12,7 @@ use mxide_tensor::Error;
 
 use crate::input::DataPath;
 use crate::recordio::{self, Reader};
-use crate::settings::{self, Order, Part};
+use crate::settings::{self, Order, Shard};
 use crate::text::Lines;
 
 /// Without an index, records are shuffled among about so many bytes of their neighbours.
@@ -115,7 +115,7 @@ pub struct Records {
 impl Records {
     pub fn open(attrs: &Attrs) -> Result<Self> {
         let Files { path_imgrec, path_imgidx, shuffle_chunk_size, shuffle_chunk_seed } = settings::parse(attrs)?;
-        let (Order { shuffle, seed }, part) = (settings::parse(attrs)?, settings::parse::<Part>(attrs)?.checked()?);
+        let (Order { shuffle, seed }, part) = (settings::parse(attrs)?, settings::parse::<Shard>(attrs)?.checked()?);
         ensure!(!path_imgrec.is_empty(), "path_imgrec must name a RecordIO file");
         let (files, seed) = (DataPath::parse(&path_imgrec)?.files, shuffle.then_some(seed));
         files.iter().try_for_each(|(path, _)| recordio::check_kind(path))?;

@@ -3,7 +3,8 @@
 use mxide_tensor::{Result, Scratch};
 
 use super::{Attention, Heads, Mask, QUERIES};
-use crate::gemm::{Epilogue, Matrix, Packed, matmul, matmul_packed, pack, packed_len};
+use crate::epilogue::Epilogue;
+use crate::gemm::{Matrix, Packed, matmul, matmul_packed};
 use crate::vector::Disjoint;
 use crate::{parallel, vectorized};
 
@@ -27,10 +28,11 @@ impl Attention {
     /// Sets the `gradients`. `places` says which of them is that of the queries, of the keys and of the values.
     pub fn backward(&self, given: Given, gradients: &mut [&mut [f32]], places: [usize; 3]) -> Result<()> {
         // The tasks trust these checks. Operands that share an array give each head the same part of it.
+        assert_eq!((self.queries.columns, self.values.rows), (self.keys.columns, self.keys.rows));
         for (heads, place) in self.operands().into_iter().zip(places) {
-            assert!(heads.place(self.heads - 1, heads.rows - 1, heads.columns - 1) < gradients[place].len());
+            assert!(heads.end(self.heads) <= gradients[place].len() && heads.are_apart(self.heads));
             let mut sharing = self.operands().into_iter().zip(places).filter(|other| other.1 == place);
-            assert!(sharing.all(|(other, _)| other.head_stride == heads.head_stride));
+            assert!(sharing.all(|(other, _)| other.outer_strides() == heads.outer_strides()));
         }
         for gradient in gradients.iter_mut() {
             parallel::for_rows(gradient, 1, 1, |_, part| part.fill(0.0));
@@ -53,52 +55,57 @@ impl Attention {
         let [queries, keys, values] = given.operands;
         let Heads { rows: key_count, columns: depth, .. } = self.keys;
         let keys = self.keys.matrix(keys, head, 0..key_count);
-        let keys_across = Factor::of(keys.t())?;
-        let keys_down = Factor::of(keys)?;
-        let values_across = Factor::of(self.values.matrix(values, head, 0..key_count).t())?;
+        let keys_across = Packed::new(keys.t())?;
+        let keys_down = Packed::new(keys)?;
+        let values_across = Packed::new(self.values.matrix(values, head, 0..key_count).t())?;
 
         let mut query_gradients = Scratch::new(self.queries.rows * depth)?;
         let mut key_gradients = Scratch::new(key_count * depth)?;
         let mut value_gradients = Scratch::new(key_count * self.values.columns)?;
         let block_rows = self.queries.rows.div_ceil(self.queries.rows.div_ceil(2 * QUERIES));
         let mut weights = Scratch::new(block_rows * key_count)?;
-        let mut slopes = Scratch::new(block_rows * key_count)?;
+        let mut score_gradients = Scratch::new(block_rows * key_count)?;
         let mut row = Scratch::new(key_count)?;
         for (first, query_gradients) in (0..).step_by(block_rows).zip(query_gradients.chunks_mut(block_rows * depth)) {
             let count = query_gradients.len() / depth;
             let queries = self.queries.matrix(queries, head, first..first + count);
             let arriving = self.output.matrix(given.output_gradient, head, first..first + count);
             let weights = &mut weights[..count * key_count];
-            let slopes = &mut slopes[..count * key_count];
+            let score_gradients = &mut score_gradients[..count * key_count];
 
-            keys_across.multiply(queries, weights)?;
+            matmul_packed(queries, &keys_across, weights, &Epilogue::default())?;
             self.weigh(weights, head * self.queries.rows + first, given.mask, given.lengths, &mut row);
-            values_across.multiply(arriving, slopes)?;
-            self.through_softmax(weights, slopes);
+            matmul_packed(arriving, &values_across, score_gradients, &Epilogue::default())?;
+            self.through_softmax(weights, score_gradients);
 
-            let slopes = Matrix::new(slopes, count, key_count);
-            let summing = Epilogue { accumulate: first > 0, ..Epilogue::default() };
-            keys_down.multiply(slopes, query_gradients)?;
-            matmul(slopes.t(), queries, &mut key_gradients, &summing)?;
+            let score_gradients = Matrix::new(score_gradients, count, key_count);
+            let summing = Epilogue::accumulating(first > 0);
+            matmul_packed(score_gradients, &keys_down, query_gradients, &Epilogue::default())?;
+            matmul(score_gradients.t(), queries, &mut key_gradients, &summing)?;
             matmul(Matrix::new(weights, count, key_count).t(), arriving, &mut value_gradients, &summing)?;
         }
         Ok([query_gradients, key_gradients, value_gradients])
     }
 
     /// Turns the gradients of the weights into those of the scores.
-    fn through_softmax(&self, weights: &[f32], slopes: &mut [f32]) {
-        let factor = self.scale * self.sharpness;
-        let rows = weights.chunks(self.keys.rows).zip(slopes.chunks_mut(self.keys.rows));
-        vectorized!(f32, |maths| for (weights, slopes) in rows {
-            let mean = maths.dot(weights, slopes);
-            slopes.iter_mut().zip(weights).for_each(|(slope, weight)| *slope = weight * (*slope - mean) * factor);
+    fn through_softmax(&self, weights: &[f32], score_gradients: &mut [f32]) {
+        let factor = self.scale * self.inverse_temperature;
+        let rows = weights.chunks(self.keys.rows).zip(score_gradients.chunks_mut(self.keys.rows));
+        vectorized!(f32, |maths| for (weights, score_gradients) in rows {
+            let mean = maths.dot(weights, score_gradients);
+            score_gradients
+                .iter_mut()
+                .zip(weights)
+                .for_each(|(gradient, weight)| *gradient = weight * (*gradient - mean) * factor);
         });
     }
 }
 
 impl Heads {
-    fn place(&self, head: usize, row: usize, column: usize) -> usize {
-        self.start(head, row) + column * self.column_stride
+    /// What tells the part of an array that each head has.
+    fn outer_strides(&self) -> (usize, usize) {
+        let is_interleaved = self.end(1) > self.head_stride;
+        (self.head_stride, if is_interleaved { self.row_stride.max(self.column_stride) } else { 0 })
     }
 
     /// Adds a dense matrix to that of one head.
@@ -106,9 +113,10 @@ impl Heads {
     /// # Safety
     /// The array has that head, and nothing else uses it meanwhile.
     unsafe fn add(&self, head: usize, terms: &[f32], array: Disjoint<f32>) {
+        assert_eq!(terms.len(), self.rows * self.columns);
         vectorized!(f32, |_| for (row, terms) in terms.chunks(self.columns).enumerate() {
             let start = array.at(self.start(head, row));
-            // SAFETY: the caller's.
+            // SAFETY: the terms are as many as the head's elements, which the caller vouches for.
             unsafe {
                 if self.column_stride == 1 {
                     let sums = std::slice::from_raw_parts_mut(start, terms.len());
@@ -118,24 +126,5 @@ impl Heads {
                 }
             }
         });
-    }
-}
-
-/// A right factor that serves every block of queries.
-struct Factor {
-    packed: Scratch<f32>,
-    rows: usize,
-    columns: usize,
-}
-
-impl Factor {
-    fn of(matrix: Matrix<f32>) -> Result<Self> {
-        let mut packed = Scratch::new(packed_len::<f32>(matrix.rows, matrix.columns))?;
-        pack(matrix, &mut packed);
-        Ok(Self { packed, rows: matrix.rows, columns: matrix.columns })
-    }
-
-    fn multiply(&self, left: Matrix<f32>, output: &mut [f32]) -> Result<()> {
-        matmul_packed(left, Packed::new(&self.packed, self.rows, self.columns), output, &Epilogue::default())
     }
 }

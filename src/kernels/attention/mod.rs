@@ -8,7 +8,8 @@ pub use backward::Given;
 use mxide_engine::thread_count;
 use mxide_tensor::{Result, Scratch, Shape};
 
-use crate::gemm::{Epilogue, Matrix, Packed, matmul_packed, pack, packed_len};
+use crate::epilogue::Epilogue;
+use crate::gemm::{Matrix, Packed, matmul_packed};
 use crate::softmax::Softmax;
 use crate::strided::Window;
 use crate::vector::Disjoint;
@@ -20,8 +21,8 @@ const QUERIES: usize = 48;
 /// Where a matrix for each head lies in an array.
 #[derive(Clone, Copy, Debug)]
 pub struct Heads {
-    pub rows: usize,
-    pub columns: usize,
+    rows: usize,
+    columns: usize,
     offset: usize,
     head_stride: usize,
     row_stride: usize,
@@ -37,6 +38,7 @@ impl Heads {
 
     /// One `part` of an array of the shape `(rows, heads, parts, columns)`.
     pub fn interleaved(rows: usize, heads: usize, columns: usize, part: usize, parts: usize) -> Self {
+        assert!(part < parts);
         let head_stride = parts * columns;
         Self { rows, columns, offset: part * columns, head_stride, row_stride: heads * head_stride, column_stride: 1 }
     }
@@ -44,6 +46,28 @@ impl Heads {
     pub fn transposed(self) -> Self {
         let Self { rows, columns, row_stride, column_stride, .. } = self;
         Self { rows: columns, columns: rows, row_stride: column_stride, column_stride: row_stride, ..self }
+    }
+
+    pub fn rows(&self) -> usize {
+        self.rows
+    }
+
+    pub fn columns(&self) -> usize {
+        self.columns
+    }
+
+    /// Where the last of `count` heads ends. It saturates, so that no check of a length can wrap around.
+    fn end(&self, count: usize) -> usize {
+        let axes = [(count, self.head_stride), (self.rows, self.row_stride), (self.columns, self.column_stride)];
+        axes.iter().fold(self.offset.saturating_add(1), |end, &(len, stride)| {
+            end.saturating_add(len.saturating_sub(1).saturating_mul(stride))
+        })
+    }
+
+    /// Whether `count` heads have no element in common. Interleaved ones do if there are more than their array is for.
+    fn are_apart(&self, count: usize) -> bool {
+        let outer_stride = self.row_stride.max(self.column_stride);
+        self.end(1) <= self.head_stride || count.saturating_mul(self.head_stride) <= outer_stride
     }
 
     fn start(&self, head: usize, row: usize) -> usize {
@@ -63,7 +87,7 @@ pub struct Mask<'a> {
     pub window: &'a Window,
 }
 
-/// `softmax((queries × keysᵀ × scale + mask) × sharpness) × values`, for each head.
+/// `softmax((queries × keysᵀ × scale + mask) × inverse_temperature) × values`, for each head.
 #[derive(Clone, Copy, Debug)]
 pub struct Attention {
     pub heads: usize,
@@ -73,7 +97,7 @@ pub struct Attention {
     /// Dense or interleaved, and not transposed.
     pub output: Heads,
     pub scale: f32,
-    pub sharpness: f32,
+    pub inverse_temperature: f32,
 }
 
 impl Attention {
@@ -92,7 +116,7 @@ impl Attention {
         assert!(
             self.output.column_stride == 1 && (self.output.rows, self.output.columns) == (self.queries.rows, width)
         );
-        assert!(self.output.start(self.heads - 1, self.output.rows - 1) + width <= output.len());
+        assert!(self.output.end(self.heads) <= output.len() && self.output.are_apart(self.heads));
         let output = Disjoint::new(output);
 
         // A head is shared out only if there are too few, since each part packs its keys and values again.
@@ -102,20 +126,17 @@ impl Attention {
         let parts = parts.min(blocks);
         let cost = self.queries.rows / parts * key_count * (width + self.keys.columns) / 16;
         parallel::try_for_each(parallel::ranges(self.heads * parts, cost), |tasks| {
-            let mut packed_keys = Scratch::new(packed_len::<f32>(self.keys.columns, key_count))?;
-            let mut packed_values = Scratch::new(packed_len::<f32>(key_count, width))?;
             let most_rows = QUERIES.min(self.queries.rows);
             let mut scores = Scratch::new(most_rows * key_count)?;
             let mut row = Scratch::new(key_count)?;
             let mut mixed = Scratch::new(most_rows * width)?;
             for task in tasks {
                 let head = task / parts;
-                pack(self.keys.matrix(keys, head, 0..key_count).t(), &mut packed_keys);
-                pack(self.values.matrix(values, head, 0..key_count), &mut packed_values);
+                let keys = &Packed::new(self.keys.matrix(keys, head, 0..key_count).t())?;
+                let values = &Packed::new(self.values.matrix(values, head, 0..key_count))?;
                 for first in (task % parts..blocks).step_by(parts).map(|block| block * QUERIES) {
                     let rows = first..self.queries.rows.min(first + QUERIES);
                     let scores = &mut scores[..rows.len() * key_count];
-                    let keys = Packed::new(&packed_keys, self.keys.columns, key_count);
                     matmul_packed(
                         self.queries.matrix(queries, head, rows.clone()),
                         keys,
@@ -125,7 +146,6 @@ impl Attention {
                     self.weigh(scores, head * self.queries.rows + first, mask, lengths, &mut row);
 
                     let mixed = &mut mixed[..rows.len() * width];
-                    let values = Packed::new(&packed_values, key_count, width);
                     matmul_packed(Matrix::new(scores, rows.len(), key_count), values, mixed, &Epilogue::default())?;
                     for (row, mixed) in rows.zip(mixed.chunks(width)) {
                         // SAFETY: the last row of the last head is in bounds, and no other task has these rows.
@@ -140,7 +160,7 @@ impl Attention {
     /// Turns the scores of the queries from `first` on, counted through all heads, into weights.
     fn weigh(&self, scores: &mut [f32], first: usize, mask: Option<Mask>, lengths: Option<&[f64]>, row: &mut [f32]) {
         let key_count = row.len();
-        let softmax = Softmax { scale: self.sharpness, ..Softmax::new(key_count, 1) };
+        let softmax = Softmax { scale: self.inverse_temperature, ..Softmax::new(key_count, 1) };
         vectorized!(f32, |maths| for (query, scores) in (first..).zip(scores.chunks_mut(key_count)) {
             match mask {
                 Some(Mask { terms, window }) => window.read(terms, query * key_count, row),

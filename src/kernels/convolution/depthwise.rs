@@ -1,270 +1,281 @@
 //! Convolution with one filter for each channel. Vectors run across the channels.
 
+#![allow(clippy::needless_range_loop, reason = "plain indices unroll into registers")]
+
 use std::ops::Range;
 
 use mxide_tensor::{Float, Result, Scratch};
+use smallvec::SmallVec;
 
 use super::Convolution;
-use crate::gemm::{Activation, Epilogue};
-use crate::reduce::{Reduction, reduce_middle};
+use super::algorithm::{ConvAlgorithm, ConvIo, Cost, Packing};
+use crate::epilogue::Block;
+use crate::gemm::PanelLayout;
+use crate::parallel;
 use crate::sliding::Slide;
-use crate::strided::{Window, gather};
-use crate::vector::{Vector, VectorKernel, dispatch};
-use crate::{parallel, vectorized};
+use crate::vector::{Vector, VectorKernel, dispatch, unrolled};
 
-/// Transposes `(channel, tap)` weights.
-pub fn taps_first<T: Float>(convolution: &Convolution, weights: &[T], packed: &mut [T]) {
-    let shape = [convolution.outputs, convolution.filter_len()].into();
-    gather(weights, &Window::whole(&shape).permute(&[1, 0]), &mut packed[..weights.len()]);
+/// The neighbouring pixels in registers.
+const PIXELS: usize = 8;
+
+/// As `[vector of channels][tap][lane]`, with zeros in the lanes past the last channel.
+pub struct DepthwiseWeights<T>(Scratch<T>);
+
+impl<T: Float> Packing<T> for DepthwiseWeights<T> {
+    fn pack(conv: &Convolution, weights: &[T]) -> Result<Self> {
+        let (lanes, taps) = (PanelLayout::of::<T>().lanes, conv.sliding.tap_count());
+        let mut packed = Scratch::zeroed(conv.outputs.next_multiple_of(lanes) * taps)?;
+        for (packed, filters) in packed.chunks_mut(lanes * taps).zip(weights.chunks(lanes * taps)) {
+            for (lane, filter) in filters.chunks(taps).enumerate() {
+                packed[lane..].iter_mut().step_by(lanes).zip(filter).for_each(|(packed, &weight)| *packed = weight);
+            }
+        }
+        Ok(Self(packed))
+    }
 }
 
-pub fn forward<T: Float>(
-    convolution: &Convolution,
-    input: &[T],
-    packed: &[T],
-    output: &mut [T],
-    epilogue: &Epilogue<T>,
-) {
-    let (sliding, channels) = (&convolution.sliding, convolution.outputs);
-    let row_len = sliding.axes[2].output * channels;
-    // The rows trust these checks.
-    assert!(input.len() >= sliding.batch * sliding.product(|axis| axis.input) * channels && !epilogue.accumulate);
-    assert!(output.len() == sliding.output_rows() * row_len && packed.len() >= sliding.tap_count() * channels);
-    assert!(epilogue.bias.is_none_or(|bias| bias.len() >= channels));
-    let (clamp, activation) = match (epilogue.activation, epilogue.residual) {
-        (Activation::Clamp(low, high), None) => ((low, high), Activation::None),
-        (activation, _) => ((T::LOWEST, T::HIGHEST), activation),
-    };
-    parallel::for_each_row(output, row_len, row_len * sliding.tap_count() / 2, |row, output| {
-        let (sources, width) = (&sliding.source_rows(row), &sliding.axes[2]);
-        dispatch(Row { input, packed, bias: epilogue.bias, clamp, sources, width, channels, output });
-        Epilogue { residual: epilogue.residual, ..Epilogue::default() }.finish(output, 0, row * row_len);
-        activation.apply(output, channels, 0);
-    });
+fn vectors<T: Float>(conv: &Convolution) -> Option<f64> {
+    conv.is_depthwise().then(|| conv.outputs.div_ceil(PanelLayout::of::<T>().lanes) as f64)
 }
 
-struct Row<'a, T> {
-    input: &'a [T],
-    packed: &'a [T],
-    bias: Option<&'a [T]>,
-    clamp: (T, T),
-    sources: &'a [(usize, usize)],
-    width: &'a Slide,
+pub struct Depthwise;
+
+impl<T: Float> ConvAlgorithm<T> for Depthwise {
+    type Weights = DepthwiseWeights<T>;
+
+    fn cost(conv: &Convolution) -> Option<Cost> {
+        Some(conv.pixels() * vectors::<T>(conv)? * (0.7 * conv.sliding.tap_count() as f64 + 2.0))
+    }
+
+    fn run(weights: &Self::Weights, io: &ConvIo<T>) -> Result<()> {
+        let sliding = &io.conv().sliding;
+        let row_cost = sliding.axes[2].output * io.conv().outputs * sliding.tap_count() / 4;
+        parallel::for_each(parallel::ranges(sliding.output_rows(), row_cost), |rows| {
+            dispatch(Rows { io, weights: &weights.0, rows });
+        });
+        Ok(())
+    }
+}
+
+/// Some rows of the output.
+struct Rows<'a, T> {
+    io: &'a ConvIo<'a, T>,
+    weights: &'a [T],
+    rows: Range<usize>,
+}
+
+/// One vector of channels, for the pixels from `x` on in one row of the output.
+struct Strip<'a, T> {
+    /// Both start at the vector's first channel.
+    input: *const T,
+    weights: *const T,
     channels: usize,
-    output: &'a mut [T],
+    lanes: usize,
+    /// The first tap and the first pixel of each input row that it reads.
+    sources: &'a [(usize, usize)],
+    width: Slide,
+    x: usize,
 }
 
-impl<T: Float> VectorKernel<T> for Row<'_, T> {
+impl<T: Float> VectorKernel<T> for Rows<'_, T> {
     type Output = ();
 
     #[inline(always)]
-    fn run<V: Vector<T>>(mut self) {
-        if let Slide { kernel: 3, dilate: 1, stride: 1 | 2, .. } = self.width {
-            match self.sources.len() {
-                2 => return self.three_wide::<V, 2>(),
-                3 => return self.three_wide::<V, 3>(),
-                _ => {}
-            }
-        }
-        let mut x = 0;
-        while x < self.width.output {
-            // Neighbours with the same taps share each load of a weight.
-            let taps = self.width.taps(x);
-            let is_alike = |count: usize| x + count <= self.width.output && self.width.taps(x + count - 1) == taps;
-            x += if is_alike(8) {
-                self.pixels::<V, 8>(x, taps)
-            } else if is_alike(4) {
-                self.pixels::<V, 4>(x, taps)
-            } else {
-                self.pixels::<V, 1>(x, taps)
-            };
-        }
-    }
-}
-
-impl<T: Float> Row<'_, T> {
-    #[inline(always)]
-    fn three_wide<V: Vector<T>, const ROWS: usize>(&mut self) {
-        let whole = self.channels - self.channels % V::LANES;
-        for channel in (0..whole).step_by(V::LANES) {
-            self.walk::<V, ROWS>(channel, V::LANES);
-        }
-        if whole < self.channels {
-            self.walk::<V, ROWS>(whole, self.channels - whole);
-        }
-    }
-
-    /// Walks along the row with the weights in registers. Each input column is loaded once, for all its outputs.
-    #[inline(always)]
-    #[allow(clippy::needless_range_loop, reason = "plain indices unroll into registers")]
-    fn walk<V: Vector<T>, const ROWS: usize>(&mut self, channel: usize, lanes: usize) {
-        let (&Slide { input: len, output: count, stride, pad, .. }, channels) = (self.width, self.channels);
-        let (zero, low, high) = (V::splat(T::ZERO), V::splat(self.clamp.0), V::splat(self.clamp.1));
-        let (mut weights, mut rows) = ([[zero; ROWS]; 3], [self.input.as_ptr(); ROWS]);
-        // SAFETY: `forward` checked the lengths, and columns outside the input are not read.
-        unsafe {
-            for (row, &(first_tap, first_pixel)) in self.sources[..ROWS].iter().enumerate() {
-                rows[row] = rows[row].add(first_pixel * channels + channel);
-                for tap in 0..3 {
-                    let weight = self.packed.as_ptr().add((first_tap + tap) * channels + channel);
-                    weights[tap][row] = V::load_first(weight, lanes);
+    fn run<V: Vector<T>>(self) {
+        let Convolution { sliding, outputs: channels, .. } = *self.io.conv();
+        let width = sliding.axes[2];
+        for row in self.rows {
+            let sources = &sliding.source_rows(row);
+            for x in (0..width.output).step_by(PIXELS) {
+                let is_inside = x * width.stride >= width.pad
+                    && (x + PIXELS - 1) * width.stride + width.span() <= width.input + width.pad;
+                let mut block = Block { rows: [0; PIXELS], column: 0, last_lanes: 0 };
+                for pixel in 0..PIXELS {
+                    block.rows[pixel] = (row * width.output + (x + pixel).min(width.output - 1)) * channels;
                 }
-            }
-            let bias = match self.bias {
-                Some(bias) => V::load_first(bias.as_ptr().add(channel), lanes),
-                None => zero,
-            };
-            let columns = Columns { rows, channels, lanes, len, pad };
-            let target = self.output.as_mut_ptr().add(channel);
-            // The sums of the next two outputs so far.
-            let mut next = dot(columns.get(0), weights[0], bias);
-            if stride == 1 {
-                let mut later = dot(columns.get(1), weights[0], bias);
-                next = dot(columns.get(1), weights[1], next);
-                for x in 0..count {
-                    let column = columns.get(x + 2);
-                    dot(column, weights[2], next).clamp(low, high).store_first(target.add(x * channels), lanes);
-                    (next, later) = (dot(column, weights[1], later), dot(column, weights[0], bias));
-                }
-            } else {
-                for x in 0..count {
-                    let (sum, column) = (dot(columns.get(2 * x + 1), weights[1], next), columns.get(2 * x + 2));
-                    dot(column, weights[2], sum).clamp(low, high).store_first(target.add(x * channels), lanes);
-                    next = dot(column, weights[0], bias);
-                }
-            }
-        }
-    }
-
-    #[inline(always)]
-    fn pixels<V: Vector<T>, const COUNT: usize>(&mut self, x: usize, taps: Range<usize>) -> usize {
-        let whole = self.channels - self.channels % V::LANES;
-        for channel in (0..whole).step_by(V::LANES) {
-            self.vector::<V, COUNT>(x, taps.clone(), channel, V::LANES);
-        }
-        if whole < self.channels {
-            self.vector::<V, COUNT>(x, taps, whole, self.channels - whole);
-        }
-        COUNT
-    }
-
-    #[inline(always)]
-    fn vector<V: Vector<T>, const COUNT: usize>(&mut self, x: usize, taps: Range<usize>, channel: usize, lanes: usize) {
-        let (channels, pixel_step) = (self.channels, self.width.stride * self.channels);
-        // SAFETY: `forward` checked the lengths, and every one of these pixels has these taps inside the input.
-        unsafe {
-            let bias = match self.bias {
-                Some(bias) => V::load_first(bias.as_ptr().add(channel), lanes),
-                None => V::splat(T::ZERO),
-            };
-            let mut sums = [bias; COUNT];
-            for &(first_tap, first_pixel) in self.sources {
-                for tap in taps.clone() {
-                    let weight = V::load_first(self.packed.as_ptr().add((first_tap + tap) * channels + channel), lanes);
-                    let source =
-                        self.input.as_ptr().add((first_pixel + self.width.source(x, tap)) * channels + channel);
-                    for (pixel, sum) in sums.iter_mut().enumerate() {
-                        *sum = V::load_first(source.add(pixel * pixel_step), lanes).mul_add(weight, *sum);
+                for channel in (0..channels).step_by(V::LANES) {
+                    let lanes = V::LANES.min(channels - channel);
+                    let input = self.io.input().as_ptr().wrapping_add(channel);
+                    let weights =
+                        self.weights[channel * sliding.tap_count()..][..sliding.tap_count() * V::LANES].as_ptr();
+                    let strip = Strip { input, weights, channels, lanes, sources, width, x };
+                    (block.column, block.last_lanes) = (channel, lanes);
+                    // SAFETY: `io` has checked the lengths, `sources` are rows of the input, and each task has its own
+                    // rows of the output.
+                    unsafe {
+                        let sums = if is_inside { strip.sums::<V, true>() } else { strip.sums::<V, false>() };
+                        self.io.output().store(sums, &block);
                     }
                 }
             }
-            for (pixel, sum) in sums.into_iter().enumerate() {
-                let target = self.output.as_mut_ptr().add((x + pixel) * channels + channel);
-                sum.clamp(V::splat(self.clamp.0), V::splat(self.clamp.1)).store_first(target, lanes);
-            }
         }
     }
 }
 
-/// One vector of channels in some padded rows of the input.
-struct Columns<T, const ROWS: usize> {
-    rows: [*const T; ROWS],
-    channels: usize,
-    lanes: usize,
-    len: usize,
-    pad: usize,
-}
-
-impl<T: Float, const ROWS: usize> Columns<T, ROWS> {
+impl<T: Float> Strip<'_, T> {
     /// # Safety
-    /// Each row has `len` pixels.
+    /// The input has the rows of `sources`, and the weights all taps. With `IS_INSIDE`, no tap is in the padding.
     #[inline(always)]
-    unsafe fn get<V: Vector<T>>(&self, padded: usize) -> [V; ROWS] {
-        let (at, mut column) = (padded.wrapping_sub(self.pad), [V::splat(T::ZERO); ROWS]);
-        if at < self.len {
-            for (value, row) in column.iter_mut().zip(self.rows) {
-                // SAFETY: the caller's.
-                *value = unsafe { V::load_first(row.add(at * self.channels), self.lanes) };
+    unsafe fn sums<V: Vector<T>, const IS_INSIDE: bool>(&self) -> [[V; 1]; PIXELS] {
+        let is_single = const { size_of::<T>() == 4 };
+        // SAFETY: each of these is for the width's own kernel and stride.
+        unsafe {
+            match (self.width.kernel, self.width.stride, self.width.dilate) {
+                (3, 1, 1) if is_single => self.sliding_sums::<V, 3, 1, IS_INSIDE>(),
+                (3, 2, 1) if is_single => self.sliding_sums::<V, 3, 2, IS_INSIDE>(),
+                (5, 1, 1) if is_single => self.sliding_sums::<V, 5, 1, IS_INSIDE>(),
+                (5, 2, 1) if is_single => self.sliding_sums::<V, 5, 2, IS_INSIDE>(),
+                (7, 1, 1) if is_single => self.sliding_sums::<V, 7, 1, IS_INSIDE>(),
+                _ => self.general_sums::<V, IS_INSIDE>(),
             }
         }
-        column
+    }
+
+    /// Each input is loaded once, for all the taps that read it.
+    #[inline(always)]
+    unsafe fn sliding_sums<V: Vector<T>, const TAPS: usize, const STRIDE: usize, const IS_INSIDE: bool>(
+        &self,
+    ) -> [[V; 1]; PIXELS] {
+        let mut sums = [[V::splat(T::ZERO)]; PIXELS];
+        // It wraps around in the padding on the left.
+        let first_column = (self.x * STRIDE).wrapping_sub(self.width.pad);
+        for &(first_tap, first_pixel) in self.sources {
+            let mut weights = [V::splat(T::ZERO); TAPS];
+            for tap in 0..TAPS {
+                // SAFETY: this is one of the filter's taps.
+                weights[tap] = unsafe { V::load(self.weights.add((first_tap + tap) * V::LANES)) };
+            }
+            let mut source =
+                self.input.wrapping_add(first_pixel.wrapping_add(first_column).wrapping_mul(self.channels));
+            unrolled!(column in 0..(PIXELS - 1) * STRIDE + TAPS => {
+                if IS_INSIDE || first_column.wrapping_add(column) < self.width.input {
+                    // SAFETY: this column is inside its row.
+                    let value = unsafe { V::load_first(source, self.lanes) };
+                    for tap in 0..TAPS {
+                        let pixel = column.wrapping_sub(tap) / STRIDE;
+                        if pixel < PIXELS && pixel * STRIDE + tap == column {
+                            sums[pixel][0] = value.mul_add(weights[tap], sums[pixel][0]);
+                        }
+                    }
+                }
+                source = source.wrapping_add(self.channels);
+            });
+            let _ = source;
+        }
+        sums
+    }
+
+    #[inline(always)]
+    unsafe fn general_sums<V: Vector<T>, const IS_INSIDE: bool>(&self) -> [[V; 1]; PIXELS] {
+        let Slide { input, kernel, stride, dilate, pad, .. } = self.width;
+        let mut sums = [[V::splat(T::ZERO)]; PIXELS];
+        for &(first_tap, first_pixel) in self.sources {
+            for tap in 0..kernel {
+                // SAFETY: this is one of the filter's taps, and a column is read only if it is inside its row.
+                unsafe {
+                    let weight = V::load(self.weights.add((first_tap + tap) * V::LANES));
+                    for pixel in 0..PIXELS {
+                        let column = ((self.x + pixel) * stride + tap * dilate).wrapping_sub(pad);
+                        if IS_INSIDE || column < input {
+                            let value =
+                                V::load_first(self.input.add((first_pixel + column) * self.channels), self.lanes);
+                            sums[pixel][0] = value.mul_add(weight, sums[pixel][0]);
+                        }
+                    }
+                }
+            }
+        }
+        sums
     }
 }
 
-#[inline(always)]
-fn dot<T, V: Vector<T>, const ROWS: usize>(column: [V; ROWS], weights: [V; ROWS], mut sum: V) -> V {
-    for (value, weight) in column.into_iter().zip(weights) {
-        sum = value.mul_add(weight, sum);
+/// Each result gathers from the few pixels that reach it.
+pub struct TransposedDepthwise;
+
+/// Pairs of a tap, and of the place that it reads.
+type Taps = SmallVec<[(usize, usize); 4]>;
+
+impl Slide {
+    /// The taps that reach an input, each with the output that it belongs to.
+    fn reaching(&self, input: usize) -> Taps {
+        let of_tap = |tap: usize| {
+            let start =
+                (input + self.pad).checked_sub(tap * self.dilate).filter(|start| start.is_multiple_of(self.stride))?;
+            (start / self.stride < self.output).then_some((tap, start / self.stride))
+        };
+        (0..self.kernel).filter_map(of_tap).collect()
     }
-    sum
 }
 
-/// For one image, calls `visit(tap, input pixel, output pixel)` with the offset of each pixel's first channel.
-#[inline(always)]
-fn for_each_pair(convolution: &Convolution, image: usize, mut visit: impl FnMut(usize, usize, usize)) {
-    let (sliding, channels) = (&convolution.sliding, convolution.outputs);
-    let (rows, width) = (sliding.output_rows() / sliding.batch, sliding.axes[2].output);
-    for row in image * rows..(image + 1) * rows {
-        let sources = sliding.source_rows(row);
-        for x in 0..width {
-            let output = (row * width + x) * channels;
-            sliding.for_each_source(
-                &sources,
-                x,
-                #[inline(always)]
-                |tap, pixel| visit(tap * channels, pixel * channels, output),
-            );
+impl<T: Float> ConvAlgorithm<T> for TransposedDepthwise {
+    type Weights = DepthwiseWeights<T>;
+
+    fn cost(conv: &Convolution) -> Option<Cost> {
+        let products = conv.pixels() * conv.sliding.tap_count() as f64;
+        Some(vectors::<T>(conv)? * (2.0 * products + 4.0 * conv.sliding.input_len(1) as f64))
+    }
+
+    fn run(weights: &Self::Weights, io: &ConvIo<T>) -> Result<()> {
+        let sliding = &io.conv().sliding;
+        let reaching = sliding.axes.map(|axis| (0..axis.input).map(|input| axis.reaching(input)).collect::<Vec<_>>());
+        let rows = sliding.batch * sliding.axes[0].input * sliding.axes[1].input;
+        parallel::for_each(parallel::ranges(rows, 2 * sliding.axes[2].input * io.conv().inputs), |rows| {
+            dispatch(TransposedRows { io, weights: &weights.0, reaching: &reaching, rows });
+        });
+        Ok(())
+    }
+}
+
+struct TransposedRows<'a, T> {
+    io: &'a ConvIo<'a, T>,
+    weights: &'a [T],
+    /// For each position of each axis.
+    reaching: &'a [Vec<Taps>; 3],
+    rows: Range<usize>,
+}
+
+impl<T: Float> VectorKernel<T> for TransposedRows<'_, T> {
+    type Output = ();
+
+    #[inline(always)]
+    fn run<V: Vector<T>>(self) {
+        let Convolution { sliding, outputs: channels, .. } = *self.io.conv();
+        let [depth, height, width] = sliding.axes;
+        for row in self.rows {
+            let (image, z, y) =
+                (row / height.input / depth.input, row / height.input % depth.input, row % height.input);
+            let mut sources = Taps::new();
+            for &(depth_tap, plane) in &self.reaching[0][z] {
+                for &(height_tap, line) in &self.reaching[1][y] {
+                    let first_pixel = ((image * depth.output + plane) * height.output + line) * width.output;
+                    sources.push(((depth_tap * height.kernel + height_tap) * width.kernel, first_pixel));
+                }
+            }
+            for x in (0..width.input).step_by(PIXELS) {
+                let columns: [_; PIXELS] = std::array::from_fn(|pixel| (x + pixel).min(width.input - 1));
+                let taps = columns.map(|column| &self.reaching[2][column][..]);
+                let rows = columns.map(|column| (row * width.input + column) * channels);
+                for channel in (0..channels).step_by(V::LANES) {
+                    let lanes = V::LANES.min(channels - channel);
+                    let weights =
+                        self.weights[channel * sliding.tap_count()..][..sliding.tap_count() * V::LANES].as_ptr();
+                    let mut sums = [[V::splat(T::ZERO)]; PIXELS];
+                    // SAFETY: `io` has checked the lengths, `reaching` names only taps and pixels that exist, and each
+                    // task has its own rows of the output.
+                    unsafe {
+                        let input = self.io.input().as_ptr().add(channel);
+                        for &(first_tap, first_pixel) in &sources {
+                            unrolled!(pixel in 0..8 => {
+                                for &(tap, column) in taps[pixel] {
+                                    let value = V::load_first(input.add((first_pixel + column) * channels), lanes);
+                                    sums[pixel][0] = value.mul_add(V::load(weights.add((first_tap + tap) * V::LANES)), sums[pixel][0]);
+                                }
+                            });
+                        }
+                        self.io.output().store(sums, &Block { rows, column: channel, last_lanes: lanes });
+                    }
+                }
+            }
         }
     }
-}
-
-#[inline(always)]
-fn add_products<T: Float>(sums: &mut [T], a: &[T], b: &[T]) {
-    sums.iter_mut().zip(a.iter().zip(b)).for_each(|(sum, (&a, &b))| *sum += a * b);
-}
-
-pub fn backward_input<T: Float>(convolution: &Convolution, dy: &[T], weights: &[T], dx: &mut [T]) -> Result<()> {
-    let (channels, mut packed) = (convolution.outputs, Scratch::new(weights.len())?);
-    taps_first(convolution, weights, &mut packed);
-    let image_len = convolution.sliding.product(|axis| axis.input) * channels;
-    parallel::for_each_row(dx, image_len, image_len * convolution.filter_len(), |image, dx| {
-        dx.fill(T::ZERO);
-        vectorized!(T, |_| for_each_pair(
-            convolution,
-            image,
-            #[inline(always)]
-            |tap, input, output| {
-                add_products(&mut dx[input - image * image_len..][..channels], &packed[tap..], &dy[output..]);
-            }
-        ));
-    });
-    Ok(())
-}
-
-pub fn backward_weights<T: Float>(convolution: &Convolution, x: &[T], dy: &[T], dw: &mut [T]) -> Result<()> {
-    let (batch, channels, taps) = (convolution.sliding.batch, convolution.outputs, convolution.filter_len());
-    let (mut by_image, mut total) = (Scratch::zeroed(batch * dw.len())?, Scratch::new(dw.len())?);
-    parallel::for_each_row(&mut by_image, dw.len(), dy.len() / batch * taps, |image, sums| {
-        vectorized!(T, |_| for_each_pair(
-            convolution,
-            image,
-            #[inline(always)]
-            |tap, input, output| {
-                add_products(&mut sums[tap..][..channels], &x[input..], &dy[output..]);
-            }
-        ));
-    });
-    reduce_middle(Reduction::Sum, &by_image, batch, dw.len(), &mut total)?;
-    gather(&total, &Window::whole(&[taps, channels].into()).permute(&[1, 0]), dw);
-    Ok(())
 }

@@ -4,134 +4,129 @@
 //! outputs `c ^ 0`, `c ^ 1` and so on, so there is one depthwise sum for each of those distances, and the lanes change
 //! places only once, when the sums are added up. No group's values meet another's.
 
-use mxide_tensor::{DType, Float, Result};
+#![allow(clippy::needless_range_loop, reason = "plain indices unroll into registers")]
 
-use super::{Convolution, Frame};
-use crate::gemm::{Epilogue, Panels};
+use std::ops::Range;
+
+use mxide_tensor::{Result, Scratch};
+
+use super::algorithm::{ConvAlgorithm, ConvIo, Cost, Packing};
+use super::{Convolution, PaddedInput};
+use crate::epilogue::Block;
+use crate::gemm::PanelLayout;
 use crate::parallel;
-use crate::vector::{Vector, VectorKernel, dispatch_f32};
+use crate::vector::{Vector, VectorKernel, dispatch, from_lanes, lanes_of};
 
-const MOST_LANES: usize = 16;
+/// The weights, as `[vector of channels][tap][distance][lane]`.
+pub struct SmallGroups(Scratch<f32>);
 
-impl Convolution {
-    pub(super) fn has_small_groups<T: Float>(&self) -> bool {
-        let (size, outputs) = self.group_size();
-        let lanes = Panels::of::<T>().lanes;
-        let fills_vectors = matches!(size, 2 | 4 | 8) && size <= lanes && self.inputs.is_multiple_of(lanes);
-        T::DTYPE == DType::F32 && self.groups > 1 && size == outputs && fills_vectors
-    }
-
-    /// As `[vector of channels][tap][distance][lane]`.
-    pub(super) fn pack_small_groups<T: Float>(&self, weights: &[T], packed: &mut [T]) {
-        let (size, taps, lanes) = (self.group_size().0, self.sliding.tap_count(), Panels::of::<T>().lanes);
-        parallel::for_each_row(&mut packed[..weights.len()], lanes, lanes, |row, packed| {
+impl Packing<f32> for SmallGroups {
+    fn pack(conv: &Convolution, weights: &[f32]) -> Result<Self> {
+        let (size, taps, lanes) = (conv.group_size().0, conv.sliding.tap_count(), PanelLayout::of::<f32>().lanes);
+        let mut packed = Scratch::zeroed(conv.outputs.next_multiple_of(lanes) * conv.filter_len())?;
+        parallel::for_each_row(&mut packed, lanes, lanes, |row, packed| {
             let (vector, tap, distance) = (row / size / taps, row / size % taps, row % size);
-            for (input, packed) in (vector * lanes..).zip(packed) {
+            for (input, packed) in (vector * lanes..conv.inputs).zip(packed) {
                 *packed = weights[((input ^ distance) * size + input % size) * taps + tap];
             }
         });
+        Ok(Self(packed))
+    }
+}
+
+impl ConvAlgorithm<f32> for SmallGroups {
+    type Weights = Self;
+
+    fn cost(conv: &Convolution) -> Option<Cost> {
+        let (size, outputs) = conv.group_size();
+        let lanes = PanelLayout::of::<f32>().lanes;
+        let fits = conv.groups > 1 && size == outputs && matches!(size, 2 | 4 | 8) && size <= lanes;
+        let per_vector = 0.65 * conv.filter_len() as f64 + 2.0 * size as f64;
+        fits.then(|| conv.pixels() * conv.outputs.div_ceil(lanes) as f64 * per_vector)
     }
 
-    pub(super) fn forward_small_groups<T: Float>(
-        &self,
-        input: &[T],
-        packed: &[T],
-        output: &mut [T],
-        epilogue: &Epilogue<T>,
-    ) -> Result<()> {
-        let Self { sliding, inputs: channels, .. } = *self;
-        let frame = Frame::for_taps(input, &sliding, channels)?;
-        let taps = frame.grid(1, sliding.axes.map(|axis| (0, axis.kernel, axis.dilate)))?;
-        let mut rows = sliding.axes.map(|axis| (0, axis.output, axis.stride));
-        rows[2].1 = 1;
-        let starts = frame.grid(sliding.batch, rows)?;
-        let step = sliding.axes[2].stride * channels;
-        let row_len = sliding.axes[2].output * channels;
-        let reach = taps[taps.len() - 1] + (sliding.axes[2].output - 1) * step + channels;
-        assert!(!epilogue.accumulate);
-        parallel::for_each_row(output, row_len, row_len * self.filter_len() / 16, |row, output| {
-            let input = &frame.data()[starts[row]..][..reach];
-            let packed = &packed[..channels * self.filter_len()];
-            let size = self.group_size().0;
-            dispatch_f32!(Row<'_> -> (), Row { input, packed, bias: epilogue.bias, taps: &taps, step, channels, size, output });
-            Epilogue { residual: epilogue.residual, ..Epilogue::default() }.finish(output, 0, row * row_len);
-            epilogue.activation.apply(output, channels, 0);
+    fn run(weights: &Self, io: &ConvIo<f32>) -> Result<()> {
+        let Convolution { sliding, inputs: channels, .. } = *io.conv();
+        let input = PaddedInput::for_taps(io.input(), &sliding, channels)?;
+        let taps = input.runs(&sliding, 1)?;
+        let mut first_pixels = sliding.axes.map(|axis| (0, axis.output, axis.stride));
+        first_pixels[2].1 = 1;
+        let starts = input.grid(sliding.batch, first_pixels)?;
+        let row_cost = sliding.axes[2].output * io.conv().weights_len() / 16;
+        parallel::for_each(parallel::ranges(starts.len(), row_cost), |rows| {
+            dispatch(Rows { io, input: input.data(), weights: &weights.0, taps: &taps, starts: &starts, rows });
         });
         Ok(())
     }
 }
 
-/// One row of the output.
-struct Row<'a, T> {
-    /// From the first pixel's first tap to the last pixel's last.
-    input: &'a [T],
-    packed: &'a [T],
-    bias: Option<&'a [T]>,
+/// Some rows of the output.
+struct Rows<'a> {
+    io: &'a ConvIo<'a, f32>,
+    /// Padded, with where each tap is in a window, and where each row's first window is.
+    input: &'a [f32],
     taps: &'a [usize],
-    /// The distance between the inputs of neighbouring pixels.
-    step: usize,
-    channels: usize,
-    /// The channels in a group.
-    size: usize,
-    output: &'a mut [T],
+    starts: &'a [usize],
+    weights: &'a [f32],
+    rows: Range<usize>,
 }
 
-impl<T: Float> VectorKernel<T> for Row<'_, T> {
+impl VectorKernel<f32> for Rows<'_> {
     type Output = ();
 
     #[inline(always)]
-    fn run<V: Vector<T>>(mut self) {
-        let has_many_registers = const { V::PER_ROW > 2 };
-        match self.size {
+    fn run<V: Vector<f32>>(self) {
+        match self.io.conv().group_size().0 {
             2 => self.in_blocks::<V, 2, 4>(),
-            4 if has_many_registers => self.in_blocks::<V, 4, 4>(),
+            4 if const { V::PER_ROW > 2 } => self.in_blocks::<V, 4, 4>(),
             4 => self.in_blocks::<V, 4, 2>(),
-            _ if has_many_registers => self.in_blocks::<V, 8, 3>(),
+            _ if const { V::PER_ROW > 2 } => self.in_blocks::<V, 8, 3>(),
             _ => self.in_blocks::<V, 8, 1>(),
         }
     }
 }
 
-impl<T: Float> Row<'_, T> {
+impl Rows<'_> {
+    /// For groups of `SIZE` channels.
     #[inline(always)]
-    fn in_blocks<V: Vector<T>, const SIZE: usize, const PIXELS: usize>(&mut self) {
-        let width = self.output.len() / self.channels;
-        for channel in (0..self.channels).step_by(V::LANES) {
-            for x in (0..width).step_by(PIXELS) {
-                // The last block repeats its last pixel.
-                self.block::<V, SIZE, PIXELS>(std::array::from_fn(|pixel| (x + pixel).min(width - 1)), channel);
-            }
-        }
-    }
-
-    #[inline(always)]
-    #[allow(clippy::needless_range_loop, reason = "plain indices unroll into registers")]
-    fn block<V: Vector<T>, const SIZE: usize, const PIXELS: usize>(&mut self, pixels: [usize; PIXELS], channel: usize) {
-        let mut sums = [[V::splat(T::ZERO); SIZE]; PIXELS];
-        // SAFETY: the channels are whole vectors. `input` reaches to the last tap of the last pixel, `packed` has
-        // `SIZE` vectors for each tap of each vector of channels, and the bias and the output are sliced.
-        unsafe {
-            let mut weights = self.packed.as_ptr().add(channel * self.taps.len() * SIZE);
-            for &tap in self.taps {
-                let mut values = [V::splat(T::ZERO); PIXELS];
-                for pixel in 0..PIXELS {
-                    values[pixel] = V::load(self.input.as_ptr().add(pixels[pixel] * self.step + tap + channel));
-                }
-                for distance in 0..SIZE {
-                    let weight = V::load(weights.add(distance * V::LANES));
-                    for pixel in 0..PIXELS {
-                        sums[pixel][distance] = values[pixel].mul_add(weight, sums[pixel][distance]);
+    fn in_blocks<V: Vector<f32>, const SIZE: usize, const PIXELS: usize>(&self) {
+        let Convolution { sliding, inputs: channels, .. } = *self.io.conv();
+        let width = sliding.axes[2].output;
+        let step = sliding.axes[2].stride * channels;
+        let reach = self.taps[self.taps.len() - 1] + (width - 1) * step + channels;
+        for row in self.rows.clone() {
+            let input = self.input[self.starts[row]..][..reach].as_ptr();
+            for channel in (0..channels).step_by(V::LANES) {
+                let lanes = V::LANES.min(channels - channel);
+                let vector_len = self.taps.len() * SIZE * V::LANES;
+                let weights = &self.weights[channel / V::LANES * vector_len..][..vector_len];
+                for x in (0..width).step_by(PIXELS) {
+                    // The last block repeats its last pixel.
+                    let pixels: [_; PIXELS] = std::array::from_fn(|pixel| (x + pixel).min(width - 1));
+                    let mut sums = [[V::splat(0.0); SIZE]; PIXELS];
+                    // SAFETY: the input reaches to the last tap of the last pixel, the weights have `SIZE` vectors for
+                    // each tap, and each task has its own rows of the output.
+                    unsafe {
+                        for (&tap, weights) in self.taps.iter().zip(weights.chunks_exact(SIZE * V::LANES)) {
+                            let mut values = [V::splat(0.0); PIXELS];
+                            for pixel in 0..PIXELS {
+                                values[pixel] = V::load_first(input.add(pixels[pixel] * step + tap + channel), lanes);
+                            }
+                            for distance in 0..SIZE {
+                                let weight = V::load(weights.as_ptr().add(distance * V::LANES));
+                                for pixel in 0..PIXELS {
+                                    sums[pixel][distance] = values[pixel].mul_add(weight, sums[pixel][distance]);
+                                }
+                            }
+                        }
+                        let mut totals = [[V::splat(0.0)]; PIXELS];
+                        for pixel in 0..PIXELS {
+                            totals[pixel][0] = gathered(sums[pixel]);
+                        }
+                        let rows = pixels.map(|pixel| (row * width + pixel) * channels);
+                        self.io.output().store(totals, &Block { rows, column: channel, last_lanes: lanes });
                     }
                 }
-                weights = weights.add(SIZE * V::LANES);
-            }
-            for pixel in 0..PIXELS {
-                let mut total = gathered(sums[pixel]);
-                if let Some(bias) = self.bias {
-                    total = total.add(V::load(bias[channel..][..V::LANES].as_ptr()));
-                }
-                let target = &mut self.output[pixels[pixel] * self.channels + channel..][..V::LANES];
-                total.store_first(target.as_mut_ptr(), V::LANES);
             }
         }
     }
@@ -139,28 +134,22 @@ impl<T: Float> Row<'_, T> {
 
 /// Lane `l` of the result is the sum over `d` of lane `l ^ d` of `sums[d]`.
 #[inline(always)]
-fn gathered<T: Float, V: Vector<T>, const SIZE: usize>(sums: [V; SIZE]) -> V {
+fn gathered<V: Vector<f32>, const SIZE: usize>(sums: [V; SIZE]) -> V {
     let mut sums = sums;
     for half in (0..4).filter(|half| half + 4 < SIZE) {
-        sums[half] = sums[half].add(exchanged::<T, V, 4>(sums[half + 4]));
+        sums[half] = sums[half].add(exchanged::<V, 4>(sums[half + 4]));
     }
     for half in (0..2).filter(|half| half + 2 < SIZE) {
-        sums[half] = sums[half].add(exchanged::<T, V, 2>(sums[half + 2]));
+        sums[half] = sums[half].add(exchanged::<V, 2>(sums[half + 2]));
     }
-    sums[0].add(exchanged::<T, V, 1>(sums[1]))
+    sums[0].add(exchanged::<V, 1>(sums[1]))
 }
 
-/// The compiler makes one shuffle of this.
 #[inline(always)]
-fn exchanged<T: Float, V: Vector<T>, const DISTANCE: usize>(vector: V) -> V {
-    let mut lanes = [T::ZERO; MOST_LANES];
-    // SAFETY: no vector has more lanes than these arrays.
-    unsafe {
-        vector.store_first(lanes.as_mut_ptr(), V::LANES);
-        let mut exchanged = lanes;
-        for (lane, value) in exchanged.iter_mut().enumerate() {
-            *value = lanes[lane ^ DISTANCE];
-        }
-        V::load(exchanged.as_ptr())
-    }
+fn exchanged<V: Vector<f32>, const DISTANCE: usize>(vector: V) -> V {
+    let lanes = lanes_of(vector);
+    from_lanes(
+        #[inline(always)]
+        |lane| lanes[lane ^ DISTANCE],
+    )
 }

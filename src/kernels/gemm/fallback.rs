@@ -1,8 +1,9 @@
 //! Products on a processor that has no tile of ours. matrixmultiply has kernels for some of those, such as AVX alone.
 
-use mxide_tensor::{DType, Float};
+use mxide_tensor::{DType, Float, Result, Scratch};
 
-use super::{Epilogue, Matrix};
+use super::Matrix;
+use crate::epilogue::Output;
 use crate::parallel;
 
 impl<T> Matrix<'_, T> {
@@ -15,23 +16,22 @@ impl<T> Matrix<'_, T> {
     }
 }
 
-/// As [`matmul`](super::matmul), for factors that are not empty.
-pub fn matmul<T: Float>(a: Matrix<T>, b: Matrix<T>, output: &mut [T], epilogue: &Epilogue<T>) {
+/// As [`matmul`](super::matmul), for factors that are not empty, and an output that is borrowed here alone.
+pub fn matmul<T: Float>(a: Matrix<T>, b: Matrix<T>, output: &Output<T>) -> Result<()> {
     let (depth, columns) = (b.rows, b.columns);
     let (a_row, a_column) = a.checked_strides();
     let (b_row, b_column) = b.checked_strides();
     // Each task packs `b` anew, so a thread gets only one.
     let rows_per_task =
         parallel::units_per_task(a.rows, depth * columns).max(a.rows.div_ceil(mxide_engine::thread_count()));
-    parallel::for_each(output.chunks_mut(rows_per_task * columns).enumerate(), |(task, output)| {
-        let first = task * rows_per_task;
-        let rows = output.len() / columns;
+    parallel::try_for_each((0..a.rows).step_by(rows_per_task), |first| {
+        let rows = rows_per_task.min(a.rows - first);
+        let mut sums = Scratch::<T>::new(rows * columns)?;
         let left = a.data[first * a.row_stride..].as_ptr();
         macro_rules! multiply {
             ($gemm:path) => {{
-                let (left, right, product) = (left.cast(), b.data.as_ptr().cast(), output.as_mut_ptr().cast());
-                let kept = epilogue.accumulate.into();
-                // SAFETY: the strides stay within the factors, the output is dense, and `T` is this function's type.
+                let (left, right, product) = (left.cast(), b.data.as_ptr().cast(), sums.as_mut_ptr().cast());
+                // SAFETY: the strides stay within the factors, the sums are dense, and `T` is this function's type.
                 unsafe {
                     $gemm(
                         rows,
@@ -44,7 +44,7 @@ pub fn matmul<T: Float>(a: Matrix<T>, b: Matrix<T>, output: &mut [T], epilogue: 
                         right,
                         b_row,
                         b_column,
-                        kept,
+                        0.0,
                         product,
                         columns as isize,
                         1,
@@ -57,8 +57,10 @@ pub fn matmul<T: Float>(a: Matrix<T>, b: Matrix<T>, output: &mut [T], epilogue: 
             DType::F64 => multiply!(matrixmultiply::dgemm),
             other => unreachable!("{other} is not computed in"),
         }
-        for (row, values) in (first..).zip(output.chunks_mut(columns)) {
-            epilogue.finish(values, 0, row * columns);
+        for (row, sums) in (first..).zip(sums.chunks(columns)) {
+            // SAFETY: each task has its own rows.
+            unsafe { output.store_row(sums, row * columns, 0) };
         }
-    });
+        Ok(())
+    })
 }

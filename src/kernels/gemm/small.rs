@@ -2,8 +2,9 @@
 
 use mxide_tensor::Float;
 
-use super::tile::{ROWS, Tile};
-use crate::vector::{Vector, VectorKernel, dispatch_f32};
+use super::kernels::{Fma, MOST_ROWS};
+use super::tile::Tile;
+use crate::vector::{Vector, VectorKernel, dispatch_once};
 
 /// `output = left × right`, where `right` and `output` are dense rows of `vectors` vectors.
 pub struct SmallProduct<T> {
@@ -23,7 +24,7 @@ pub struct SmallProduct<T> {
 impl<T: Float> SmallProduct<T> {
     /// For f32 only.
     pub fn multiply(self) {
-        dispatch_f32!(SmallProduct -> (), self)
+        dispatch_once!([f32] SmallProduct -> (), self)
     }
 
     /// # Safety
@@ -43,33 +44,50 @@ impl<T: Float> VectorKernel<T> for SmallProduct<T> {
 
     #[inline(always)]
     fn run<V: Vector<T>>(self) {
-        let tiles = self.rows.div_ceil(ROWS);
-        let mut tile = Tile {
-            left: [self.left; ROWS],
+        match self.vectors {
+            1 => self.with_vectors::<V, 1>(),
+            3 if const { V::PER_ROW > 2 } => self.with_vectors::<V, 3>(),
+            4 if const { V::PER_ROW > 2 } => self.with_vectors::<V, 4>(),
+            _ => self.with_vectors::<V, 2>(),
+        }
+    }
+}
+
+impl<T: Float> SmallProduct<T> {
+    #[inline(always)]
+    #[allow(clippy::needless_range_loop, reason = "plain indices unroll into registers")]
+    fn with_vectors<V: Vector<T>, const C: usize>(self) {
+        assert_eq!(self.vectors, C);
+        let tiles = self.rows.div_ceil(MOST_ROWS);
+        let mut tile = Tile::<Fma<T, V, 1>> {
+            lhs: [self.left; MOST_ROWS],
             runs: &[0],
-            run_len: self.depth,
-            step: self.strides.1,
-            right: self.right,
+            steps: self.depth,
+            stride: self.strides.1,
+            rhs: self.right,
             upcoming: self.upcoming.0,
             upcoming_step: self.upcoming.1.div_ceil(tiles * self.depth).min(64),
-            output: self.output,
-            offsets: [0; ROWS],
-            last_lanes: V::LANES,
-            accumulate: self.accumulate,
-            bias: None,
-            residual: None,
-            clamp: None,
         };
-        let (least_rows, taller_tiles, mut first) = (self.rows / tiles, self.rows % tiles, 0);
+        let (least_rows, taller_tiles) = (self.rows / tiles, self.rows % tiles);
+        let mut first = 0;
         for index in 0..tiles {
             let rows = least_rows + usize::from(index < taller_tiles);
-            for row in 0..ROWS {
-                tile.left[row] = self.left.wrapping_add((first + row) * self.strides.0);
-                tile.offsets[row] = (first + row) * self.vectors * V::LANES;
+            for row in 0..MOST_ROWS {
+                tile.lhs[row] = self.left.wrapping_add((first + row) * self.strides.0);
             }
-            // SAFETY: `new` was promised that the pointers are valid.
-            unsafe { tile.run::<V>(rows, self.vectors) };
-            (first, tile.upcoming) = (first + rows, tile.upcoming.wrapping_add(self.depth * tile.upcoming_step));
+            // SAFETY: `new` was promised that the pointers are valid, and only the first `rows` rows are used.
+            unsafe {
+                let sums = tile.sums(rows, [V::splat(T::ZERO); C]);
+                for row in 0..MOST_ROWS {
+                    for vector in (0..C).filter(|_| row < rows) {
+                        let target = self.output.add(((first + row) * C + vector) * V::LANES);
+                        let sum = sums[row][vector];
+                        if self.accumulate { sum.add(V::load(target)) } else { sum }.store(target);
+                    }
+                }
+            }
+            first += rows;
+            tile.upcoming = tile.upcoming.wrapping_add(self.depth * tile.upcoming_step);
         }
     }
 }

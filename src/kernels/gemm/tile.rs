@@ -1,158 +1,113 @@
-//! The innermost kernel: up to six rows of one panel, held in registers.
+//! The innermost loops: a few rows of one panel, held in registers.
 
-use mxide_tensor::Float;
+#![allow(clippy::needless_range_loop, reason = "plain indices unroll into registers")]
 
-use crate::vector::{Vector, prefetch};
+use super::kernels::{MOST_ROWS, MatMulKernel};
+use crate::vector::prefetch;
 
-pub const ROWS: usize = 6;
 const UNROLLED: usize = 4;
 
-pub struct Tile<'a, T> {
-    pub left: [*const T; ROWS],
-    /// Where each run of `run_len` elements, `step` apart, starts in a row of `left`.
+pub struct Tile<'a, K: MatMulKernel> {
+    /// Rows that the tile lacks repeat an earlier one.
+    pub lhs: [*const K::Lhs; MOST_ROWS],
+    /// Where each run of `steps` steps, `stride` elements apart, starts in a row of `lhs`.
     pub runs: &'a [usize],
-    pub run_len: usize,
-    pub step: usize,
-    pub right: *const T,
-    /// The part of the right factor that is needed next, and the bytes of it to fetch for each row read now.
+    pub steps: usize,
+    pub stride: usize,
+    pub rhs: *const K::Rhs,
+    /// The part of the right factor that is needed next, and the bytes of it to fetch at each step.
     pub upcoming: *const u8,
     pub upcoming_step: usize,
-    pub output: *mut T,
-    /// Where each row starts in `output` and in `residual`.
-    pub offsets: [usize; ROWS],
-    /// The columns that the last vector of a row holds.
-    pub last_lanes: usize,
-    pub accumulate: bool,
-    pub bias: Option<*const T>,
-    pub residual: Option<*const T>,
-    pub clamp: Option<(T, T)>,
 }
 
-impl<T: Float> Tile<'_, T> {
+impl<K: MatMulKernel> Tile<'_, K> {
+    /// The sums of the first `rows` rows, each of which starts from `start`. Those of the other rows mean nothing.
+    ///
     /// # Safety
-    /// The pointers are valid for `rows` rows of `vectors` vectors.
+    /// The processor runs `K`, every step of every row is readable, and `rhs` has `C` registers for each step.
     #[inline(always)]
-    pub unsafe fn run<V: Vector<T>>(&self, rows: usize, vectors: usize) {
-        // SAFETY: the caller's.
-        unsafe {
-            match vectors {
-                1 => self.with_columns::<V, 1>(rows),
-                3 if const { V::PER_ROW > 2 } => self.with_columns::<V, 3>(rows),
-                4 if const { V::PER_ROW > 2 } => self.with_columns::<V, 4>(rows),
-                _ => self.with_columns::<V, 2>(rows),
-            }
-        }
-    }
-
-    #[inline(always)]
-    unsafe fn with_columns<V: Vector<T>, const C: usize>(&self, rows: usize) {
-        // SAFETY: the caller's.
+    pub unsafe fn sums<const C: usize>(&self, rows: usize, start: [K::Acc; C]) -> [[K::Acc; C]; MOST_ROWS] {
+        // Each height is one more copy of the loops, which only the main kernel of floats is worth.
+        let mut sums = [start; MOST_ROWS];
+        // SAFETY: no more rows are computed than `lhs` has.
         unsafe {
             match rows {
-                6 => self.with_size::<V, 6, C>(),
-                5 => self.with_size::<V, 5, C>(),
-                4 => self.with_size::<V, 4, C>(),
-                3 => self.with_size::<V, 3, C>(),
-                2 => self.with_size::<V, 2, C>(),
-                _ => self.with_size::<V, 1, C>(),
+                1 if const { K::REGISTERS_PER_VECTOR == 1 } => self.add_products::<1, C>(&mut sums),
+                2 if const { K::K_STEP == 1 } => self.add_products::<2, C>(&mut sums),
+                3 if const { K::K_STEP == 1 } => self.add_products::<3, C>(&mut sums),
+                ..=4 if const { K::REGISTERS_PER_VECTOR == 1 } => self.add_products::<4, C>(&mut sums),
+                5 if const { K::K_STEP == 1 } => self.add_products::<5, C>(&mut sums),
+                _ if const { K::MR == MOST_ROWS } => self.add_products::<MOST_ROWS, C>(&mut sums),
+                _ => unreachable!("a tile has no more rows than its kernel"),
+            }
+        }
+        sums
+    }
+
+    /// # Safety
+    /// As for [`sums`](Self::sums).
+    #[inline(always)]
+    unsafe fn add_products<const R: usize, const C: usize>(&self, sums: &mut [[K::Acc; C]; MOST_ROWS]) {
+        let is_wide = const { size_of::<K::Acc>() * K::REGISTERS >= 128 };
+        let mut rhs = self.rhs;
+        let mut upcoming = self.upcoming;
+        let upcoming_end = upcoming.wrapping_add(self.runs.len() * self.steps * self.upcoming_step);
+        for &run in self.runs {
+            let mut at = run;
+            let mut remaining = self.steps;
+            // A step of a narrow tile is too short for a prefetch of its own: asking again and again for one line nearly
+            // halves the speed of AMD's first Zen.
+            if !is_wide && self.stride == K::K_STEP {
+                while remaining >= UNROLLED {
+                    if upcoming < upcoming_end {
+                        prefetch(upcoming);
+                        upcoming = upcoming.wrapping_add(64);
+                    }
+                    for step in 0..UNROLLED {
+                        // SAFETY: this is one of the run's steps.
+                        unsafe { self.step::<R, C>(sums, at + step * K::K_STEP, &mut rhs) };
+                    }
+                    at += UNROLLED * K::K_STEP;
+                    remaining -= UNROLLED;
+                }
+            }
+            for _ in 0..remaining {
+                if is_wide {
+                    prefetch(upcoming);
+                    upcoming = upcoming.wrapping_add(self.upcoming_step);
+                }
+                // SAFETY: this is one of the run's steps.
+                unsafe { self.step::<R, C>(sums, at, &mut rhs) };
+                at += self.stride;
             }
         }
     }
 
+    /// Adds the products of one step of each row with the next step of the right factor, and moves past that.
+    ///
+    /// # Safety
+    /// The processor runs `K`, and both steps are readable.
     #[inline(always)]
-    #[allow(clippy::needless_range_loop, reason = "plain indices unroll into registers")]
-    unsafe fn with_size<V: Vector<T>, const R: usize, const C: usize>(&self) {
-        let lanes = |column: usize| if column == C - 1 { self.last_lanes } else { V::LANES };
-        let mut sums = [[V::splat(T::ZERO); C]; R];
-        for row in 0..R {
-            for column in (0..C * V::LANES).step_by(64 / size_of::<T>()) {
-                prefetch(self.output.wrapping_add(self.offsets[row] + column));
-                if let Some(residual) = self.residual {
-                    prefetch(residual.wrapping_add(self.offsets[row] + column));
-                }
-            }
-        }
-        // SAFETY: the caller's.
+    unsafe fn step<const R: usize, const C: usize>(
+        &self,
+        sums: &mut [[K::Acc; C]; MOST_ROWS],
+        at: usize,
+        rhs: &mut *const K::Rhs,
+    ) {
+        let register_len = const { K::LAYOUT.lanes * K::K_STEP };
+        // SAFETY: the trait says that these read no more than one step.
         unsafe {
-            let (mut right, mut upcoming) = (self.right, self.upcoming);
-            let upcoming_end = upcoming.wrapping_add(self.runs.len() * self.run_len * self.upcoming_step);
-            for &run in self.runs {
-                let (mut at, mut remaining) = (run, self.run_len);
-                // A step of a narrow tile is too short for a prefetch of its own: asking again and again for one line
-                // nearly halves the speed of AMD's first Zen.
-                if const { V::PER_ROW == 2 } && self.step == 1 {
-                    while remaining >= UNROLLED {
-                        if upcoming < upcoming_end {
-                            prefetch(upcoming);
-                            upcoming = upcoming.wrapping_add(64);
-                        }
-                        for step in 0..UNROLLED {
-                            add_products(&mut sums, &self.left, at + step, &mut right);
-                        }
-                        (at, remaining) = (at + UNROLLED, remaining - UNROLLED);
-                    }
-                }
-                for _ in 0..remaining {
-                    if const { V::PER_ROW > 2 } {
-                        prefetch(upcoming);
-                        upcoming = upcoming.wrapping_add(self.upcoming_step);
-                    }
-                    add_products(&mut sums, &self.left, at, &mut right);
-                    at += self.step;
-                }
-            }
-            let terms = [
-                (self.accumulate.then_some(self.output.cast_const()), self.offsets),
-                (self.bias, [0; ROWS]),
-                (self.residual, self.offsets),
-            ];
-            for (term, offsets) in &terms {
-                let Some(term) = term else { continue };
-                for row in 0..R {
-                    for column in 0..C {
-                        let term = V::load_first(term.add(offsets[row] + column * V::LANES), lanes(column));
-                        sums[row][column] = sums[row][column].add(term);
-                    }
-                }
-            }
-            if let Some((low, high)) = self.clamp {
-                for row in 0..R {
-                    for column in 0..C {
-                        sums[row][column] = sums[row][column].clamp(V::splat(low), V::splat(high));
-                    }
-                }
+            let mut right = [K::load(*rhs); C];
+            for register in 1..C {
+                right[register] = K::load(rhs.add(register * register_len));
             }
             for row in 0..R {
-                for column in 0..C {
-                    sums[row][column]
-                        .store_first(self.output.add(self.offsets[row] + column * V::LANES), lanes(column));
+                let left = K::broadcast(self.lhs[row].add(at));
+                for register in 0..C {
+                    sums[row][register] = K::multiply_add(sums[row][register], left, right[register]);
                 }
             }
+            *rhs = rhs.add(C * register_len);
         }
-    }
-}
-
-/// Adds the products of one element of each row with the next row of the right factor, and moves past that.
-#[inline(always)]
-#[allow(clippy::needless_range_loop, reason = "plain indices unroll into registers")]
-unsafe fn add_products<T: Float, V: Vector<T>, const R: usize, const C: usize>(
-    sums: &mut [[V; C]; R],
-    left: &[*const T; ROWS],
-    at: usize,
-    right: &mut *const T,
-) {
-    let mut factors = [V::splat(T::ZERO); C];
-    // SAFETY: the caller's.
-    unsafe {
-        for column in 0..C {
-            factors[column] = V::load(right.add(column * V::LANES));
-        }
-        for row in 0..R {
-            let factor = V::splat(*left[row].add(at));
-            for column in 0..C {
-                sums[row][column] = factor.mul_add(factors[column], sums[row][column]);
-            }
-        }
-        *right = right.add(C * V::LANES);
     }
 }

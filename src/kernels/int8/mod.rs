@@ -1,16 +1,12 @@
-//! Arithmetic on 8-bit integers. Products are summed exactly in 32 bits, whatever the instruction set.
+//! Arithmetic on 8-bit integers. Products are summed exactly, whatever the instruction set.
 
 mod convolution;
-mod micro;
 mod operand;
-mod pack;
 mod pooling;
 mod rescale;
 #[cfg(test)]
 mod tests;
-mod tile;
 
-pub use convolution::{Epilogue, convolve};
-pub use pack::Filters;
+pub use convolution::{Int8Plan, Int8Weights, Int8WeightsKey};
 pub use pooling::max_pool;
-pub use rescale::{Term, extremes, rescale};
+pub use rescale::{extremes, rescale};

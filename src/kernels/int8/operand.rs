@@ -8,18 +8,19 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use mxide_tensor::{Result, Scratch, bits_of};
 
-use super::micro::QUAD;
 use crate::{parallel, vectorized};
 
+/// The neighbouring bytes that one step of a kernel multiplies.
+pub const QUAD: usize = 4;
 /// Two products of this with any weight still fit in 16 bits.
-pub const GREATEST_SMALL: u8 = 128;
+const GREATEST_SMALL: u8 = 128;
 /// With more than one clamped byte in this many, a kernel that takes any data is the faster.
 const BYTES_PER_CLAMPED: usize = 24;
 const MARKS_PER_WORD: usize = u64::BITS as usize;
 
 pub struct Operand<'a> {
     given: &'a [u8],
-    pub is_signed: bool,
+    is_signed: bool,
     /// What a kernel reads instead. It ends in a spare quad.
     copy: Option<Scratch<u8>>,
     /// What was added to each byte of the copy.

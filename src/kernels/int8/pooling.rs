@@ -3,7 +3,7 @@ use mxide_tensor::{DType, Tensor, TensorMut};
 use crate::sliding::Sliding;
 use crate::{parallel, vectorized};
 
-/// The maximum of each window of channels-last images of u8 or i8.
+/// The maximum of each window of NHWC images of u8 or i8.
 pub fn max_pool(sliding: &Sliding, input: Tensor, output: &mut TensorMut) {
     // With its top bit flipped, a signed byte is ordered as an unsigned one.
     let flip = if input.dtype == DType::I8 { 0x80 } else { 0 };

@@ -1,11 +1,10 @@
 use mxide_tensor::{DType, OwnedTensor, Shape, Spec, Tensor, TensorMut};
 use proptest::prelude::*;
 
-use super::convolution::convolve_on;
-use super::micro::Choice;
 use super::*;
 use crate::convolution::Convolution;
 use crate::convolution::tests::{for_each_product, slide};
+use crate::epilogue::{Epilogue, PostOp, Term};
 use crate::sliding::Sliding;
 use crate::testing::{noise, seeded};
 
@@ -21,7 +20,7 @@ fn bytes(len: usize, dtype: DType, seed: u32) -> OwnedTensor {
 proptest! {
     #![proptest_config(seeded(60))]
     #[test]
-    fn every_kernel_matches_a_plain_loop(
+    fn every_method_matches_a_plain_loop(
         axes in prop::collection::vec(slide(), 0..3),
         (inputs, outputs, groups) in
             prop::sample::select(vec![(3, 20, 1), (64, 5, 1), (9, 110, 1), (6, 140, 2), (70, 70, 70)]),
@@ -42,22 +41,20 @@ proptest! {
         let scales: Vec<_> = noise::<f32>(outputs, 4).iter().map(|scale| scale / 256.0).collect();
         let bias = noise::<f32>(outputs, 5);
         let finished = sums.iter().zip(residual.view().data::<i8>()).enumerate().map(|(at, (&sum, &other))| {
-            let value = sum as f32 * scales[at % outputs] + bias[at % outputs] + f32::from(other) * 0.5;
+            let value = (sum - offsets[at % outputs]) as f32 * scales[at % outputs] + bias[at % outputs] + f32::from(other) * 0.5;
             value.max(-9.0).round_ties_even() as i8
         });
         let finished: Vec<_> = finished.collect();
 
-        let mut packed = vec![0.0; Filters::packed_len(&convolution)];
-        Filters::pack(&convolution, weights, &scales, &bias, &mut packed);
-        let (filters, shape) = (Filters::new(&convolution, &packed), &residual.spec.shape);
-        let (residual, bounds) = (Some(Term::new(residual.view(), 0.5)), [-9.0, f32::INFINITY]);
-        let epilogue = Epilogue { offsets: &offsets, scales: filters.steps, bias: filters.bias, residual, bounds };
-        for first in 0..Choice::all().count() {
+        let residual_term = Term::new(residual.view(), 0.5);
+        let post_ops = [PostOp::Scale(&scales), PostOp::Bias(&bias), PostOp::AddConverted(residual_term), PostOp::Clamp(-9.0, f32::INFINITY)];
+        let (epilogue, shape) = (Epilogue::from_iter(post_ops), &residual.spec.shape);
+        for (index, (plan, _)) in Int8Plan::candidates(convolution).into_iter().enumerate() {
+            let packed = plan.pack(weights).unwrap();
             let (mut wide, mut narrow) = (vec![0; sums.len()], vec![0i8; sums.len()]);
-            for mut output in [TensorMut::of(shape, &mut wide), TensorMut::of(shape, &mut narrow)] {
-                convolve_on(Choice::all().skip(first), &convolution, x.view(), filters, &epilogue, &mut output).unwrap();
-            }
-            prop_assert!(wide == sums && narrow == finished, "kernel {first}");
+            plan.sums(&packed, x.view(), &offsets, &mut TensorMut::of(shape, &mut wide)).unwrap();
+            plan.run(&packed, x.view(), &epilogue, &mut TensorMut::of(shape, &mut narrow)).unwrap();
+            prop_assert!(wide == sums && narrow == finished, "method {index}");
         }
     }
 }

@@ -1,20 +1,23 @@
 //! Each heavy kernel has enough tasks for a server's threads. `--nocapture` prints the speed-ups that they allow.
 
 use mxide_engine::set_thread_count;
+use mxide_kernels::Precision;
 use mxide_kernels::attention::{Attention, Given, Heads};
-use mxide_kernels::convolution::Convolution;
-use mxide_kernels::formula::Program;
-use mxide_kernels::gemm::{Epilogue, Matrix, matmul};
-use mxide_kernels::int8::{self, Filters};
+use mxide_kernels::convolution::{ConvPlan, Convolution, Direction, Reuse, WeightGradientPlan};
+use mxide_kernels::epilogue::{Epilogue, Output};
+use mxide_kernels::expression::Program;
+use mxide_kernels::gemm::{Matrix, matmul};
+use mxide_kernels::int8::Int8Plan;
 use mxide_kernels::normalize::Channels;
 use mxide_kernels::parallel::task_counts;
 use mxide_kernels::pooling::{Pool, Pooling};
 use mxide_kernels::sliding::{Slide, Sliding};
 use mxide_kernels::softmax::Softmax;
-use mxide_tensor::{Shape, Tensor, TensorMut};
+use mxide_tensor::{DType, Keep, Shape, Tensor, TensorMut};
 
-fn ones(len: usize) -> Vec<f32> {
-    vec![1.0; len]
+/// Of a number with many digits, since sums of small integers take another way.
+fn filled(len: usize) -> Vec<f32> {
+    vec![0.7; len]
 }
 
 fn layer(batch: usize, side: usize, [inputs, outputs, groups]: [usize; 3], kernel: usize) -> Convolution {
@@ -25,45 +28,52 @@ fn layer(batch: usize, side: usize, [inputs, outputs, groups]: [usize; 3], kerne
 /// The input, the weights and the output.
 fn arrays(layer: Convolution) -> [Vec<f32>; 3] {
     let pixels = layer.sliding.batch * layer.sliding.product(|axis| axis.input);
-    [pixels * layer.inputs, layer.outputs * layer.filter_len(), pixels * layer.outputs].map(ones)
+    [pixels * layer.inputs, layer.outputs * layer.filter_len(), pixels * layer.outputs].map(filled)
 }
 
 fn forward(layer: Convolution) -> Vec<usize> {
     let [input, weights, mut output] = arrays(layer);
-    let mut packed = ones(layer.packed_len::<f32>());
-    layer.pack(&weights, &mut packed);
-    task_counts(|| layer.forward_packed(&input, &packed, &mut output, &Epilogue::default()).unwrap())
+    let plan = ConvPlan::new(layer, Direction::Forward, DType::F32, Reuse::Many(Precision::Highest));
+    let shape = [weights.len()].into();
+    let prepared = plan.prepare(Tensor::of(&shape, &weights), Keep::AtOnce).unwrap();
+    let epilogue = Epilogue::default();
+    task_counts(|| prepared.run(&input, Output::new(&mut output, layer.outputs, &epilogue)).unwrap())
 }
 
 fn weight_gradient(layer: Convolution) -> Vec<usize> {
     let [input, mut weights, output] = arrays(layer);
-    let counts = task_counts(|| layer.backward_weights(&input, &output, &mut weights).unwrap());
+    let counts = task_counts(|| WeightGradientPlan::new(layer, DType::F32).run(&input, &output, &mut weights).unwrap());
     // Three loops check the data first, and those after the main one add up its parts and rearrange them.
     counts[..4].to_vec()
 }
 
 fn in_bytes(layer: Convolution) -> Vec<usize> {
     let [input, weights, mut output] = arrays(layer);
-    let (scales, offsets) = (ones(layer.outputs), vec![0; layer.outputs]);
-    let mut packed = ones(Filters::packed_len(&layer));
-    Filters::pack(&layer, &vec![1; weights.len()], &scales, &scales, &mut packed);
-    let epilogue =
-        int8::Epilogue { offsets: &offsets, scales: &scales, bias: &scales, residual: None, bounds: [0.0, 9.0] };
+    let plan = Int8Plan::new(layer);
+    let packed = plan.pack(&vec![1; weights.len()]).unwrap();
     let (input, shapes) = (vec![1u8; input.len()], [input.len(), output.len()].map(|len| Shape::from([len])));
     let (input, mut output) = (Tensor::of(&shapes[0], &input), TensorMut::of(&shapes[1], &mut output));
-    task_counts(|| int8::convolve(&layer, input, Filters::new(&layer, &packed), &epilogue, &mut output).unwrap())
+    task_counts(|| plan.run(&packed, input, &Epilogue::default(), &mut output).unwrap())
 }
 
 fn product(rows: usize, depth: usize, columns: usize) -> Vec<usize> {
-    let [left, right, mut output] = [rows * depth, depth * columns, rows * columns].map(ones);
+    let [left, right, mut output] = [rows * depth, depth * columns, rows * columns].map(filled);
     let (left, right) = (Matrix::new(&left, rows, depth), Matrix::new(&right, columns, depth).t());
     task_counts(|| matmul(left, right, &mut output, &Epilogue::default()).unwrap())
 }
 
 fn attention(heads: usize, len: usize, is_backward: bool) -> Vec<usize> {
     let each = Heads::dense(&[len, 64].into());
-    let kernel = Attention { heads, queries: each, keys: each, values: each, output: each, scale: 1.0, sharpness: 1.0 };
-    let [input, mut output] = [heads * len * 64; 2].map(ones);
+    let kernel = Attention {
+        heads,
+        queries: each,
+        keys: each,
+        values: each,
+        output: each,
+        scale: 1.0,
+        inverse_temperature: 1.0,
+    };
+    let [input, mut output] = [heads * len * 64; 2].map(filled);
     let operands = [&input[..]; 3];
     let given = Given { operands, mask: None, lengths: None, output_gradient: &input };
     task_counts(|| match is_backward {
@@ -74,11 +84,11 @@ fn attention(heads: usize, len: usize, is_backward: bool) -> Vec<usize> {
 
 /// Of 8 images of 56 × 56 × 64.
 fn on_images(kernel: impl FnOnce(&[f32], &mut [f32])) -> Vec<usize> {
-    let [input, mut output] = [8 * 56 * 56 * 64; 2].map(ones);
+    let [input, mut output] = [8 * 56 * 56 * 64; 2].map(filled);
     task_counts(|| kernel(&input, &mut output))
 }
 
-fn formula(input: &[f32], output: &mut [f32]) {
+fn expression(input: &[f32], output: &mut [f32]) {
     let shape = Shape::from([input.len()]);
     let program = Program::new(|[x]| x * x.sigmoid());
     program.evaluate(&[Tensor::of(&shape, input)], &mut [TensorMut::of(&shape, output)]).unwrap();
@@ -102,7 +112,7 @@ fn kernels() -> Vec<(&'static str, Vec<usize>)> {
         ("pooling", on_images(|input, output| pooling.forward(input, output))),
         ("BatchNorm's statistics", on_images(|input, _| drop(Channels { count: 64, inner: 1 }.moments(input)))),
         ("softmax", on_images(|input, output| Softmax::new(56, 1).run(input, output))),
-        ("a formula", on_images(formula)),
+        ("an expression", on_images(expression)),
     ]
 }
 

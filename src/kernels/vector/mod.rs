@@ -1,22 +1,33 @@
 //! SIMD registers, for the few kernels that must place their values in registers themselves.
 
 #[cfg(target_arch = "aarch64")]
-mod neon;
+pub mod neon;
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 mod register;
 #[cfg(target_arch = "x86_64")]
-mod x86;
+pub mod x86;
+
+use std::any::Any;
 
 pub use mxide_tensor::prefetch::prefetch;
 use mxide_tensor::{DType, Float};
 
 use crate::Isa;
 
-/// Only [`dispatch`] names the implementations, and it checks that the processor has their instructions.
-pub trait Vector<T>: Copy {
+/// No vector has more.
+pub const MOST_LANES: usize = 16;
+
+/// Only [`dispatch`] and the micro-kernels name the implementations, once they know that the processor has them.
+pub trait Vector<T>: Copy + 'static {
     const LANES: usize;
     /// How many of these make a row of a GEMM tile, whose six rows should fill three quarters of the registers.
     const PER_ROW: usize;
+
+    /// Compiles `body`, which must be `#[inline(always)]`, with this vector's instructions.
+    ///
+    /// # Safety
+    /// The processor has them.
+    unsafe fn with_features(body: impl FnOnce());
 
     fn splat(value: T) -> Self;
     /// `self * b + c`.
@@ -29,13 +40,86 @@ pub trait Vector<T>: Copy {
     /// # Safety
     /// `LANES` elements are readable.
     unsafe fn load(from: *const T) -> Self;
+    /// The other lanes are 0.
+    ///
     /// # Safety
     /// `count` elements are readable, and `count <= LANES`.
     unsafe fn load_first(from: *const T, count: usize) -> Self;
     /// # Safety
+    /// `LANES` elements are writable.
+    unsafe fn store(self, to: *mut T);
+    /// # Safety
     /// `count` elements are writable, and `count <= LANES`.
     unsafe fn store_first(self, to: *mut T, count: usize);
 }
+
+/// With [`from_lanes`], it spells out what the compiler turns back into one instruction, such as a shuffle.
+#[inline(always)]
+pub fn lanes_of<T: Float, V: Vector<T>>(vector: V) -> [T; MOST_LANES] {
+    let mut lanes = [T::ZERO; MOST_LANES];
+    // SAFETY: no vector has more lanes than this array.
+    unsafe { vector.store(lanes.as_mut_ptr()) };
+    lanes
+}
+
+#[inline(always)]
+pub fn from_lanes<T: Float, V: Vector<T>>(value_of: impl Fn(usize) -> T) -> V {
+    let mut lanes = [T::ZERO; MOST_LANES];
+    for (lane, value) in lanes[..V::LANES].iter_mut().enumerate() {
+        *value = value_of(lane);
+    }
+    // SAFETY: no vector has more lanes than this array.
+    unsafe { V::load(lanes.as_ptr()) }
+}
+
+/// The sums of neighbouring lanes: those of `first` in the lower half, and those of `second` in the upper.
+#[inline(always)]
+pub fn add_pairs<T: Float, V: Vector<T>>(first: V, second: V) -> V {
+    let halves = [lanes_of(first), lanes_of(second)];
+    let even: V = from_lanes(
+        #[inline(always)]
+        |lane| halves[2 * lane / V::LANES][2 * lane % V::LANES],
+    );
+    let odd: V = from_lanes(
+        #[inline(always)]
+        |lane| halves[2 * lane / V::LANES][2 * lane % V::LANES + 1],
+    );
+    even.add(odd)
+}
+
+/// The sums of each `group` neighbouring lanes of up to `group` vectors, in order. `group` is a power of two.
+#[inline(always)]
+pub fn add_groups<T: Float, V: Vector<T>>(vectors: &[V], group: usize) -> V {
+    let mut level = [V::splat(T::ZERO); MOST_LANES];
+    level[..vectors.len()].copy_from_slice(vectors);
+    unrolled!(depth in 0..4 => {
+        unrolled!(pair in 0..8 => {
+            if 2 << depth <= group && pair << (depth + 1) < vectors.len() {
+                level[pair] = add_pairs(level[2 * pair], level[2 * pair + 1]);
+            } else if 2 << depth <= group {
+                level[pair] = V::splat(T::ZERO);
+            }
+        });
+    });
+    level[0]
+}
+
+/// A loop of at most 24 steps that is always unrolled, so that what it indexes can stay in registers.
+macro_rules! unrolled {
+    ($index:ident in 0..4 => $body:block) => { unrolled!(@each $index, 4usize, $body, 0 1 2 3) };
+    ($index:ident in 0..8 => $body:block) => { unrolled!(@each $index, 8usize, $body, 0 1 2 3 4 5 6 7) };
+    ($index:ident in 0..$count:expr => $body:block) => {
+        unrolled!(@each $index, $count, $body, 0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23)
+    };
+    (@each $index:ident, $count:expr, $body:block, $($step:literal)+) => {$(
+        if const { $step < $count } {
+            let $index: usize = $step;
+            $body
+        }
+    )+};
+}
+
+pub(crate) use unrolled;
 
 /// Code that is generic over the vector type. `run` must be `#[inline(always)]` to get the vector's instructions.
 pub trait VectorKernel<T> {
@@ -77,37 +161,32 @@ pub fn dispatch<T: Float, K: VectorKernel<T>>(kernel: K) -> K::Output {
     kernel.run::<[T; 4]>()
 }
 
-/// As [`dispatch`] for a kernel whose `T` is f32, but compiled once, here, rather than in each crate that uses it.
-macro_rules! dispatch_f32 {
-    ($type:ident $(<$life:lifetime>)? -> $output:ty, $kernel:expr) => {
-        $crate::vector::dispatch_as!(f32, $type $(<$life>)? -> $output, $kernel)
-    };
-}
-
-/// As `dispatch_f32`, for either type.
+/// As [`dispatch`], but compiled here, once for each of the types, rather than in each crate that uses it.
 macro_rules! dispatch_once {
-    ($type:ident $(<$life:lifetime>)? -> $output:ty, $kernel:expr) => {
-        match T::DTYPE {
-            mxide_tensor::DType::F32 => $crate::vector::dispatch_as!(f32, $type $(<$life>)? -> $output, $kernel),
-            _ => $crate::vector::dispatch_as!(f64, $type $(<$life>)? -> $output, $kernel),
+    ([$($element:ty),+] $type:ident $(<$life:lifetime>)? -> $output:ty, $kernel:expr) => {{
+        type Kernel<'a, T> = $crate::vector::dispatch_once!(@type $type $(<$life>)?, 'a, T);
+        let kernel: std::mem::ManuallyDrop<Kernel<'_, T>> = std::mem::ManuallyDrop::new($kernel);
+        $(if T::DTYPE == <$element as mxide_tensor::Element>::DTYPE {
+            #[inline(never)]
+            fn run(kernel: Kernel<'_, $element>) -> $output {
+                $crate::vector::dispatch(kernel)
+            }
+            // SAFETY: `T` is that type, and the original is not dropped.
+            run(unsafe { std::mem::transmute_copy(&kernel) })
+        } else)+ {
+            unreachable!("{} has no kernel here", T::DTYPE)
         }
-    };
-}
-
-macro_rules! dispatch_as {
-    ($element:ty, $type:ident $(<$life:lifetime>)? -> $output:ty, $kernel:expr) => {{
-        #[inline(never)]
-        fn run(kernel: $type<$($life,)? $element>) -> $output {
-            $crate::vector::dispatch(kernel)
-        }
-        assert!(T::DTYPE == <$element as mxide_tensor::Element>::DTYPE);
-        let kernel: std::mem::ManuallyDrop<$type<$($life,)? T>> = std::mem::ManuallyDrop::new($kernel);
-        // SAFETY: `T` is that type.
-        run(unsafe { std::mem::transmute_copy(&kernel) })
     }};
+    (@type $type:ident <$any:lifetime>, $life:lifetime, $T:ident) => { $type<$life, $T> };
+    (@type $type:ident, $life:lifetime, $T:ident) => { $type<$T> };
 }
 
-pub(crate) use {dispatch_as, dispatch_f32, dispatch_once};
+pub(crate) use dispatch_once;
+
+/// The one of two values that has the type `U`. Generic code finds what was compiled for its own type of float this way.
+pub fn for_type<U: 'static>(single: &'static dyn Any, double: &'static dyn Any) -> &'static U {
+    single.downcast_ref().or(double.downcast_ref()).expect("a float is f32 or f64")
+}
 
 /// An output that several threads write disjoint parts of.
 #[derive(Clone, Copy)]
@@ -115,10 +194,16 @@ pub struct Disjoint<T>(*mut T);
 
 // SAFETY: writing through the pointer is unsafe, and the writers answer for keeping apart.
 unsafe impl<T: Send> Sync for Disjoint<T> {}
+// SAFETY: as for `Sync`.
+unsafe impl<T: Send> Send for Disjoint<T> {}
 
 impl<T> Disjoint<T> {
     pub fn new(output: &mut [T]) -> Self {
         Self(output.as_mut_ptr())
+    }
+
+    pub fn from_raw(start: *mut T) -> Self {
+        Self(start)
     }
 
     pub fn at(&self, offset: usize) -> *mut T {
@@ -129,6 +214,11 @@ impl<T> Disjoint<T> {
 impl<T: Float> Vector<T> for [T; 4] {
     const LANES: usize = 4;
     const PER_ROW: usize = 2;
+
+    #[inline(always)]
+    unsafe fn with_features(body: impl FnOnce()) {
+        body();
+    }
 
     #[inline(always)]
     fn splat(value: T) -> Self {
@@ -162,19 +252,25 @@ impl<T: Float> Vector<T> for [T; 4] {
 
     #[inline(always)]
     unsafe fn load(from: *const T) -> Self {
-        // SAFETY: the caller's.
+        // SAFETY: the caller vouches for four elements, which are aligned as their array is.
         unsafe { from.cast::<Self>().read() }
     }
 
     #[inline(always)]
+    unsafe fn store(self, to: *mut T) {
+        // SAFETY: the caller vouches for four elements, which are aligned as their array is.
+        unsafe { to.cast::<Self>().write(self) }
+    }
+
+    #[inline(always)]
     unsafe fn load_first(from: *const T, count: usize) -> Self {
-        // SAFETY: the caller's.
+        // SAFETY: only the first `count` elements are read.
         std::array::from_fn(|i| if i < count { unsafe { *from.add(i) } } else { T::ZERO })
     }
 
     #[inline(always)]
     unsafe fn store_first(self, to: *mut T, count: usize) {
-        // SAFETY: the caller's.
+        // SAFETY: only the first `count` elements are written.
         (0..4).filter(|&i| i < count).for_each(|i| unsafe { *to.add(i) = self[i] });
     }
 }

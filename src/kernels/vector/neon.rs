@@ -14,7 +14,7 @@ macro_rules! neon {
         }
 
         // NEON has no masks, so a part of a vector goes through the stack.
-        vector!($name($register; $lanes, 4): $splat, $mul_add, $add, $sub, $mul, $max, $min, $load, $store,
+        vector!($name($register; $lanes, 4; crate::isa::with_baseline): $splat, $mul_add, $add, $sub, $mul, $max, $min, $load, $store,
             |at, count, value| {
                 let mut lanes: [$element; $lanes] = [0.0; $lanes];
                 at.cast::<$element>().copy_to_nonoverlapping(lanes.as_mut_ptr(), count);

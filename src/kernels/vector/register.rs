@@ -1,17 +1,33 @@
 //! Makes a [`Vector`](super::Vector) of a register type and its intrinsics.
 
 macro_rules! vector {
-    ($name:ident($register:ty; $lanes:expr, $per_row:expr):
+    ($name:ident($register:ty; $lanes:expr, $per_row:expr; $with_features:expr):
      $splat:ident, $mul_add:ident, $add:ident, $sub:ident, $mul:ident,
      $max:ident, $min:ident, $load:ident, $store:ident,
      |$at:ident, $count:ident, $value:ident| $load_first:expr, $store_first:expr) => {
         #[derive(Clone, Copy)]
-        pub struct $name($register);
+        pub struct $name(pub $register);
+
+        impl $name {
+            /// Only AVX-512 moves a part of a vector as quickly as all of it.
+            const MASKS_ARE_FREE: bool = size_of::<$register>() == 64;
+        }
 
         #[allow(clippy::undocumented_unsafe_blocks, reason = "`dispatch` vouches for the features and for `T`")]
         impl<T: mxide_tensor::Float> super::Vector<T> for $name {
             const LANES: usize = $lanes;
             const PER_ROW: usize = $per_row;
+
+            #[inline(always)]
+            #[allow(unused_unsafe, reason = "Arm needs no features")]
+            unsafe fn with_features(body: impl FnOnce()) {
+                unsafe {
+                    $with_features(
+                        #[inline(always)]
+                        |_| body(),
+                    )
+                }
+            }
 
             #[inline(always)]
             fn splat(value: T) -> Self {
@@ -51,13 +67,20 @@ macro_rules! vector {
 
             #[inline(always)]
             unsafe fn load_first($at: *const T, $count: usize) -> Self {
-                Self(unsafe { if $count == $lanes { $load($at.cast()) } else { $load_first } })
+                Self(unsafe { if !Self::MASKS_ARE_FREE && $count == $lanes { $load($at.cast()) } else { $load_first } })
+            }
+
+            #[inline(always)]
+            unsafe fn store(self, to: *mut T) {
+                unsafe { $store(to.cast(), self.0) }
             }
 
             #[inline(always)]
             unsafe fn store_first(self, $at: *mut T, $count: usize) {
                 let $value = self.0;
-                unsafe { if $count == $lanes { $store($at.cast(), $value) } else { $store_first } }
+                unsafe {
+                    if !Self::MASKS_ARE_FREE && $count == $lanes { $store($at.cast(), $value) } else { $store_first }
+                }
             }
         }
     };

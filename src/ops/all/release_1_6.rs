@@ -12,7 +12,7 @@ impl Signature for Filled {}
 
 impl Operator for Filled {
     fn compute(&self) -> Compute<'_> {
-        Compute::Formula(&self.0)
+        Compute::Expression(&self.0)
     }
 }
 

@@ -1,6 +1,6 @@
 //! A family of activations with up to two parameters.
 
-use mxide_graph::builtin::DenseFormula;
+use mxide_graph::builtin::DenseExpression;
 use mxide_graph::prelude::*;
 
 choice! {
@@ -60,6 +60,6 @@ impl Activation {
 }
 
 pub fn operator() -> OpDef {
-    let build = |activation: Activation| DenseFormula(Program::new(|[x]| activation.apply(x)));
+    let build = |activation: Activation| DenseExpression(Program::new(|[x]| activation.apply(x)));
     OpDef::new("_contrib_activation", "Applies an activation function with the parameters a and b.", &["data"], build)
 }

@@ -13,13 +13,13 @@ impl Signature for Broadcast {
 
 impl Operator for Broadcast {
     fn compute(&self) -> Compute<'_> {
-        Compute::Formula(&self.0)
+        Compute::Expression(&self.0)
     }
 }
 
 pub fn operators() -> Vec<OpDef> {
-    let def = |name, summary, formula: fn([Expr; 2]) -> Expr| {
-        OpDef::new(name, summary, &["lhs", "rhs"], move |()| Broadcast(Program::new(formula)))
+    let def = |name, summary, expression: fn([Expr; 2]) -> Expr| {
+        OpDef::new(name, summary, &["lhs", "rhs"], move |()| Broadcast(Program::new(expression)))
     };
     vec![
         // Hiding only what is not finite keeps the slope by rhs where rhs is 0.

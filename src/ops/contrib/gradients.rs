@@ -1,6 +1,6 @@
 //! What is done to gradients before an optimiser uses them.
 
-use mxide_graph::builtin::DenseFormula;
+use mxide_graph::builtin::DenseExpression;
 use mxide_graph::prelude::*;
 
 operator! {
@@ -25,7 +25,7 @@ fn sum_of_squares(graph: &mut Graph, arrays: &[Value]) -> Result<Value> {
         let norm =
             graph.call("norm", &[("out_dtype", &graph.dtype(array).as_float()), ("keepdims", &true)], &[flat])?;
         let norm = graph.reshape(norm, [])?;
-        graph.formula([total, norm], |[total, norm]| total + norm * norm)
+        graph.expression([total, norm], |[total, norm]| total + norm * norm)
     })
 }
 
@@ -72,10 +72,10 @@ impl Expand for ClipByNorm {
             };
             let most = self.max_norm;
             let factor =
-                graph.formula([square], |[square]| select(square.le(most * most), 1.0, most / square.sqrt()))?;
+                graph.expression([square], |[square]| select(square.le(most * most), 1.0, most / square.sqrt()))?;
             for &array in arrays {
                 let factor = graph.cast(factor, graph.dtype(array).as_float());
-                outputs.push(graph.formula([array, factor], |[x, factor]| x * factor)?);
+                outputs.push(graph.expression([array, factor], |[x, factor]| x * factor)?);
             }
         }
         Ok(outputs)
@@ -97,7 +97,7 @@ params! {
 
 pub fn operators() -> Vec<OpDef> {
     let regularize = |Regularize { reg_type, scale }| {
-        DenseFormula(Program::new(|[gradient, weight]| match reg_type {
+        DenseExpression(Program::new(|[gradient, weight]| match reg_type {
             Penalty::None => gradient,
             Penalty::L1 => gradient + scale * weight.sign(),
             Penalty::L2 => gradient + scale * weight,

@@ -117,12 +117,12 @@ impl Expand for Loss {
             x = graph.call("log_softmax", &[("axis", &self.axis)], &[x])?;
         }
         let parts =
-            graph.formula([x, inputs[1]], |[x, label]| self.part(x, label, axis.map_or(1, |axis| shape[axis])))?;
+            graph.expression([x, inputs[1]], |[x, label]| self.part(x, label, axis.map_or(1, |axis| shape[axis])))?;
         let sums = graph.sum_to(parts, axis.map_or(shape.clone(), |axis| shape.with(axis, 1)))?;
         let count = if self.reduction == Reduction::Mean { terms_shape.size().max(1) } else { 1 };
         let sums = graph.reshape(sums, terms_shape)?;
         let weights = inputs.get(2).copied().unwrap_or_else(|| graph.constant(1.0, Spec::new([], outputs[0].dtype)));
-        let terms = graph.formula([sums, weights], |[sum, weight]| {
+        let terms = graph.expression([sums, weights], |[sum, weight]| {
             (if self.loss_type == Kind::Cosine { 1.0 + sum } else { sum }) * weight * (self.weight / count as f64)
         })?;
         Ok(if self.reduction == Reduction::None { terms } else { graph.sum_to(terms, [])? }.alone())

@@ -7,7 +7,7 @@ mod foreach;
 mod gradient;
 mod while_loop;
 
-use mxide_graph::builtin::Formula;
+use mxide_graph::builtin::Expression;
 use mxide_graph::prelude::*;
 
 pub fn operators() -> Vec<OpDef> {
@@ -17,7 +17,7 @@ pub fn operators() -> Vec<OpDef> {
         cond::def(),
         gradient::def(),
         OpDef::new("_NoGradient", "Zeros, where a graph has no gradient.", &[], |()| {
-            Formula(Program::new(|[]| 0.0.into()))
+            Expression(Program::new(|[]| 0.0.into()))
         }),
         call::def("_CachedOp"),
         call::def("_CachedOpThreadSafe"),

@@ -1,4 +1,4 @@
-//! Each formula of two arguments is up to four operators: on equal shapes, broadcasting, with a scalar on the right,
+//! Each expression of two arguments is up to four operators: on equal shapes, broadcasting, with a scalar on the right,
 //! and with a scalar on the left.
 
 use std::sync::OnceLock;
@@ -9,7 +9,7 @@ use crate::sparsity::{Elementwise, Sparsity};
 
 struct Row {
     description: &'static str,
-    formula: fn(Expr, Expr) -> Expr,
+    expression: fn(Expr, Expr) -> Expr,
     /// The names of each of the four operators, or `""` if there is none.
     names: [&'static str; 4],
     sparsities: [Sparsity; 4],
@@ -19,10 +19,10 @@ struct Row {
 macro_rules! rows {
     (@sparsity) => { Sparsity::Lost };
     (@sparsity $sparsity:ident) => { Sparsity::$sparsity };
-    ($($description:literal, $formula:expr => [$($names:literal $(: $sparsity:ident)?),+ $(,)?];)+) => {
+    ($($description:literal, $expression:expr => [$($names:literal $(: $sparsity:ident)?),+ $(,)?];)+) => {
         &[$(Row {
             description: $description,
-            formula: $formula,
+            expression: $expression,
             names: [$($names),+],
             sparsities: [$(rows!(@sparsity $($sparsity)?)),+],
         }),+]
@@ -119,10 +119,10 @@ const COMPARISONS: &[Row] = rows! {
 
 pub fn operators() -> Vec<OpDef> {
     let rows = ARITHMETIC.iter().map(|row| (row, true)).chain(COMPARISONS.iter().map(|row| (row, false)));
-    let defs = rows.flat_map(|(&Row { description, formula, names, sparsities }, truncates)| {
-        let program = move || Program::new(|[a, b]| formula(a, b));
+    let defs = rows.flat_map(|(&Row { description, expression, names, sparsities }, truncates)| {
+        let program = move || Program::new(|[a, b]| expression(a, b));
         let with_scalar = |is_left, sparsity| {
-            move |params| WithScalar::new(params, ScalarFormula { formula, is_left }, truncates, sparsity)
+            move |params| WithScalar::new(params, ScalarExpression { expression, is_left }, truncates, sparsity)
         };
         [
             OpDef::new(names[0], description, &["lhs", "rhs"], move |()| Elementwise(program(), sparsities[0])),
@@ -134,11 +134,11 @@ pub fn operators() -> Vec<OpDef> {
     defs.filter(|def| !def.name().is_empty()).collect()
 }
 
-/// The description and the formula of a broadcasting operator in this table, for another family to declare again.
+/// The description and the expression of a broadcasting operator in this table, for another family to declare again.
 pub fn binary_row(name: &str) -> (&'static str, fn(Expr, Expr) -> Expr) {
     let is_named = |row: &&Row| row.names[1].split(' ').next() == Some(name);
     let row = ARITHMETIC.iter().chain(COMPARISONS).find(is_named).expect("the table has this operator");
-    (row.description, row.formula)
+    (row.description, row.expression)
 }
 
 /// The output has the shape that all inputs broadcast to.
@@ -161,7 +161,7 @@ impl Signature for Broadcast {
 
 impl Operator for Broadcast {
     fn compute(&self) -> Compute<'_> {
-        Compute::Formula(&self.0)
+        Compute::Expression(&self.0)
     }
 
     fn sparse(&self, inputs: &[Stored]) -> Result<Option<SparseKernel>> {
@@ -172,9 +172,9 @@ impl Operator for Broadcast {
 params! {
     pub struct ScalarParams {
         /// The other operand.
-        scalar: Scalar = Scalar::Integer(1),
+        pub scalar: Scalar = Scalar::Integer(1),
         /// Whether the scalar counts as an integer. If not, an integer array gives a float64 result.
-        is_int: bool = true,
+        pub is_int: bool = true,
     }
 }
 
@@ -190,23 +190,23 @@ impl ScalarParams {
     }
 }
 
-/// A formula of two arguments, of which one is a scalar.
+/// An expression of two arguments, of which one is a scalar.
 #[derive(Clone, Copy)]
-pub struct ScalarFormula {
-    pub formula: fn(Expr, Expr) -> Expr,
+pub struct ScalarExpression {
+    pub expression: fn(Expr, Expr) -> Expr,
     pub is_left: bool,
 }
 
-impl ScalarFormula {
+impl ScalarExpression {
     pub fn program(self, scalar: Scalar) -> Program {
-        let formula = self.formula;
-        Program::new(|[x]| if self.is_left { formula(scalar.into(), x) } else { formula(x, scalar.into()) })
+        let expression = self.expression;
+        Program::new(|[x]| if self.is_left { expression(scalar.into(), x) } else { expression(x, scalar.into()) })
     }
 }
 
 struct WithScalar {
     params: ScalarParams,
-    formula: ScalarFormula,
+    expression: ScalarExpression,
     program: Program,
     /// Whether an array of integers meets the scalar without its fraction.
     truncates: bool,
@@ -216,11 +216,11 @@ struct WithScalar {
 }
 
 impl WithScalar {
-    fn new(params: ScalarParams, formula: ScalarFormula, truncates: bool, sparsity: Sparsity) -> Self {
+    fn new(params: ScalarParams, expression: ScalarExpression, truncates: bool, sparsity: Sparsity) -> Self {
         Self {
-            program: formula.program(params.scalar),
+            program: expression.program(params.scalar),
             params,
-            formula,
+            expression,
             truncates,
             truncated: OnceLock::new(),
             sparsity,
@@ -236,14 +236,14 @@ impl Signature for WithScalar {
 
 impl Operator for WithScalar {
     fn compute(&self) -> Compute<'_> {
-        Compute::Formula(&self.program)
+        Compute::Expression(&self.program)
     }
 
     /// MXNet converts the scalar to the array's type first. One that would become 0, as in `image * 0.5`, stays.
-    fn integer_formula(&self) -> Option<&Program> {
+    fn integer_expression(&self) -> Option<&Program> {
         let Scalar::Real(scalar) = self.params.scalar else { return None };
         let is_truncated = self.truncates && scalar.abs() >= 1.0;
-        is_truncated.then(|| self.truncated.get_or_init(|| self.formula.program(scalar.trunc().into())))
+        is_truncated.then(|| self.truncated.get_or_init(|| self.expression.program(scalar.trunc().into())))
     }
 
     fn sparse(&self, inputs: &[Stored]) -> Result<Option<SparseKernel>> {

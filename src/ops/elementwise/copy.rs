@@ -58,7 +58,7 @@ impl Signature for Convert {
 
 impl Operator for Convert {
     fn compute(&self) -> Compute<'_> {
-        Compute::Formula(&IDENTITY)
+        Compute::Expression(&IDENTITY)
     }
 
     fn sparse(&self, inputs: &[Stored]) -> Result<Option<SparseKernel>> {
@@ -95,7 +95,7 @@ impl Signature for AmpCast {
 
 impl Operator for AmpCast {
     fn compute(&self) -> Compute<'_> {
-        Compute::Formula(&IDENTITY)
+        Compute::Expression(&IDENTITY)
     }
 }
 

@@ -1,7 +1,7 @@
-//! Operators that are a formula applied to each element.
+//! Operators that are an expression applied to each element.
 //!
 //! A row of these tables is the whole operator: its CPU loop, its gradients of every order, its part in a fused chain
-//! and its CUDA source all come from the one formula.
+//! and its CUDA source all come from the one expression.
 
 mod binary;
 mod copy;
@@ -10,7 +10,7 @@ mod round;
 mod sparsity;
 mod unary;
 
-pub use binary::{ScalarFormula, ScalarParams, binary_row, broadcast_inputs};
+pub use binary::{ScalarExpression, ScalarParams, binary_row, broadcast_inputs};
 use mxide_graph::OpDef;
 pub use parametric::Clip;
 pub use unary::unary_row;

@@ -1,6 +1,6 @@
-//! Formulas with parameters of their own, or with any number of inputs.
+//! Expressions with parameters of their own, or with any number of inputs.
 
-use mxide_graph::builtin::{DenseFormula, Formula};
+use mxide_graph::builtin::{DenseExpression, Expression};
 use mxide_graph::params::UNLISTED;
 use mxide_graph::prelude::*;
 use mxide_graph::sparse::{common_format, sum_of_rows};
@@ -9,9 +9,9 @@ use mxide_tensor::Format::RowSparse;
 params! {
     pub struct Clip {
         /// The least result.
-        a_min: Scalar => "float, required",
+        pub a_min: Scalar => "float, required",
         /// The greatest result.
-        a_max: Scalar => "float, required",
+        pub a_max: Scalar => "float, required",
     }
 }
 
@@ -50,16 +50,16 @@ params! {
 }
 
 pub fn operators() -> Vec<OpDef> {
-    let clip = |clip: Clip| Formula(clip.program());
+    let clip = |clip: Clip| Expression(clip.program());
     let hard_sigmoid = |HardSigmoid { alpha, beta }| {
-        DenseFormula(Program::new(|[x]| {
+        DenseExpression(Program::new(|[x]| {
             let line = x * f64::from(alpha) + f64::from(beta);
             select(line.le(0.0), 0.0, select(line.ge(1.0), 1.0, line))
         }))
     };
     let smooth_l1 = |SmoothL1 { scalar }| {
         let knee = 1.0 / (scalar * scalar);
-        DenseFormula(Program::new(|[x]| select(x.abs().gt(knee), x.abs() - 0.5 * knee, x * x * (0.5 / knee))))
+        DenseExpression(Program::new(|[x]| select(x.abs().gt(knee), x.abs() - 0.5 * knee, x * x * (0.5 / knee))))
     };
     vec![
         OpDef::new("clip _sparse_clip", Clip::DESCRIPTION, &["data"], clip),

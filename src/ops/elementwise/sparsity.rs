@@ -46,14 +46,14 @@ impl Sparsity {
     }
 }
 
-/// A formula on arrays of one shape.
+/// An expression on arrays of one shape.
 pub struct Elementwise(pub Program, pub Sparsity);
 
 impl Signature for Elementwise {}
 
 impl Operator for Elementwise {
     fn compute(&self) -> Compute<'_> {
-        Compute::Formula(&self.0)
+        Compute::Expression(&self.0)
     }
 
     fn sparse(&self, inputs: &[Stored]) -> Result<Option<SparseKernel>> {

@@ -4,12 +4,12 @@ use mxide_graph::prelude::*;
 
 use crate::sparsity::{Elementwise, Sparsity};
 
-/// The names, the description, the formula, and what becomes of a sparse input.
+/// The names, the description, the expression, and what becomes of a sparse input.
 type Row = (&'static str, &'static str, fn(Expr) -> Expr, Sparsity);
 
 macro_rules! unary {
-    ($table:ident: $($names:literal: $sparsity:ident, $description:literal, $formula:expr;)+) => {
-        const $table: &[Row] = &[$(($names, $description, $formula, Sparsity::$sparsity)),+];
+    ($table:ident: $($names:literal: $sparsity:ident, $description:literal, $expression:expr;)+) => {
+        const $table: &[Row] = &[$(($names, $description, $expression, Sparsity::$sparsity)),+];
     };
 }
 
@@ -32,8 +32,8 @@ impl Operator for RealFunction {
     }
 }
 
-fn def<O: Operator>(&(names, description, formula, sparsity): &Row, wrap: fn(Elementwise) -> O) -> OpDef {
-    OpDef::new(names, description, &["data"], move |()| wrap(Elementwise(Program::new(|[x]| formula(x)), sparsity)))
+fn def<O: Operator>(&(names, description, expression, sparsity): &Row, wrap: fn(Elementwise) -> O) -> OpDef {
+    OpDef::new(names, description, &["data"], move |()| wrap(Elementwise(Program::new(|[x]| expression(x)), sparsity)))
 }
 
 pub fn operators() -> Vec<OpDef> {
@@ -41,7 +41,7 @@ pub fn operators() -> Vec<OpDef> {
     exact.chain(REAL.iter().map(|row| def(row, RealFunction))).collect()
 }
 
-/// The description and the formula of an operator in this table, for another family to declare again.
+/// The description and the expression of an operator in this table, for another family to declare again.
 pub fn unary_row(name: &str) -> (&'static str, fn(Expr) -> Expr) {
     let row = EXACT
         .iter()

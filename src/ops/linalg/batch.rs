@@ -63,7 +63,7 @@ pub fn transposed_if(graph: &mut Graph, matrices: Value, is_transposed: bool) ->
 }
 
 pub fn scaled(graph: &mut Graph, value: Value, factor: f64) -> Result<Value> {
-    graph.formula([value], |[x]| x * factor)
+    graph.expression([value], |[x]| x * factor)
 }
 
 /// An operator with one output that is written in simpler ones.

@@ -87,10 +87,10 @@ impl Operator for Lq {
         let (q, l, dq, dl) = (g.output(0), g.output(1), g.grad(0), g.grad(1));
         g.set(0, |g| {
             let terms = [g.matmul((l, true), (dl, false))?, g.matmul((dq, false), (q, true))?];
-            let inner = g.formula(terms, |[from_l, from_q]| from_l - from_q)?;
+            let inner = g.expression(terms, |[from_l, from_q]| from_l - from_q)?;
             let inner = mirrored(g, inner)?;
             let turned = g.matmul((inner, false), (q, false))?;
-            let total = g.formula([dq, turned], |[dq, turned]| dq + turned)?;
+            let total = g.expression([dq, turned], |[dq, turned]| dq + turned)?;
             Ok(UNDO_TRANSPOSE.apply(g, l, total))
         })
     }
@@ -145,7 +145,7 @@ impl Operator for Eigen {
                 g.reshape(values, shape.with(shape.len() - 2, 1))?,
                 on_diagonal(g, dvalues, &shape, 0)?,
             ];
-            let inner = g.formula(operands, |[there, back, row, column, diagonal]| {
+            let inner = g.expression(operands, |[there, back, row, column, diagonal]| {
                 select(row.eq(column), diagonal, (there - back) / (2.0 * (row - column)))
             })?;
             let left = g.matmul((u, true), (inner, false))?;

@@ -124,10 +124,10 @@ impl Operator for Determinant {
         let per_matrix = joined(split_square(&spec.shape)?.0, &[1, 1]);
         g.set(0, |g| {
             let operands = [g.grad(0), g.output(0)];
-            let slope = if self.is_logarithmic { g.grad(1) } else { g.formula(operands, |[dy, y]| dy * y)? };
+            let slope = if self.is_logarithmic { g.grad(1) } else { g.expression(operands, |[dy, y]| dy * y)? };
             let inverse = g.add_one("_linalg_inverse", Inverse { is_checked: false }, &[a], spec);
             let operands = [transposed(g, inverse), g.reshape(slope, per_matrix)?];
-            g.formula(operands, |[inverse, slope]| inverse * slope)
+            g.expression(operands, |[inverse, slope]| inverse * slope)
         })
     }
 }

@@ -50,20 +50,20 @@ impl Norm {
     fn of_vectors(&self, graph: &mut Graph, x: Value, axes: &[usize]) -> Result<Value> {
         let ord = self.ord;
         if ord == 0.0 || ord == 1.0 || ord.is_infinite() {
-            let terms = graph.formula([x], |[x]| if ord == 0.0 { x.ne(0.0) } else { x.abs() })?;
+            let terms = graph.expression([x], |[x]| if ord == 0.0 { x.ne(0.0) } else { x.abs() })?;
             return reduced(graph, if ord.is_infinite() { self.extreme() } else { "sum" }, terms, axes);
         }
         // High powers would overflow f32.
         let wide = graph.cast(x, DType::F64);
-        let powers = graph.formula([wide], |[x]| x.abs().pow(ord))?;
+        let powers = graph.expression([wide], |[x]| x.abs().pow(ord))?;
         let sums = reduced(graph, "sum", powers, axes)?;
-        graph.formula([sums], |[sum]| select(sum.eq(0.0), 0.0, sum.pow(ord.recip())))
+        graph.expression([sums], |[sum]| select(sum.eq(0.0), 0.0, sum.pow(ord.recip())))
     }
 
     fn of_matrices(&self, graph: &mut Graph, x: Value, [rows, columns]: [usize; 2]) -> Result<Value> {
         if self.ord.abs() != 2.0 {
             let (summed, compared) = if self.ord.is_infinite() { (columns, rows) } else { (rows, columns) };
-            let magnitudes = graph.formula([x], |[x]| x.abs())?;
+            let magnitudes = graph.expression([x], |[x]| x.abs())?;
             let sums = reduced(graph, "sum", magnitudes, &[summed])?;
             return reduced(graph, self.extreme(), sums, &[compared]);
         }
@@ -99,7 +99,7 @@ impl Definition for Norm {
         let (x, shape) = (graph.cast(inputs[0], output.dtype.as_float()), graph.shape(inputs[0]));
         match self.axes(&shape)?[..] {
             _ if shape.size() == 0 => Ok(graph.constant(0.0, output.clone())),
-            [] => graph.formula([x], |[x]| x.abs()),
+            [] => graph.expression([x], |[x]| x.abs()),
             [axis] if self.ord != 2.0 => self.of_vectors(graph, x, &[axis]),
             [rows, columns] if ![FLATTENED, FROBENIUS].contains(&self.flag) => {
                 self.of_matrices(graph, x, [rows, columns])

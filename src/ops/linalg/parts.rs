@@ -86,7 +86,7 @@ impl Definition for SumLogDiagonal {
     fn build(&self, graph: &mut Graph, inputs: &[Value], _: &Spec) -> Result<Value> {
         let shape = graph.shape(inputs[0]);
         let diagonals = graph.gather(inputs[0], diagonal_window(&shape, 0)?);
-        let logarithms = graph.formula([diagonals], |[x]| x.ln())?;
+        let logarithms = graph.expression([diagonals], |[x]| x.ln())?;
         graph.sum_to(logarithms, joined(split_square(&shape)?.0, &[1]))
     }
 }
@@ -191,7 +191,7 @@ pub fn triangle(graph: &mut Graph, matrices: Value, lower: bool) -> Value {
 pub fn mirrored(graph: &mut Graph, matrices: Value) -> Result<Value> {
     let flipped = transposed(graph, matrices);
     let halves = [triangle(graph, matrices, true), keep(graph, flipped, Triangle { offset: 1, lower: false })];
-    graph.formula(halves, |[lower, upper]| lower + upper)
+    graph.expression(halves, |[lower, upper]| lower + upper)
 }
 
 pub fn operators() -> Vec<OpDef> {

@@ -74,7 +74,7 @@ impl Definition for Gemm {
         if self.beta == 0.0 {
             return scaled(graph, product, self.alpha);
         }
-        graph.formula([product, inputs[2]], |[product, c]| product * self.alpha + c * self.beta)
+        graph.expression([product, inputs[2]], |[product, c]| product * self.alpha + c * self.beta)
     }
 }
 

@@ -51,22 +51,22 @@ impl Operator for Svd {
         let [column, row] = [1, 2].map(|back| square.with(square.len() - back, 1));
         g.set(0, |g| {
             let dvalues_by_row = g.reshape(dvalues, &column)?;
-            let mut inner = g.formula([v, dvalues_by_row], |[v, dvalue]| v * dvalue)?;
+            let mut inner = g.expression([v, dvalues_by_row], |[v, dvalue]| v * dvalue)?;
             if g.has_grad(0) || g.has_grad(2) {
                 let (by_row, by_column) = (g.reshape(values, &column)?, g.reshape(values, &row)?);
-                let dv = g.formula([dv, by_row], |[dv, value]| select(value.eq(0.0), 0.0, dv / value))?;
+                let dv = g.expression([dv, by_row], |[dv, value]| select(value.eq(0.0), 0.0, dv / value))?;
                 let (v_turns, u_turns) = (g.matmul((dv, false), (v, true))?, g.matmul((du, true), (u, false))?);
-                let turns = g.formula([v_turns, u_turns, by_row, by_column], |[of_v, of_u, a, b]| {
+                let turns = g.expression([v_turns, u_turns, by_row, by_column], |[of_v, of_u, a, b]| {
                     select(a.eq(b), 0.0, (of_v * b + of_u) / ((a - b) * (a + b)))
                 })?;
                 let each_value = g.spec(values).clone();
                 let ones = g.constant(1.0, each_value);
                 let operands = [turns, transposed(g, turns), by_column, v_turns, on_diagonal(g, ones, &square, 0)?];
-                let mixing = g.formula(operands, |[there, back, value, of_v, is_diagonal]| {
+                let mixing = g.expression(operands, |[there, back, value, of_v, is_diagonal]| {
                     (there + back) * value - of_v * is_diagonal
                 })?;
                 let mixed = g.matmul((mixing, false), (v, false))?;
-                inner = g.formula([inner, mixed, dv], |[stretched, mixed, dv]| stretched + mixed + dv)?;
+                inner = g.expression([inner, mixed, dv], |[stretched, mixed, dv]| stretched + mixed + dv)?;
             }
             g.matmul((u, false), (inner, false))
         })
@@ -88,7 +88,7 @@ impl Kernel for Svd {
 /// Its second input has one element for each matrix: the share of the largest singular value that counts as 0.
 struct InvertAboveCutoff;
 
-impl Signature for InvertAboveCutoff {}
+impl GivenOutputs for InvertAboveCutoff {}
 
 impl Operator for InvertAboveCutoff {
     fn compute(&self) -> Compute<'_> {

@@ -27,7 +27,7 @@ pub fn is_singular(triangular: MatRef<f64>) -> bool {
     triangular.diagonal().column_vector().iter().any(|&pivot| pivot == 0.0)
 }
 
-impl Signature for Solve {}
+impl GivenOutputs for Solve {}
 
 impl Operator for Solve {
     fn compute(&self) -> Compute<'_> {

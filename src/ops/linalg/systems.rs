@@ -13,7 +13,7 @@ fn divide(graph: &mut Graph, a: Value, b: Value) -> Value {
     graph.add_one("_npi_solve", Divide, &[a, b], graph.spec(b).clone())
 }
 
-impl Signature for Divide {}
+impl GivenOutputs for Divide {}
 
 impl Operator for Divide {
     fn compute(&self) -> Compute<'_> {

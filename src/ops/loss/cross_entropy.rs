@@ -44,7 +44,7 @@ impl Operator for SoftmaxCrossEntropy {
             let (data, label, dy) = (g.input(0), g.input(1), g.grad(0));
             let probabilities = g.call("softmax", &[], &[data])?;
             let error = LabelError::plain().add(g, probabilities, label)?;
-            g.formula([error, dy], |[error, dy]| error * dy)
+            g.expression([error, dy], |[error, dy]| error * dy)
         })
     }
 }

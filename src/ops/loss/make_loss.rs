@@ -34,7 +34,7 @@ impl Operator for MakeLoss {
             Normalization::Valid => {
                 // Half precision could not count far enough.
                 let data = g.cast(data, spec.dtype.as_float());
-                let is_valid = g.formula([data], |[x]| x.gt(f64::from(self.valid_thresh)))?;
+                let is_valid = g.expression([data], |[x]| x.gt(f64::from(self.valid_thresh)))?;
                 let count = g.sum_to(is_valid, [])?;
                 Ok(g.program(Program::new(|[count]| scale / count.max(1.0)), &[count], spec))
             }

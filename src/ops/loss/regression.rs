@@ -52,7 +52,7 @@ impl Operator for Regression {
             let (output, label, shape) = (g.output(0), g.input(1), g.input_spec(0).shape);
             let scale = self.grad_scale / shape.size_of(shape.len().min(1)..).max(1) as f64;
             let label = g.reshape(label, shape)?;
-            g.formula([output, label], |[output, label]| (self.slope)(output - label) * scale)
+            g.expression([output, label], |[output, label]| (self.slope)(output - label) * scale)
         })
     }
 }

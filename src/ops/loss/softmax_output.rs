@@ -89,12 +89,12 @@ impl Operator for SoftmaxOutput {
         g.set(0, |g| {
             let (output, label) = (g.output(0), g.input(1));
             let error = if g.shape(output) == g.shape(label) {
-                g.formula([output, label], |[output, label]| (output - label) * f64::from(self.grad_scale))?
+                g.expression([output, label], |[output, label]| (output - label) * f64::from(self.grad_scale))?
             } else {
                 LabelError(self.clone()).add(g, output, label)?
             };
             let dy = if self.out_grad { g.grad(0) } else { return Ok(error) };
-            g.formula([error, dy], |[error, dy]| error * dy)
+            g.expression([error, dy], |[error, dy]| error * dy)
         })
     }
 
@@ -214,7 +214,7 @@ impl LabelError {
     }
 }
 
-impl Signature for LabelError {}
+impl GivenOutputs for LabelError {}
 
 impl Operator for LabelError {
     fn compute(&self) -> Compute<'_> {

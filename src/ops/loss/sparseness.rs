@@ -56,7 +56,7 @@ impl Operator for SparsenessPenalty {
             let by_unit = Spec::new(data.iter().map(|_| 1).collect::<Shape>().with(1, data[1]), g.dtype(dy));
             let operands = g.inputs();
             let average = g.add_one("IdentityAttachKLSparseReg", Average(self.momentum.into()), &operands, by_unit);
-            g.formula([dy, average], |[dy, mean]| dy + penalty * ((1.0 - target) / (1.0 - mean) - target / mean))
+            g.expression([dy, average], |[dy, mean]| dy + penalty * ((1.0 - target) / (1.0 - mean) - target / mean))
         })
     }
 }

@@ -1,6 +1,6 @@
 use std::iter::repeat_n;
 
-use mxide_graph::builtin::DenseFormula;
+use mxide_graph::builtin::DenseExpression;
 use mxide_graph::prelude::*;
 
 choice! {
@@ -85,7 +85,7 @@ impl Operator for LeakyRelu {
             return g.by_definition();
         }
         let operands = [g.grad(0), g.input(0), g.output(1)];
-        g.set(0, |g| g.formula(operands, |[dy, x, slope]| select(x.gt(0.0), dy, dy * slope)))
+        g.set(0, |g| g.expression(operands, |[dy, x, slope]| select(x.gt(0.0), dy, dy * slope)))
     }
 }
 
@@ -96,10 +96,10 @@ impl Expand for LeakyRelu {
         let (data, slope) = (inputs[0], f64::from(self.slope));
         let elu = |x: Expr, slope: f64| select(x.gt(0.0), x, x.exp_m1() * slope);
         let result = match self.act_type {
-            Leak::Leaky | Leak::Rrelu => graph.formula([data], |[x]| leaky(x, slope)),
-            Leak::Elu => graph.formula([data], |[x]| elu(x, slope)),
-            Leak::Selu => graph.formula([data], |[x]| elu(x, SELU_SLOPE) * SELU_SCALE),
-            Leak::Gelu => graph.formula([data], |[x]| x.gelu()),
+            Leak::Leaky | Leak::Rrelu => graph.expression([data], |[x]| leaky(x, slope)),
+            Leak::Elu => graph.expression([data], |[x]| elu(x, slope)),
+            Leak::Selu => graph.expression([data], |[x]| elu(x, SELU_SLOPE) * SELU_SCALE),
+            Leak::Gelu => graph.expression([data], |[x]| x.gelu()),
             Leak::Prelu => {
                 // Gamma's axes are the data's first, except that a vector is one slope for each channel.
                 let (whole, given) = (&outputs[0].shape, graph.shape(inputs[1]));
@@ -112,7 +112,7 @@ impl Expand for LeakyRelu {
                 );
                 let slopes = graph.reshape(inputs[1], shape)?;
                 let data = graph.cast(data, outputs[0].dtype);
-                graph.formula([data, slopes], |[x, slope]| leaky(x, slope))
+                graph.expression([data, slopes], |[x, slope]| leaky(x, slope))
             }
         };
         Ok(result?.alone())
@@ -139,7 +139,7 @@ impl Kernel for LeakyRelu {
 
 pub fn operators() -> Vec<OpDef> {
     let activation = |Activation { act_type }| {
-        DenseFormula(Program::new(|[x]| match act_type {
+        DenseExpression(Program::new(|[x]| match act_type {
             Function::Relu => x.relu(),
             Function::Sigmoid => x.sigmoid(),
             Function::Softrelu => x.softplus(),

@@ -13,7 +13,7 @@ params! {
 
 /// One of the projections that are interleaved in an input.
 #[derive(Clone, Copy)]
-struct Part {
+struct Interleaving {
     input: usize,
     index: usize,
     count: usize,
@@ -22,12 +22,12 @@ struct Part {
 #[derive(Clone)]
 enum Product {
     Scores {
-        queries: Part,
-        keys: Part,
+        queries: Interleaving,
+        keys: Interleaving,
     },
     /// The second input holds the attention weights.
     Mix {
-        values: Part,
+        values: Interleaving,
     },
 }
 
@@ -53,7 +53,7 @@ impl Interleaved {
 
     /// The queries and the keys, or else the values.
     pub fn projections(&self, graph: &Graph, inputs: &[Value]) -> Result<Vec<Projection>> {
-        let projection = |part: Part| {
+        let projection = |part: Interleaving| {
             let value = inputs[part.input];
             let [positions, batch, heads, features] = self.dims(&graph.shape(value), part)?;
             let count = batch * heads;
@@ -67,7 +67,7 @@ impl Interleaved {
     }
 
     /// The positions, the batch size, the heads, and the features of one head.
-    fn dims(&self, shape: &Shape, part: Part) -> Result<[usize; 4]> {
+    fn dims(&self, shape: &Shape, part: Interleaving) -> Result<[usize; 4]> {
         let heads = self.0.heads as usize;
         let [positions, batch, width] = shape[..] else { bail!("shape {shape} must be (position, batch, features)") };
         if width == UNKNOWN {
@@ -82,7 +82,7 @@ impl Interleaved {
     }
 
     /// A part as matrices of shape `(batch × head, position, feature)`.
-    fn matrices(&self, graph: &mut Graph, inputs: &[Value], part: Part) -> Result<Value> {
+    fn matrices(&self, graph: &mut Graph, inputs: &[Value], part: Interleaving) -> Result<Value> {
         let [positions, batch, heads, features] = self.dims(&graph.shape(inputs[part.input]), part)?;
         let window = Window::whole(&[positions, batch * heads, part.count, features].into()).slice(2, part.index, 1, 1);
         let gathered = graph.gather(inputs[part.input], window.permute(&[1, 0, 2, 3]));
@@ -97,7 +97,8 @@ impl Signature for Interleaved {
     }
 
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
-        let dims = |part: Part| shapes.partial_input(part.input).map(|shape| self.dims(&shape, part)).transpose();
+        let dims =
+            |part: Interleaving| shapes.partial_input(part.input).map(|shape| self.dims(&shape, part)).transpose();
         match self.1 {
             Product::Scores { queries, keys } => {
                 let (Some(queries), Some(keys)) = (dims(queries)?, dims(keys)?) else { return Ok(()) };
@@ -135,7 +136,7 @@ impl Expand for Interleaved {
             Product::Scores { queries, keys } => {
                 let (queries, keys) = (self.matrices(graph, inputs, queries)?, self.matrices(graph, inputs, keys)?);
                 let scale = (graph.shape(keys)[2] as f64).sqrt().recip();
-                let queries = graph.formula([queries], |[x]| x * scale)?;
+                let queries = graph.expression([queries], |[x]| x * scale)?;
                 graph.matmul((queries, false), (keys, true))?
             }
             Product::Mix { values } => {
@@ -149,7 +150,7 @@ impl Expand for Interleaved {
 }
 
 pub fn operators() -> Vec<OpDef> {
-    let part = |input, index, count| Part { input, index, count };
+    let part = |input, index, count| Interleaving { input, index, count };
     let scores = |queries, keys| move |heads| Interleaved(heads, Product::Scores { queries, keys });
     let mix = |values| move |heads| Interleaved(heads, Product::Mix { values });
     let (scoring, mixing) = ("Scaled products of queries and keys.", "Values, weighted by attention.");

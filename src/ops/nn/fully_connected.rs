@@ -1,7 +1,7 @@
 use mxide_graph::prelude::*;
-use mxide_kernels::gemm::{Epilogue, Matrix, matmul};
+use mxide_kernels::convolution::Convolution;
 
-use crate::subnormals;
+use crate::convolution::{Convolve, Direction};
 
 operator! {
     /// Computes data times the transpose of weight, plus bias.
@@ -22,8 +22,14 @@ impl FullyConnected {
         if self.flatten { data.len().min(1) } else { data.len().saturating_sub(1) }
     }
 
+    /// The layer for data of a shape, as a convolution without spatial axes.
+    pub fn geometry(&self, data: &Shape) -> Convolution {
+        let [rows, depth] = self.as_matrix(data);
+        Convolution::dense(rows, depth, self.num_hidden as usize)
+    }
+
     /// The data's shape as a matrix with a sample in each row.
-    pub fn as_matrix(&self, data: &Shape) -> [usize; 2] {
+    fn as_matrix(&self, data: &Shape) -> [usize; 2] {
         let axis = self.sample_axis(data);
         [data.size_of(..axis), data.size_of(axis..)]
     }
@@ -56,12 +62,12 @@ impl Signature for FullyConnected {
 
 impl Operator for FullyConnected {
     fn compute(&self) -> Compute<'_> {
-        Compute::Kernel(self)
+        Compute::Composite(self)
     }
 
     fn gradient(&self, g: &mut Backward) -> Result<()> {
+        let ([rows, depth], hidden) = (self.as_matrix(&g.shape(g.input(0))), self.num_hidden as usize);
         let (data, weight, dy) = (g.input(0), g.input(1), g.grad(0));
-        let ([rows, depth], hidden) = (self.as_matrix(&g.shape(data)), self.num_hidden as usize);
         let (data, dy) = (g.reshape(data, [rows, depth])?, g.reshape(dy, [rows, hidden])?);
         g.set(0, |g| g.matmul_allowing_tf32((dy, false), (weight, false)))?;
         g.set(1, |g| g.matmul_allowing_tf32((dy, true), (data, false)))?;
@@ -69,19 +75,42 @@ impl Operator for FullyConnected {
     }
 }
 
-impl Kernel for FullyConnected {
-    fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
-        let _flushed = subnormals::flushed(inputs[0].dtype);
-        let [rows, depth] = self.as_matrix(inputs[0].shape);
-        with_float!(inputs[0].dtype, T => {
-            let data = Matrix::<T>::new(inputs[0].data(), rows, depth);
-            let weight = Matrix::new(inputs[1].data(), self.num_hidden as usize, depth);
-            matmul(data, weight.t(), outputs[0].data(), &Epilogue::with_bias(inputs.get(2).map(Tensor::data)))
-        })
+impl Expand for FullyConnected {
+    fn expand(&self, graph: &mut Graph, inputs: &[Value], outputs: &[Spec]) -> Result<Values> {
+        let geometry = self.geometry(&graph.shape(inputs[0]));
+        let product = Convolve::new(Direction::Forward(geometry), graph, inputs, &outputs[0]);
+        let dense = Dense { layer: self.clone(), geometry, product };
+        Ok(graph.add_one("FullyConnected", dense, inputs, outputs[0].clone()).alone())
+    }
+}
+
+/// The layer for data of one shape. On the CPU it is a convolution without spatial axes.
+#[derive(Clone)]
+pub struct Dense {
+    layer: FullyConnected,
+    pub geometry: Convolution,
+    product: Convolve,
+}
+
+impl GivenOutputs for Dense {}
+
+impl Operator for Dense {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+
+    fn gradient(&self, g: &mut Backward) -> Result<()> {
+        self.layer.gradient(g)
+    }
+}
+
+impl Kernel for Dense {
+    fn cpu(&self, context: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
+        self.product.cpu(context, inputs, outputs)
     }
 
     fn gpu(&self, gpu: &Session, _: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
-        let (data, output) = (inputs[0].reshaped(self.as_matrix(&inputs[0].shape)), &outputs[0]);
+        let (data, output) = (inputs[0].reshaped(self.layer.as_matrix(&inputs[0].shape)), &outputs[0]);
         gpu.matmul(&data, &inputs[1].transposed_if(true), output, false)?;
         let add = |bias: &View| gpu.set(output, [output, &bias.reshaped([bias.shape[0]])], |[sum, bias]| sum + bias);
         inputs.get(2).map_or(Ok(()), add)

@@ -58,7 +58,7 @@ impl Expand for LayerNorm {
 /// Along the last axis, with this `eps`.
 struct Rows(f32);
 
-impl Signature for Rows {}
+impl GivenOutputs for Rows {}
 
 impl Operator for Rows {
     fn compute(&self) -> Compute<'_> {
@@ -68,21 +68,22 @@ impl Operator for Rows {
     fn gradient(&self, g: &mut Backward) -> Result<()> {
         let (x, gamma, mean, deviation, dy) = (g.input(0), g.input(1), g.output(1), g.output(2), g.grad(0));
         let (statistics, len) = (g.shape(mean), g.shape(gamma)[0] as f64);
-        let normalized = g.formula([x, mean, deviation], |[x, mean, deviation]| (x - mean) / deviation)?;
+        let normalized = g.expression([x, mean, deviation], |[x, mean, deviation]| (x - mean) / deviation)?;
         g.set(0, |g| {
-            let scaled = g.formula([dy, gamma], |[dy, gamma]| dy * gamma)?;
-            let products = g.formula([scaled, normalized], |[a, b]| a * b)?;
+            let scaled = g.expression([dy, gamma], |[dy, gamma]| dy * gamma)?;
+            let products = g.expression([scaled, normalized], |[a, b]| a * b)?;
             let mut terms = [g.sum_to(scaled, &statistics)?, g.sum_to(products, &statistics)?];
             for (output, term) in (1..).zip(&mut terms) {
                 let grad = g.grad(output);
-                *term = g.formula([*term, deviation, grad], |[sum, deviation, grad]| (grad - sum / deviation) / len)?;
+                *term =
+                    g.expression([*term, deviation, grad], |[sum, deviation, grad]| (grad - sum / deviation) / len)?;
             }
-            g.formula(
+            g.expression(
                 [scaled, deviation, normalized, terms[0], terms[1]],
                 |[scaled, deviation, normalized, shift, slope]| scaled / deviation + shift + normalized * slope,
             )
         })?;
-        g.set(1, |g| g.formula([dy, normalized], |[a, b]| a * b))?;
+        g.set(1, |g| g.expression([dy, normalized], |[a, b]| a * b))?;
         g.set(2, |_| Ok(dy))
     }
 }

@@ -11,7 +11,6 @@ mod pooling;
 mod pooling_v1;
 mod softmax;
 mod softmax_gradient;
-mod subnormals;
 mod sync_norm;
 mod window;
 

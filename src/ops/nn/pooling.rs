@@ -113,16 +113,18 @@ impl Expand for Pooling {
             Kind::Sum | Kind::Lp => Pool::Sum,
         };
         let sliding = Sliding::new(batch, &self.slides(&size)?);
-        let kernel = ChannelsLastPooling(kernels::Pooling { pool, channels, sliding }, outputs[0].dtype);
-        layout.channels_last(graph, inputs[0], &outputs[0], |graph, images, output| {
+        let kernel = NhwcPooling(kernels::Pooling { pool, channels, sliding }, outputs[0].dtype);
+        layout.in_nhwc(graph, inputs[0], &outputs[0], |graph, images, output| {
             let Some(power @ 2..) = self.p_value.filter(|_| self.pool_type == Kind::Lp) else {
                 return Ok(graph.add_one("Pooling", kernel, &[images], output));
             };
             let wide = output.dtype.as_float();
             let images = graph.cast(images, wide);
-            let powers = graph.formula([images], |[x]| x.pow(f64::from(power)))?;
+            let powers = graph.expression([images], |[x]| x.pow(f64::from(power)))?;
             let sums = graph.add_one("Pooling", kernel, &[powers], Spec::new(output.shape, wide));
-            graph.formula([sums], |[sum]| select(sum.eq(0.0), 0.0, sum.sign() * sum.abs().pow(1.0 / f64::from(power))))
+            graph.expression([sums], |[sum]| {
+                select(sum.eq(0.0), 0.0, sum.sign() * sum.abs().pow(1.0 / f64::from(power)))
+            })
         })
     }
 }
@@ -130,7 +132,7 @@ impl Expand for Pooling {
 /// A maximum of 8-bit images, which need not become floats for it.
 struct ByteMaximum(Sliding);
 
-impl Signature for ByteMaximum {}
+impl GivenOutputs for ByteMaximum {}
 
 impl Operator for ByteMaximum {
     fn compute(&self) -> Compute<'_> {
@@ -150,11 +152,11 @@ impl Kernel for ByteMaximum {
 }
 
 #[derive(Clone)]
-pub struct ChannelsLastPooling(pub kernels::Pooling, DType);
+pub struct NhwcPooling(pub kernels::Pooling, DType);
 
-impl Signature for ChannelsLastPooling {}
+impl GivenOutputs for NhwcPooling {}
 
-impl Operator for ChannelsLastPooling {
+impl Operator for NhwcPooling {
     fn compute(&self) -> Compute<'_> {
         Compute::Kernel(self)
     }
@@ -169,7 +171,7 @@ impl Operator for ChannelsLastPooling {
     }
 }
 
-impl Kernel for ChannelsLastPooling {
+impl Kernel for NhwcPooling {
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
         with_float!(inputs[0].dtype, T => self.0.forward::<T>(inputs[0].data(), outputs[0].data()));
         Ok(())
@@ -180,7 +182,7 @@ impl Kernel for ChannelsLastPooling {
     }
 }
 
-impl BackwardKernel for ChannelsLastPooling {
+impl BackwardKernel for NhwcPooling {
     fn backward(&self, _: &Context, saved: &Saved<Tensor>, gradients: &mut [Option<TensorMut>]) -> Result<()> {
         let Some(dx) = &mut gradients[0] else { return Ok(()) };
         with_float!(dx.dtype, T => {

@@ -87,7 +87,7 @@ impl Expand for FirstPooling {
         let area: f64 = slides.iter().map(|slide| slide.kernel as f64).product();
         let result = match self.pool_type {
             Kind::Sum => pooled,
-            Kind::Avg => graph.formula([pooled], |[sum]| sum / area)?,
+            Kind::Avg => graph.expression([pooled], |[sum]| sum / area)?,
             Kind::Max => graph.add_one("Pooling_v1", SharedPeaks(slides), &[pooled, images], wide),
         };
         Ok(result.alone())
@@ -127,7 +127,7 @@ impl SharedPeaks {
     }
 }
 
-impl Signature for SharedPeaks {}
+impl GivenOutputs for SharedPeaks {}
 
 impl Operator for SharedPeaks {
     fn compute(&self) -> Compute<'_> {

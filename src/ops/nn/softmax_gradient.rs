@@ -32,7 +32,7 @@ impl SoftmaxGradient {
         let rows = wide.shape.with(self.axis, 1);
         let terms = graph.program(Program::new(|operands| self.term(operands)), &[dy, y], wide);
         let total = graph.sum_to(terms, rows)?;
-        graph.formula([dy, y, total], |operands| self.result(operands))
+        graph.expression([dy, y, total], |operands| self.result(operands))
     }
 
     fn run<T: Float>(self, dy: &[T], y: &[T], len: usize, dx: &mut [T]) {
@@ -57,7 +57,7 @@ impl SoftmaxGradient {
     }
 }
 
-impl Signature for SoftmaxGradient {}
+impl GivenOutputs for SoftmaxGradient {}
 
 impl Operator for SoftmaxGradient {
     fn compute(&self) -> Compute<'_> {

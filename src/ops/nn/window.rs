@@ -53,8 +53,8 @@ impl ImageLayout {
         last.permuted(&Permute::inverse(&self.order_for_last()))
     }
 
-    /// Applies a channels-last kernel, which is told its output's spec, to images in this layout.
-    pub fn channels_last(
+    /// Applies an NHWC kernel, which is told its output's spec, to images in this layout.
+    pub fn in_nhwc(
         self,
         graph: &mut Graph,
         images: Value,

@@ -60,7 +60,7 @@ impl Recipe for Where {
     fn build(&self, graph: &mut Graph, inputs: &[Value]) -> Result<Values> {
         let dtype = self.dtype(inputs[1..].iter().map(|&side| graph.dtype(side)));
         let mut inputs = inputs.to_vec();
-        // A condition of floats would make the formula round large integers.
+        // A condition of floats would make the expression round large integers.
         if dtype == DType::I64 {
             inputs[0] = graph.cast(inputs[0], DType::Bool);
         }

@@ -154,10 +154,10 @@ impl Factor {
 
         let product = if depth.is_empty() {
             let sides = [a.grouped(graph, &[&batch, &rows, &[]])?, b.grouped(graph, &[&batch, &[], &columns])?];
-            graph.formula(sides, |[a, b]| a * b)?
+            graph.expression(sides, |[a, b]| a * b)?
         } else if rows.is_empty() && columns.is_empty() && !batch.is_empty() {
             let sides = [a.grouped(graph, &[&batch, &depth])?, b.grouped(graph, &[&batch, &depth])?];
-            let terms = graph.formula(sides, |[a, b]| a * b)?;
+            let terms = graph.expression(sides, |[a, b]| a * b)?;
             graph.sum_to(terms, graph.shape(terms).with(1, 1))?
         } else {
             let sides = (a.matrices(graph, [&batch, &rows, &depth])?, b.matrices(graph, [&batch, &depth, &columns])?);

@@ -112,7 +112,7 @@ fn logspace(Logspace { start, stop, num, endpoint, base, dtype, .. }: Logspace) 
         ensure!(num >= 0, "num must not be negative, but is {num}");
         let step = (stop - start) / f64::from((num - i32::from(endpoint)).max(1));
         let at = positions(graph, num as usize, DType::F64)?;
-        graph.formula([at], |[at]| Expr::from(base).pow(start + at * step))
+        graph.expression([at], |[at]| Expr::from(base).pow(start + at * step))
     })
 }
 
@@ -133,7 +133,7 @@ fn taper(Taper { M, dtype, .. }: Taper, [constant, once, twice]: [f64; 3]) -> im
     made(dtype.0, move |graph| {
         let len = M.ok_or_else(|| error!("M must be given"))?.max(0);
         let at = positions(graph, len as usize, DType::F64)?;
-        graph.formula([at], |[at]| {
+        graph.expression([at], |[at]| {
             let angle = at * (TAU / (len - 1) as f64);
             let curve = constant + once * angle.cos();
             match len {
@@ -167,7 +167,7 @@ impl Signature for Refilled {
 
 impl Operator for Refilled {
     fn compute(&self) -> Compute<'_> {
-        Compute::Formula(&self.0)
+        Compute::Expression(&self.0)
     }
 }
 

@@ -8,7 +8,7 @@ use crate::recipe::{Composed, Recipe, shapes_by_building};
 fn differences(graph: &mut Graph, value: Value, axis: usize) -> Result<Value> {
     let len = graph.shape(value)[axis].saturating_sub(1);
     let neighbours = [graph.slice(value, axis, 1, len), graph.slice(value, axis, 0, len)];
-    graph.formula(neighbours, |[next, x]| next - x)
+    graph.expression(neighbours, |[next, x]| next - x)
 }
 
 params! {

@@ -34,7 +34,7 @@ enum Places {
 /// For old slices followed by new ones, the order that puts each new one before the old one that its input names.
 struct Interleave;
 
-impl Signature for Interleave {}
+impl GivenOutputs for Interleave {}
 
 impl Operator for Interleave {
     fn compute(&self) -> Compute<'_> {
@@ -99,7 +99,7 @@ impl Insert {
             }
         };
         let at = positions(graph, count, DType::I64)?;
-        graph.formula([at], |[at]| at * step as f64 + first as f64)
+        graph.expression([at], |[at]| at * step as f64 + first as f64)
     }
 }
 

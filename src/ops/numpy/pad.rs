@@ -53,7 +53,7 @@ impl Pad {
         let edge = usize::from(mode == Mode::Symmetric);
         let period = (2 * (len - 1 + edge)).max(1) as f64;
         let at = positions(graph, padded, DType::I64)?;
-        let sources = graph.formula([at], |[at]| {
+        let sources = graph.expression([at], |[at]| {
             let phase = (at - before as f64).modulo(period);
             phase.min(period - edge as f64 - phase)
         })?;

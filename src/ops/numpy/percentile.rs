@@ -28,7 +28,7 @@ params! {
 /// Turns percentages into positions, which may have fractions, among some sorted elements.
 struct Locate(Between, usize);
 
-impl Signature for Locate {}
+impl GivenOutputs for Locate {}
 
 impl Operator for Locate {
     fn compute(&self) -> Compute<'_> {
@@ -96,12 +96,12 @@ impl Recipe for Percentile {
         let (percentages, spec) = (flattened(graph, percentages)?, Spec::new([asked.size()], DType::F64));
         let at = graph.add_one("_locate", Locate(self.interpolation, len), &[percentages], spec);
         let [below, above] = [Expr::floor, Expr::ceil].map(|round| {
-            let neighbour = graph.formula([at], |[at]| round(at))?;
+            let neighbour = graph.expression([at], |[at]| round(at))?;
             take(graph, sorted, neighbour, 1)
         });
         let last = graph.slice(sorted, 1, len - 1, 1);
         // NaN sorts last, and makes every percentile NaN.
-        let result = graph.formula([below?, above?, at, last], |[below, above, at, last]| {
+        let result = graph.expression([below?, above?, at, last], |[below, above, at, last]| {
             let weight = at - at.floor();
             select(last.ne(last), last, select(weight, below * (1.0 - weight) + above * weight, below))
         })?;

@@ -39,18 +39,18 @@ impl Operator for Polynomial {
         let Some(degree) = g.shape(p)[0].checked_sub(1) else { return Ok(()) };
         let working = g.dtype(x).as_float();
         let at = positions(g, degree + 1, working)?;
-        let powers = g.formula([at], |[at]| degree as f64 - at)?;
+        let powers = g.expression([at], |[at]| degree as f64 - at)?;
         g.set(0, |g| {
             let (x, dy, powers) = (flattened(g, x)?, flattened(g, dy)?, g.reshape(powers, [degree + 1, 1])?);
-            let terms = g.formula([powers, x, dy], |[power, x, dy]| dy * x.pow(power))?;
+            let terms = g.expression([powers, x, dy], |[power, x, dy]| dy * x.pow(power))?;
             g.sum_to(terms, [degree + 1, 1])
         })?;
         g.set(1, |g| {
-            let derived = g.formula([powers, p], |[power, p]| power * p)?;
+            let derived = g.expression([powers, p], |[power, p]| power * p)?;
             let (derived, x) = (g.slice(derived, 0, 0, degree), g.cast(x, working));
             let spec = g.spec(x).clone();
             let slope = g.add_one("_npi_polyval", Self {}, &[derived, x], spec);
-            g.formula([dy, slope], |[dy, slope]| dy * slope)
+            g.expression([dy, slope], |[dy, slope]| dy * slope)
         })
     }
 }

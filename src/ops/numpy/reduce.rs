@@ -114,11 +114,11 @@ impl Recipe for Reduce {
                 (self.over.count(&graph.shape(terms))?, axes.apply_as(graph, Kind::Sum, terms, working)?);
             ensure!(count > 0, "an empty axis of shape {} has no mean that is an integer", graph.shape(terms));
             let sum = graph.cast(sum, to);
-            return Ok(graph.formula([sum], |[sum]| sum / count as f64)?.alone());
+            return Ok(graph.expression([sum], |[sum]| sum / count as f64)?.alone());
         }
         let result = axes.apply_as(graph, self.kind, terms, working)?;
         let Some(initial) = self.initial else { return Ok(result.alone()) };
-        let result = graph.formula([result], |[x]| match self.kind {
+        let result = graph.expression([result], |[x]| match self.kind {
             Kind::Sum | Kind::Mean => x + initial,
             Kind::Product => x * initial,
             Kind::Max => x.max(initial),
@@ -144,7 +144,7 @@ impl<const IS_ALL: bool> Recipe for Truth<IS_ALL> {
         let test = |[x]: [Expr; 1]| if IS_ALL { x.eq(0.0) } else { x.ne(0.0) };
         let witnesses = graph.program(Program::new(test), inputs, Spec::new(graph.shape(inputs[0]), DType::F32));
         let count = self.0.apply(graph, Kind::Sum, witnesses)?;
-        Ok(graph.formula([count], test)?.alone())
+        Ok(graph.expression([count], test)?.alone())
     }
 }
 

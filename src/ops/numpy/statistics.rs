@@ -53,9 +53,9 @@ impl<const IS_ROOT: bool> Recipe for Spread<IS_ROOT> {
         let data = graph.cast(inputs[0], asked.map_or(graph.dtype(inputs[0]).as_float(), |dtype| dtype.0));
         let freedom = (over.count(&graph.shape(data))? as f64 - f64::from(self.0.ddof)).max(0.0);
         let mean = over.apply(graph, Kind::Mean, data)?;
-        let squares = graph.formula([data, mean], |[x, mean]| (x - mean) * (x - mean))?;
+        let squares = graph.expression([data, mean], |[x, mean]| (x - mean) * (x - mean))?;
         let sum = over.apply(graph, Kind::Sum, squares)?;
-        let spread = graph.formula([sum], |[sum]| if IS_ROOT { (sum / freedom).sqrt() } else { sum / freedom })?;
+        let spread = graph.expression([sum], |[sum]| if IS_ROOT { (sum / freedom).sqrt() } else { sum / freedom })?;
         Ok(Values::from_slice(&[spread, mean]))
     }
 }
@@ -117,9 +117,9 @@ impl Recipe for Average {
                 }
                 _ => bail!("weights of shape {given} fit neither shape {shape} nor the one axis that is averaged"),
             }
-            let terms = graph.formula([data, weights], |[x, weight]| x * weight)?;
+            let terms = graph.expression([data, weights], |[x, weight]| x * weight)?;
             let (sum, total) = (over.apply(graph, Kind::Sum, terms)?, over.apply(graph, Kind::Sum, weights)?);
-            (graph.formula([sum, total], |[sum, total]| sum / total)?, total)
+            (graph.expression([sum, total], |[sum, total]| sum / total)?, total)
         } else {
             let count = graph.constant(over.count(&shape)? as f64, Spec::new([], dtype.as_float()));
             (over.apply(graph, Kind::Mean, data)?, count)

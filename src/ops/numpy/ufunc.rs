@@ -1,13 +1,13 @@
-//! Elementwise functions. Most are formulas of the elementwise family, with NumPy's broadcasting and booleans.
+//! Elementwise functions. Most are expressions of the elementwise family, with NumPy's broadcasting and booleans.
 
 use mxide_graph::prelude::*;
-use mxide_ops_elementwise::{Clip, ScalarFormula, ScalarParams, binary_row, broadcast_inputs, unary_row};
+use mxide_ops_elementwise::{Clip, ScalarExpression, ScalarParams, binary_row, broadcast_inputs, unary_row};
 
 use crate::promotion::Typing::{self, Boolean, Float, Integer, Promoted, Real, Rounded, Whole};
 use crate::promotion::has_fraction;
 use crate::recipe::{Composed, Recipe};
 
-/// Each has the formula of the operator whose name follows `_npi_` in its last alias.
+/// Each has the expression of the operator whose name follows `_npi_` in its last alias.
 const UNARY: &[(&str, Typing)] = &[
     ("_npi_absolute _npi_abs", Promoted),
     ("_npi_arccos", Real),
@@ -74,22 +74,22 @@ impl Signature for Ufunc {
 
 impl Operator for Ufunc {
     fn compute(&self) -> Compute<'_> {
-        Compute::Formula(&self.program)
+        Compute::Expression(&self.program)
     }
 }
 
 /// The operators of two arrays, of an array and a scalar, and of a scalar and an array. A name may be `""`.
 fn binary(names: [&'static str; 3], typing: Typing, row: (&'static str, fn(Expr, Expr) -> Expr)) -> [OpDef; 3] {
-    let ([arrays, right, left], (about, formula)) = (names, row);
+    let ([arrays, right, left], (about, expression)) = (names, row);
     let with_scalar = move |name, is_left| {
         OpDef::new(name, about, &["data"], move |params: ScalarParams| Ufunc {
-            program: ScalarFormula { formula, is_left }.program(params.scalar),
+            program: ScalarExpression { expression, is_left }.program(params.scalar),
             typing,
             scalar: Some(params),
         })
     };
     let inputs = if matches!(arrays, "_npi_arctan2" | "_npi_hypot") { &["x1", "x2"] } else { &["lhs", "rhs"] };
-    let of_arrays = move |()| Ufunc { program: Program::new(|[a, b]| formula(a, b)), typing, scalar: None };
+    let of_arrays = move |()| Ufunc { program: Program::new(|[a, b]| expression(a, b)), typing, scalar: None };
     [OpDef::new(arrays, about, inputs, of_arrays), with_scalar(right, false), with_scalar(left, true)]
 }
 
@@ -170,7 +170,7 @@ impl Recipe for Invert {
 
     fn build(&self, graph: &mut Graph, inputs: &[Value]) -> Result<Values> {
         let all_bits = if graph.dtype(inputs[0]) == DType::Bool { 1.0 } else { -1.0 };
-        Ok(graph.formula([inputs[0]], |[x]| x.bit_xor(all_bits))?.alone())
+        Ok(graph.expression([inputs[0]], |[x]| x.bit_xor(all_bits))?.alone())
     }
 }
 
@@ -193,7 +193,7 @@ impl Recipe for Around {
             return Ok(inputs.into());
         }
         let data = graph.cast(inputs[0], dtype.as_float());
-        let rounded = graph.formula([data], |[x]| {
+        let rounded = graph.expression([data], |[x]| {
             // Where the scale overflows, every digit is kept or none is.
             let (up, down) = ((x * scale).round_even(), (x / scale).round_even());
             match self.decimals {
@@ -232,7 +232,7 @@ impl Recipe for NanToNum {
             DType::F64 => f64::MAX,
             _ => return Ok(inputs.into()),
         };
-        let finite = graph.formula([inputs[0]], |[x]| {
+        let finite = graph.expression([inputs[0]], |[x]| {
             let infinite = select(x.gt(0.0), self.posinf.unwrap_or(greatest), self.neginf.unwrap_or(-greatest));
             select(x.ne(x), self.nan, select(x.abs().eq(f64::INFINITY), infinite, x))
         })?;
@@ -241,15 +241,15 @@ impl Recipe for NanToNum {
 }
 
 pub fn operators() -> Vec<OpDef> {
-    let of_one = |names, about, formula: fn(Expr) -> Expr, typing| {
-        let build = move |()| Ufunc { program: Program::new(|[x]| formula(x)), typing, scalar: None };
+    let of_one = |names, about, expression: fn(Expr) -> Expr, typing| {
+        let build = move |()| Ufunc { program: Program::new(|[x]| expression(x)), typing, scalar: None };
         OpDef::new(names, about, &["x"], build)
     };
     let unary = UNARY.iter().map(|&(names, typing)| {
-        let (about, formula) = unary_row(names.rsplit("_npi_").next().unwrap_or(names));
-        of_one(names, about, formula, typing)
+        let (about, expression) = unary_row(names.rsplit("_npi_").next().unwrap_or(names));
+        of_one(names, about, expression, typing)
     });
-    let test = |name, about, formula: fn(Expr) -> Expr| of_one(name, about, formula, Boolean);
+    let test = |name, about, expression: fn(Expr) -> Expr| of_one(name, about, expression, Boolean);
     let others = [
         test("_npi_logical_not", "Whether each element is 0.", |x| x.eq(0.0)),
         test("_npi_isnan", "Whether each element is NaN.", |x| x.ne(x)),

@@ -1,6 +1,6 @@
 //! Rules that give a whole layer, or a row of it, a learning rate of its own.
 
-use mxide_graph::builtin::DenseFormula;
+use mxide_graph::builtin::DenseExpression;
 use mxide_graph::prelude::*;
 use mxide_kernels::reduce::{Reduction, reduce};
 
@@ -159,8 +159,8 @@ impl Kernel for MultiLamb {
     }
 }
 
-fn lars(s: Lars) -> DenseFormula {
-    DenseFormula(Program::new(|[lr, weight_squares, grad_squares, wd]| {
+fn lars(s: Lars) -> DenseExpression {
+    DenseExpression(Program::new(|[lr, weight_squares, grad_squares, wd]| {
         let norm = weight_squares.sqrt();
         let divisor = grad_squares.sqrt() * number(s.rescale_grad) + wd * norm + number(s.eps);
         select(norm.gt(0.0) * grad_squares.gt(0.0), lr * number(s.eta) * norm / divisor, lr)

@@ -1,4 +1,4 @@
-//! The update of one weight, as a formula.
+//! The update of one weight, as an expression.
 
 use mxide_graph::params::Params;
 use mxide_graph::prelude::*;
@@ -160,7 +160,7 @@ impl Signature for Rule {
 
 impl Operator for Rule {
     fn compute(&self) -> Compute<'_> {
-        Compute::Formula(&self.program)
+        Compute::Expression(&self.program)
     }
 
     fn sparse(&self, inputs: &[Stored]) -> Result<Option<SparseKernel>> {

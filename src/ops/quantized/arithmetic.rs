@@ -2,13 +2,13 @@
 
 use mxide_graph::prelude::*;
 
-use crate::levels::{Levels, Range, Rescale, steps_of};
 use crate::outcome::{Outcome, Unit};
 use crate::rules::{calibration, common_bytes, remaining_dtypes, same_shapes, with_range};
 use crate::scalar::{ratio, scalar};
+use crate::values::{Quantized, Range, Rescale, steps_of};
 
-fn operands(inputs: &[Value]) -> [Levels; 2] {
-    [Levels::among(inputs, 0, 2), Levels::among(inputs, 1, 4)]
+fn operands(inputs: &[Value]) -> [Quantized; 2] {
+    [Quantized::among(inputs, 0, 2), Quantized::among(inputs, 1, 4)]
 }
 
 operator! {
@@ -59,7 +59,7 @@ impl Expand for Add {
             scalar(graph, operands, move |[step, extent]| step * ratio(steps_of(dtype), extent))
         });
         let data = Rescale { is_rectified: false }.add_to(graph, &[inputs[0], inputs[1], a, b], dtype);
-        Ok(Levels { data, range }.outputs())
+        Ok(Quantized { data, range }.outputs())
     }
 }
 
@@ -104,7 +104,7 @@ impl Operator for Multiply {
 impl Expand for Multiply {
     fn expand(&self, graph: &mut Graph, inputs: &[Value], _: &[Spec]) -> Result<Values> {
         let (factors, unit) = (operands(inputs).map(|factor| factor.real(graph)), Unit::of(graph, operands(inputs)));
-        let product = graph.formula(factors, |[a, b]| a * b)?;
+        let product = graph.expression(factors, |[a, b]| a * b)?;
         Ok(self.outcome().deliver(graph, product, unit))
     }
 }

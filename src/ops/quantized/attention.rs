@@ -1,10 +1,10 @@
-//! The products of self-attention, as the MKLDNN back end writes them. Levels are multiplied as floats.
+//! The products of self-attention, as the MKLDNN back end writes them. Quantized are multiplied as floats.
 
 use mxide_graph::prelude::*;
 
-use crate::levels::Levels;
 use crate::outcome::{Outcome, Unit};
 use crate::rules::{calibration, common_bytes, range_shapes, remaining_dtypes, shapes_of};
+use crate::values::Quantized;
 
 params! {
     struct Settings {
@@ -85,7 +85,7 @@ impl Expand for Attention {
         if !self.settings.quantized {
             return graph.apply(&self.float()?, inputs);
         }
-        let (count, factor) = (self.tensors(), |index| Levels::among(inputs, index, self.tensors() + 2 * index));
+        let (count, factor) = (self.tensors(), |index| Quantized::among(inputs, index, self.tensors() + 2 * index));
         let reals: Vec<_> = (0..count).map(|index| factor(index).real(graph)).collect();
         let (product, unit) =
             (graph.apply(&self.float()?, &reals)?[0], Unit::of(graph, [factor(0), factor(count - 1)]));

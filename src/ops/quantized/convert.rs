@@ -4,9 +4,9 @@ use mxide_graph::Attrs;
 use mxide_graph::params::Params;
 use mxide_graph::prelude::*;
 
-use crate::levels::{Levels, Range, extent, scaled, steps_of, whole_steps_of};
 use crate::rules::{byte_input, calibration, remaining_dtypes, same_shapes};
 use crate::scalar::{constant, ratio, scalar};
+use crate::values::{Quantized, Range, extent, scaled, steps_of, whole_steps_of};
 
 const BYTES: u32 = types::of(&[DType::I8, DType::U8]);
 const SINGLE: u32 = types::of(&[DType::F32]);
@@ -112,7 +112,7 @@ impl Operator for Conversion {
 
 impl Expand for Conversion {
     fn expand(&self, graph: &mut Graph, inputs: &[Value], _: &[Spec]) -> Result<Values> {
-        let (data, given) = (inputs[0], || Levels::among(inputs, 0, 1));
+        let (data, given) = (inputs[0], || Quantized::among(inputs, 0, 1));
         Ok(match *self {
             Self::InGivenRange(dtype) => {
                 given().range.covered_by(graph, dtype).quantize(graph, data, dtype, whole_steps_of(dtype)).outputs()
@@ -125,7 +125,7 @@ impl Expand for Conversion {
                 let steps = steps_of(graph.dtype(data));
                 let own = [if graph.dtype(data) == DType::U8 { 0.0 } else { -steps }, steps];
                 let range = Range::known(graph, ends.unwrap_or(own));
-                Levels { data, range }.convert(graph, range, dtype).outputs()
+                Quantized { data, range }.convert(graph, range, dtype).outputs()
             }
             Self::Asymmetric(ends) => quantize_asymmetrically(graph, data, ends)?,
             Self::Requantize(dtype, ends) => requantize(graph, given(), dtype, ends).outputs(),
@@ -141,11 +141,11 @@ fn quantize_asymmetrically(graph: &mut Graph, data: Value, ends: Ends) -> Result
     let scale = scalar(graph, range.0, move |ends| ratio(255.0, width(ends)));
     let shift = scalar(graph, [range.0[1], scale], |[high, scale]| 255.0 - high * scale);
     let (real, one) =
-        (graph.formula([data, scale, shift], |[x, scale, shift]| x * scale + shift)?, constant(graph, 1.0));
+        (graph.expression([data, scale, shift], |[x, scale, shift]| x * scale + shift)?, constant(graph, 1.0));
     Ok([scaled(graph, real, one, DType::U8), scale, shift].into_iter().collect())
 }
 
-fn requantize(graph: &mut Graph, wide: Levels, dtype: DType, ends: Ends) -> Levels {
+fn requantize(graph: &mut Graph, wide: Quantized, dtype: DType, ends: Ends) -> Quantized {
     let (step, seen) = (wide.step(graph), Range::of(graph, ends, wide.data));
     let extent = match ends {
         Some(_) => seen.extent(graph),
@@ -154,7 +154,7 @@ fn requantize(graph: &mut Graph, wide: Levels, dtype: DType, ends: Ends) -> Leve
     let range =
         if dtype == DType::U8 { Range([constant(graph, 0.0), extent]) } else { Range::around_zero(graph, extent) };
     let factor = scalar(graph, [step, extent], move |[step, extent]| step * ratio(whole_steps_of(dtype), extent));
-    Levels { data: scaled(graph, wide.data, factor, dtype), range }
+    Quantized { data: scaled(graph, wide.data, factor, dtype), range }
 }
 
 pub fn operators() -> Vec<OpDef> {

@@ -2,16 +2,17 @@
 //!
 //! The subgraph says what the node computes. Of floats it is only expanded, and the plan's own fusion applies.
 
+use mxide_graph::fusion::Link;
 use mxide_graph::params::{Param, Params};
 use mxide_graph::prelude::*;
 use mxide_graph::{Attrs, Subgraph, Symbol};
 use mxide_ops_nn::BatchNorm;
 
-use crate::levels::{Levels, Range};
 use crate::outcome::Outcome;
-use crate::pack::Source;
-use crate::product::{Layer, UNBOUNDED};
+use crate::pack::Parameters;
+use crate::product::{PendingProduct, UNBOUNDED};
 use crate::rules::{attr, byte_input, calibration, range_shapes, remaining_dtypes};
+use crate::values::{Quantized, Range};
 
 params! {
     struct Settings {
@@ -44,15 +45,18 @@ impl Chain {
         let is_chain = nodes.windows(2).all(|pair| pair[1].inputs.first() == Some(&pair[0].outputs.start))
             && reads + 1 == topology.variables.len() + nodes.len()
             && nodes.last().is_some_and(|last| topology.outputs == [last.outputs.start]);
-        let mut ops = nodes.iter().flat_map(|node| &node.op).peekable();
-        let mut next = |name| ops.next_if(|op| op.name() == name).cloned();
-        let (first, norm, sum) = (next(product), next("BatchNorm"), next("elemwise_add"));
-        let activation = ops.next_if(|op| op.input_count() == 1).cloned();
+        let mut ops = nodes.iter().flat_map(|node| &node.op);
+        let first = ops.next().filter(|op| op.name() == product).cloned();
+        let links = Vec::from_iter(ops.map(|op| (Link::of_operator(op.name(), op.input_count()), op)));
+        let mut end = Link::Product;
+        let is_in_order = links.iter().all(|(link, _)| link.is_some_and(|link| end.advance(link)));
+        let find = |wanted| links.iter().find(|(link, _)| *link == Some(wanted)).map(|&(_, op)| op.clone());
+        let [norm, sum, activation] = [Link::Norm, Link::Sum, Link::Activation].map(find);
         let norm = norm.as_ref().and_then(Op::downcast::<BatchNorm>).cloned();
         let is_per_filter =
             |op: &Op| product == "Convolution" && attr(op, "layout").is_none_or(|name| !name.ends_with('C'));
         let folds = |op: &Op| norm.as_ref().is_none_or(|norm| norm.axis == 1 && is_per_filter(op));
-        match first.filter(|first| is_chain && ops.next().is_none() && folds(first)) {
+        match first.filter(|first| is_chain && is_in_order && folds(first)) {
             Some(product) => Ok(Self { product, norm, has_sum: sum.is_some(), activation }),
             None => bail!(
                 "its subgraph must be a {product}, then at most a BatchNorm of its channels, a sum and an activation"
@@ -183,14 +187,14 @@ impl Expand for Fused {
         let (tensors, outcome, sums) = (self.tensors(), self.outcome(), usize::from(chain.has_sum));
         let source = match self.has_float_parameters() {
             // 32-bit sums have one range, so their channels must have one unit.
-            true => Source::Floats { norm: chain.norm.clone(), is_per_channel: outcome != Outcome::Wide },
-            false => Source::Levels,
+            true => Parameters::Floats { norm: chain.norm.clone(), is_per_channel: outcome != Outcome::Wide },
+            false => Parameters::Quantized,
         };
-        let layer = Layer {
-            data: Levels::among(inputs, 0, tensors),
+        let layer = PendingProduct {
+            data: Quantized::among(inputs, 0, tensors),
             parameters: [&inputs[1..tensors - sums], &inputs[tensors + 2..inputs.len() - 2 * sums]].concat(),
             source,
-            residual: chain.has_sum.then(|| Levels::among(inputs, tensors - 1, inputs.len() - 2)),
+            residual: chain.has_sum.then(|| Quantized::among(inputs, tensors - 1, inputs.len() - 2)),
             bounds: chain.bounds().unwrap_or(UNBOUNDED),
         };
         let (mut real, mut unit) = layer.add_to(graph, &chain.product, Spec::new(&outputs[0].shape, DType::F32))?;

@@ -3,9 +3,9 @@
 use mxide_graph::fusion::{Found, Fusion, Stage, Target, any, op};
 use mxide_graph::prelude::*;
 
-use crate::levels::Rescale;
 use crate::product::Product;
 use crate::scalar::{known, scalar};
+use crate::values::Rescale;
 
 /// Makes a rescaling of one term into a copy of that term's producer.
 fn absorb(graph: &mut Graph, found: &Found) -> Result<Option<Value>> {
@@ -23,7 +23,7 @@ fn absorb(graph: &mut Graph, found: &Found) -> Result<Option<Value>> {
         let both = Rescale { is_rectified: inner.is_rectified || outer.is_rectified };
         (Op::internal(op.name(), both), producer.inputs.len() / 2..producer.inputs.len())
     } else if let Some(product) = op.downcast::<Product>().filter(|_| to.dtype != DType::I32) {
-        let mut product = *product;
+        let mut product = product.clone();
         product.bounds = product.bounds.map(|bound| bound.max(outer.least()));
         (Op::internal(op.name(), product), Product::FACTOR..Product::FACTOR + 1)
     } else {

@@ -4,13 +4,13 @@ use mxide_graph::prelude::*;
 use mxide_graph::{Attrs, Registry};
 use mxide_ops_nn::BatchNorm;
 
-use crate::levels::{Levels, Range, Rescale, scaled, steps_of};
-use crate::pack::Source;
-use crate::product::{Layer, UNBOUNDED, normalized};
+use crate::pack::Parameters;
+use crate::product::{PendingProduct, UNBOUNDED, normalized};
 use crate::rules::{
     attr, byte_input, calibration, common_bytes, fields_of, range_shapes, remaining_dtypes, shapes_of, with_range,
 };
 use crate::scalar::{constant, scalar};
+use crate::values::{Quantized, Range, Rescale, scaled, steps_of};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
@@ -23,23 +23,24 @@ enum Kind {
     Concat,
 }
 
-struct Quantized {
+struct QuantizedLayer {
     kind: Kind,
     float: Op,
 }
 
-impl Quantized {
+impl QuantizedLayer {
     fn build(kind: Kind, float: &str, attrs: &Attrs) -> Result<Box<dyn Operator>> {
         Ok(Box::new(Self { kind, float: Op::parse(Registry::global().find(float)?, attrs.clone())? }))
     }
 
-    fn multiply(&self, graph: &mut Graph, inputs: &[Value], output: &Spec) -> Result<Levels> {
+    fn multiply(&self, graph: &mut Graph, inputs: &[Value], output: &Spec) -> Result<Quantized> {
         let tensors = self.float.input_count();
         let (data, parameters) =
-            (Levels::among(inputs, 0, tensors), [&inputs[1..tensors], &inputs[tensors + 2..]].concat());
-        let layer = Layer { data, parameters, source: Source::Levels, residual: None, bounds: UNBOUNDED };
+            (Quantized::among(inputs, 0, tensors), [&inputs[1..tensors], &inputs[tensors + 2..]].concat());
+        let layer =
+            PendingProduct { data, parameters, source: Parameters::Quantized, residual: None, bounds: UNBOUNDED };
         let (data, unit) = layer.add_to(graph, &self.float, output.clone())?;
-        Ok(Levels { data, range: unit.range(graph) })
+        Ok(Quantized { data, range: unit.range(graph) })
     }
 
     fn average(&self, graph: &mut Graph, data: Value) -> Result<Value> {
@@ -49,27 +50,27 @@ impl Quantized {
         Ok(scaled(graph, means, one, graph.dtype(data)))
     }
 
-    fn normalize(&self, graph: &mut Graph, inputs: &[Value]) -> Result<Levels> {
+    fn normalize(&self, graph: &mut Graph, inputs: &[Value]) -> Result<Quantized> {
         let norm = self.float.downcast::<BatchNorm>().ok_or_else(|| error!("BatchNorm has been replaced"))?;
-        let real = normalized(graph, norm, Levels::among(inputs, 0, 5), &inputs[1..5])?;
+        let real = normalized(graph, norm, Quantized::among(inputs, 0, 5), &inputs[1..5])?;
         let range = Range::of(graph, calibration(norm.min_calib_range, norm.max_calib_range), real);
         Ok(range.quantize(graph, real, DType::I8, steps_of(DType::I8)))
     }
 
-    fn join(&self, graph: &mut Graph, inputs: &[Value], dtype: DType) -> Result<Levels> {
+    fn join(&self, graph: &mut Graph, inputs: &[Value], dtype: DType) -> Result<Quantized> {
         let count = self.float.input_count();
-        let parts = (0..count).map(|part| Levels::among(inputs, part, count + 2 * part));
+        let parts = (0..count).map(|part| Quantized::among(inputs, part, count + 2 * part));
         let mut range = Range::known(graph, [0.0; 2]);
         for Range([low, high]) in parts.clone().map(|part| part.range) {
             let low = scalar(graph, [range.0[0], low], |[a, b]| a.min(b));
             range = Range([low, scalar(graph, [range.0[1], high], |[a, b]| a.max(b))]);
         }
         let parts: Vec<_> = parts.map(|part| part.convert(graph, range, dtype).data).collect();
-        Ok(Levels { data: graph.apply(&self.float, &parts)?[0], range })
+        Ok(Quantized { data: graph.apply(&self.float, &parts)?[0], range })
     }
 }
 
-impl Signature for Quantized {
+impl Signature for QuantizedLayer {
     fn check(&self) -> Result<()> {
         let (key, allowed): (_, &[_]) = match self.kind {
             Kind::Relu => ("act_type", &["relu"]),
@@ -128,19 +129,19 @@ impl Signature for Quantized {
     }
 }
 
-impl Operator for Quantized {
+impl Operator for QuantizedLayer {
     fn compute(&self) -> Compute<'_> {
         Compute::Composite(self)
     }
 }
 
-impl Expand for Quantized {
+impl Expand for QuantizedLayer {
     fn expand(&self, graph: &mut Graph, inputs: &[Value], outputs: &[Spec]) -> Result<Values> {
         let tensors = self.float.input_count();
         let data = match self.kind {
-            Kind::Product => return self.multiply(graph, inputs, &outputs[0]).map(Levels::outputs),
-            Kind::Norm => return self.normalize(graph, inputs).map(Levels::outputs),
-            Kind::Concat => return self.join(graph, inputs, outputs[0].dtype).map(Levels::outputs),
+            Kind::Product => return self.multiply(graph, inputs, &outputs[0]).map(Quantized::outputs),
+            Kind::Norm => return self.normalize(graph, inputs).map(Quantized::outputs),
+            Kind::Concat => return self.join(graph, inputs, outputs[0].dtype).map(Quantized::outputs),
             Kind::Relu if outputs[0].dtype == DType::U8 => inputs[0],
             Kind::Relu => {
                 let one = constant(graph, 1.0);
@@ -149,7 +150,7 @@ impl Expand for Quantized {
             Kind::Pooling if attr(&self.float, "pool_type") == Some("avg") => self.average(graph, inputs[0])?,
             _ => graph.add_expanded(&self.float, &inputs[..tensors], &outputs[..1])?[0],
         };
-        Ok(Levels { data, ..Levels::among(inputs, 0, tensors) }.outputs())
+        Ok(Quantized { data, ..Quantized::among(inputs, 0, tensors) }.outputs())
     }
 }
 
@@ -165,7 +166,7 @@ pub fn operators() -> Vec<OpDef> {
                 concat!($float, " on bytes, with their ranges. ", $summary),
                 $inputs,
                 || fields_of($float),
-                |attrs| Quantized::build(Kind::$kind, $float, attrs),
+                |attrs| QuantizedLayer::build(Kind::$kind, $float, attrs),
             )),+]
         };
     }

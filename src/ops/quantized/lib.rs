@@ -9,13 +9,13 @@ mod entropy;
 mod fused;
 mod fusion;
 mod layers;
-mod levels;
 mod outcome;
 mod pack;
 mod product;
 mod recurrent;
 mod rules;
 mod scalar;
+mod values;
 
 pub use fusion::fusions;
 use mxide_graph::OpDef;

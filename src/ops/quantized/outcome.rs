@@ -2,9 +2,9 @@
 
 use mxide_graph::prelude::*;
 
-use crate::levels::{Levels, Range, scaled, steps_of, whole_steps_of};
 use crate::rules::with_range;
 use crate::scalar::{ratio, scalar};
+use crate::values::{Quantized, Range, scaled, steps_of, whole_steps_of};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Outcome {
@@ -33,7 +33,7 @@ impl Unit {
         Self(scalar(graph, [self.0, term_extent], |[unit, extent]| coarsened(unit, extent)), self.1)
     }
 
-    pub fn of(graph: &mut Graph, factors: [Levels; 2]) -> Self {
+    pub fn of(graph: &mut Graph, factors: [Quantized; 2]) -> Self {
         let steps = factors.map(|factor| factor.step(graph));
         Self(scalar(graph, steps, |[a, b]| a * b), factors.map(|factor| graph.dtype(factor.data)))
     }
@@ -71,7 +71,7 @@ impl Outcome {
             }
             Self::Wide => {
                 let factor = scalar(graph, [unit.0], |[unit]| ratio(1.0, unit));
-                Levels { data: scaled(graph, real, factor, DType::I32), range: unit.range(graph) }.outputs()
+                Quantized { data: scaled(graph, real, factor, DType::I32), range: unit.range(graph) }.outputs()
             }
         }
     }

@@ -3,9 +3,9 @@
 use mxide_graph::prelude::*;
 use mxide_graph::{Attrs, Registry};
 
-use crate::levels::scaled;
 use crate::rules::{attr, fields_of, remaining_dtypes, shapes_of};
 use crate::scalar::constant;
+use crate::values::scaled;
 
 const TENSORS: usize = 4;
 
@@ -56,7 +56,7 @@ impl Expand for Lstm {
     fn expand(&self, graph: &mut Graph, inputs: &[Value], outputs: &[Spec]) -> Result<Values> {
         let one = constant(graph, 1.0);
         let operands = [scaled(graph, inputs[0], one, DType::F32), inputs[TENSORS], inputs[TENSORS + 1]];
-        let real = graph.formula(operands, |[x, scale, shift]| select(scale.eq(0.0), 0.0, (x - shift) / scale))?;
+        let real = graph.expression(operands, |[x, scale, shift]| select(scale.eq(0.0), 0.0, (x - shift) / scale))?;
         Ok(graph.apply(&self.0, &[&[real], &inputs[1..TENSORS]].concat())?[..outputs.len()].into())
     }
 }

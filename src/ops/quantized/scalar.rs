@@ -9,7 +9,7 @@ fn one_float() -> Spec {
 
 struct Constant(f32);
 
-impl Signature for Constant {}
+impl GivenOutputs for Constant {}
 
 impl Operator for Constant {
     fn compute(&self) -> Compute<'_> {
@@ -18,10 +18,6 @@ impl Operator for Constant {
 }
 
 impl Kernel for Constant {
-    fn cache_key(&self) -> Option<String> {
-        Some(format!("constant {}", self.0.to_bits()))
-    }
-
     fn cpu(&self, _: &Context, _: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
         outputs[0].data()[0] = self.0;
         Ok(())
@@ -40,7 +36,7 @@ type Function = dyn Fn(&[Tensor]) -> f32 + Send + Sync;
 
 struct Computed(Box<Function>);
 
-impl Signature for Computed {}
+impl GivenOutputs for Computed {}
 
 impl Operator for Computed {
     fn compute(&self) -> Compute<'_> {
@@ -92,7 +88,7 @@ pub fn ratio(dividend: f32, divisor: f32) -> f32 {
 
 struct Extremes;
 
-impl Signature for Extremes {}
+impl GivenOutputs for Extremes {}
 
 impl Operator for Extremes {
     fn compute(&self) -> Compute<'_> {
@@ -117,7 +113,7 @@ impl Kernel for Extremes {
 
 /// The least and the greatest element.
 pub fn measure(graph: &mut Graph, data: Value) -> [Value; 2] {
-    // Their order does not matter, so images that are channels-last can stay so.
+    // Their order does not matter, so images that are NHWC can stay so.
     let producer = &graph.nodes[data.node];
     let is_permuted = producer.op.as_ref().is_some_and(|op| op.downcast::<mxide_graph::builtin::Permute>().is_some());
     let data = if is_permuted { producer.inputs[0] } else { data };

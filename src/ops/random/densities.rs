@@ -1,4 +1,4 @@
-//! Probability densities, as formulas for their logarithms.
+//! Probability densities, as expressions for their logarithms.
 
 use std::f64::consts::TAU;
 
@@ -102,7 +102,7 @@ impl Expand for Density {
     fn expand(&self, graph: &mut Graph, inputs: &[Value], _: &[Spec]) -> Result<Values> {
         let first = aligned(graph, inputs[1], inputs[0], 0)?;
         let last = inputs.get(2).map_or(Ok(first), |&second| aligned(graph, second, inputs[0], 0))?;
-        let density = graph.formula([inputs[0], first, last], |operands| self.0.apply(self.1(operands)))?;
+        let density = graph.expression([inputs[0], first, last], |operands| self.0.apply(self.1(operands)))?;
         Ok(density.alone())
     }
 }
@@ -126,13 +126,13 @@ impl Expand for Dirichlet {
         let [x, alpha] = [inputs[0], inputs[1]].map(|input| graph.cast(input, outputs[0].dtype.as_float()));
         let alpha = aligned(graph, alpha, x, 1)?;
         let terms = graph
-            .formula([x, alpha], |[x, alpha]| impossible_if(x.lt(0.0), x_ln_y(alpha - 1.0, x) - alpha.ln_gamma()))?;
+            .expression([x, alpha], |[x, alpha]| impossible_if(x.lt(0.0), x_ln_y(alpha - 1.0, x) - alpha.ln_gamma()))?;
         let mut total = |value| {
             let shape = graph.shape(value);
             graph.sum_to(value, shape.with(shape.len() - 1, 1))
         };
         let totals = [total(terms)?, total(alpha)?];
-        let density = graph.formula(totals, |[terms, alpha]| self.0.apply(terms + alpha.ln_gamma()))?;
+        let density = graph.expression(totals, |[terms, alpha]| self.0.apply(terms + alpha.ln_gamma()))?;
         Ok(graph.conform(density, &outputs[0])?.alone())
     }
 }

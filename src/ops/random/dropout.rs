@@ -68,7 +68,7 @@ impl Operator for Dropout {
 
     fn gradient(&self, g: &mut Backward) -> Result<()> {
         let operands = [g.grad(0), g.output(1)];
-        g.set(0, |g| g.formula(operands, |[dy, mask]| dy * mask))
+        g.set(0, |g| g.expression(operands, |[dy, mask]| dy * mask))
     }
 
     fn for_inference(&self) -> Option<Op> {

@@ -45,19 +45,7 @@ impl Signature for RandInt {
     }
 }
 
-impl Operator for RandInt {
-    fn compute(&self) -> Compute<'_> {
-        Compute::Kernel(self)
-    }
-
-    fn traits(&self) -> Traits {
-        Traits::RANDOM
-    }
-
-    fn gradient(&self, _: &mut Backward) -> Result<()> {
-        Ok(())
-    }
-}
+sampler!(RandInt);
 
 impl Kernel for RandInt {
     fn operands(&self) -> Operands {
@@ -154,19 +142,7 @@ impl Signature for UniqueZipfian {
     }
 }
 
-impl Operator for UniqueZipfian {
-    fn compute(&self) -> Compute<'_> {
-        Compute::Kernel(self)
-    }
-
-    fn traits(&self) -> Traits {
-        Traits::RANDOM
-    }
-
-    fn gradient(&self, _: &mut Backward) -> Result<()> {
-        Ok(())
-    }
-}
+sampler!(UniqueZipfian);
 
 impl Kernel for UniqueZipfian {
     fn operands(&self) -> Operands {

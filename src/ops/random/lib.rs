@@ -1,9 +1,28 @@
 //! Random sampling.
 
+/// Makes a kernel an operator that draws random numbers, and whose inputs have gradients of zero.
+macro_rules! sampler {
+    ($kernel:ty) => {
+        impl Operator for $kernel {
+            fn compute(&self) -> Compute<'_> {
+                Compute::Kernel(self)
+            }
+
+            fn traits(&self) -> Traits {
+                Traits::RANDOM
+            }
+
+            fn gradient(&self, _: &mut Backward) -> Result<()> {
+                Ok(())
+            }
+        }
+    };
+}
+
 mod densities;
+mod distribution;
 mod dropout;
 mod integers;
-mod law;
 mod multinomial;
 mod numpy;
 mod samplers;

@@ -1,10 +1,10 @@
-//! Samples of each [`Law`], with parameters that are numbers or arrays.
+//! Samples of each [`Distribution`], with parameters that are numbers or arrays.
 
 use mxide_graph::params::Field;
 use mxide_graph::prelude::*;
 use mxide_tensor::Format;
 
-use crate::law::{Law, Parameters};
+use crate::distribution::{Distribution, Parameters};
 use crate::source::{Precision, fill_tensor};
 
 type FloatType = TypeOrNone<{ types::FLOATS }>;
@@ -19,7 +19,7 @@ pub fn set_output_type(dtypes: &mut DTypes, asked: Option<DType>, default: DType
 
 /// Draws from one distribution.
 struct FromNumbers {
-    law: Law,
+    distribution: Distribution,
     names: &'static [&'static str],
     values: Vec<f64>,
     /// The output's shape and type, unless they are an input's.
@@ -69,19 +69,24 @@ impl Kernel for FromNumbers {
     fn cpu(&self, context: &Context, _: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
         // As in MXNet, a bad parameter is reported when the result is read.
         let parameters = [self.values[0], self.values[self.values.len() - 1]];
-        self.law.check(self.names, parameters)?;
+        self.distribution.check(self.names, parameters)?;
         ensure!(outputs[0].dtype.is_float(), "it cannot draw samples of type {}", outputs[0].dtype);
         let precision = Precision::new(DType::F32, outputs[0].dtype);
-        fill_tensor(context, &mut outputs[0], |stream, _| self.law.draw(stream, precision, parameters))
+        fill_tensor(context, &mut outputs[0], |stream, _| self.distribution.draw(stream, precision, parameters))
     }
 
     fn gpu(&self, gpu: &Session, context: &Context, _: &[View], outputs: &[View]) -> Result<()> {
         let parameters = [self.values[0], self.values[self.values.len() - 1]];
-        self.law.check(self.names, parameters)?;
+        self.distribution.check(self.names, parameters)?;
         if !outputs[0].dtype.is_float() {
             return unsupported();
         }
-        self.law.fill_on(gpu, context, parameters.map(|value| View::number(value as f32)).each_ref(), &outputs[0])
+        self.distribution.fill_on(
+            gpu,
+            context,
+            parameters.map(|value| View::number(value as f32)).each_ref(),
+            &outputs[0],
+        )
     }
 }
 
@@ -96,7 +101,7 @@ params! {
 
 /// Draws from a distribution for each element of its inputs.
 struct FromArrays {
-    law: Law,
+    distribution: Distribution,
     names: &'static [&'static str],
     batch: Batch,
 }
@@ -118,19 +123,7 @@ impl Signature for FromArrays {
     }
 }
 
-impl Operator for FromArrays {
-    fn compute(&self) -> Compute<'_> {
-        Compute::Kernel(self)
-    }
-
-    fn traits(&self) -> Traits {
-        Traits::RANDOM
-    }
-
-    fn gradient(&self, _: &mut Backward) -> Result<()> {
-        Ok(())
-    }
-}
+sampler!(FromArrays);
 
 impl Kernel for FromArrays {
     fn operands(&self) -> Operands {
@@ -143,13 +136,15 @@ impl Kernel for FromArrays {
 
         let (precision, each) =
             (Precision::new(inputs[0].dtype, outputs[0].dtype), outputs[0].shape.size() / first.len());
-        fill_tensor(context, &mut outputs[0], |stream, at| self.law.draw(stream, precision, parameters(at / each)))
+        fill_tensor(context, &mut outputs[0], |stream, at| {
+            self.distribution.draw(stream, precision, parameters(at / each))
+        })
     }
 
     fn gpu(&self, gpu: &Session, context: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
         let (count, given) = (inputs[0].shape.size(), [&inputs[0], &inputs[inputs.len() - 1]]);
         let rows = outputs[0].reshaped([count, outputs[0].shape.size() / count]);
-        self.law.fill_on(gpu, context, given.map(|view| view.reshaped([count, 1])).each_ref(), &rows)
+        self.distribution.fill_on(gpu, context, given.map(|view| view.reshaped([count, 1])).each_ref(), &rows)
     }
 }
 
@@ -164,7 +159,7 @@ pub fn list_last<const INDEX: usize>(arguments: &mut Vec<Field>) {
 /// A family's three operators: `_random_*`, `_random_*_like` and `_sample_*`.
 macro_rules! family {
     (
-        $law:ident $name:literal $(| $alias:literal)?, $title:literal, $arrays:expr;
+        $distribution:ident $name:literal $(| $alias:literal)?, $title:literal, $arrays:expr;
         $($(#[doc = $doc:literal])+ $field:ident: $type:ty = $default:expr,)+
     ) => {{
         params! {
@@ -182,7 +177,7 @@ macro_rules! family {
         params! {
             struct Like { $($(#[doc = $doc])+ $field: $type = $default,)+ }
         }
-        let (law, names) = (Law::$law, &[$(stringify!($field)),+]);
+        let (distribution, names) = (Distribution::$distribution, &[$(stringify!($field)),+]);
         [
             OpDef::new(
                 concat!("_random_", $name, " random_", $name $(, " ", $alias)?),
@@ -190,21 +185,21 @@ macro_rules! family {
                 &[],
                 move |given: Shaped| {
                     let values = vec![$(given.$field.into()),+];
-                    FromNumbers { law, names, values, layout: Some((given.shape, given.dtype)) }
+                    FromNumbers { distribution, names, values, layout: Some((given.shape, given.dtype)) }
                 },
             ),
             OpDef::new(
                 concat!("_random_", $name, "_like"),
                 concat!("Samples of ", $title, " distribution, with the shape and type of data."),
                 &["data"],
-                move |given: Like| FromNumbers { law, names, values: vec![$(given.$field.into()),+], layout: None },
+                move |given: Like| FromNumbers { distribution, names, values: vec![$(given.$field.into()),+], layout: None },
             )
             .listed_as(list_last::<0>),
             OpDef::new(
                 concat!("_sample_", $name, " sample_", $name),
                 concat!("Samples of ", $title, " distribution for each element of the parameter arrays."),
                 &$arrays,
-                move |batch| FromArrays { law, names: &$arrays, batch },
+                move |batch| FromArrays { distribution, names: &$arrays, batch },
             )
             .listed_as(list_last::<1>),
         ]

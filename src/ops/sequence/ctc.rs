@@ -169,7 +169,7 @@ impl Operator for CtcLoss {
         g.set(0, |g| {
             let (slopes, dy, batch) = (g.output(1), g.grad(0), g.input_spec(0).shape[1]);
             let dy = g.reshape(dy, [batch, 1])?;
-            g.formula([slopes, dy], |[slope, dy]| slope * dy)
+            g.expression([slopes, dy], |[slope, dy]| slope * dy)
         })
     }
 }

@@ -53,8 +53,8 @@ impl Operator for Where {
         let mut lined_up = g.shape(condition);
         lined_up.resize(g.shape(dy).len(), 1);
         let condition = g.reshape(condition, lined_up)?;
-        g.set(1, |g| g.formula([dy, condition], |[dy, condition]| select(condition, dy, 0.0)))?;
-        g.set(2, |g| g.formula([dy, condition], |[dy, condition]| select(condition, 0.0, dy)))
+        g.set(1, |g| g.expression([dy, condition], |[dy, condition]| select(condition, dy, 0.0)))?;
+        g.set(2, |g| g.expression([dy, condition], |[dy, condition]| select(condition, 0.0, dy)))
     }
 }
 

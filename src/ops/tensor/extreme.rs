@@ -9,9 +9,9 @@ use crate::rules::{around, derive, reduced};
 params! {
     pub struct Along {
         /// The axis to search along. By default the input is flattened.
-        axis: Option<i32> = None,
+        pub axis: Option<i32> = None,
         /// Keep the axis, with length 1.
-        keepdims: bool = false,
+        pub keepdims: bool = false,
     }
 }
 

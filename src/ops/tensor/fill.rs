@@ -6,11 +6,12 @@ use mxide_graph::sparse::if_zero_stays;
 params! {
     pub struct Blank {
         /// The result's shape.
-        shape: Dims = Dims::default(),
+        pub shape: Dims = Dims::default(),
         /// The result's device, such as cpu(0). Only imperative calls use it.
+        #[ignored = "the runtime reads it, to place the result"]
         ctx: String = String::new(),
         /// The result's type.
-        dtype: TypeIn<{ types::ALL }> = TypeIn(DType::F32),
+        pub dtype: TypeIn<{ types::ALL }> = TypeIn(DType::F32),
     }
 }
 
@@ -71,7 +72,7 @@ impl Signature for Fill {
 
 impl Operator for Fill {
     fn compute(&self) -> Compute<'_> {
-        Compute::Formula(&self.program)
+        Compute::Expression(&self.program)
     }
 
     fn sparse(&self, inputs: &[Stored]) -> Result<Option<SparseKernel>> {
@@ -94,7 +95,7 @@ impl Signature for Refill {
 
 impl Operator for Refill {
     fn compute(&self) -> Compute<'_> {
-        Compute::Formula(&self.0)
+        Compute::Expression(&self.0)
     }
 }
 

@@ -61,9 +61,9 @@ operator! {
     /// Joins arrays along an axis.
     "Concat" | "concat" | "_sparse_concat" ("data[]") => pub struct Concat {
         /// The number of inputs.
-        num_args: i32,
+        pub num_args: i32,
         /// The axis to join along.
-        dim: i32 = 1,
+        pub dim: i32 = 1,
     }
 }
 
@@ -111,10 +111,10 @@ impl Operator for Concat {
         windows.try_for_each(|(input, window)| g.set(input, |g| Ok(g.gather(dy, window))))
     }
 
-    fn channels_last(&self, inputs: &[Spec]) -> Option<ChannelsLast> {
+    fn nhwc_twin(&self, inputs: &[Spec]) -> Option<NhwcTwin> {
         let shape = &inputs[0].shape;
         let twin = Self { dim: channels_last_axis(shape.axis(self.dim).ok()?, shape.len()), ..*self };
-        Some(ChannelsLast { op: Op::internal("Concat", twin), images: inputs.len() })
+        Some(NhwcTwin { op: Op::internal("Concat", twin), images: inputs.len() })
     }
 
     fn sparse(&self, inputs: &[Stored]) -> Result<Option<SparseKernel>> {
@@ -131,6 +131,19 @@ impl Kernel for Concat {
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
         let output = &mut outputs[0];
         let axis = output.shape.axis(self.dim)?;
+        // With many short rows, a pass for each input would fetch the output again and again.
+        let rows = output.shape.size_of(..axis);
+        if rows >= 64 && inputs.iter().all(|input| input.dtype == output.dtype) {
+            let row_len = output.bytes.len() / rows;
+            let sources = Vec::from_iter(inputs.iter().map(|input| (input.bytes, input.bytes.len() / rows)));
+            parallel::for_each_row(output.bytes, row_len, row_len / 4, |row, mut target| {
+                for &(source, len) in &sources {
+                    let part = target.split_off_mut(..len).expect("the rows add up to the output's");
+                    part.copy_from_slice(&source[row * len..][..len]);
+                }
+            });
+            return Ok(());
+        }
         let windows = pieces(output.shape, axis, inputs.iter().map(|input| input.shape[axis]));
         for (&input, window) in inputs.iter().zip(windows) {
             if input.dtype == output.dtype {
@@ -228,13 +241,13 @@ operator! {
     /// Splits an array along an axis, at given places or into a number of parts.
     "_split_v2" | "_npi_split" ("data") => pub struct SplitAt {
         /// Where each part starts, from 0 on.
-        indices: Dims,
+        pub indices: Dims,
         /// The axis to split.
-        axis: i32 = 1,
+        pub axis: i32 = 1,
         /// Drop the axis from the parts, in which it must have length 1.
-        squeeze_axis: bool = false,
+        pub squeeze_axis: bool = false,
         /// If positive, the number of parts, of which the first may be longer by one. It overrides indices.
-        sections: i32 = 0,
+        pub sections: i32 = 0,
     }
 }
 

@@ -4,9 +4,9 @@ mod choose;
 mod coordinates;
 mod cumulate;
 mod diagonal;
+mod expressions;
 mod extreme;
 mod fill;
-mod formulas;
 mod histogram;
 mod join;
 mod lookup;
@@ -49,7 +49,7 @@ pub fn operators() -> Vec<OpDef> {
         cumulate::operators(),
         extreme::operators(),
         fill::operators(),
-        formulas::operators(),
+        expressions::operators(),
         join::operators(),
         order::operators(),
         permute::operators(),

@@ -110,7 +110,7 @@ impl Indexing {
     pub fn set_whole_gradient(self, g: &mut Backward, input: usize, indices: Value) -> Result<()> {
         let (dy, whole) = (g.grad(0), g.input_spec(input));
         g.set(input, |g| {
-            Ok(g.add_one("_accumulate", Accumulate { indexing: self, is_sparse: false }, &[dy, indices], whole))
+            Ok(g.add_one("_accumulate", Accumulate { indexing: self, start: Start::Zeros }, &[dy, indices], whole))
         })
     }
 
@@ -189,7 +189,7 @@ impl<R: Rules> Operator for Lookup<R> {
             return self.indexing.set_whole_gradient(g, input, indices);
         }
         let (dy, whole, sum) =
-            (g.grad(0), g.input_spec(input), Accumulate { indexing: self.indexing, is_sparse: true });
+            (g.grad(0), g.input_spec(input), Accumulate { indexing: self.indexing, start: Start::NoRows });
         g.set(input, |g| Ok(g.add_one("_accumulate_rows", sum, &[dy, indices], whole)))
     }
 
@@ -213,13 +213,22 @@ impl<R: Rules> Kernel for Lookup<R> {
     }
 }
 
-/// Zeros, with its first input added at the indices in its second.
+/// Adds its first input at the indices in its second.
 struct Accumulate {
     indexing: Indexing,
-    is_sparse: bool,
+    start: Start,
 }
 
-impl Signature for Accumulate {}
+/// What it adds to.
+#[derive(PartialEq)]
+enum Start {
+    Zeros,
+    /// Of a row-sparse array.
+    NoRows,
+    ThirdInput,
+}
+
+impl GivenOutputs for Accumulate {}
 
 impl Operator for Accumulate {
     fn compute(&self) -> Compute<'_> {
@@ -227,15 +236,16 @@ impl Operator for Accumulate {
     }
 
     fn traits(&self) -> Traits {
-        Traits { makes_sparse: self.is_sparse, ..Traits::default() }
+        Traits { makes_sparse: self.start == Start::NoRows, ..Traits::default() }
     }
 
     fn gradient(&self, g: &mut Backward) -> Result<()> {
-        self.indexing.set_part_gradient(g, 0, g.input(1))
+        self.indexing.set_part_gradient(g, 0, g.input(1))?;
+        if self.start == Start::ThirdInput { g.set(2, |g| Ok(g.grad(0))) } else { Ok(()) }
     }
 
     fn sparse(&self, inputs: &[Stored]) -> Result<Option<SparseKernel>> {
-        Ok(self.is_sparse.then(|| crate::sparse::embedding_gradient(inputs)))
+        Ok((self.start == Start::NoRows).then(|| crate::sparse::embedding_gradient(inputs)))
     }
 }
 
@@ -246,43 +256,31 @@ impl Kernel for Accumulate {
 
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
         let rows = self.indexing.rows(outputs[0].shape, inputs[1])?;
-        with_number!(inputs[0].dtype, T => rows.accumulate::<T>(inputs[0].data(), outputs[0].data()));
+        with_number!(inputs[0].dtype, T => match self.start {
+            Start::ThirdInput => rows.add::<T>(inputs[0].data(), outputs[0].data()),
+            _ => rows.accumulate::<T>(inputs[0].data(), outputs[0].data()),
+        });
         Ok(())
     }
 
     fn gpu(&self, gpu: &Session, _: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
-        let (whole, positions) = self.indexing.on_gpu(gpu, &outputs[0], &inputs[1])?;
-        gpu.sum_rows(&inputs[0], &positions, &whole)
+        let output = &outputs[0];
+        let adds = self.start == Start::ThirdInput;
+        let term = &if adds { gpu.temporary(&output.shape, output.dtype)? } else { output.clone() };
+        let (whole, positions) = self.indexing.on_gpu(gpu, term, &inputs[1])?;
+        gpu.sum_rows(&inputs[0], &positions, &whole)?;
+        if adds { gpu.set(output, [output, term], |[sum, term]| sum + term) } else { Ok(()) }
     }
 
-    fn for_adding(&self) -> Option<Op> {
-        (!self.is_sparse).then(|| Op::internal("_accumulate", AddToRows(self.indexing)))
-    }
-}
-
-/// Adds its first input to its third, at the indices in its second.
-struct AddToRows(Indexing);
-
-impl Signature for AddToRows {
-    fn mutated_inputs(&self) -> Vec<usize> {
-        vec![2]
-    }
-}
-
-impl Operator for AddToRows {
-    fn compute(&self) -> Compute<'_> {
-        Compute::Kernel(self)
-    }
-}
-
-impl Kernel for AddToRows {
-    fn operands(&self) -> Operands {
-        Operands::Numbers
+    fn seed(&self, _: usize) -> Option<usize> {
+        (self.start == Start::ThirdInput).then_some(2)
     }
 
-    fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
-        let rows = self.0.rows(outputs[1].shape, inputs[1])?;
-        with_number!(inputs[0].dtype, T => rows.add::<T>(inputs[0].data(), outputs[1].data()));
-        Ok(())
+    fn can_add(&self, _: usize) -> bool {
+        self.start == Start::Zeros
+    }
+
+    fn adding(&self, _: &[bool]) -> Result<Op> {
+        Ok(Op::internal("_accumulate", Self { start: Start::ThirdInput, ..*self }))
     }
 }

@@ -84,7 +84,7 @@ impl Operator for Norm {
     fn gradient(&self, g: &mut Backward) -> Result<()> {
         let operands = self.axes().lined_up(g)?;
         let slope = |x: Expr, y: Expr| if self.ord == 1 { x.sign() } else { select(y.eq(0.0), 0.0, x / y) };
-        g.set(0, |g| g.formula(operands, |[x, y, dy]| dy * slope(x, y)))
+        g.set(0, |g| g.expression(operands, |[x, y, dy]| dy * slope(x, y)))
     }
 
     fn sparse(&self, inputs: &[Stored]) -> Result<Option<SparseKernel>> {

@@ -186,7 +186,7 @@ impl Expand for KhatriRao {
         let product = inputs[1..].iter().try_fold(inputs[0], |product, &factor| {
             let (rows, columns) = (graph.shape(product)[0], outputs[0].shape[1]);
             let product = graph.reshape(product, [rows, 1, columns])?;
-            let product = graph.formula([product, factor], |[a, b]| a * b)?;
+            let product = graph.expression([product, factor], |[a, b]| a * b)?;
             graph.reshape(product, [rows.saturating_mul(graph.shape(factor)[0]), columns])
         })?;
         Ok(product.alone())

@@ -159,7 +159,7 @@ impl Expand for FillElement {
         let Spec { shape, dtype } = &outputs[0];
         let is_named = graph.call("one_hot", &[("depth", &shape[1]), ("dtype", dtype)], &[inputs[2]])?;
         let values = graph.reshape(inputs[1], [shape[0], 1])?;
-        Ok(graph.formula([is_named, values, inputs[0]], |[is_named, new, old]| select(is_named, new, old))?.alone())
+        Ok(graph.expression([is_named, values, inputs[0]], |[is_named, new, old]| select(is_named, new, old))?.alone())
     }
 }
 

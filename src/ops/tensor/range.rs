@@ -49,6 +49,7 @@ operator! {
         /// Without a stop, go on from start for as long as the inferred shape is.
         infer_range: bool = false,
         /// The result's device, such as cpu(0). Only imperative calls use it.
+        #[ignored = "the runtime reads it, to place the result"]
         ctx: String = String::new(),
         /// The result's type.
         dtype: TypeIn<{ types::NUMBERS }> = TypeIn(DType::F32),

@@ -119,13 +119,13 @@ impl Operator for Reduce {
             // Dividing the product by a factor cannot bring back what a zero took away.
             Kind::Product => {
                 let (is_zero, factors) =
-                    (g.formula([x], |[x]| x.eq(0.0))?, g.formula([x], |[x]| select(x.eq(0.0), 1.0, x))?);
+                    (g.expression([x], |[x]| x.eq(0.0))?, g.expression([x], |[x]| select(x.eq(0.0), 1.0, x))?);
                 let (zeros, rest) = (axes.apply(g, Kind::Sum, is_zero)?, axes.apply(g, Kind::Product, factors)?);
-                g.formula([dy, is_zero, factors, zeros, rest], |[dy, is_zero, factor, zeros, rest]| {
+                g.expression([dy, is_zero, factors, zeros, rest], |[dy, is_zero, factor, zeros, rest]| {
                     select(zeros.eq(is_zero), dy * (rest / factor), 0.0)
                 })
             }
-            Kind::Max | Kind::Min => g.formula([dy, x, y], |[dy, x, y]| select(x.eq(y), dy, 0.0)),
+            Kind::Max | Kind::Min => g.expression([dy, x, y], |[dy, x, y]| select(x.eq(y), dy, 0.0)),
         })
     }
 
@@ -205,7 +205,7 @@ impl Operator for ReduceTerms {
 impl Expand for ReduceTerms {
     fn expand(&self, graph: &mut Graph, inputs: &[Value], _: &[Spec]) -> Result<Values> {
         let wide = graph.cast(inputs[0], graph.dtype(inputs[0]).as_number());
-        let terms = graph.formula([wide], |[x]| (self.term)(x))?;
+        let terms = graph.expression([wide], |[x]| (self.term)(x))?;
         Ok(self.axes.apply(graph, self.kind, terms)?.alone())
     }
 }
@@ -242,7 +242,7 @@ impl Expand for Moments {
         let axes = Axes::new(&self.axes, true);
         let data = graph.cast(inputs[0], graph.dtype(inputs[0]).as_float());
         let mean = axes.apply(graph, Kind::Mean, data)?;
-        let squares = graph.formula([data, mean], |[x, mean]| (x - mean) * (x - mean))?;
+        let squares = graph.expression([data, mean], |[x, mean]| (x - mean) * (x - mean))?;
         Ok(Values::from_slice(&[mean, axes.apply(graph, Kind::Mean, squares)?]))
     }
 }

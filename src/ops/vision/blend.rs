@@ -140,7 +140,7 @@ impl Blend {
     }
 }
 
-impl Signature for Blend {}
+impl GivenOutputs for Blend {}
 
 impl Operator for Blend {
     fn compute(&self) -> Compute<'_> {
@@ -152,10 +152,10 @@ impl Operator for Blend {
         g.set(0, |g| Ok(g.add_one("_blend", Self { is_transposed: !self.is_transposed, ..*self }, &[dy], spec)))
     }
 
-    fn channels_last(&self, _: &[Spec]) -> Option<ChannelsLast> {
+    fn nhwc_twin(&self, _: &[Spec]) -> Option<NhwcTwin> {
         // Sums across the channels would no longer be vectorised.
         (self.axis > 1)
-            .then(|| ChannelsLast { op: Op::internal("_blend", Self { axis: self.axis - 1, ..*self }), images: 1 })
+            .then(|| NhwcTwin { op: Op::internal("_blend", Self { axis: self.axis - 1, ..*self }), images: 1 })
     }
 }
 

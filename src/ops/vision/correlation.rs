@@ -129,7 +129,7 @@ fn planes<'a, T: Float>(inputs: &[Tensor<'a>], index: usize) -> [&'a [T]; 2] {
     [0, 1].map(|input| &inputs[input].data()[index * inputs[input].shape.size_of(2..)..])
 }
 
-impl Signature for OfPadded {}
+impl GivenOutputs for OfPadded {}
 
 impl Operator for OfPadded {
     fn compute(&self) -> Compute<'_> {

@@ -8,7 +8,7 @@ use crate::sampler::BilinearSampler;
 /// A constant whose elements are a function of their index.
 struct Table<F>(F);
 
-impl<F: Fn(usize) -> f64 + Send + Sync + 'static> Signature for Table<F> {}
+impl<F: Fn(usize) -> f64 + Send + Sync + 'static> GivenOutputs for Table<F> {}
 
 impl<F: Fn(usize) -> f64 + Send + Sync + 'static> Operator for Table<F> {
     fn compute(&self) -> Compute<'_> {
@@ -53,7 +53,7 @@ fn warp_grid(graph: &mut Graph, flow: Value) -> Result<Value> {
     let spacings = graph.add_one("_spacings", Table(move |axis: usize| spacings[axis]), &[], Spec::new([2, 1], dtype));
     let pixels = coordinates(graph, 2, [shape[2], shape[3]], dtype);
     let flow = graph.reshape(flow, [shape[0], 2, shape.size_of(2..)])?;
-    graph.formula([flow, spacings, pixels], |[flow, spacing, pixel]| pixel + flow * spacing)
+    graph.expression([flow, spacings, pixels], |[flow, spacing, pixel]| pixel + flow * spacing)
 }
 
 choice! {

@@ -13,6 +13,7 @@ mod patches;
 mod regions;
 mod resize;
 mod sampler;
+mod standardize;
 mod upsampling;
 
 use mxide_graph::OpDef;

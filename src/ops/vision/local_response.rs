@@ -84,9 +84,9 @@ impl Operator for LocalResponse {
     fn gradient(&self, g: &mut Backward) -> Result<()> {
         g.by_expansion(|graph, inputs, outputs| {
             let data = widened(graph, inputs[0]);
-            let squares = graph.formula([data], |[x]| x * x)?;
+            let squares = graph.expression([data], |[x]| x * x)?;
             let sums = blend::along(graph, squares, 1, outputs[0].shape[1], Rule::Neighbours(self.reach()))?;
-            let output = graph.formula([data, sums], |operands| self.divided(operands))?;
+            let output = graph.expression([data, sums], |operands| self.divided(operands))?;
             Ok(graph.cast(output, outputs[0].dtype).alone())
         })
     }

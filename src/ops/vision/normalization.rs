@@ -4,6 +4,7 @@ use mxide_graph::prelude::*;
 
 use crate::images::widened;
 use crate::local_response::LocalResponse;
+use crate::standardize::standardize;
 
 /// What is known of the data, which has the output's shape and a channel axis.
 pub fn with_channels(shapes: &mut Shapes) -> Result<Option<Shape>> {
@@ -11,24 +12,6 @@ pub fn with_channels(shapes: &mut Shapes) -> Result<Option<Shape>> {
     let Some(data) = shapes.partial_input(0) else { return Ok(None) };
     ensure!(data.len() >= 2, "data must have a batch axis and a channel axis, but has shape {data}");
     Ok(Some(data))
-}
-
-/// Standardises each group of each sample, then scales and shifts it. The means and deviations follow the result.
-fn standardize(graph: &mut Graph, inputs: &[Value], groups: usize, eps: f32) -> Result<Values> {
-    let shape = graph.shape(inputs[0]);
-    let (len, each) = (shape.size_of(1..) / groups.max(1), [shape[0], groups, 1]);
-    let [data, gamma, beta] = [0, 1, 2].map(|input| widened(graph, inputs[input]));
-    let (gamma, beta) = (graph.reshape(gamma, [groups, 1])?, graph.reshape(beta, [groups, 1])?);
-    let data = graph.reshape(data, [shape[0], groups, len])?;
-
-    let sum = graph.sum_to(data, each)?;
-    let mean = graph.formula([sum], |[sum]| sum / len.max(1) as f64)?;
-    let squares = graph.formula([data, mean], |[x, mean]| (x - mean) * (x - mean))?;
-    let squares = graph.sum_to(squares, each)?;
-    let deviation = graph.formula([squares], |[sum]| (sum / len.max(1) as f64 + f64::from(eps)).sqrt())?;
-    let factor = graph.formula([gamma, deviation], |[gamma, deviation]| gamma / deviation)?;
-    let output = graph.formula([data, mean, factor, beta], |[x, mean, factor, beta]| (x - mean) * factor + beta)?;
-    Ok([output, mean, deviation].into_iter().collect())
 }
 
 operator! {
@@ -139,10 +122,10 @@ impl Expand for L2Normalization {
         };
         let norms = outputs[0].shape.iter().enumerate().map(|(axis, &len)| if is_spanned(axis) { 1 } else { len });
         let data = widened(graph, inputs[0]);
-        let squares = graph.formula([data], |[x]| x * x)?;
+        let squares = graph.expression([data], |[x]| x * x)?;
         let sums = graph.sum_to(squares, norms.collect::<Shape>())?;
-        let norms = graph.formula([sums], |[sum]| (sum + f64::from(self.eps)).sqrt())?;
-        graph.formula([data, norms], |[x, norm]| x / norm).map(Value::alone)
+        let norms = graph.expression([sums], |[sum]| (sum + f64::from(self.eps)).sqrt())?;
+        graph.expression([data, norms], |[x, norm]| x / norm).map(Value::alone)
     }
 }
 

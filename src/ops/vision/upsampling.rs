@@ -113,6 +113,9 @@ impl Expand for UpSampling {
         if self.multi_input_mode == Combination::Concat && parts.len() > 1 {
             return graph.call("Concat", &[("num_args", &parts.len())], &parts).map(Value::alone);
         }
-        parts[1..].iter().try_fold(parts[0], |sum, &part| graph.formula([sum, part], |[a, b]| a + b)).map(Value::alone)
+        parts[1..]
+            .iter()
+            .try_fold(parts[0], |sum, &part| graph.expression([sum, part], |[a, b]| a + b))
+            .map(Value::alone)
     }
 }

@@ -5,6 +5,7 @@
 mod ranges;
 
 use mxide_graph::Attrs;
+use mxide_graph::fusion::Link;
 use mxide_graph::params::Dims;
 use mxide_tensor::Result;
 pub use ranges::fuse_ranges;
@@ -57,20 +58,11 @@ enum Family {
     Attention,
 }
 
-/// What a chain has taken in last, in the only order possible.
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
-enum Stage {
-    Product,
-    Norm,
-    Sum,
-    Activation,
-}
-
 struct Chain {
     family: Family,
     op_name: &'static str,
     members: Vec<usize>,
-    stage: Stage,
+    last: Link,
     attrs: Attrs,
     suffix: String,
 }
@@ -93,7 +85,7 @@ impl Chain {
             let pairs = [("heads", node.attr("heads")?), ("quantized", "False"), ("enable_float_output", "False")];
             attrs.extend(pairs.map(|(key, value)| (key.into(), value.into())));
         }
-        Some(Self { family, op_name, members: vec![index], stage: Stage::Product, attrs, suffix: String::new() })
+        Some(Self { family, op_name, members: vec![index], last: Link::Product, attrs, suffix: String::new() })
     }
 
     fn end(&self) -> Port {
@@ -103,24 +95,27 @@ impl Chain {
     /// Returns whether the only reader of the chain's end has become part of it.
     fn take_in(&mut self, reader: &mut Node, index: usize, is_for_bytes: bool) -> bool {
         let is_plain_norm = reader.param("axis").unwrap_or(1) == 1 && reader.param("output_mean_var") != Some(true);
-        let (stage, key, suffix) = match (self.family, reader.op_name()) {
-            (Family::Convolution, "BatchNorm") if is_plain_norm => (Stage::Norm, "with_bn", "_bn"),
-            (Family::Convolution, "elemwise_add") => (Stage::Sum, "with_sum", "_add"),
+        let Some(link) = Link::of_operator(reader.op_name(), reader.inputs.len()) else { return false };
+        let (key, suffix) = match (self.family, link) {
+            (Family::Convolution, Link::Norm) if is_plain_norm => ("with_bn", "_bn"),
+            (Family::Convolution, Link::Sum) => ("with_sum", "_add"),
             _ if !self.is_activation(reader, is_for_bytes) => return false,
-            (Family::Dense, _) => (Stage::Activation, "with_eltwise", "_eltwise"),
-            _ if self.stage == Stage::Sum => (Stage::Activation, "with_postsum_act", "_act"),
-            _ => (Stage::Activation, "with_act", "_act"),
+            (Family::Dense, _) => ("with_eltwise", "_eltwise"),
+            _ if self.last == Link::Sum => ("with_postsum_act", "_act"),
+            _ => ("with_act", "_act"),
         };
+        if !self.last.advance(link) {
+            return false;
+        }
         // The other term of a sum must be the subgraph's last input.
-        if stage == Stage::Sum && stage > self.stage && reader.inputs[1] == self.end() {
+        if link == Link::Sum && reader.inputs[1] == self.end() {
             reader.inputs.swap(0, 1);
         }
-        let fits = stage > self.stage && reader.inputs[0] == self.end();
+        let fits = reader.inputs[0] == self.end();
         if fits {
             self.members.push(index);
             self.attrs.insert(key.into(), if self.family == Family::Dense { "True" } else { "true" }.into());
             self.suffix += suffix;
-            self.stage = stage;
         }
         fits
     }
@@ -132,7 +127,7 @@ impl Chain {
             _ if self.family == Family::Attention => false,
             ("Activation", Some("relu")) | ("LeakyReLU", None | Some("leaky" | "gelu")) => true,
             ("Activation", Some("sigmoid" | "softrelu" | "tanh")) => !is_for_bytes,
-            ("clip", _) => node.param("a_min") == Some(0f32) && !(is_for_bytes && self.stage == Stage::Sum),
+            ("clip", _) => node.param("a_min") == Some(0f32) && !(is_for_bytes && self.last == Link::Sum),
             ("LeakyReLU", Some("elu")) | ("abs", _) => is_dense,
             ("square" | "sqrt" | "exp", _) => is_dense && !is_for_bytes,
             _ => false,

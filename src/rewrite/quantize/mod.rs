@@ -44,9 +44,9 @@ pub fn quantize(symbol: &Symbol, settings: &Settings) -> Result<(Symbol, Vec<Str
 }
 
 /// Bytes, and the two ends of their range.
-type Levels = [Port; 3];
+type QuantizedPorts = [Port; 3];
 
-fn levels_of(Port { node, .. }: Port) -> Levels {
+fn levels_of(Port { node, .. }: Port) -> QuantizedPorts {
     [0, 1, 2].map(|index| Port { node, index })
 }
 
@@ -66,7 +66,7 @@ struct Builder<'a> {
     new: Draft,
     /// The forms that each old value has so far. A quantized layer's own output is under `None`.
     reals: FxHashMap<Port, Port>,
-    levels: FxHashMap<(Port, Option<Form>), Levels>,
+    levels: FxHashMap<(Port, Option<Form>), QuantizedPorts>,
     to_calibrate: Vec<String>,
 }
 
@@ -82,7 +82,7 @@ impl Builder<'_> {
         Ok(real)
     }
 
-    fn levels(&mut self, port: Port, form: Form) -> Result<Levels> {
+    fn levels(&mut self, port: Port, form: Form) -> Result<QuantizedPorts> {
         let source = &self.old.nodes[port.node];
         let is_offline = source.op.is_none() && form != Form::Shifted && self.settings.offline.contains(&*source.name);
         let form =

@@ -8,11 +8,11 @@ use crate::NDArray;
 /// Passes its first inputs on, and depends on all of them.
 pub(super) struct BlockEnd;
 
-impl Signature for BlockEnd {}
+impl GivenOutputs for BlockEnd {}
 
 impl Operator for BlockEnd {
     fn compute(&self) -> Compute<'_> {
-        Compute::Opaque
+        Compute::Recorded
     }
 
     fn gradient(&self, g: &mut Backward) -> Result<()> {

@@ -1,12 +1,13 @@
 //! Runs the nodes that differentiation added to a replay. Each is one call, and may be a whole backward plan.
 
+use mxide_graph::Node;
 use mxide_graph::prelude::*;
 use mxide_tensor::{Device, Format};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::record;
 use crate::plan::dispatch_backward;
-use crate::{Array, Mode, NDArray, Plan, Procedural, Request, profiler};
+use crate::{Array, Mode, NDArray, Plan, Procedural, profiler};
 
 pub struct Evaluation<'a> {
     graph: &'a Graph,
@@ -15,7 +16,9 @@ pub struct Evaluation<'a> {
     arrays: FxHashMap<Value, NDArray>,
     uses_left: FxHashMap<Value, usize>,
     /// The graph's outputs, which their nodes write straight to these arrays.
-    targets: FxHashMap<Value, (Array, Request)>,
+    targets: FxHashMap<Value, Array>,
+    /// The values that have one reader and an array of their own, which that may overwrite.
+    private: FxHashSet<Value>,
     /// For nodes without inputs.
     fallback_device: Device,
 }
@@ -24,19 +27,20 @@ impl<'a> Evaluation<'a> {
     pub fn new(
         graph: &'a Graph,
         arrays: FxHashMap<Value, NDArray>,
-        targets: FxHashMap<Value, (Array, Request)>,
+        targets: FxHashMap<Value, Array>,
+        private: FxHashSet<Value>,
         mode: Mode,
     ) -> Self {
-        let first_target = graph.outputs.first().map(|output| &targets[output].0);
+        let first_target = graph.outputs.first().map(|output| &targets[output]);
         let fallback_device = first_target.map_or(Device::CPU, Array::device);
-        Self { graph, mode, arrays, uses_left: FxHashMap::default(), targets, fallback_device }
+        Self { graph, mode, arrays, uses_left: FxHashMap::default(), targets, private, fallback_device }
     }
 
-    /// Returns the graph's outputs.
-    pub fn run_from(mut self, first: usize) -> Result<Vec<NDArray>> {
+    /// Runs those of the nodes that are needed, and returns the graph's outputs.
+    pub fn run(mut self, order: &[usize]) -> Result<Vec<NDArray>> {
         let graph = self.graph;
         let is_live = graph.live_nodes();
-        let nodes = || (first..graph.nodes.len()).filter(|&node| is_live[node]);
+        let nodes = || order.iter().copied().filter(|&node| is_live[node]);
         for &value in nodes().flat_map(|node| &graph.nodes[node].inputs).chain(&graph.outputs) {
             *self.uses_left.entry(value).or_default() += 1;
         }
@@ -57,9 +61,11 @@ impl<'a> Evaluation<'a> {
         }
 
         let inputs: Vec<_> = node.inputs.iter().map(|input| &self.arrays[input]).collect();
-        let outputs = self.call(&op, node.name.operator, &inputs, &values)?;
+        let outputs = self.call(&op, node, &inputs, &values)?;
         if self.mode.is_recording {
             record(&op, &inputs, &Vec::from_iter(&outputs))?;
+        } else if !op.is_opaque() && (!op.is_view() || self.private.contains(&node.inputs[0])) {
+            self.private.extend(values.iter().filter(|value| self.uses_left.get(value) == Some(&1)));
         }
         self.arrays.extend(values.into_iter().zip(outputs).filter(|(value, _)| self.uses_left.contains_key(value)));
         for input in &node.inputs {
@@ -72,8 +78,7 @@ impl<'a> Evaluation<'a> {
         Ok(())
     }
 
-    /// `forward` names the operator whose gradient this is a part of.
-    fn call(&self, op: &Op, forward: &'static str, inputs: &[&NDArray], values: &[Value]) -> Result<Vec<NDArray>> {
+    fn call(&self, op: &Op, node: &Node, inputs: &[&NDArray], values: &[Value]) -> Result<Vec<NDArray>> {
         if let Some(procedure) = Procedural::of(op) {
             let specs: Vec<_> = self.graph.specs(values).into_iter().map(Some).collect();
             return procedure.call(self.mode, inputs, &specs).map_err(|error| op.blame(error, ""));
@@ -87,18 +92,22 @@ impl<'a> Evaluation<'a> {
         }
         let device = sources.first().map_or(self.fallback_device, Array::device);
         let formats = op.formats(sources.iter().map(Array::stored), values.len())?;
-        let outputs = values.iter().zip(formats).map(|(&value, format)| self.destination(value, format, device));
-        let outputs: Vec<_> = outputs.collect::<Result<_>>()?;
-        profiler::gradient_of(forward, || dispatch_backward(op, self.mode.context(device), sources, &outputs))?;
-        Ok(outputs.into_iter().map(|(array, _)| array.into()).collect())
-    }
-
-    fn destination(&self, value: Value, format: Format, device: Device) -> Result<(Array, Request)> {
-        if let Some(target) = self.targets.get(&value) {
-            return Ok(target.clone());
-        }
-        let spec = self.graph.spec(value).clone();
-        let format = if format.check(&spec).is_ok() { format } else { Format::Dense };
-        Ok((Array::with_format(format, spec, device)?, Request::Write))
+        let destination = |(index, (&value, format)): (usize, (&Value, Format))| {
+            let spec = self.graph.spec(value);
+            let seed = op.kernel().and_then(|kernel| kernel.seed(index)).filter(|&seed| {
+                let is_alike = sources[seed].stored().0 == format && sources[seed].device() == device;
+                self.private.contains(&node.inputs[seed]) && is_alike && sources[seed].spec().dtype == spec.dtype
+            });
+            match (self.targets.get(&value), seed) {
+                (Some(target), _) => Ok(target.clone()),
+                (None, Some(seed)) => sources[seed].reshaped(spec.shape.clone()),
+                _ if format.check(spec).is_ok() => Array::with_format(format, spec.clone(), device),
+                _ => Array::new(spec.clone(), device),
+            }
+        };
+        let outputs: Vec<_> = values.iter().zip(formats).enumerate().map(destination).collect::<Result<_>>()?;
+        let context = self.mode.context(device);
+        profiler::gradient_of(node.name.operator, || dispatch_backward(op, context, sources, &outputs))?;
+        Ok(outputs.into_iter().map(NDArray::from).collect())
     }
 }

@@ -1,10 +1,11 @@
 //! What a record keeps of its arrays: the elements if the gradient reads them, and otherwise just the spec.
 
 use mxide_graph::passes::Call;
-use mxide_tensor::Spec;
+use mxide_tensor::{Result, Spec, lock};
 
-use super::{Operation, Record};
-use crate::{Array, Mode};
+use super::{Operation, Record, history, live_origin};
+use crate::imperative::copy_of;
+use crate::{Array, Mode, NDArray};
 
 /// Smaller arrays are always kept. Finding out would cost more than they do.
 const LEAST_DROPPED_BYTES: usize = 16 << 10;
@@ -56,4 +57,22 @@ impl Operation {
             }
         }
     }
+}
+
+/// Has the records behind some arrays keep copies of those of their arrays that are about to be overwritten.
+pub fn preserve(heads: &[NDArray], is_threatened: impl Fn(&Array) -> bool) -> Result<()> {
+    let origins: Vec<_> = heads.iter().filter_map(live_origin).collect();
+    let mode = Mode { is_recording: false, ..Mode::current() };
+    for (record, _) in history(origins.iter()) {
+        let (Record::Operation { operation: kept, .. }, Some(mut operation)) = (&*record, record.operation()) else {
+            continue;
+        };
+        for kept in operation.inputs.iter_mut().map(|input| &mut input.0).chain(&mut operation.outputs) {
+            if let Some(array) = kept.array().filter(|array| is_threatened(array)) {
+                *kept = Kept::Whole(copy_of(&array.clone().into(), mode)?.array()?);
+            }
+        }
+        let _old = lock(kept).replace(operation);
+    }
+    Ok(())
 }

@@ -3,6 +3,7 @@
 mod backward;
 mod block;
 mod evaluate;
+mod images;
 mod kept;
 mod replay;
 mod symbol;
@@ -14,6 +15,7 @@ pub use backward::backward;
 pub(crate) use backward::backward_into;
 pub(crate) use block::end_block;
 use kept::Kept;
+pub(crate) use kept::preserve;
 use mxide_graph::Op;
 use mxide_tensor::{Format, Result, ensure, lock};
 use rustc_hash::FxHashSet;

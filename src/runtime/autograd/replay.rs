@@ -2,16 +2,16 @@
 
 use std::sync::Arc;
 
-use mxide_graph::Layer;
-use mxide_graph::builtin::Formula;
-use mxide_graph::passes::differentiate;
+use mxide_graph::LayerName;
+use mxide_graph::builtin::Expression;
+use mxide_graph::passes::{Rule, add_in_place, differentiate_by};
 use mxide_graph::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::evaluate::Evaluation;
 use super::kept::Kept;
 use super::symbol::{RecordedGradient, Start};
-use super::{Origin, Record, history, live_origin};
+use super::{Origin, Record, history, images, live_origin};
 use crate::{Array, Mode, NDArray, Request, dispatch};
 
 const UNRECORDED: &str = "cannot differentiate an array that is not in a computational graph: record its \
@@ -68,7 +68,7 @@ impl Replay {
             };
             let inputs: Values = operation.inputs.iter().map(|(kept, origin)| replay.value(kept, origin)).collect();
             let specs = operation.outputs.iter().map(|output| output.spec().clone());
-            replay.graph.layer = Layer::new(Arc::default(), operation.op.name());
+            replay.graph.layer = LayerName::new(Arc::default(), operation.op.name());
             let outputs = replay.graph.add(operation.op.clone(), &inputs, specs);
             for (value, kept) in outputs.into_iter().zip(&operation.outputs) {
                 replay.remember(value, kept, &Origin { record: record.clone(), index: value.index });
@@ -128,32 +128,32 @@ impl Replay {
         let first_added = self.graph.nodes.len();
         self.graph.outputs = self.add_gradients(&goals)?;
         self.fill_seeds()?;
-        self.give_each_goal_its_own_value(first_added, &goals);
+        let deliveries = self.deliver(first_added, &goals);
+        if !self.mode.is_recording {
+            add_in_place(&mut self.graph, first_added)?;
+        }
         if !retain_graph {
             // Now, so that each saved array is freed as soon as the last node that reads it has run.
             self.records.iter().for_each(|record| drop(record.release()));
         }
-        let targets = self.graph.outputs.iter().copied().zip(goals.into_iter().map(|goal| goal.target)).collect();
+        let mut order =
+            Vec::from_iter((first_added..self.graph.nodes.len()).filter(|&node| self.graph.nodes[node].op.is_some()));
+        order.sort_by_key(|node| *deliveries.early.get(node).unwrap_or(node));
+        let targets = self.graph.outputs.iter().copied().zip(goals.into_iter().map(|goal| goal.target.0)).collect();
         drop(self.seeds);
-        Evaluation::new(&self.graph, self.arrays, targets, self.mode).run_from(first_added)
+        Evaluation::new(&self.graph, self.arrays, targets, deliveries.overwritable, self.mode).run(&order)
     }
 
     fn add_gradients(&mut self, goals: &[Goal]) -> Result<Vec<Value>> {
         let seeds: Vec<_> = self.seeds.iter().map(|seed| (seed.head, seed.gradient)).collect();
         let wanted: Vec<_> = goals.iter().filter_map(|goal| goal.of).collect();
-        let mut found = differentiate(&mut self.graph, &seeds, &wanted)?.into_iter();
-        let starts: Option<Arc<[Start]>> = self.mode.is_recording.then(|| self.seeds.iter().map(Seed::start).collect());
+        let is_on_cpu = !self.seeds.iter().any(|seed| seed.array.device().is_gpu());
+        let rule: Rule = if is_on_cpu && !self.mode.is_recording { images::gradient } else { |op, g| op.gradient(g) };
+        let mut found = differentiate_by(rule, &mut self.graph, 0, &seeds, &wanted)?.into_iter();
         let mut gradients = Vec::new();
         for goal in goals {
-            let spec = goal.target.0.spec();
             let gradient = if goal.of.is_some() { found.next().flatten() } else { None };
-            let gradient = gradient.unwrap_or_else(|| self.graph.constant(0.0, spec.clone()));
-            gradients.push(match (&starts, goal.of) {
-                (Some(starts), Some(variable)) => {
-                    self.graph.add_one("_formula", RecordedGradient::new(starts), &[gradient, variable], spec.clone())
-                }
-                _ => gradient,
-            });
+            gradients.push(gradient.unwrap_or_else(|| self.graph.constant(0.0, goal.target.0.spec().clone())));
         }
         Ok(gradients)
     }
@@ -167,9 +167,11 @@ impl Replay {
         Ok(())
     }
 
+    /// Gives each goal a value of its own, which is what its target will hold. This is where `grad_req='add'` is honoured.
+    ///
     /// A node can write straight to a target unless its result has another use, or the pass still reads that target.
     /// Otherwise a copy, which comes last, does.
-    fn give_each_goal_its_own_value(&mut self, first_added: usize, goals: &[Goal]) {
+    fn deliver(&mut self, first_added: usize, goals: &[Goal]) -> Deliveries {
         let uses = self.graph.use_counts();
         let arrays: Vec<_> = self.arrays.values().filter_map(NDArray::try_array).collect();
         let read: FxHashSet<_> = arrays.iter().map(|array| Arc::as_ptr(array.storage())).collect();
@@ -178,19 +180,44 @@ impl Replay {
             let is_aliased = || exposed.iter().any(|array| array.shares_storage(target));
             read.contains(&Arc::as_ptr(target.storage())) || (target.storage().is_exposed() && is_aliased())
         };
-        for (index, Goal { target: (target, _), .. }) in goals.iter().enumerate() {
-            let value = self.graph.outputs[index];
+        let starts: Option<Arc<[Start]>> = self.mode.is_recording.then(|| self.seeds.iter().map(Seed::start).collect());
+        let mut deliveries = Deliveries::default();
+        let mut written = FxHashSet::default();
+        for (index, Goal { of, target: (target, request) }) in goals.iter().enumerate() {
+            let (mut value, spec) = (self.graph.outputs[index], target.spec());
+            let is_free = written.insert(Arc::as_ptr(target.storage())) && !is_read(target);
             let op = self.graph.nodes[value.node].op.as_ref().filter(|_| value.node >= first_added);
-            let is_direct = op.is_some_and(|op| !op.is_opaque())
-                && uses[value.node][value.index] == 1
-                && self.graph.spec(value) == target.spec()
-                && !is_read(target);
-            if !is_direct {
-                let copy = Formula(Program::new(|[x]| x));
-                self.graph.outputs[index] = self.graph.add_one("_formula", copy, &[value], target.spec().clone());
+            let is_own = op.is_some_and(|op| !op.is_opaque()) && uses[value.node][value.index] == 1;
+            let mut is_direct = is_own && is_free && self.graph.spec(value) == spec;
+            if *request == Request::Add {
+                let (term, so_far) = (value, self.graph.add_input(spec.clone()));
+                self.arrays.insert(so_far, target.clone().into());
+                value = self.graph.sum(so_far, term, spec.clone());
+                is_direct = true;
+                if is_free {
+                    deliveries.overwritable.insert(so_far);
+                    deliveries.early.insert(value.node, term.node);
+                }
             }
+            if let (Some(starts), Some(variable)) = (&starts, *of) {
+                value =
+                    self.graph.add_one("_elementwise", RecordedGradient::new(starts), &[value, variable], spec.clone());
+            } else if !is_direct {
+                value = self.graph.add_one("_elementwise", Expression(Program::new(|[x]| x)), &[value], spec.clone());
+            }
+            self.graph.outputs[index] = value;
         }
+        deliveries
     }
+}
+
+/// How the sums of gradients that are added to their targets can be made cheaply.
+#[derive(Default)]
+struct Deliveries {
+    /// The targets' old contents, where nothing else reads them.
+    overwritable: FxHashSet<Value>,
+    /// The sums that need not wait for the end of the pass, each with the node that it follows.
+    early: FxHashMap<usize, usize>,
 }
 
 impl Seed {
@@ -212,7 +239,7 @@ impl Seed {
         let program = if given.is_some() { Program::new(|[x]| x) } else { Program::new(|[]| 1.0.into()) };
         let gradient = Array::new(spec.clone(), self.array.device())?;
         let context = Mode::current().context(self.array.device());
-        dispatch(&Op::internal("_formula", Formula(program)), context, given, [(gradient.clone(), Request::Write)])?;
+        dispatch(&Op::internal("_elementwise", Expression(program)), context, given, [gradient.clone()])?;
         Ok(gradient.into())
     }
 }

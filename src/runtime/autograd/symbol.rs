@@ -30,11 +30,11 @@ impl RecordedGradient {
 
 static FIRST: LazyLock<Program> = LazyLock::new(|| Program::new(|[gradient, _]| gradient));
 
-impl Signature for RecordedGradient {}
+impl GivenOutputs for RecordedGradient {}
 
 impl Operator for RecordedGradient {
     fn compute(&self) -> Compute<'_> {
-        Compute::Formula(&FIRST)
+        Compute::Expression(&FIRST)
     }
 
     fn sparse(&self, inputs: &[Stored]) -> Result<Option<SparseKernel>> {

@@ -1,13 +1,15 @@
 //! The plans for one graph: for inference, and for training with each set of wanted gradients.
 
+mod single_call;
 mod training;
 
 use std::sync::Arc;
 
 use mxide_graph::fusion::{Purpose, Target};
 use mxide_graph::passes::optimize;
-use mxide_graph::{Graph, Op, Recent, Symbol};
+use mxide_graph::{Graph, Lru, Op, Symbol};
 use mxide_tensor::{Device, Result};
+pub use single_call::SingleCall;
 pub use training::Training;
 
 use crate::Plan;
@@ -22,13 +24,13 @@ pub struct Compiled {
     graph: Graph,
     provenance: Provenance,
     /// Both are kept by whether they are for a GPU.
-    inference: Recent<bool, Op, 2>,
-    training: Recent<(bool, Vec<bool>), Op, MOST_TRAINING_PLANS>,
+    inference: Lru<bool, Op, 2>,
+    training: Lru<(bool, Vec<bool>), Op, MOST_TRAINING_PLANS>,
 }
 
 impl Compiled {
     pub fn new(graph: Graph, provenance: Provenance) -> Self {
-        Self { graph, provenance, inference: Recent::default(), training: Recent::default() }
+        Self { graph, provenance, inference: Lru::default(), training: Lru::default() }
     }
 
     /// A [`Plan`] with the graph's inputs and outputs.

@@ -51,7 +51,7 @@ impl Executor {
                 }
             }
         }
-        self.family.note_differentiated(&self.trace);
+        self.family.note(&self.trace, false);
         self.finish(of_arguments.into_iter())
     }
 
@@ -65,9 +65,7 @@ impl Executor {
             Trace::Recorded(recording) => Ok(recording),
             Trace::Inputs(snapshot) => self.record_again(&snapshot).map(Arc::new),
             Trace::Displaced => {
-                bail!(
-                    "an executor that shares this one's memory has run since its last backward pass; run forward again"
-                )
+                bail!("an executor that shares this one's memory has run since its forward pass; run forward again")
             }
             Trace::Nothing => bail!("there was no forward pass"),
         }

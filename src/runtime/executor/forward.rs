@@ -5,10 +5,14 @@ use std::borrow::Cow;
 use mxide_tensor::{Result, error, lock};
 
 use super::{Binding, Executor, Recording, Trace};
+use crate::compiled::Training;
 use crate::imperative::{Hints, Outputs, invoke_for_all};
 use crate::schedule::{Grain, Run, Schedule, Watch};
 use crate::snapshot::Snapshot;
 use crate::{Mode, NDArray, autograd};
+
+const MOST_COPIED_PER_SAVED: usize = 4;
+const MOST_COPIED_ANYWAY: usize = 256 << 10;
 
 /// A pass that runs a few nodes at a time.
 pub(super) struct PartialRun {
@@ -19,9 +23,12 @@ pub(super) struct PartialRun {
 impl Executor {
     pub fn forward(&self, is_train: bool) -> Result<()> {
         // First, so that the last pass's memory can serve this one.
-        self.family.make_room_for(&self.trace);
+        self.family.make_room_for(&self.trace, self.outputs.iter().filter_map(NDArray::try_array))?;
         *lock(&self.trace) = Trace::Nothing;
         let trace = self.generators.apply(|| self.run_forward(is_train))?;
+        if !matches!(trace, Trace::Nothing) {
+            self.family.note(&self.trace, is_train);
+        }
         *lock(&self.trace) = trace;
         self.finish(self.outputs.iter().filter_map(NDArray::try_array))
     }
@@ -34,7 +41,7 @@ impl Executor {
         let schedule = self.schedule(if shows_nodes { Grain::Nodes } else { Grain::Segments })?;
 
         // A pass that can be repeated later runs as inference, which is faster and saves nothing.
-        let is_deferred = self.has_gradients() && !is_train && self.is_repeatable(&schedule)?;
+        let is_deferred = self.has_gradients() && !is_train && self.is_worth_repeating(&schedule)?;
         let snapshot = is_deferred.then(|| Snapshot::take(self.values())).transpose()?;
         let mode = self.mode(is_train, self.has_gradients() && !is_deferred);
         let inputs = self.inputs(mode);
@@ -52,12 +59,16 @@ impl Executor {
     }
 
     /// Random numbers would not come again, a callback may have state, and only host memory gives notice of a write.
-    fn is_repeatable(&self, schedule: &Schedule) -> Result<bool> {
+    ///
+    /// Repeating needs a copy of each weight that changes meanwhile, which must not be far larger than what it spares.
+    fn is_worth_repeating(&self, schedule: &Schedule) -> Result<bool> {
         let is_on_host = !self.placement.device.is_gpu() && !self.values().any(|value| value.is_on_gpu());
-        match schedule.whole().filter(|_| is_on_host) {
-            Some(whole) => Ok(!whole.inference(self.placement.device)?.traits().is_random),
-            None => Ok(false),
-        }
+        let Some(whole) = schedule.whole().filter(|_| is_on_host) else { return Ok(false) };
+        let trained = self.bindings.iter().filter(|binding| binding.gradient.is_some());
+        let copied: usize = trained.map(|binding| binding.value.spec().bytes()).sum();
+        let saved = whole.training(self.placement.device, self.wanted())?.downcast().map_or(0, Training::saved_bytes);
+        Ok(copied <= MOST_COPIED_PER_SAVED * saved + MOST_COPIED_ANYWAY
+            && !whole.inference(self.placement.device)?.traits().is_random)
     }
 
     /// Records an inference pass after the fact, from what its inputs were. The executor's outputs stay as they are.

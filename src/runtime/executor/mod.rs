@@ -1,16 +1,18 @@
 //! A symbol bound to arrays.
 
 mod backward;
+mod family;
 mod forward;
 mod placement;
 mod simple_bind;
 
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex};
 
 use backward::Recording;
+use family::{Family, Trace};
 use forward::PartialRun;
 use mxide_graph::random::Generators;
-use mxide_graph::{InputKind, Recent, Symbol, Topology};
+use mxide_graph::{InputKind, Lru, Symbol, Topology};
 use mxide_tensor::{DType, Result, Spec, ensure, error, lock};
 pub use placement::Placement;
 use rustc_hash::FxHashMap;
@@ -18,7 +20,6 @@ pub use simple_bind::SimpleBind;
 
 use crate::compiled::Training;
 use crate::schedule::{Grain, Input, LayerTimes, Schedule, Typed};
-use crate::snapshot::Snapshot;
 use crate::{Array, Mode, Monitor, NDArray, Request, available};
 
 /// The arrays of one variable.
@@ -36,45 +37,11 @@ pub struct Options {
     pub times_layers: bool,
 }
 
-/// What the last forward pass left for a backward pass.
-#[derive(Clone, Default)]
-enum Trace {
-    #[default]
-    Nothing,
-    Recorded(Arc<Recording>),
-    /// What an inference plan read. That plan keeps nothing, so a backward pass first computes again what it needs.
-    Inputs(Snapshot),
-    /// It had been differentiated, and gave way to a relative's forward pass.
-    Displaced,
-}
-
-/// Executors that were bound to share memory, as a module's buckets are. A pass that has been differentiated stays only
-/// for a second backward pass, so the next forward pass of any of them takes its memory.
-#[derive(Default)]
-struct Family {
-    differentiated: Mutex<Vec<Weak<Mutex<Trace>>>>,
-}
-
-impl Family {
-    fn note_differentiated(&self, trace: &Arc<Mutex<Trace>>) {
-        let mut traces = lock(&self.differentiated);
-        if !traces.iter().any(|known| known.as_ptr() == Arc::as_ptr(trace)) {
-            traces.push(Arc::downgrade(trace));
-        }
-    }
-
-    fn make_room_for(&self, own: &Arc<Mutex<Trace>>) {
-        let traces = std::mem::take(&mut *lock(&self.differentiated));
-        let others = traces.iter().filter_map(Weak::upgrade).filter(|trace| !Arc::ptr_eq(trace, own));
-        others.for_each(|trace| *lock(&trace) = Trace::Displaced);
-    }
-}
-
 pub struct Executor {
     symbol: Symbol,
     typed: Arc<Typed>,
     placement: Placement,
-    schedules: Recent<Grain, Arc<Schedule>, 2>,
+    schedules: Lru<Grain, Arc<Schedule>, 2>,
     generators: Generators,
     /// One for each variable.
     bindings: Vec<Binding>,
@@ -151,7 +118,7 @@ impl Executor {
             symbol,
             typed,
             placement,
-            schedules: Recent::default(),
+            schedules: Lru::default(),
             outputs,
             generators: Generators::current(),
             bindings,
@@ -186,9 +153,21 @@ impl Executor {
         self.bindings.iter().any(|binding| binding.gradient.is_some())
     }
 
-    /// Lets the two use the same memory for what a backward pass reads.
+    /// Lets the two use the same memory for their large outputs, and for what a backward pass reads.
     pub fn share_memory_with(&mut self, other: &Self) {
         self.family = other.family.clone();
+        let variables = &self.typed.topology.variables;
+        let is_variable =
+            |output: usize| variables.iter().any(|variable| variable.value == self.typed.topology.outputs[output]);
+        let is_bound = |array: &Array| self.values().chain(other.values()).any(|value| value.shares_storage(array));
+        for (index, (own, theirs)) in self.outputs.iter().zip(&other.outputs).enumerate() {
+            let (Some(needed), Some(lent)) = (own.try_array(), theirs.try_array()) else { continue };
+            let is_alike = (lent.format(), lent.device(), lent.spec().dtype)
+                == (needed.format(), needed.device(), needed.spec().dtype);
+            if is_alike && family::is_shared(&needed) && !is_variable(index) && !is_bound(&lent) {
+                lent.reshaped(needed.shape().clone()).into_iter().for_each(|view| own.set_array(view));
+            }
+        }
     }
 
     pub fn symbol(&self) -> &Symbol {

@@ -34,13 +34,13 @@ fn stream_path(path: &Path) -> Result<&Path> {
     }
 }
 
-pub trait Source: Read + Seek + Send + Sync {}
+pub trait ReadSeek: Read + Seek + Send + Sync {}
 
-impl<T: Read + Seek + Send + Sync> Source for T {}
+impl<T: Read + Seek + Send + Sync> ReadSeek for T {}
 
 /// The file, and its length unless it is a pipe or the like.
-pub fn open(path: &Path) -> Result<(Box<dyn Source>, Option<u64>)> {
-    let open = || -> Result<(Box<dyn Source>, _)> {
+pub fn open(path: &Path) -> Result<(Box<dyn ReadSeek>, Option<u64>)> {
+    let open = || -> Result<(Box<dyn ReadSeek>, _)> {
         #[cfg(feature = "s3")]
         if let Some(object) = s3::Object::at(path)? {
             return object.open();

@@ -10,7 +10,7 @@ use object_store::multipart::{MultipartStore, PartId};
 use object_store::{ClientOptions, MultipartId, ObjectStore, RetryConfig};
 use tokio::runtime::Runtime;
 
-use super::{Log, Source};
+use super::{Log, ReadSeek};
 
 /// The bytes of one request. A reader starts with less after each jump.
 const PART: usize = 16 << 20;
@@ -66,7 +66,7 @@ impl Object {
         self.runtime.block_on(request).map_err(io::Error::other)
     }
 
-    pub fn open(self) -> Result<(Box<dyn Source>, Option<u64>)> {
+    pub fn open(self) -> Result<(Box<dyn ReadSeek>, Option<u64>)> {
         let len = self.wait(self.store.head(&self.key))?.size;
         Ok((Box::new(Reader { object: self, len, position: 0, start: 0, part: Vec::new() }), Some(len)))
     }

@@ -9,13 +9,13 @@ use mxide_tensor::{ErrorKind, OwnedTensor, Result, lock};
 
 use crate::profiler;
 
-/// As [`mxide_graph::run`]. An input may be the output that it seeds, or any output of a formula.
+/// As [`mxide_graph::run`]. An input may be the output that it seeds, or any output of an expression.
 pub fn run(gpu: &Session, op: &Op, context: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
     if outputs.iter().all(|output| output.shape.size() == 0) {
         return Ok(());
     }
     let native = || {
-        if let Some(program) = op.formula_for(outputs[0].dtype) {
+        if let Some(program) = op.expression_for(outputs[0].dtype) {
             return gpu.evaluate(program, inputs, outputs);
         } else if op.is_view() {
             return gpu.copy(&inputs[0], &outputs[0]);

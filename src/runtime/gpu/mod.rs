@@ -10,8 +10,8 @@ use mxide_graph::{Context, Op};
 use mxide_tensor::{Device, OwnedTensor, Result};
 pub use nccl::sum_with_nccl;
 
+use crate::Array;
 use crate::overlap::{Reading, Routing};
-use crate::{Array, Request};
 
 /// Fails if arrays cannot live on the device.
 pub fn available(device: Device) -> Result<Device> {
@@ -73,15 +73,15 @@ fn transfer(source: &Array, target: &Array) -> Result<()> {
 }
 
 /// Runs on the first GPU that is involved. Arrays elsewhere go there and back. `targets` end with the mutated inputs.
-pub fn execute(op: &Op, context: &Context, inputs: &[Array], targets: &[(Array, Request)]) -> Result<()> {
-    let is_copy = op.is_view() || op.formula().is_some_and(|program| program.steps().len() == 1 && program.reads(0));
-    if let (true, [source], [(target, Request::Write)]) = (is_copy, inputs, targets)
+pub fn execute(op: &Op, context: &Context, inputs: &[Array], targets: &[Array]) -> Result<()> {
+    let is_copy = op.is_view() || op.expression().is_some_and(|program| program.steps().len() == 1 && program.reads(0));
+    if let (true, [source], [target]) = (is_copy, inputs, targets)
         && source.spec() == target.spec()
         && source.device() != target.device()
     {
         return transfer(source, target);
     }
-    let devices = inputs.iter().chain(targets.iter().map(|target| &target.0)).map(Array::device);
+    let devices = inputs.iter().chain(targets).map(Array::device);
     let device = [context.device].into_iter().chain(devices).find(|device| device.is_gpu()).unwrap_or(context.device);
     let localise = |array: &Array, has_contents: bool| -> Result<Array> {
         if array.device() == device {
@@ -91,22 +91,15 @@ pub fn execute(op: &Op, context: &Context, inputs: &[Array], targets: &[(Array, 
         if has_contents { transfer(array, &local).map(|()| local) } else { Ok(local) }
     };
     let inputs: Vec<_> = inputs.iter().map(|input| localise(input, true)).collect::<Result<_>>()?;
-    let local = |(target, request): &(Array, Request)| Ok((localise(target, *request == Request::Add)?, *request));
-    let locals: Vec<_> = targets.iter().map(local).collect::<Result<_>>()?;
+    let locals: Vec<_> = targets.iter().map(|target| localise(target, false)).collect::<Result<_>>()?;
     Gpu::get(device)?
         .session(|session| execute_here(session, op, &Context { device, ..context.clone() }, &inputs, &locals))?;
-    let mut moved = locals.iter().zip(targets).filter(|(_, target)| target.0.device() != device);
-    moved.try_for_each(|(local, target)| transfer(&local.0, &target.0))
+    let mut moved = locals.iter().zip(targets).filter(|(_, target)| target.device() != device);
+    moved.try_for_each(|(local, target)| transfer(local, target))
 }
 
-fn execute_here(
-    gpu: &Session,
-    op: &Op,
-    context: &Context,
-    inputs: &[Array],
-    targets: &[(Array, Request)],
-) -> Result<()> {
-    let routing = Routing::new(op, inputs.len(), targets);
+fn execute_here(gpu: &Session, op: &Op, context: &Context, inputs: &[Array], targets: &[Array]) -> Result<()> {
+    let routing = Routing::new(op, inputs.len(), targets, &[]);
     let mut sources = Vec::new();
     for (index, input) in inputs.iter().enumerate() {
         let mut source = input.on_gpu(gpu)?;
@@ -117,19 +110,14 @@ fn execute_here(
         }
         sources.push(source);
     }
-    let output = |(index, (target, _)): (usize, &(Array, Request))| match routing.is_direct(index) {
+    let output = |(index, target): (usize, &Array)| match routing.is_direct(index) {
         true => target.on_gpu_to_write(gpu, true),
         false => gpu.temporary(target.shape(), target.spec().dtype),
     };
     let outputs: Vec<_> = targets.iter().enumerate().map(output).collect::<Result<_>>()?;
     run(gpu, op, context, &sources, &outputs)?;
     for &index in routing.staged() {
-        let result = &outputs[index];
-        let target = &targets[index].0.on_gpu_to_write(gpu, false)?;
-        match targets[index].1 {
-            Request::Write => gpu.copy(result, target)?,
-            Request::Add => gpu.set(target, [target, result], |[sum, term]| sum + term)?,
-        }
+        gpu.copy(&outputs[index], &targets[index].on_gpu_to_write(gpu, false)?)?;
     }
     // Otherwise the profiler would time the launch.
     if crate::profiler::is_timing() { gpu.synchronize() } else { Ok(()) }

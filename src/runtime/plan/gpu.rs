@@ -8,19 +8,12 @@ use mxide_graph::prelude::*;
 use mxide_tensor::lock;
 
 use super::Plan;
-use super::cache::Cached;
 use super::memory::Place;
 use crate::profiler::{Allocation, Steps};
 
-/// What a plan keeps for one GPU.
-struct Kept {
-    cached: Vec<Cached>,
-    replays: Replays,
-}
-
 /// By the GPUs' numbers, since one block's plan runs on each of them in turn.
 #[derive(Default)]
-pub struct PerGpu(Mutex<BTreeMap<i32, Arc<Kept>>>);
+pub struct PerGpu(Mutex<BTreeMap<i32, Arc<Replays>>>);
 
 /// Everything that a [`Place`] can name, during one run.
 struct Memory<'a> {
@@ -34,9 +27,8 @@ impl Plan {
     pub(super) fn run_on_gpu(&self, gpu: &Session, context: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
         let context = &Context { numpy: self.graph.numpy, ..context.clone() };
         let steps = Steps::begin(context.device);
-        let _workspace = Allocation::track(context.device, || self.workspace_bytes());
-        let kept = self.kept_for(context);
-        let cached = self.derive_on_gpu(gpu, context, &kept, inputs, &steps)?;
+        let _workspace = Allocation::track(context.device, || self.layout.slot_sizes.iter().sum());
+        let cached = self.derive_on_gpu(gpu, context, inputs, &steps)?;
         let work = || {
             let slot = |&size: &usize| gpu.temporary([size], DType::U8);
             let slots = self.layout.slot_sizes.iter().map(slot).collect::<Result<_>>()?;
@@ -46,15 +38,8 @@ impl Plan {
             return work();
         }
         let arrays: Vec<_> = inputs.iter().chain(outputs).chain(cached.iter().map(Arc::as_ref)).collect();
-        gpu.replay(&kept.replays, &arrays, context.is_train.into(), work)
-    }
-
-    fn kept_for(&self, context: &Context) -> Arc<Kept> {
-        let fresh = || {
-            let cached = self.layout.cached_nodes.iter().map(|_| Cached::default()).collect();
-            Arc::new(Kept { cached, replays: Replays::default() })
-        };
-        lock(&self.on_gpus.0).entry(context.device.id()).or_insert_with(fresh).clone()
+        let replays = lock(&self.on_gpus.0).entry(context.device.id()).or_default().clone();
+        gpu.replay(&replays, &arrays, context.is_train.into(), work)
     }
 
     /// The values of the cached nodes, which run only when their inputs have changed.
@@ -62,21 +47,20 @@ impl Plan {
         &self,
         gpu: &Session,
         context: &Context,
-        kept: &Kept,
         inputs: &[View],
         steps: &Steps,
     ) -> Result<Vec<Arc<View>>> {
         let memory = Memory { inputs, outputs: &[], cached: &[], slots: Vec::new() };
-        let derive = |(cached, &index): (&Cached, &usize)| {
+        let derive = |(position, &index): (usize, &usize)| {
             let node = &self.graph.nodes[index];
             let sources: Vec<_> = node.inputs.iter().map(|&input| self.view(&memory, input)).collect();
             let compute = || {
                 let output = gpu.temporary(&node.outputs[0].shape, node.outputs[0].dtype)?;
                 queue_step(gpu, context, node, &sources, std::slice::from_ref(&output), steps).map(|()| output)
             };
-            cached.get_or(node, sources.iter().map(View::stamp), sources.iter().map(View::spec), compute)
+            self.cached(position, sources.iter().map(View::stamp), compute)
         };
-        kept.cached.iter().zip(&self.layout.cached_nodes).map(derive).collect()
+        self.layout.cached_nodes.iter().enumerate().map(derive).collect()
     }
 
     fn view(&self, memory: &Memory, value: Value) -> View {

@@ -5,6 +5,9 @@ use mxide_tensor::{Result, ensure};
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
+/// On the CPU, a slot of this many bytes has memory only while a value lives in it, and then just what that needs.
+pub const LARGE_SLOT: usize = 2 << 20;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Place {
     Input(usize),
@@ -23,6 +26,17 @@ pub struct Layout {
     /// The nodes that run first, and only when their inputs have changed.
     pub cached_nodes: Vec<usize>,
     pub mutated_inputs: Vec<usize>,
+    /// For some outputs, the input that each starts as.
+    pub seeds: FxHashMap<usize, usize>,
+    /// For each node, the large slots whose values it is the last to use.
+    freed: Vec<SmallVec<[usize; 2]>>,
+    pub peak_bytes: usize,
+}
+
+/// The graph's inputs that some node writes to, in the order of those nodes.
+pub fn mutated_inputs(graph: &Graph) -> Result<Vec<usize>> {
+    let mut layout = Layout::default();
+    layout.place_in_callers_arrays(graph, &Roots::new(graph)).map(|_| layout.mutated_inputs)
 }
 
 /// The values that have bytes of their own: for a view, the value whose bytes it shows.
@@ -64,13 +78,13 @@ impl Layout {
         self.places[value.node][value.index]
     }
 
-    /// No two values share a place while both are alive, and a node's outputs share none with its inputs.
+    /// No two values share a place while both are alive, but a node may write over an input that it is the last to read.
     pub fn new(graph: &Graph) -> Result<Self> {
         let roots = Roots::new(graph);
         let mut layout = Self::default();
         let fixed = layout.place_in_callers_arrays(graph, &roots)?;
         let mut free_slots = Vec::new();
-        for (index, last_uses) in last_uses(graph, &roots).into_iter().enumerate() {
+        for (index, mut last_uses) in last_uses(graph, &roots).into_iter().enumerate() {
             let node = &graph.nodes[index];
             let reads_only_inputs = node.inputs.iter().all(|&input| matches!(layout.place(input), Place::Input(_)));
             let is_output = graph.values_of(index).any(|value| fixed.contains_key(&value));
@@ -83,7 +97,10 @@ impl Layout {
                 layout.cached_nodes.push(index);
             } else {
                 for value in graph.values_of(index) {
-                    let place = fixed.get(&value).copied();
+                    let in_place = || layout.overwritable_input(graph, &roots, value, &last_uses);
+                    let reused = in_place().filter(|_| !fixed.contains_key(&value));
+                    last_uses.retain(|value| Some(*value) != reused);
+                    let place = fixed.get(&value).copied().or(reused.map(|input| layout.place(input)));
                     places.push(place.unwrap_or_else(|| layout.take_slot(graph.spec(value).bytes(), &mut free_slots)));
                 }
                 if node.op.is_some() {
@@ -91,13 +108,56 @@ impl Layout {
                 }
             }
             layout.places.push(places);
-            for value in last_uses {
-                if let Place::Slot(slot) = layout.place(value) {
-                    free_slots.push(slot);
+            let slot_of = |&value: &Value| if let Place::Slot(slot) = layout.place(value) { Some(slot) } else { None };
+            let freed: SmallVec<_> = last_uses.iter().filter_map(slot_of).collect();
+            free_slots.extend(&freed);
+            layout.freed.push(freed);
+        }
+        layout.freed.iter_mut().for_each(|slots| slots.retain(|slot| layout.slot_sizes[*slot] >= LARGE_SLOT));
+        layout.peak_bytes = layout.measure_peak(graph);
+        Ok(layout)
+    }
+
+    pub fn freed_after(&self, node: usize) -> &[usize] {
+        &self.freed[node]
+    }
+
+    fn measure_peak(&self, graph: &Graph) -> usize {
+        let mut sizes: Vec<_> = self.slot_sizes.iter().map(|&size| if size < LARGE_SLOT { size } else { 0 }).collect();
+        let mut held: usize = sizes.iter().sum();
+        let mut peak = held;
+        for &node in &self.steps {
+            for value in graph.values_of(node) {
+                if let Place::Slot(slot) = self.place(value) {
+                    let growth = graph.spec(value).bytes().saturating_sub(sizes[slot]);
+                    sizes[slot] += growth;
+                    held += growth;
                 }
             }
+            peak = peak.max(held);
+            self.freed[node].iter().for_each(|&slot| held -= std::mem::take(&mut sizes[slot]));
         }
-        Ok(layout)
+        peak
+    }
+
+    /// An input in a slot that an output can take: its seed, or any of an elementwise node, if that is among the `dying`.
+    fn overwritable_input(&self, graph: &Graph, roots: &Roots, output: Value, dying: &[Value]) -> Option<Value> {
+        let node = &graph.nodes[output.node];
+        let op = node.op.as_ref().filter(|op| op.mutated().is_empty())?;
+        let spec = graph.spec(output);
+        let is_elementwise = op.expression().is_some() && node.outputs.len() == 1;
+        let seed = op.start_of(output.index, node.outputs.len());
+        let can_take = |&(index, &input): &(usize, &Value)| {
+            let is_alike = graph.dtype(input) == spec.dtype && graph.spec(input).bytes() == spec.bytes();
+            let is_read_once = node.inputs.iter().filter(|&&other| roots.of(other) == roots.of(input)).count() == 1;
+            let is_free = dying.contains(&roots.of(input)) && matches!(self.place(input), Place::Slot(_));
+            (is_elementwise || seed == Some(index)) && is_alike && is_free && is_read_once
+        };
+        let seeds_no_other = |input: &usize| {
+            (0..node.outputs.len()).filter(|&at| op.start_of(at, node.outputs.len()) == Some(*input)).count() == 1
+        };
+        let is_safe = is_elementwise || seed.as_ref().is_some_and(seeds_no_other);
+        node.inputs.iter().enumerate().find(can_take).filter(|_| is_safe).map(|(_, &input)| roots.of(input))
     }
 
     /// The places of the inputs and the outputs. An input that some node writes to counts as one more output.
@@ -117,6 +177,25 @@ impl Layout {
         // An output that has a place already is copied when the plan ends.
         for (index, &output) in graph.outputs.iter().enumerate() {
             places.entry(roots.of(output)).or_insert(Place::Output(index));
+        }
+        // The caller may pass one array for an output and its seed, which is then never copied.
+        let mut uses = None;
+        for (index, &output) in graph.outputs.iter().enumerate() {
+            let root = roots.of(output);
+            let node = &graph.nodes[root.node];
+            let Some(seed) = node.op.as_ref().and_then(|op| op.kernel()?.seed(root.index)) else { continue };
+            let seed = node.inputs[seed];
+            let is_private = uses.get_or_insert_with(|| graph.use_counts())[seed.node][seed.index] == 1;
+            let is_alike =
+                graph.dtype(seed) == graph.dtype(root) && graph.spec(seed).bytes() == graph.spec(root).bytes();
+            if let (Some(&Place::Input(input)), true) = (places.get(&seed), places[&root] == Place::Output(index))
+                && is_private
+                && is_alike
+                && node.outputs.len() == 1
+            {
+                places.insert(seed, Place::Output(index));
+                self.seeds.insert(index, input);
+            }
         }
         Ok(places)
     }
@@ -160,7 +239,7 @@ mod tests {
                 let matrix = graph.reshape(a, [2, 3]).unwrap();
                 graph.reshape(matrix, [6])
             } else {
-                graph.formula([a, b], |[a, b]| a + b)
+                graph.expression([a, b], |[a, b]| a + b)
             };
             values.push(value.unwrap());
         }
@@ -177,13 +256,13 @@ mod tests {
             let mut holders = vec![None; layout.slot_sizes.len()];
             for &step in &layout.steps {
                 let output = Value { node: step, index: 0 };
-                if let Place::Slot(slot) = layout.place(output) {
-                    holders[slot] = Some(output);
-                }
                 for &input in &graph.nodes[step].inputs {
                     if let Place::Slot(slot) = layout.place(input) {
                         assert_eq!(holders[slot], Some(roots.of(input)), "seed {seed}");
                     }
+                }
+                if let Place::Slot(slot) = layout.place(output) {
+                    holders[slot] = Some(output);
                 }
             }
             assert!(layout.slot_sizes.len() < layout.steps.len() / 2, "seed {seed}");

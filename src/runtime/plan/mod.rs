@@ -1,7 +1,5 @@
 //! A whole graph as one operator: its steps in order, each with a fixed place for every value.
 
-mod adding;
-mod cache;
 mod gpu;
 mod memory;
 mod stages;
@@ -9,15 +7,15 @@ mod storage_ids;
 
 use std::sync::{Arc, OnceLock};
 
-use cache::Cached;
-use memory::{Layout, Place};
-use mxide_graph::passes::fuse_formulas;
+pub(crate) use memory::mutated_inputs;
+use memory::{LARGE_SLOT, Layout, Place};
+use mxide_graph::passes::{add_in_place, fuse_expressions};
 use mxide_graph::prelude::*;
-use mxide_graph::{Recent, run};
+use mxide_graph::{Lru, run};
 use mxide_kernels::strided::copy;
-use mxide_tensor::Buffer;
+use mxide_tensor::{Buffer, Stamp, derive};
 use smallvec::SmallVec;
-pub use stages::{dispatch_backward, send_gradients_early};
+pub use stages::dispatch_backward;
 pub use storage_ids::plan_storage;
 
 use crate::profiler::{Allocation, Steps};
@@ -35,33 +33,33 @@ enum Variant {
 pub struct Plan {
     graph: Graph,
     layout: Layout,
-    cached: Vec<Cached>,
+    /// For each of the cached nodes, its operator's key and its inputs' specs.
+    cache_keys: Vec<Arc<(String, Vec<Spec>)>>,
     on_gpus: gpu::PerGpu,
     stages: OnceLock<Result<Vec<stages::Stage>>>,
     addable_outputs: OnceLock<Vec<bool>>,
-    variants: Recent<Variant, Op, MOST_VARIANTS>,
+    variants: Lru<Variant, Op, MOST_VARIANTS>,
 }
 
 impl Plan {
     pub fn new(mut graph: Graph) -> Result<Self> {
-        fuse_formulas(&mut graph);
+        add_in_place(&mut graph, 0)?;
+        fuse_expressions(&mut graph);
         let layout = Layout::new(&graph)?;
-        let cached = layout.cached_nodes.iter().map(|_| Cached::default()).collect();
+        let cache_key = |&node: &usize| {
+            let node = &graph.nodes[node];
+            Arc::new((node.op.as_ref().and_then(Op::cache_key).unwrap_or_default(), graph.specs(&node.inputs)))
+        };
+        let cache_keys = layout.cached_nodes.iter().map(cache_key).collect();
         Ok(Self {
             graph,
             layout,
-            cached,
+            cache_keys,
             on_gpus: Default::default(),
             stages: OnceLock::new(),
             addable_outputs: OnceLock::new(),
-            variants: Recent::default(),
+            variants: Lru::default(),
         })
-    }
-
-    /// For a plan that the layers of a network take turns with.
-    pub(crate) fn for_many_weights(mut self) -> Self {
-        self.cached.fill_with(Cached::for_many_weights);
-        self
     }
 
     pub fn graph(&self) -> &Graph {
@@ -86,36 +84,83 @@ impl Plan {
 
     /// The memory that one run takes for intermediate values.
     pub fn workspace_bytes(&self) -> usize {
-        self.layout.slot_sizes.iter().sum()
+        self.layout.peak_bytes
+    }
+
+    /// For each output, whether its operator can add it in place, and nothing else reads it.
+    fn addable_outputs(&self) -> &[bool] {
+        self.addable_outputs.get_or_init(|| {
+            let uses = self.graph.use_counts();
+            let is_addable = |&(mut value): &Value| {
+                while let Some(op) =
+                    self.graph.nodes[value.node].op.as_ref().filter(|_| uses[value.node][value.index] == 1)
+                {
+                    if !op.is_view() {
+                        return op.can_add(value.index);
+                    }
+                    value = self.graph.nodes[value.node].inputs[0];
+                }
+                false
+            };
+            self.graph.outputs.iter().map(is_addable).collect()
+        })
+    }
+
+    /// The value of a cached node, which runs only when its inputs have changed.
+    fn cached<'a, T: std::any::Any + Send + Sync>(
+        &self,
+        index: usize,
+        stamps: impl Iterator<Item = Option<Stamp<'a>>> + Clone,
+        compute: impl FnOnce() -> Result<T>,
+    ) -> Result<Arc<T>> {
+        derive(&self.cache_keys[index], stamps, Keep::AtOnce, |_| compute())
     }
 
     fn run_step<'a>(&'a self, context: &Context, node: usize, memory: &mut Memory<'a>) -> Result<()> {
         let (graph, layout) = (&self.graph, &self.layout);
         let (Some(op), inputs) = (&graph.nodes[node].op, &graph.nodes[node].inputs) else { return Ok(()) };
         let targets = || graph.values_of(node).chain(op.mutated().iter().map(|&input| inputs[input]));
-        let mut outputs: SmallVec<[_; 2]> = targets()
-            .map(|value| TensorMut::new(graph.spec(value), std::mem::take(memory.writable(layout.place(value)))))
-            .collect();
-        let first_mutated = graph.nodes[node].outputs.len();
-        let input = |(index, &value): (usize, &Value)| {
-            let held_by = op.mutated().iter().position(|&mutated| mutated == index).map(|at| first_mutated + at);
-            let held = Tensor { held_by, ..Tensor::new(graph.spec(value), &[]) };
-            if held_by.is_some() { held } else { memory.read(layout.place(value), graph.spec(value)) }
-        };
-        // A slot may be larger than its value, so only the front of it is lent out.
-        let mut fronts: SmallVec<[_; 2]> = outputs.iter_mut().map(front).collect();
-        let result = run(op, context, &inputs.iter().enumerate().map(input).collect::<SmallVec<[_; 4]>>(), &mut fronts);
-        drop(fronts);
-        targets().zip(outputs).for_each(|(value, output)| *memory.writable(layout.place(value)) = output.bytes);
+        let mut taken = SmallVec::<[(Place, Taken); 2]>::new();
+        for value in targets() {
+            let place = layout.place(value);
+            taken.push((place, memory.take(place, graph.spec(value).bytes(), layout)?));
+        }
+        let mut tensors = SmallVec::<[_; 4]>::new();
+        for &value in inputs {
+            let (place, spec) = (layout.place(value), graph.spec(value));
+            let held_by = taken.iter().position(|target| target.0 == place);
+            tensors.push(if held_by.is_some() {
+                Tensor { held_by, ..Tensor::new(spec, &[]) }
+            } else {
+                memory.read(place, spec)
+            });
+        }
+        let mut outputs = SmallVec::<[_; 2]>::new();
+        for (value, (_, taken)) in targets().zip(&mut taken) {
+            let spec = graph.spec(value);
+            // A slot may be larger than its value.
+            outputs.push(TensorMut::new(spec, &mut taken.bytes()[..spec.bytes()]));
+        }
+        let result = run(op, context, &tensors, &mut outputs);
+        drop((tensors, outputs));
+        taken.into_iter().for_each(|(_, taken)| memory.put_back(taken));
+        layout.freed_after(node).iter().for_each(|&slot| memory.slots[slot] = None);
         result.map_err(|error| op.blame(error, &graph.nodes[node].name))
     }
 }
 
-fn front<'a>(tensor: &'a mut TensorMut) -> TensorMut<'a> {
-    TensorMut {
-        shape: tensor.shape,
-        dtype: tensor.dtype,
-        bytes: &mut tensor.bytes[..tensor.shape.size() * tensor.dtype.size()],
+/// The memory of a [`Place`] while a step writes to it.
+enum Taken<'a> {
+    Output(usize, &'a mut [u8]),
+    Slot(usize, Buffer),
+}
+
+impl Taken<'_> {
+    fn bytes(&mut self) -> &mut [u8] {
+        match self {
+            Self::Output(_, bytes) => bytes,
+            Self::Slot(_, buffer) => buffer,
+        }
     }
 }
 
@@ -124,7 +169,8 @@ struct Memory<'a> {
     inputs: &'a [Tensor<'a>],
     cached: Vec<Arc<OwnedTensor>>,
     outputs: Vec<&'a mut [u8]>,
-    slots: Vec<&'a mut [u8]>,
+    /// Each is allocated when it is first written.
+    slots: Vec<Option<Buffer>>,
 }
 
 impl<'a> Memory<'a> {
@@ -133,15 +179,26 @@ impl<'a> Memory<'a> {
             Place::Input(index) => self.inputs[index].reshaped(&spec.shape),
             Place::Cached(index) => self.cached[index].view().reshaped(&spec.shape),
             Place::Output(index) => Tensor::new(spec, self.outputs[index]),
-            Place::Slot(index) => Tensor::new(spec, &self.slots[index][..spec.bytes()]),
+            Place::Slot(index) => Tensor::new(spec, &self.slots[index].as_deref().unwrap_or_default()[..spec.bytes()]),
         }
     }
 
-    fn writable(&mut self, place: Place) -> &mut &'a mut [u8] {
+    fn take(&mut self, place: Place, bytes: usize, layout: &Layout) -> Result<Taken<'a>> {
         match place {
-            Place::Output(index) => &mut self.outputs[index],
-            Place::Slot(index) => &mut self.slots[index],
+            Place::Output(index) => Ok(Taken::Output(index, std::mem::take(&mut self.outputs[index]))),
+            Place::Slot(index) => {
+                let size = if layout.slot_sizes[index] < LARGE_SLOT { layout.slot_sizes[index] } else { bytes };
+                let kept = self.slots[index].take().filter(|buffer| buffer.len() >= bytes);
+                Ok(Taken::Slot(index, kept.map_or_else(|| Buffer::new(size), Ok)?))
+            }
             Place::Input(_) | Place::Cached(_) => unreachable!("no step writes to {place:?}"),
+        }
+    }
+
+    fn put_back(&mut self, taken: Taken<'a>) {
+        match taken {
+            Taken::Output(index, bytes) => self.outputs[index] = bytes,
+            Taken::Slot(index, buffer) => self.slots[index] = Some(buffer),
         }
     }
 }
@@ -207,22 +264,24 @@ impl Kernel for Plan {
         let (graph, layout) = (&self.graph, &self.layout);
         let context = &Context { numpy: graph.numpy, ..context.clone() };
         let steps = Steps::begin(context.device);
-        let mut slots: Vec<_> = layout.slot_sizes.iter().map(|&size| Buffer::new(size)).collect::<Result<_>>()?;
         let _workspace = Allocation::track(context.device, || self.workspace_bytes());
         let mut memory = Memory {
             inputs,
             cached: Vec::new(),
             outputs: outputs.iter_mut().map(|output| &mut *output.bytes).collect(),
-            slots: slots.iter_mut().map(|slot| &mut **slot).collect(),
+            slots: layout.slot_sizes.iter().map(|_| None).collect(),
         };
-        for (cached, &node) in self.cached.iter().zip(&layout.cached_nodes) {
-            let sources: SmallVec<[_; 6]> = graph.nodes[node]
-                .inputs
-                .iter()
-                .map(|&input| memory.read(layout.place(input), graph.spec(input)))
-                .collect();
-            let value = cached.get(&graph.nodes[node], context, &sources, &steps)?;
-            drop(sources);
+        for (index, &node) in layout.cached_nodes.iter().enumerate() {
+            let node = &graph.nodes[node];
+            let op = node.op.as_ref().expect("only operators are cached");
+            let source = |&input: &Value| memory.read(layout.place(input), graph.spec(input));
+            let compute = || {
+                let sources = Vec::from_iter(node.inputs.iter().map(source));
+                let mut output = OwnedTensor::new(node.outputs[0].clone())?;
+                let result = steps.run(node, || run(op, context, &sources, &mut [output.view_mut()]));
+                result.map(|()| output).map_err(|error| op.blame(error, &node.name))
+            };
+            let value = self.cached(index, node.inputs.iter().map(|input| source(input).stamp), compute)?;
             memory.cached.push(value);
         }
         for &node in &layout.steps {
@@ -235,6 +294,24 @@ impl Kernel for Plan {
             copy(memory.read(layout.place(output), graph.spec(output)), &mut target);
         }
         Ok(())
+    }
+
+    fn seed(&self, output: usize) -> Option<usize> {
+        self.layout.seeds.get(&output).copied()
+    }
+
+    fn can_add(&self, output: usize) -> bool {
+        self.addable_outputs()[output]
+    }
+
+    fn adding(&self, is_added: &[bool]) -> Result<Op> {
+        self.variant(Variant::Adding(is_added.to_vec()), |graph| {
+            for index in (0..is_added.len()).filter(|&index| is_added[index]) {
+                let spec = graph.spec(graph.outputs[index]).clone();
+                let sum = graph.add_input(spec.clone());
+                graph.outputs[index] = graph.sum(sum, graph.outputs[index], spec);
+            }
+        })
     }
 
     fn gpu(&self, gpu: &Session, context: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {

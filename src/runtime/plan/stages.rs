@@ -1,22 +1,15 @@
 //! A backward plan as a few operations instead of one, so that its first gradients travel while it computes the rest.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-
 use mxide_graph::prelude::*;
 use rustc_hash::FxHashMap;
 
-use super::{Plan, adding};
+use super::Plan;
 use crate::overlap::Targets;
-use crate::{Array, Request, dispatch};
+use crate::{Array, dispatch};
 
 const STAGES: usize = 4;
-
-static HAS_CLUSTER: AtomicBool = AtomicBool::new(false);
-
-/// Says that gradients leave this process, from now on.
-pub fn send_gradients_early() {
-    HAS_CLUSTER.store(true, Relaxed);
-}
+/// Smaller gradients are sent, or applied, in less time than more operations would take.
+const LEAST_BYTES: usize = 1 << 20;
 
 pub struct Stage {
     plan: Op,
@@ -55,26 +48,26 @@ fn split(graph: &Graph) -> Result<Vec<Stage>> {
 }
 
 /// As [`dispatch`], for a step of a backward pass.
-pub fn dispatch_backward(op: &Op, context: Context, inputs: Vec<Array>, targets: &[(Array, Request)]) -> Result<()> {
-    if let Some(call) = adding::in_place(op, &context, &inputs, targets)? {
-        return dispatch(&call.op, context, call.inputs, call.targets);
-    }
-    let is_divisible = |_: &&Plan| {
+pub fn dispatch_backward(op: &Op, context: Context, inputs: Vec<Array>, targets: &[Array]) -> Result<()> {
+    let is_divisible = |plan: &&Plan| {
         let reads_a_target = || {
             let overlaps = Targets::new(targets);
             inputs.iter().any(|input| overlaps.first_sharing(input, |_| true).is_some())
         };
-        HAS_CLUSTER.load(Relaxed) && targets.len() > STAGES && op.mutated().is_empty() && !reads_a_target()
+        let is_large =
+            targets.len() > STAGES && targets.iter().map(|target| target.spec().bytes()).sum::<usize>() >= LEAST_BYTES;
+        is_large && op.mutated().is_empty() && plan.layout.seeds.is_empty() && !reads_a_target()
     };
     let Some(plan) = op.downcast::<Plan>().filter(is_divisible) else {
         return dispatch(op, context, inputs, targets.iter().cloned());
     };
     let mut arrays: FxHashMap<_, _> = plan.graph.inputs.iter().copied().zip(inputs).collect();
-    for stage in plan.stages.get_or_init(|| split(&plan.graph)).as_ref().map_err(Clone::clone)? {
+    let stages = plan.stages.get_or_init(|| split(&plan.graph)).as_ref().map_err(Clone::clone)?;
+    for stage in stages {
         for &value in &stage.handed_on {
             arrays.insert(value, Array::new(plan.graph.spec(value).clone(), context.device)?);
         }
-        let handed_on = stage.handed_on.iter().map(|value| (arrays[value].clone(), Request::Write));
+        let handed_on = stage.handed_on.iter().map(|value| arrays[value].clone());
         let outputs = stage.finished.iter().map(|&at| targets[at].clone()).chain(handed_on);
         dispatch(&stage.plan, context.clone(), stage.inputs.iter().map(|value| arrays[value].clone()), outputs)?;
     }

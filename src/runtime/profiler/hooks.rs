@@ -136,6 +136,11 @@ pub fn is_timing() -> bool {
     active() & (IMPERATIVE | SYMBOLIC) != 0
 }
 
+/// Runs work that no call has asked for by name.
+pub fn own_work<T>(name: &str, device: Device, work: impl FnOnce() -> T) -> T {
+    if is_timing() { time_operator(OPERATOR, name, None, device, work) } else { work() }
+}
+
 /// Runs an operator that a GPU has no kernel for.
 pub fn through_cpu<T>(name: &str, device: Device, work: impl FnOnce() -> T) -> T {
     if is_timing() { time_operator(OPERATOR, &format!("{name} (through the CPU)"), None, device, work) } else { work() }

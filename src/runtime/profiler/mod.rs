@@ -16,7 +16,7 @@ pub use config::Config;
 use event::Event;
 pub(crate) use hooks::{Allocation, Steps, Watch};
 pub use hooks::{api_call, custom_operator};
-pub(crate) use hooks::{gradient_of, is_timing, through_cpu};
+pub(crate) use hooks::{gradient_of, is_timing, own_work, through_cpu};
 use mxide_tensor::{Device, Result, ensure, lock};
 pub use objects::{Counter, Domain, MarkerScope, Span};
 use rustc_hash::FxHashMap;

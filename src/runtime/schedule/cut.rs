@@ -4,14 +4,14 @@
 
 use std::ops::Range;
 
-use mxide_graph::{Compute, Part, Topology};
+use mxide_graph::{Compute, NodeRange, Topology};
 use rustc_hash::FxHashSet;
 
 use super::{Grain, Typed};
 
 pub enum Piece {
-    Opaque(Part),
-    Segment(Part),
+    Opaque(NodeRange),
+    Segment(NodeRange),
 }
 
 pub fn into_pieces(typed: &Typed, grain: Grain) -> Vec<Piece> {
@@ -36,7 +36,7 @@ pub fn into_pieces(typed: &Typed, grain: Grain) -> Vec<Piece> {
             return Piece::Segment(segment(topology, nodes, &last_readers));
         }
         let node = &topology.nodes[nodes.start];
-        Piece::Opaque(Part { inputs: node.inputs.clone(), outputs: node.outputs.clone().collect(), nodes })
+        Piece::Opaque(NodeRange { inputs: node.inputs.clone(), outputs: node.outputs.clone().collect(), nodes })
     };
     runs.into_iter().map(piece).collect()
 }
@@ -54,7 +54,7 @@ fn opaque_nodes(typed: &Typed) -> Vec<bool> {
         let is_inferred = node.outputs.clone().all(|output| inferred.spec(output).is_some());
         let reads_sparse = node.inputs.iter().any(|&input| is_sparse[input]);
         let needs_the_runtime = match op.compute() {
-            Compute::Opaque => true,
+            Compute::Opaque(_) => true,
             Compute::Dynamic(_) => !is_inferred,
             _ => false,
         };
@@ -77,8 +77,8 @@ fn last_readers(topology: &Topology) -> Vec<usize> {
     readers
 }
 
-fn segment(topology: &Topology, nodes: Range<usize>, last_readers: &[usize]) -> Part {
-    let mut part = Part { nodes: nodes.clone(), inputs: Vec::new(), outputs: Vec::new() };
+fn segment(topology: &Topology, nodes: Range<usize>, last_readers: &[usize]) -> NodeRange {
+    let mut part = NodeRange { nodes: nodes.clone(), inputs: Vec::new(), outputs: Vec::new() };
     let mut available = FxHashSet::default();
     for node in topology.nodes[nodes.clone()].iter().filter(|node| node.op.is_some()) {
         for &input in &node.inputs {

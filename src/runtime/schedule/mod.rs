@@ -14,7 +14,7 @@ mod watch;
 use std::ops::Range;
 use std::sync::Arc;
 
-use mxide_graph::{Inferred, Part, Topology};
+use mxide_graph::{Inferred, NodeRange, Topology};
 use mxide_tensor::{Device, Format, Result, Spec};
 pub use run::Run;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -110,7 +110,7 @@ impl Schedule {
         let variables = topology.variables.iter().enumerate();
         let mut registers: FxHashMap<_, _> = variables.map(|(register, variable)| (variable.value, register)).collect();
         if is_whole {
-            let whole = Part::whole(topology);
+            let whole = NodeRange::whole(topology);
             let segment = Segment::new(&typed, whole.clone(), provenance)?;
             schedule.outputs = schedule.add_step(&whole, Some(segment), &registers).collect();
             return Ok(schedule);
@@ -135,7 +135,7 @@ impl Schedule {
     /// Returns the registers of its outputs.
     fn add_step(
         &mut self,
-        part: &Part,
+        part: &NodeRange,
         segment: Option<Segment>,
         registers: &FxHashMap<usize, Register>,
     ) -> Range<Register> {

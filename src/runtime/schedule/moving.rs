@@ -1,10 +1,10 @@
 //! Carries a value to the device of the step that reads it, and its gradient back.
 
-use mxide_graph::builtin::Formula;
+use mxide_graph::builtin::Expression;
 use mxide_graph::prelude::*;
 use mxide_tensor::Device;
 
-use crate::{Array, Mode, NDArray, Procedural, Procedure, Request, autograd, dispatch};
+use crate::{Array, Mode, NDArray, Procedural, Procedure, autograd, dispatch};
 
 const NAME: &str = "_move";
 
@@ -18,8 +18,8 @@ pub fn to(device: Device, mode: Mode, input: &NDArray) -> Result<Option<NDArray>
     }
     let source = array.device();
     let copy = Array::new(array.spec().clone(), device)?;
-    let identity = Op::internal(NAME, Formula(Program::new(|[x]| x)));
-    dispatch(&identity, mode.context(device), [array], [(copy.clone(), Request::Write)])?;
+    let identity = Op::internal(NAME, Expression(Program::new(|[x]| x)));
+    dispatch(&identity, mode.context(device), [array], [copy.clone()])?;
     let copy = NDArray::from(copy);
     if mode.is_recording {
         autograd::record(&Op::internal(NAME, MovedFrom(source)), &[input], &[&copy])?;
@@ -30,11 +30,11 @@ pub fn to(device: Device, mode: Mode, input: &NDArray) -> Result<Option<NDArray>
 /// A move that has happened, as autograd keeps it.
 struct MovedFrom(Device);
 
-impl Signature for MovedFrom {}
+impl GivenOutputs for MovedFrom {}
 
 impl Operator for MovedFrom {
     fn compute(&self) -> Compute<'_> {
-        Compute::Opaque
+        Compute::Recorded
     }
 
     fn gradient(&self, g: &mut Backward) -> Result<()> {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use mxide_graph::{Op, Part, Recent};
+use mxide_graph::{Lru, NodeRange, Op};
 use mxide_tensor::{Device, Result, Spec};
 
 use super::Typed;
@@ -13,22 +13,22 @@ use crate::{Mode, NDArray, autograd};
 const MOST_SHAPES: usize = 64;
 
 pub struct Segment {
-    part: Arc<Part>,
+    part: Arc<NodeRange>,
     provenance: Provenance,
     /// For the specs that were inferred, if all were.
     foreseen: Option<(Vec<Spec>, Compiled)>,
-    others: Recent<Vec<Spec>, Arc<Compiled>, MOST_SHAPES>,
+    others: Lru<Vec<Spec>, Arc<Compiled>, MOST_SHAPES>,
 }
 
 impl Segment {
-    pub fn new(typed: &Typed, part: Part, provenance: Option<Provenance>) -> Result<Self> {
+    pub fn new(typed: &Typed, part: NodeRange, provenance: Option<Provenance>) -> Result<Self> {
         let part = Arc::new(part);
         let provenance = provenance.unwrap_or_else(|| {
             let part = part.clone();
             let topology = typed.topology.clone();
             Arc::new(move |_, inputs| part.to_symbol(&topology, inputs))
         });
-        let mut segment = Self { part, provenance, foreseen: None, others: Recent::default() };
+        let mut segment = Self { part, provenance, foreseen: None, others: Lru::default() };
         let specs: Option<Vec<_>> = segment.part.inputs.iter().map(|&input| typed.inferred.spec(input)).collect();
         if let Some(specs) = specs {
             let compiled = segment.compile(typed, &specs)?;

@@ -5,10 +5,10 @@ use std::sync::RwLockReadGuard;
 use mxide_graph::{Operand, Outcome};
 use mxide_kernels::parallel;
 use mxide_kernels::strided::copy;
-use mxide_tensor::sparse::{put_cells, union_of};
+use mxide_tensor::sparse::put_cells;
 use mxide_tensor::{Buffer, Format, OwnedTensor, Result, SparseTensor, Spec, Tensor};
 
-use crate::{Array, Request};
+use crate::Array;
 
 pub enum Loaded<'a> {
     Dense(&'a Array, RwLockReadGuard<'a, Buffer>),
@@ -44,25 +44,20 @@ impl Array {
     }
 
     /// `inputs` are those that a patched outcome refers to.
-    pub(crate) fn store(&self, outcome: Outcome, request: Request, inputs: &[Self]) -> Result<()> {
-        match (outcome, request) {
-            (Outcome::Dense(dense), Request::Write) => self.write_dense(dense),
-            (Outcome::Sparse(sparse), Request::Write) => self.write_sparse(sparse),
-            (Outcome::Patched { base, rows, values }, Request::Write) if self.format() != Format::Csr => {
+    pub(crate) fn store(&self, outcome: Outcome, inputs: &[Self]) -> Result<()> {
+        match outcome {
+            Outcome::Dense(dense) => self.write_dense(dense),
+            Outcome::Sparse(sparse) => self.write_sparse(sparse),
+            Outcome::Patched { base, rows, values } if self.format() != Format::Csr => {
                 if !self.is_same_as(&inputs[base]) {
-                    self.store(inputs[base].snapshot()?, request, &[])?;
+                    self.store(inputs[base].snapshot()?, &[])?;
                 }
                 self.put_rows(&rows, values.view())
             }
-            (Outcome::Patched { base, rows, values }, _) => {
+            Outcome::Patched { .. } => {
                 let whole = Self::new(self.spec().clone(), self.device())?;
-                whole.store(Outcome::Patched { base, rows, values }, Request::Write, inputs)?;
-                self.store(whole.snapshot()?, request, &[])
-            }
-            (Outcome::Sparse(sparse), Request::Add) => self.add_sparse(&sparse),
-            (Outcome::Dense(mut dense), Request::Add) => {
-                self.read_dense(|old| add(old, &mut dense))?;
-                self.write_dense(dense)
+                whole.store(outcome, inputs)?;
+                self.store(whole.snapshot()?, &[])
             }
         }
     }
@@ -115,26 +110,6 @@ impl Array {
             Ok(())
         })
     }
-
-    fn add_sparse(&self, sparse: &SparseTensor) -> Result<()> {
-        let (format, spec) = (sparse.format(), self.spec());
-        let is_by_rows = (format, self.format()) == (Format::RowSparse, Format::Dense);
-        if format != self.format() && !is_by_rows {
-            return self.store(Outcome::Dense(sparse.to_dense()?), Request::Add, &[]);
-        }
-        let old = self.load()?;
-        let mut cells = sparse.cells()?;
-        if let Operand::Sparse(old) = old.operand() {
-            cells = union_of(&cells, &old.cells()?)?.into();
-        }
-        let mut sum = old.operand().at(format, &spec.shape, &cells)?;
-        drop(old);
-        add(sparse.at(&cells)?.view(), &mut sum)?;
-        if is_by_rows {
-            return self.put_rows(&cells, sum.view());
-        }
-        self.write_sparse(SparseTensor::from_cells(format, spec.clone(), &cells, sum)?)
-    }
 }
 
 /// Rows that ascend can be shared among the threads.
@@ -154,8 +129,4 @@ fn put_rows_of(values: Tensor, rows: &[i64], mut whole: &mut [u8]) {
     parallel::for_each(parts, |(first, rows, bytes, part)| {
         put_cells(Tensor { bytes, ..values }, rows.iter().map(|&row| row as usize - first), part);
     });
-}
-
-fn add(term: Tensor, sum: &mut OwnedTensor) -> Result<()> {
-    crate::dispatch::add_to(term, sum.view_mut())
 }

@@ -238,7 +238,7 @@ impl Procedure for Extension {
 /// From the outputs' gradients, the inputs and the outputs.
 struct Gradient(Extension);
 
-impl Signature for Gradient {}
+impl GivenOutputs for Gradient {}
 
 impl Operator for Gradient {
     fn compute(&self) -> Compute<'_> {

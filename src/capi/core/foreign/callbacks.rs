@@ -42,8 +42,8 @@ impl Callbacks {
         call: impl FnOnce(F, *mut c_void) -> Option<c_int>,
     ) -> Result<()> {
         const { assert!(size_of::<F>() == size_of::<MXGenericCallback>()) };
-        // SAFETY: the caller's.
         let status = self.entries.get(index).and_then(|(callback, context)| {
+            // SAFETY: the caller's.
             call_back(|| call(unsafe { std::mem::transmute_copy(callback) }, context.get()))
         });
         ensure!(

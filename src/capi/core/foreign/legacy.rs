@@ -124,9 +124,9 @@ impl Info {
                 });
                 let (mut data, mut tags): (Vec<_>, Vec<_>) = pointers.collect::<Result<_>>()?;
                 let (ranks, dims) = (table.ranks.as_mut_ptr(), table.dims.as_mut_ptr().cast());
-                // SAFETY: each list has `count` items, and the arrays are float32.
                 callback
                     .map(|run| {
+                        // SAFETY: each list has `count` items, and the arrays are float32.
                         call_back(|| unsafe { run(count, data.as_mut_ptr(), ranks, dims, tags.as_mut_ptr(), context) })
                     })
                     .map(|()| true)

@@ -233,11 +233,11 @@ impl Recorded {
     }
 }
 
-impl Signature for Recorded {}
+impl GivenOutputs for Recorded {}
 
 impl Operator for Recorded {
     fn compute(&self) -> Compute<'_> {
-        Compute::Opaque
+        Compute::Recorded
     }
 
     /// A callback may keep state, or start a gradient of its own.
@@ -262,7 +262,7 @@ struct Gradient {
     outputs: usize,
 }
 
-impl Signature for Gradient {}
+impl GivenOutputs for Gradient {}
 
 impl Procedure for Gradient {
     fn call(&self, mode: Mode, inputs: &[&NDArray], outputs: &[Option<Spec>]) -> Result<Vec<NDArray>> {

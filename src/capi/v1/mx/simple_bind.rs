@@ -5,6 +5,31 @@ use mxide_capi_core::simple_bind::{Buffers, ExecutorOut, Given, Requests};
 
 use crate::prelude::*;
 
+/// The body of the three functions that differ only in the type of a dimension. Each list is one call's arguments.
+macro_rules! simple_bind {
+    (
+        $symbol:ident, $lender:ident, [$($device:ident),+], [$($groups:ident),+], [$($requests:ident),+],
+        [$($shapes:ident),+], [$($dtypes:ident),+], [$($formats:ident),+], [$($parameters:ident),+],
+        [$($buffers:ident),+], [$($out:ident),+],
+    ) => {{
+        let out = ExecutorOut::new($($out),+);
+        guard(|| {
+            let given = Given {
+                device: Device::new($($device),+)?,
+                groups: executor::groups($($groups),+)?,
+                requests: Requests::read($($requests),+)?,
+                shapes: named_shapes($($shapes),+)?,
+                dtypes: named_dtypes($($dtypes),+)?,
+                formats: named_formats($($formats),+)?,
+                lender: $lender,
+                parameters: texts($($parameters),+)?,
+                buffers: Buffers::read($($buffers),+)?,
+            };
+            out.set(given.bind($symbol)?)
+        })
+    }};
+}
+
 /// Infers what is not given, allocates the arrays and binds the symbol to them. The arguments named in
 /// `shared_arg_name_list` are those of `shared_exec_handle`. Unless `*shared_buffer_len` is negative, the others reuse
 /// the shared buffers, of which the updated list is returned.
@@ -45,32 +70,17 @@ pub unsafe extern "C" fn MXExecutorSimpleBind(
     shared_exec_handle: ExecutorHandle,
     out: *mut ExecutorHandle,
 ) -> c_int {
-    let out = ExecutorOut::new(num_in_args, in_args, arg_grads, num_aux_states, aux_states, out);
-    guard(|| {
-        let given = Given {
-            device: Device::new(dev_type, dev_id)?,
-            groups: executor::groups(num_g2c_keys, g2c_keys, g2c_dev_types, g2c_dev_ids)?,
-            requests: Requests::read(provided_grad_req_list_len, provided_grad_req_names, provided_grad_req_types)?,
-            shapes: named_shapes(
-                num_provided_arg_shapes,
-                provided_arg_shape_names,
-                provided_arg_shape_idx,
-                provided_arg_shape_data,
-            )?,
-            dtypes: named_dtypes(num_provided_arg_dtypes, provided_arg_dtype_names, provided_arg_dtypes)?,
-            formats: named_formats(num_provided_arg_stypes, provided_arg_stype_names, provided_arg_stypes)?,
-            lender: shared_exec_handle,
-            parameters: texts(shared_arg_name_list, num_shared_arg_names)?,
-            buffers: Buffers::read(
-                shared_buffer_len,
-                shared_buffer_name_list,
-                shared_buffer_handle_list,
-                updated_shared_buffer_name_list,
-                updated_shared_buffer_handle_list,
-            )?,
-        };
-        out.set(given.bind(symbol_handle)?)
-    })
+    simple_bind! {
+        symbol_handle, shared_exec_handle, [dev_type, dev_id], [num_g2c_keys, g2c_keys, g2c_dev_types, g2c_dev_ids],
+        [provided_grad_req_list_len, provided_grad_req_names, provided_grad_req_types],
+        [num_provided_arg_shapes, provided_arg_shape_names, provided_arg_shape_idx, provided_arg_shape_data],
+        [num_provided_arg_dtypes, provided_arg_dtype_names, provided_arg_dtypes],
+        [num_provided_arg_stypes, provided_arg_stype_names, provided_arg_stypes],
+        [shared_arg_name_list, num_shared_arg_names],
+        [shared_buffer_len, shared_buffer_name_list, shared_buffer_handle_list, updated_shared_buffer_name_list,
+            updated_shared_buffer_handle_list],
+        [num_in_args, in_args, arg_grads, num_aux_states, aux_states, out],
+    }
 }
 
 /// As `MXExecutorSimpleBind`, with -1 for an unknown dimension under NumPy's semantics.
@@ -111,32 +121,17 @@ pub unsafe extern "C" fn MXExecutorSimpleBindEx(
     shared_exec_handle: ExecutorHandle,
     out: *mut ExecutorHandle,
 ) -> c_int {
-    let out = ExecutorOut::new(num_in_args, in_args, arg_grads, num_aux_states, aux_states, out);
-    guard(|| {
-        let given = Given {
-            device: Device::new(dev_type, dev_id)?,
-            groups: executor::groups(num_g2c_keys, g2c_keys, g2c_dev_types, g2c_dev_ids)?,
-            requests: Requests::read(provided_grad_req_list_len, provided_grad_req_names, provided_grad_req_types)?,
-            shapes: named_shapes(
-                num_provided_arg_shapes,
-                provided_arg_shape_names,
-                provided_arg_shape_idx,
-                provided_arg_shape_data,
-            )?,
-            dtypes: named_dtypes(num_provided_arg_dtypes, provided_arg_dtype_names, provided_arg_dtypes)?,
-            formats: named_formats(num_provided_arg_stypes, provided_arg_stype_names, provided_arg_stypes)?,
-            lender: shared_exec_handle,
-            parameters: texts(shared_arg_name_list, num_shared_arg_names)?,
-            buffers: Buffers::read(
-                shared_buffer_len,
-                shared_buffer_name_list,
-                shared_buffer_handle_list,
-                updated_shared_buffer_name_list,
-                updated_shared_buffer_handle_list,
-            )?,
-        };
-        out.set(given.bind(symbol_handle)?)
-    })
+    simple_bind! {
+        symbol_handle, shared_exec_handle, [dev_type, dev_id], [num_g2c_keys, g2c_keys, g2c_dev_types, g2c_dev_ids],
+        [provided_grad_req_list_len, provided_grad_req_names, provided_grad_req_types],
+        [num_provided_arg_shapes, provided_arg_shape_names, provided_arg_shape_idx, provided_arg_shape_data],
+        [num_provided_arg_dtypes, provided_arg_dtype_names, provided_arg_dtypes],
+        [num_provided_arg_stypes, provided_arg_stype_names, provided_arg_stypes],
+        [shared_arg_name_list, num_shared_arg_names],
+        [shared_buffer_len, shared_buffer_name_list, shared_buffer_handle_list, updated_shared_buffer_name_list,
+            updated_shared_buffer_handle_list],
+        [num_in_args, in_args, arg_grads, num_aux_states, aux_states, out],
+    }
 }
 
 /// As `MXExecutorSimpleBindEx`, with 64-bit dimensions.
@@ -177,32 +172,17 @@ pub unsafe extern "C" fn MXExecutorSimpleBindEx64(
     shared_exec_handle: ExecutorHandle,
     out: *mut ExecutorHandle,
 ) -> c_int {
-    let out = ExecutorOut::new(num_in_args, in_args, arg_grads, num_aux_states, aux_states, out);
-    guard(|| {
-        let given = Given {
-            device: Device::new(dev_type, dev_id)?,
-            groups: executor::groups(num_g2c_keys, g2c_keys, g2c_dev_types, g2c_dev_ids)?,
-            requests: Requests::read(provided_grad_req_list_len, provided_grad_req_names, provided_grad_req_types)?,
-            shapes: named_shapes(
-                num_provided_arg_shapes,
-                provided_arg_shape_names,
-                provided_arg_shape_idx,
-                provided_arg_shape_data,
-            )?,
-            dtypes: named_dtypes(num_provided_arg_dtypes, provided_arg_dtype_names, provided_arg_dtypes)?,
-            formats: named_formats(num_provided_arg_stypes, provided_arg_stype_names, provided_arg_stypes)?,
-            lender: shared_exec_handle,
-            parameters: texts(shared_arg_name_list, num_shared_arg_names)?,
-            buffers: Buffers::read(
-                shared_buffer_len,
-                shared_buffer_name_list,
-                shared_buffer_handle_list,
-                updated_shared_buffer_name_list,
-                updated_shared_buffer_handle_list,
-            )?,
-        };
-        out.set(given.bind(symbol_handle)?)
-    })
+    simple_bind! {
+        symbol_handle, shared_exec_handle, [dev_type, dev_id], [num_g2c_keys, g2c_keys, g2c_dev_types, g2c_dev_ids],
+        [provided_grad_req_list_len, provided_grad_req_names, provided_grad_req_types],
+        [num_provided_arg_shapes, provided_arg_shape_names, provided_arg_shape_idx, provided_arg_shape_data],
+        [num_provided_arg_dtypes, provided_arg_dtype_names, provided_arg_dtypes],
+        [num_provided_arg_stypes, provided_arg_stype_names, provided_arg_stypes],
+        [shared_arg_name_list, num_shared_arg_names],
+        [shared_buffer_len, shared_buffer_name_list, shared_buffer_handle_list, updated_shared_buffer_name_list,
+            updated_shared_buffer_handle_list],
+        [num_in_args, in_args, arg_grads, num_aux_states, aux_states, out],
+    }
 }
 
 /// Makes an executor for other input shapes, which shares the arrays of `shared_exec` that are large enough.

@@ -48,7 +48,7 @@ fn node_for_node(topology: &Topology, inferred: &Inferred) -> Result<Graph> {
         };
         let specs: Vec<_> = node.outputs.clone().map(spec).collect::<Result<_>>()?;
         let inputs: Values = node.inputs.iter().map(|&input| values[input]).collect();
-        graph.layer = crate::Layer::new(node.name.clone(), node.op.as_ref().map_or("", |op| op.name()));
+        graph.layer = crate::LayerName::new(node.name.clone(), node.op.as_ref().map_or("", |op| op.name()));
         match &node.op {
             Some(op) => values.extend(graph.add(op.clone(), &inputs, specs)),
             None => values.extend(specs.into_iter().map(|spec| graph.add_input(spec))),

@@ -6,7 +6,7 @@ use mxide_tensor::Float;
 
 use super::points;
 use super::{Filters, Places, Planes};
-use crate::vector::{Vector, prefetch};
+use crate::vector::{Vector, VectorKernel, dispatch, prefetch};
 
 /// The tiles whose sums for one row of points fill three quarters of the registers.
 pub const fn group<T, V: Vector<T>>() -> usize {
@@ -28,30 +28,40 @@ pub fn places<T, V: Vector<T>>(start: *mut T, channels: usize) -> Places<T> {
 ///
 /// # Safety
 /// The filters and the inputs have these channels, which start at a whole vector, and `sums` has the group's rows.
-#[inline(always)]
-pub unsafe fn multiply<T: Float, V: Vector<T>>(
+// Apart from its caller, the loop keeps all its sums in registers.
+#[inline(never)]
+pub unsafe fn multiply<T: Float>(
     inputs: &Places<T>,
     filters: &Filters<T>,
     channels: &Range<usize>,
     (sums, first_row): (&mut Planes<T>, usize),
 ) {
-    for column in (0..sums.width).step_by(V::LANES) {
-        let part =
-            Part { inputs, filters, channels, column, sums: sums.row(first_row), strides: [sums.plane, sums.width] };
-        // SAFETY: the caller's.
-        unsafe {
-            part.row::<V, 0>();
-            part.row::<V, 1>();
-            part.row::<V, 2>();
-            part.row::<V, 3>();
-            part.row::<V, 4>();
-            part.row::<V, 5>();
+    let strides = [sums.plane, sums.width];
+    dispatch(FilterVector { inputs, filters, channels, column: 0, sums: sums.row(first_row), strides });
+}
+
+impl<T: Float> VectorKernel<T> for FilterVector<'_, T> {
+    type Output = ();
+
+    #[inline(always)]
+    fn run<V: Vector<T>>(mut self) {
+        while self.column < self.strides[1] {
+            // SAFETY: the filters and the sums have whole vectors up to this width.
+            unsafe {
+                self.row::<V, 0>();
+                self.row::<V, 1>();
+                self.row::<V, 2>();
+                self.row::<V, 3>();
+                self.row::<V, 4>();
+                self.row::<V, 5>();
+            }
+            self.column += V::LANES;
         }
     }
 }
 
 /// One vector of filters.
-struct Part<'a, T> {
+struct FilterVector<'a, T> {
     inputs: &'a Places<T>,
     filters: &'a Filters<T>,
     channels: &'a Range<usize>,
@@ -61,14 +71,14 @@ struct Part<'a, T> {
     strides: [usize; 2],
 }
 
-impl<T: Float> Part<'_, T> {
+impl<T: Float> FilterVector<'_, T> {
     #[inline(always)]
     unsafe fn row<V: Vector<T>, const ROW: usize>(&self) {
         let Filters { tap_stride, upcoming, .. } = *self.filters;
         let (tiles, [plane, width]) = (group::<T, V>(), self.strides);
         let place = |x: usize, tile: usize| self.sums.wrapping_add((ROW * 6 + x) * plane + tile * width + self.column);
         let mut sums = [[V::splat(T::ZERO); 4]; 6];
-        // SAFETY: the caller's.
+        // SAFETY: only the part's channels are read, and only its vector of the group's rows is written.
         unsafe {
             let mut taps = self.filters.start.add(self.column);
             for first in self.channels.clone().step_by(V::LANES) {
@@ -91,7 +101,7 @@ impl<T: Float> Part<'_, T> {
             for x in 0..6 {
                 for tile in 0..tiles {
                     let earlier = if self.channels.start > 0 { V::load(place(x, tile)) } else { V::splat(T::ZERO) };
-                    sums[x][tile].add(earlier).store_first(place(x, tile), V::LANES);
+                    sums[x][tile].add(earlier).store(place(x, tile));
                 }
             }
         }

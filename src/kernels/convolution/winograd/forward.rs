@@ -4,65 +4,66 @@ use std::ops::Range;
 
 use mxide_engine::thread_count;
 use mxide_tensor::{Float, Result};
-use smallvec::SmallVec;
 
 use super::points::{self, both_axes};
-use super::{Filters, POINTS, Padded, Planes, Tiling, few_tiles, share};
-use crate::gemm::{Activation, Epilogue, Panels, SmallProduct, packed_len};
+use super::{FilterFacts, Filters, Images, POINTS, Places, Planes, Tiling, Winograd, few_tiles, share};
+use crate::convolution::Convolution;
+use crate::convolution::algorithm::{ConvAlgorithm, ConvIo, Cost};
+use crate::convolution::direct::{Direct, PackedFilters};
+use crate::epilogue::{Block, Output};
+use crate::gemm::{Packed, PanelLayout, SmallProduct};
 use crate::parallel;
-use crate::vector::{Disjoint, Vector, VectorKernel, dispatch_f32};
+use crate::vector::{Vector, VectorKernel, dispatch};
 
 /// The most tiles that share a transform of the filters.
 const TILES: usize = 54;
 /// The most input channels whose filters are transformed at once.
 const DEPTH: usize = 128;
 
-struct Job<'a, T> {
-    tiling: Tiling,
-    input: Padded<'a, T>,
-    packed: &'a [T],
-    output: Disjoint<T>,
-    epilogue: &'a Epilogue<'a, T>,
-}
+impl ConvAlgorithm<f32> for Winograd {
+    type Weights = PackedFilters<f32, 1>;
 
-impl Tiling {
-    /// Sets every output, directly where the data or the filters call for that.
-    pub fn forward<T: Float>(self, input: &[T], packed: &[T], output: &mut [T], epilogue: &Epilogue<T>) -> Result<()> {
-        if self.has_selective_filter(packed) {
-            return self.convolution.forward_directly(input, packed, output, epilogue);
-        }
-        let division = self.divide(input)?;
-        self.forward_tiles(&division.even_tiles, input, packed, output, epilogue)?;
-        self.convolution.forward_pixels(&division.direct_pixels, input, packed, output, epilogue)
+    fn cost(conv: &Convolution) -> Option<Cost> {
+        Some(Tiling::of(conv)?.cost(130.0))
     }
 
-    /// `tiles` are in ascending order.
-    fn forward_tiles<T: Float>(
-        self,
-        tiles: &[usize],
-        input: &[T],
-        packed: &[T],
-        output: &mut [T],
-        epilogue: &Epilogue<T>,
-    ) -> Result<()> {
-        let (sliding, inputs, outputs) = (self.convolution.sliding, self.convolution.inputs, self.convolution.outputs);
-        // The tasks trust these checks.
-        assert!(output.len() == sliding.batch * sliding.product(|axis| axis.output) * outputs && !epilogue.accumulate);
-        assert!(packed.len() >= packed_len::<T>(9 * inputs, outputs));
-        assert!(epilogue.bias.is_none_or(|bias| bias.len() >= outputs));
-        assert!(epilogue.residual.is_none_or(|residual| residual.len() >= output.len()));
-        let input = Padded::new(input, sliding.batch * sliding.product(|axis| axis.input), inputs);
-        let job = Job { tiling: self, input, packed, output: Disjoint::new(output), epilogue };
+    /// Computes directly where the data or the filters call for that.
+    fn run(filters: &Self::Weights, io: &ConvIo<f32>) -> Result<()> {
+        let tiling = Tiling::of(io.conv()).expect("the algorithm has a cost");
+        let facts = filters.facts.get_or_init(|| FilterFacts::of(io.conv(), &filters.groups));
+        if facts.is_any_selective {
+            return Direct::<1>::run(filters, io);
+        }
+        let division = tiling.divide(io.input(), facts)?;
+        let input = Images::new(io.input(), io.conv().inputs);
+        for (group, filters) in filters.groups.iter().enumerate() {
+            Job { tiling, input: &input, group, filters, output: io.output() }.run(&division.even_tiles)?;
+        }
+        filters.run_pixels(io, &division.direct_pixels)
+    }
+}
 
+/// One group.
+struct Job<'a, T> {
+    tiling: Tiling,
+    input: &'a Images<'a, T>,
+    group: usize,
+    filters: &'a Packed<T>,
+    output: &'a Output<'a, T>,
+}
+
+impl Job<'_, f32> {
+    /// `tiles` are in ascending order.
+    fn run(&self, tiles: &[usize]) -> Result<()> {
         // Few tiles are shared among the threads by their filters, so that each weight is still transformed once.
-        let (threads, panels) = (thread_count(), outputs.div_ceil(Panels::of::<T>().width));
+        let threads = thread_count();
+        let panels = self.filters.columns().div_ceil(PanelLayout::of::<f32>().width);
         let blocks = tiles.len().div_ceil(TILES);
-        let groups = if blocks.is_multiple_of(threads) || blocks >= 4 * threads { 1 } else { panels.min(threads) };
-        let blocks = blocks.next_multiple_of(threads.div_ceil(groups)).min(tiles.len());
-        parallel::try_for_each(0..blocks * groups, |task| {
-            let tiles = &tiles[share(&(0..tiles.len()), task / groups, blocks)];
-            let panels = share(&(0..panels), task % groups, groups);
-            dispatch_f32!(Task<'_> -> Result<()>, Task { job: &job, tiles, panels })
+        let parts = if blocks.is_multiple_of(threads) || blocks >= 4 * threads { 1 } else { panels.min(threads) };
+        let blocks = blocks.next_multiple_of(threads.div_ceil(parts)).min(tiles.len());
+        parallel::try_for_each(0..blocks * parts, |task| {
+            let tiles = &tiles[share(&(0..tiles.len()), task / parts, blocks)];
+            dispatch(Task { job: self, tiles, panels: share(&(0..panels), task % parts, parts) })
         })
     }
 }
@@ -78,40 +79,63 @@ impl<T: Float> VectorKernel<T> for Task<'_, T> {
 
     #[inline(always)]
     fn run<V: Vector<T>>(self) -> Result<()> {
-        let (job, width, group) = (self.job, V::LANES * V::PER_ROW, few_tiles::group::<T, V>());
-        let (channels, outputs) = (job.tiling.convolution.inputs, job.tiling.convolution.outputs);
-        let are_few = self.tiles.len() <= few_tiles::most::<T, V>();
+        let job = self.job;
+        let width = V::LANES * V::PER_ROW;
+        let (channels, outputs) = job.tiling.conv.group_size();
+        let own_channels = job.group * channels..(job.group + 1) * channels;
+        let depth_taps = job.tiling.depth_taps();
+        let group = few_tiles::group::<T, V>();
+        let are_few = self.tiles.len() <= few_tiles::most::<T, V>() && depth_taps == 1;
         let rows = self.tiles.len().next_multiple_of(if are_few { group } else { 1 });
-        let (mut inputs, mut sums) =
-            (Planes::new(POINTS, rows, (channels.div_ceil(16) | 1) * 16)?, Planes::new(POINTS, rows, width)?);
-        let mut transformed = Planes::new(if are_few { 0 } else { 6 }, DEPTH.min(channels), width)?;
+        let tap_width = channels.next_multiple_of(16);
+        let mut inputs = Planes::new(POINTS, rows, ((depth_taps * tap_width / 16) | 1) * 16)?;
+        let mut sums = Planes::new(POINTS, rows, width.min(outputs.next_multiple_of(V::LANES)))?;
+        let mut transformed = Planes::new(if are_few { 0 } else { 6 }, DEPTH.min(channels), sums.width)?;
         if rows > self.tiles.len() {
             inputs.memory.fill(T::ZERO);
         }
-        let (step, memory, row_len) = (if are_few { group } else { rows }, inputs.at(0), POINTS * inputs.width);
+        let step = if are_few { group } else { rows };
+        let (memory, row_len) = (inputs.at(0), POINTS * inputs.width);
         let group_at = |row: usize| few_tiles::places::<T, V>(memory.wrapping_add(row * row_len), channels);
-        // SAFETY: `forward_tiles` checked the lengths, and no other task has these tiles of these panels.
+        // SAFETY: `io` has checked the images' lengths, the planes were made for these tiles, and no other task has these
+        // tiles of these panels.
         unsafe {
             for (row, tiles) in (0..rows).step_by(step).zip(self.tiles.chunks(step)) {
-                let places = if are_few { group_at(row) } else { inputs.places::<V>() };
-                job.tiling.transform_inputs::<T, V>(&job.input, tiles.iter().copied(), 0..channels, &places);
+                for tap in 0..depth_taps {
+                    let places = if are_few { group_at(row) } else { inputs.places::<V>() };
+                    let places = Places { start: places.start.add(tap * tap_width), ..places };
+                    job.tiling.transform_inputs::<T, V>(
+                        job.input,
+                        tiles.iter().copied(),
+                        (tap, own_channels.clone()),
+                        &places,
+                    );
+                }
             }
             for first in self.panels.clone().map(|panel| panel * width) {
                 let columns = first..outputs.min(first + width);
                 sums.width = columns.len().next_multiple_of(V::LANES);
-                for depth in (0..channels).step_by(DEPTH).map(|start| start..channels.min(start + DEPTH)) {
-                    let (tap_stride, len) = (channels * sums.width, depth.len() * sums.width);
-                    let filters = Filters {
-                        start: job.packed.as_ptr().add(first * 9 * channels + depth.start * sums.width),
-                        tap_stride,
-                        upcoming: if depth.end < channels { len } else { len + 8 * tap_stride },
-                    };
-                    if are_few {
-                        for row in (0..rows).step_by(group) {
-                            few_tiles::multiply::<T, V>(&group_at(row), &filters, &depth, (&mut sums, row));
+                let tap_stride = channels * sums.width;
+                for tap in 0..depth_taps {
+                    for depth in (0..channels).step_by(DEPTH).map(|start| start..channels.min(start + DEPTH)) {
+                        let len = depth.len() * sums.width;
+                        let filters = Filters {
+                            start: job
+                                .filters
+                                .panel(first)
+                                .as_ptr()
+                                .add(9 * tap * tap_stride + depth.start * sums.width),
+                            tap_stride,
+                            upcoming: if depth.end < channels { len } else { len + 8 * tap_stride },
+                        };
+                        if are_few {
+                            for row in (0..rows).step_by(group) {
+                                few_tiles::multiply(&group_at(row), &filters, &depth, (&mut sums, row));
+                            }
+                        } else {
+                            let depth = tap * tap_width + depth.start..tap * tap_width + depth.end;
+                            multiply::<T, V>(&mut inputs, rows, (&filters, &mut transformed), depth, &mut sums);
                         }
-                    } else {
-                        multiply::<T, V>(&mut inputs, rows, (&filters, &mut transformed), depth, &mut sums);
                     }
                 }
                 self.finish::<V>(&mut sums, columns);
@@ -122,6 +146,9 @@ impl<T: Float> VectorKernel<T> for Task<'_, T> {
 }
 
 /// Adds some channels' products to the sums, or starts those if the channels start at 0.
+///
+/// # Safety
+/// The filters and the inputs have these channels, and `transformed` has room for six points of them.
 #[inline(always)]
 unsafe fn multiply<T: Float, V: Vector<T>>(
     inputs: &mut Planes<T>,
@@ -138,18 +165,18 @@ unsafe fn multiply<T: Float, V: Vector<T>>(
     ) {
         let (first, plane) = (target.at(0), target.plane);
         for at in (0..len).step_by(V::LANES) {
-            // SAFETY: the caller's.
+            // SAFETY: `len` is a whole number of vectors of each tap, and of each plane.
             unsafe {
                 let line = points::row_of_filter::<T, V, ROW>(filters.start.add(at), filters.tap_stride);
                 for x in 0..6 {
-                    line[x].store_first(first.add(x * plane + at), V::LANES);
+                    line[x].store(first.add(x * plane + at));
                 }
             }
         }
     }
     let len = channels.len() * sums.width;
     for point in 0..POINTS {
-        // SAFETY: the caller's.
+        // SAFETY: the inputs and the sums have `rows` rows at each point, and its filters have just been transformed.
         unsafe {
             match point {
                 0 => transform::<T, V, 0>(filters, len, transformed),
@@ -174,36 +201,32 @@ unsafe fn multiply<T: Float, V: Vector<T>>(
 }
 
 impl<T: Float> Task<'_, T> {
-    /// Turns the sums into some columns of the output.
+    /// Turns the sums into some of its group's columns of the output.
+    ///
+    /// # Safety
+    /// The sums are those of these columns, and nothing else uses these tiles of them.
     #[inline(always)]
     unsafe fn finish<V: Vector<T>>(&self, sums: &mut Planes<T>, columns: Range<usize>) {
-        let Job { tiling, output, epilogue, .. } = self.job;
-        let (low, high) =
-            if let Activation::Clamp(low, high) = epilogue.activation { (low, high) } else { (T::LOWEST, T::HIGHEST) };
+        let Job { tiling, output, group, .. } = self.job;
+        let first_of_group = group * tiling.conv.group_size().1;
         for (index, &tile) in self.tiles.iter().enumerate() {
-            let offsets =
-                tiling.pixels::<4>(tile).map(|row| row.map(|pixel| Some(pixel? * tiling.convolution.outputs)));
-            // SAFETY: the caller's.
-            unsafe {
-                for column in columns.clone().step_by(V::LANES) {
-                    let (lanes, first) =
-                        (V::LANES.min(columns.end - column), sums.row(index).add(column - columns.start));
-                    let bias = match epilogue.bias {
-                        Some(bias) => V::load_first(bias.as_ptr().add(column), lanes),
-                        None => V::splat(T::ZERO),
-                    };
-                    both_axes!(6 => 4, points::to_outputs, |y, x| V::load(first.add((y * 6 + x) * sums.plane)), |y, x, sum| {
-                        let Some(offset) = offsets[y][x] else { continue };
-                        let mut sum = sum.add(bias);
-                        if let Some(residual) = epilogue.residual {
-                            sum = sum.add(V::load_first(residual.as_ptr().add(offset + column), lanes));
-                        }
-                        sum.clamp(V::splat(low), V::splat(high)).store_first(output.at(offset + column), lanes)
-                    });
-                }
-                if !epilogue.activation.is_at_most_clamp() {
-                    let inside: SmallVec<[_; 16]> = offsets.as_flattened().iter().flatten().copied().collect();
-                    epilogue.activation.apply_at::<V>(output.at(columns.start), &inside, columns.clone());
+            let pixels = tiling.output_pixels(tile);
+            let corner = pixels[0][0].expect("every tile has its first output");
+            let mut rows = [0; 16];
+            for at in 0..16 {
+                rows[at] = pixels[at / 4][at % 4].unwrap_or(corner) * tiling.conv.outputs;
+            }
+            for column in columns.clone().step_by(V::LANES) {
+                let mut results = [[V::splat(T::ZERO)]; 16];
+                let block =
+                    Block { rows, column: first_of_group + column, last_lanes: V::LANES.min(columns.end - column) };
+                // SAFETY: each plane has a row of whole vectors for this tile, and the block has its pixels.
+                unsafe {
+                    let first = sums.row(index).add(column - columns.start);
+                    both_axes!(6 => 4, points::to_outputs,
+                        |y, x| V::load(first.add((y * 6 + x) * sums.plane)),
+                        |y, x, sum| results[y * 4 + x][0] = sum);
+                    output.store(results, &block);
                 }
             }
         }

@@ -14,110 +14,192 @@ mod weights;
 use std::ops::Range;
 use std::sync::LazyLock;
 
-use mxide_tensor::{DType, Float, Result, Scratch};
+pub use balance::FilterFacts;
+use mxide_tensor::{Float, Result, Scratch};
 use points::both_axes;
 
 use super::Convolution;
+use super::algorithm::Cost;
+use crate::gemm::PanelLayout;
+use crate::sliding::Slide;
 use crate::vector::Vector;
 
 const POINTS: usize = 36;
-/// With fewer channels on either side, the transforms cost more than they save.
-const LEAST_CHANNELS: usize = 24;
 
-/// A convolution that is cut into tiles.
+pub struct Winograd;
+
+/// A convolution that is cut into tiles along its height and its width. A dilated one has interleaved tiles, whose
+/// pixels are a dilation apart. The taps along the depth count as more input channels.
 #[derive(Clone, Copy)]
-pub struct Tiling {
-    convolution: Convolution,
-    /// Tiles down and across one image.
+struct Tiling {
+    conv: Convolution,
+    /// Tiles down and across one plane of the output.
     down: usize,
     across: usize,
 }
 
-impl Tiling {
-    /// `None` where a direct convolution is the faster, or the only one.
-    pub fn of<T: Float>(convolution: &Convolution) -> Option<Self> {
-        if const { !matches!(T::DTYPE, DType::F32) } {
-            return None;
-        }
-        static IS_ALLOWED: LazyLock<bool> = LazyLock::new(|| std::env::var("MXIDE_WINOGRAD").as_deref() != Ok("0"));
-        let [depth, height, width] = convolution.sliding.axes;
-        let is_plain = [height, width].iter().all(|axis| (axis.kernel, axis.stride, axis.dilate) == (3, 1, 1));
-        let is_flat = (depth.input, depth.output, depth.kernel) == (1, 1, 1);
-        let tiling =
-            Self { convolution: *convolution, down: height.output.div_ceil(4), across: width.output.div_ceil(4) };
-        // Transforming a weight takes about as long as using it on three tiles.
-        let pixels = convolution.sliding.batch * height.output * width.output;
-        let pays = (tiling.count() + 3) * POINTS * 5 < pixels * 9 * 4;
-        let is_wide = convolution.groups == 1 && convolution.inputs.min(convolution.outputs) >= LEAST_CHANNELS;
-        (is_plain && is_flat && is_wide && pays && *IS_ALLOWED).then_some(tiling)
+impl Slide {
+    fn tile_count(&self) -> usize {
+        let extent = 4 * self.dilate;
+        self.output / extent * self.dilate + (self.output % extent).min(self.dilate)
     }
 
-    fn count(&self) -> usize {
-        self.convolution.sliding.batch * self.down * self.across
-    }
-
-    /// The index of each of the `N × N` pixels that a tile reads (6) or writes (4), if it is inside its image.
+    /// The places of a tile's four outputs, or of its six inputs. One outside the image is past its end.
     #[inline(always)]
-    fn pixels<const N: usize>(&self, tile: usize) -> [[Option<usize>; N]; N] {
-        let [_, height, width] = self.convolution.sliding.axes;
-        let [(height, top), (width, left)] =
-            [height, width].map(|axis| if N == 6 { (axis.input, axis.pad) } else { (axis.output, 0) });
-        let (image, row, column) = (tile / self.across / self.down, tile / self.across % self.down, tile % self.across);
-        std::array::from_fn(|y| {
-            std::array::from_fn(|x| {
-                let (y, x) = ((4 * row + y).wrapping_sub(top), (4 * column + x).wrapping_sub(left));
-                (y < height && x < width).then(|| (image * height + y) * width + x)
-            })
+    fn tile_places<const N: usize>(&self, tile: usize) -> [usize; N] {
+        let first = if self.dilate == 1 { 4 * tile } else { tile / self.dilate * 4 * self.dilate + tile % self.dilate };
+        let first = first.wrapping_sub(if N == 6 { self.pad } else { 0 });
+        let mut places = [first; N];
+        for index in 1..N {
+            places[index] = first.wrapping_add(index * self.dilate);
+        }
+        places
+    }
+}
+
+/// Where a tile is.
+#[derive(Clone, Copy)]
+struct TilePlace {
+    /// Among the output's planes, of all images.
+    plane: usize,
+    row: usize,
+    column: usize,
+}
+
+impl Tiling {
+    fn of(conv: &Convolution) -> Option<Self> {
+        static IS_ALLOWED: LazyLock<bool> = LazyLock::new(|| std::env::var("MXIDE_WINOGRAD").as_deref() != Ok("0"));
+        let [_, height, width] = conv.sliding.axes;
+        let fits = [height, width].iter().all(|axis| (axis.kernel, axis.stride) == (3, 1));
+        let (inputs, outputs) = conv.group_size();
+        // The check of the data needs several channels to tell rounded numbers from integers.
+        let is_wide = inputs.min(outputs) >= 8;
+        (fits && is_wide && *IS_ALLOWED).then(|| Self {
+            conv: *conv,
+            down: height.tile_count(),
+            across: width.tile_count(),
         })
     }
 
-    /// Transforms some channels of the inputs of some tiles.
+    fn count(&self) -> usize {
+        self.conv.sliding.batch * self.conv.sliding.axes[0].output * self.down * self.across
+    }
+
+    fn depth_taps(&self) -> usize {
+        self.conv.sliding.axes[0].kernel
+    }
+
+    /// The multiplications, the transforms of the data, and the check of the data. `other_side` is what the output's
+    /// side costs for each vector of a tile.
+    fn cost(&self, other_side: Cost) -> Cost {
+        let lanes = PanelLayout::of::<f32>().lanes;
+        let (inputs, outputs) = self.conv.group_size();
+        let [input_vectors, output_vectors] = [inputs, outputs].map(|channels| channels.div_ceil(lanes) as f64);
+        let (tiles, taps) = (self.count() as f64, self.depth_taps() as f64);
+        let per_product = if output_vectors < 2.0 { 0.8 } else { 0.56 };
+        // Transforming a weight takes about as long as using it on three tiles.
+        let products = (tiles + 3.0) * (POINTS * inputs) as f64 * taps * output_vectors * per_product;
+        let transforms = tiles * (taps * (input_vectors * 200.0 + 100.0) + output_vectors * other_side + 450.0);
+        let check = self.conv.sliding.input_len(1) as f64 * (3.0 * input_vectors + 8.0);
+        self.conv.groups as f64 * (products + transforms + check)
+    }
+
+    #[inline(always)]
+    fn place(&self, tile: usize) -> TilePlace {
+        TilePlace {
+            plane: tile / self.across / self.down,
+            row: tile / self.across % self.down,
+            column: tile % self.across,
+        }
+    }
+
+    /// The plane of the input that a tap along the depth reads for a plane of the output, unless that is padding.
+    #[inline(always)]
+    fn source_plane(&self, plane: usize, tap: usize) -> Option<usize> {
+        let depth = self.conv.sliding.axes[0];
+        if depth == Slide::UNIT {
+            return Some(plane);
+        }
+        let own = (plane % depth.output * depth.stride + tap * depth.dilate).wrapping_sub(depth.pad);
+        (own < depth.input).then(|| plane / depth.output * depth.input + own)
+    }
+
+    /// The index of each of the `N × N` pixels that a tile reads (6) or writes (4) in a plane, if it is inside that.
+    #[inline(always)]
+    fn pixels<const N: usize>(&self, plane: Option<usize>, place: TilePlace) -> [[Option<usize>; N]; N] {
+        let [_, height, width] = self.conv.sliding.axes;
+        let (rows, columns) = (height.tile_places::<N>(place.row), width.tile_places::<N>(place.column));
+        let (height, width) = if N == 6 { (height.input, width.input) } else { (height.output, width.output) };
+        let mut pixels = [[None; N]; N];
+        let Some(plane) = plane else { return pixels };
+        for y in 0..N {
+            for x in 0..N {
+                if rows[y] < height && columns[x] < width {
+                    pixels[y][x] = Some((plane * height + rows[y]) * width + columns[x]);
+                }
+            }
+        }
+        pixels
+    }
+
+    #[inline(always)]
+    fn output_pixels(&self, tile: usize) -> [[Option<usize>; 4]; 4] {
+        let place = self.place(tile);
+        self.pixels(Some(place.plane), place)
+    }
+
+    /// Transforms some channels of what one tap along the depth reads for some tiles.
     ///
     /// # Safety
     /// The tiles and the channels exist, and `target` has room for them.
     #[inline(always)]
     unsafe fn transform_inputs<T: Float, V: Vector<T>>(
         &self,
-        input: &Padded<T>,
+        input: &Images<T>,
         tiles: impl Iterator<Item = usize>,
-        channels: Range<usize>,
+        (tap, channels): (usize, Range<usize>),
         target: &Places<T>,
     ) {
         for (index, tile) in tiles.enumerate() {
-            let sources = input.addresses(self.pixels::<6>(tile));
+            let place = self.place(tile);
+            let sources = input.addresses(self.pixels::<6>(self.source_plane(place.plane, tap), place));
             for channel in channels.clone().step_by(V::LANES) {
-                let (lanes, first) = (
-                    V::LANES.min(channels.end - channel),
-                    target
-                        .start
-                        .wrapping_add(index * target.tile + (channel - channels.start) / V::LANES * target.vector),
-                );
-                // SAFETY: the caller's.
+                let lanes = V::LANES.min(channels.end - channel);
+                let vector = (channel - channels.start) / V::LANES;
+                let first = target.start.wrapping_add(index * target.tile + vector * target.vector);
+                // SAFETY: each source is a pixel of the images or of zeros, and the caller vouches for the target.
                 unsafe {
                     both_axes!(6 => 6, points::of_inputs,
                         |y, x| V::load_first(sources[y][x].add(channel), lanes),
-                        |y, x, value| value.store_first(first.add(y * target.points[0] + x * target.points[1]), V::LANES));
+                        |y, x, value| value.store(first.add(y * target.points[0] + x * target.points[1])));
                 }
             }
         }
     }
 }
 
-/// Channels-last images, and a pixel of zeros for what lies outside them.
-struct Padded<'a, T> {
-    images: &'a [T],
+/// NHWC images, and a pixel of zeros for what lies outside them.
+struct Images<'a, T> {
+    values: &'a [T],
     zeros: Vec<T>,
 }
 
-impl<'a, T: Float> Padded<'a, T> {
-    fn new(images: &'a [T], pixels: usize, channels: usize) -> Self {
-        Self { images: &images[..pixels * channels], zeros: vec![T::ZERO; channels] }
+impl<'a, T: Float> Images<'a, T> {
+    fn new(values: &'a [T], channels: usize) -> Self {
+        Self { values, zeros: vec![T::ZERO; channels] }
     }
 
     #[inline(always)]
     fn addresses<const N: usize>(&self, pixels: [[Option<usize>; N]; N]) -> [[*const T; N]; N] {
-        let address = |pixel: usize| self.images.as_ptr().wrapping_add(pixel * self.zeros.len());
-        pixels.map(|row| row.map(|pixel| pixel.map_or(self.zeros.as_ptr(), address)))
+        let mut addresses = [[self.zeros.as_ptr(); N]; N];
+        for y in 0..N {
+            for x in 0..N {
+                if let Some(pixel) = pixels[y][x] {
+                    addresses[y][x] = self.values.as_ptr().wrapping_add(pixel * self.zeros.len());
+                }
+            }
+        }
+        addresses
     }
 }
 

@@ -53,7 +53,7 @@ fn of_taps<T: Float, V: Vector<T>>(g: [V; 3]) -> [V; 6] {
 pub unsafe fn row_of_filter<T: Float, V: Vector<T>, const ROW: usize>(taps: *const T, stride: usize) -> [V; 6] {
     let mut line = [V::splat(T::ZERO); 3];
     for x in 0..3 {
-        // SAFETY: the caller's.
+        // SAFETY: these are three of the nine taps.
         let column = unsafe {
             [V::load(taps.add(x * stride)), V::load(taps.add((3 + x) * stride)), V::load(taps.add((6 + x) * stride))]
         };

@@ -1,4 +1,4 @@
-//! Non-maximum suppression on a GPU. One kernel finds the survivors, and formulas do the rest.
+//! Non-maximum suppression on a GPU. One kernel finds the survivors, and expressions do the rest.
 
 use mxide_graph::prelude::*;
 
@@ -32,9 +32,9 @@ fn converted_back(from: Format, to: Format, [first, last]: Halves) -> Halves {
     }
 }
 
-fn map_boxes(gpu: &Session, source: &View, target: &View, formula: impl FnOnce(Halves) -> Halves) -> Result<()> {
+fn map_boxes(gpu: &Session, source: &View, target: &View, expression: impl FnOnce(Halves) -> Halves) -> Result<()> {
     let halves = |boxes: &View| [0, 2].map(|start| boxes.slice(2, start, 2));
-    let program = Program::trace(2, |inputs| formula([inputs[0], inputs[1]]).into());
+    let program = Program::trace(2, |inputs| expression([inputs[0], inputs[1]]).into());
     gpu.evaluate(&program, &halves(source), &halves(target))
 }
 

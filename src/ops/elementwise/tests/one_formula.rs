@@ -1,7 +1,7 @@
 //! One row of the table gives the CPU loop, the gradient and its part of a fused chain.
 
 use mxide_graph::Attrs;
-use mxide_graph::passes::{differentiate, fuse_formulas};
+use mxide_graph::passes::{differentiate, fuse_expressions};
 use mxide_graph::prelude::*;
 
 const POINTS: [f64; 4] = [-0.7, 0.2, 0.6, 1.9];
@@ -27,13 +27,13 @@ fn assert_close(name: &str, got: impl IntoIterator<Item = f64>, expected: [f64; 
     assert!(got.len() == 4 && got.iter().zip(expected).all(is_close), "{name}: {got:?} is not {expected:?}");
 }
 
-/// The formula of a graph that has fused into one node.
+/// The expression of a graph that has fused into one node.
 fn fused(mut graph: Graph, output: Value) -> Program {
     graph.outputs = vec![output];
-    fuse_formulas(&mut graph);
+    fuse_expressions(&mut graph);
     let ops: Vec<_> = graph.nodes.iter().flat_map(|node| &node.op).collect();
     assert_eq!(ops.len(), 1);
-    ops[0].formula().unwrap().clone()
+    ops[0].expression().unwrap().clone()
 }
 
 #[test]

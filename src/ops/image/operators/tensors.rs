@@ -33,7 +33,7 @@ impl Expand for ToTensor {
     fn expand(&self, graph: &mut Graph, inputs: &[Value], outputs: &[Spec]) -> Result<Values> {
         let planes = graph.permute(inputs[0], channels_first(outputs[0].shape.len()));
         let planes = graph.cast(planes, DType::F32);
-        Ok([graph.formula([planes], |[value]| value / 255.0)?].into_iter().collect())
+        Ok([graph.expression([planes], |[value]| value / 255.0)?].into_iter().collect())
     }
 }
 

@@ -33,8 +33,8 @@ impl Operator for Frozen {
         Compute::Kernel(self)
     }
 
-    fn channels_last(&self, inputs: &[Spec]) -> Option<ChannelsLast> {
-        Some(ChannelsLast { op: Self(self.0.moved_last(&inputs[0].shape)?).into_op(), images: 1 })
+    fn nhwc_twin(&self, inputs: &[Spec]) -> Option<NhwcTwin> {
+        Some(NhwcTwin { op: Self(self.0.moved_last(&inputs[0].shape)?).into_op(), images: 1 })
     }
 }
 

@@ -64,6 +64,11 @@ impl Operator for Gradient {
     fn compute(&self) -> Compute<'_> {
         Compute::Kernel(self)
     }
+
+    fn nhwc_twin(&self, inputs: &[Spec]) -> Option<NhwcTwin> {
+        let moved = Self { norm: self.norm.moved_last(&inputs[0].shape)?, ..*self };
+        Some(NhwcTwin { op: Op::internal("BatchNorm", moved), images: 2 })
+    }
 }
 
 impl Kernel for Gradient {

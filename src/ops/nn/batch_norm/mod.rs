@@ -30,13 +30,13 @@ operator! {
         /// Also output the mean and the reciprocal of the standard deviation.
         output_mean_var: bool = false,
         /// The channel axis.
-        axis: i32 = 1,
+        pub axis: i32 = 1,
         /// On a GPU, update the moving statistics as the CPU does: in the backward pass, by the biased variance.
         cudnn_off: bool = false,
         /// Without effect.
-        min_calib_range: Option<f32> = None,
+        pub min_calib_range: Option<f32> = None,
         /// Without effect.
-        max_calib_range: Option<f32> = None,
+        pub max_calib_range: Option<f32> = None,
     }
 }
 
@@ -61,6 +61,17 @@ impl BatchNorm {
             return inverse_deviations.collect();
         }
         inverse_deviations.zip(gamma).map(|(scale, &gamma)| scale * gamma).collect()
+    }
+
+    /// Moves its shift into a bias that comes before it, and returns each channel's scale. `statistics` are its inputs
+    /// after the data, in f32.
+    pub fn fold_into(&self, statistics: &[Tensor], bias: &mut [f32]) -> Vec<f32> {
+        let [gamma, beta, means, variances] = [0, 1, 2, 3].map(|input| statistics[input].data::<f32>());
+        let scales = self.scales(gamma, variances.iter().map(|&variance| self.inverse_deviation(variance)));
+        for (channel, bias) in bias.iter_mut().enumerate() {
+            *bias = (*bias - means[channel]) * scales[channel] + beta[channel];
+        }
+        scales
     }
 
     /// Writes the output, the means and the reciprocal deviations, and returns the statistics that it went by.
@@ -112,7 +123,7 @@ impl BatchNorm {
     }
 }
 
-/// The same arithmetic as formulas, for a GPU.
+/// The same arithmetic as expressions, for a GPU.
 impl BatchNorm {
     pub fn inverse_of(&self, variance: Expr) -> Expr {
         select((variance + self.eps).eq(0.0), 0.0, 1.0 / (variance + self.eps).sqrt())
@@ -203,8 +214,19 @@ impl Operator for BatchNorm {
         (!self.output_mean_var).then(|| Frozen(self.clone()).into_op())
     }
 
-    fn channels_last(&self, inputs: &[Spec]) -> Option<ChannelsLast> {
-        Some(ChannelsLast { op: Op::internal("BatchNorm", self.moved_last(&inputs[0].shape)?), images: 1 })
+    /// By the statistics that the forward pass went by.
+    fn recompute(&self, graph: &mut Graph, inputs: &[Value], outputs: &[Value]) -> Result<Option<Value>> {
+        let shape = graph.shape(inputs[0]);
+        let axis = shape.axis(self.axis)?;
+        let lined_up: Shape = (axis..shape.len()).map(|at| if at == axis { shape[at] } else { 1 }).collect();
+        let scales = graph.expression([outputs[2], inputs[1]], |[inverse, gamma]| self.scale_of(gamma, inverse))?;
+        let [means, scales, shifts] = [outputs[1], scales, inputs[2]].map(|value| graph.reshape(value, &lined_up));
+        let operands = [inputs[0], means?, scales?, shifts?];
+        graph.expression(operands, |[x, mean, scale, shift]| (x - mean) * scale + shift).map(Some)
+    }
+
+    fn nhwc_twin(&self, inputs: &[Spec]) -> Option<NhwcTwin> {
+        Some(NhwcTwin { op: Op::internal("BatchNorm", self.moved_last(&inputs[0].shape)?), images: 1 })
     }
 
     fn sparse(&self, _: &[Stored]) -> Result<Option<SparseKernel>> {

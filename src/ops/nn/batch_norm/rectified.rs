@@ -53,7 +53,7 @@ impl<N: Operator + Normalize> Operator for Rectified<N> {
     fn gradient(&self, g: &mut Backward) -> Result<()> {
         let Some(norm) = self.norm() else { bail!("it has no gradient") };
         let operands = [g.grad(0), g.output(0)];
-        let dy = g.formula(operands, |[dy, y]| dy * select(y.gt(0.0), 1.0, y))?;
+        let dy = g.expression(operands, |[dy, y]| dy * select(y.gt(0.0), 1.0, y))?;
         norm.gradient_from(g, dy)
     }
 
@@ -62,13 +62,17 @@ impl<N: Operator + Normalize> Operator for Rectified<N> {
         Some(Op::internal(NAME, Rectified(Frozen(norm.clone()))))
     }
 
-    fn channels_last(&self, inputs: &[Spec]) -> Option<ChannelsLast> {
-        let moved = self.0.channels_last(inputs)?.op;
+    fn recompute(&self, graph: &mut Graph, inputs: &[Value], outputs: &[Value]) -> Result<Option<Value>> {
+        self.0.recompute(graph, inputs, outputs)?.map(|y| graph.expression([y], |[y]| y.relu())).transpose()
+    }
+
+    fn nhwc_twin(&self, inputs: &[Spec]) -> Option<NhwcTwin> {
+        let moved = self.0.nhwc_twin(inputs)?.op;
         let op = match moved.downcast::<BatchNorm>() {
             Some(norm) => Op::internal(NAME, Rectified(norm.clone())),
             None => Op::internal(NAME, Rectified(Frozen(moved.downcast::<Frozen>()?.0.clone()))),
         };
-        Some(ChannelsLast { op, images: 1 })
+        Some(NhwcTwin { op, images: 1 })
     }
 }
 

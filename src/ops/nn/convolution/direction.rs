@@ -1,10 +1,8 @@
 use mxide_graph::prelude::*;
-use mxide_kernels::convolution::Convolution;
-use mxide_kernels::gemm::Epilogue;
+use mxide_kernels::convolution::{self as kernels, ConvPlan, Convolution, Reuse, WeightGradientPlan};
+use mxide_kernels::epilogue::{Epilogue, Output};
 
-use crate::subnormals;
-
-/// A channels-last convolution relates an input, weights and an output. Each variant computes one of them, or its
+/// An NHWC convolution relates an input, weights and an output. Each variant computes one of them, or its
 /// gradient, from the other two, so their gradients are again these three.
 #[derive(Clone, Copy)]
 pub enum Direction {
@@ -16,43 +14,79 @@ pub enum Direction {
     ToWeights(Convolution),
 }
 
+/// A [`Direction`] as a node, with the algorithm that was chosen for it.
+#[derive(Clone, Copy)]
+pub struct Convolve {
+    pub direction: Direction,
+    algorithm: Algorithm,
+}
+
+#[derive(Clone, Copy)]
+enum Algorithm {
+    /// An operand is empty, so there is nothing to sum.
+    None,
+    OfImages(ConvPlan),
+    OfWeights(WeightGradientPlan),
+}
+
 impl Direction {
     pub fn add_to(self, graph: &mut Graph, inputs: &[Value], output: Spec) -> Value {
-        graph.add_one("Convolution", self, inputs, output)
+        let node = Convolve::new(self, graph, inputs, &output);
+        graph.add_one("Convolution", node, inputs, output)
+    }
+}
+
+impl Convolve {
+    pub fn new(direction: Direction, graph: &Graph, inputs: &[Value], output: &Spec) -> Self {
+        let dtype = output.dtype.as_float();
+        let is_empty = [graph.spec(inputs[0]), graph.spec(inputs[1]), output].iter().any(|spec| spec.shape.size() == 0);
+        let of_images =
+            |geometry, direction| Algorithm::OfImages(ConvPlan::new(geometry, direction, dtype, Reuse::Once));
+        let algorithm = match direction {
+            _ if is_empty => Algorithm::None,
+            Direction::Forward(geometry) => of_images(geometry, kernels::Direction::Forward),
+            Direction::ToInput(geometry) => of_images(geometry, kernels::Direction::Transposed),
+            Direction::ToWeights(geometry) => Algorithm::OfWeights(WeightGradientPlan::new(geometry, dtype)),
+        };
+        Self { direction, algorithm }
     }
 
     fn run<T: Float>(&self, inputs: &[Tensor], output: &mut [T]) -> Result<()> {
-        let (a, b, bias) = (inputs[0].data::<T>(), inputs[1].data::<T>(), inputs.get(2).map(Tensor::data));
-        if a.is_empty() || b.is_empty() {
-            output.iter_mut().zip(bias.unwrap_or(&[T::ZERO]).iter().cycle()).for_each(|(output, &bias)| *output = bias);
-            return Ok(());
-        }
-        match self {
-            Self::Forward(convolution) => convolution.forward(a, b, output, &Epilogue::with_bias(bias)),
-            Self::ToInput(convolution) => convolution.backward_input(a, b, output),
-            Self::ToWeights(convolution) => convolution.backward_weights(a, b, output),
+        let bias = inputs.get(2).map(Tensor::data);
+        match &self.algorithm {
+            Algorithm::None => {
+                let zero = [T::ZERO];
+                output.iter_mut().zip(bias.unwrap_or(&zero).iter().cycle()).for_each(|(output, &bias)| *output = bias);
+                Ok(())
+            }
+            Algorithm::OfImages(plan) => {
+                let epilogue = Epilogue::with_bias(bias);
+                let output = Output::new(output, plan.output_channels(), &epilogue);
+                plan.prepare(inputs[1], Keep::OnSecondUse)?.run(inputs[0].data(), output)
+            }
+            Algorithm::OfWeights(plan) => plan.run(inputs[0].data(), inputs[1].data(), output),
         }
     }
 }
 
-impl Signature for Direction {}
+impl GivenOutputs for Convolve {}
 
-impl Operator for Direction {
+impl Operator for Convolve {
     fn compute(&self) -> Compute<'_> {
         Compute::Kernel(self)
     }
 
     fn gradient(&self, g: &mut Backward) -> Result<()> {
         let (a, b, grad) = (g.input(0), g.input(1), g.grad(0));
-        let rules = match *self {
-            Self::Forward(convolution) => {
-                [(Self::ToInput(convolution), [grad, b]), (Self::ToWeights(convolution), [a, grad])]
+        let rules = match self.direction {
+            Direction::Forward(convolution) => {
+                [(Direction::ToInput(convolution), [grad, b]), (Direction::ToWeights(convolution), [a, grad])]
             }
-            Self::ToInput(convolution) => {
-                [(Self::Forward(convolution), [grad, b]), (Self::ToWeights(convolution), [grad, a])]
+            Direction::ToInput(convolution) => {
+                [(Direction::Forward(convolution), [grad, b]), (Direction::ToWeights(convolution), [grad, a])]
             }
-            Self::ToWeights(convolution) => {
-                [(Self::ToInput(convolution), [b, grad]), (Self::Forward(convolution), [a, grad])]
+            Direction::ToWeights(convolution) => {
+                [(Direction::ToInput(convolution), [b, grad]), (Direction::Forward(convolution), [a, grad])]
             }
         };
         for (input, (direction, operands)) in rules.into_iter().enumerate() {
@@ -63,18 +97,17 @@ impl Operator for Direction {
     }
 }
 
-impl Kernel for Direction {
+impl Kernel for Convolve {
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
-        let _flushed = subnormals::flushed(inputs[0].dtype);
         with_float!(inputs[0].dtype, T => self.run::<T>(inputs, outputs[0].data()))
     }
 
     fn gpu(&self, gpu: &Session, _: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
         let (a, b, result) = (&inputs[0], &inputs[1], &outputs[0]);
-        match self {
-            Self::Forward(geometry) => gpu.convolve(geometry, Wanted::Output, [a, b, result]),
-            Self::ToInput(geometry) => gpu.convolve(geometry, Wanted::Input, [result, b, a]),
-            Self::ToWeights(geometry) => gpu.convolve(geometry, Wanted::Weights, [a, result, b]),
+        match &self.direction {
+            Direction::Forward(geometry) => gpu.convolve(geometry, Wanted::Output, [a, b, result]),
+            Direction::ToInput(geometry) => gpu.convolve(geometry, Wanted::Input, [result, b, a]),
+            Direction::ToWeights(geometry) => gpu.convolve(geometry, Wanted::Weights, [a, result, b]),
         }?;
         inputs.get(2).map_or(Ok(()), |bias| gpu.set(result, [result, bias], |[sum, bias]| sum + bias))
     }

@@ -1,9 +1,9 @@
-//! Convolution and its transpose. Each expands to a channels-last [`Direction`] between two transposes.
+//! Convolution and its transpose. Each expands to an NHWC [`Direction`] between two transposes.
 
 mod direction;
 mod transposed;
 
-pub use direction::Direction;
+pub use direction::{Convolve, Direction};
 use mxide_graph::params::Field;
 use mxide_graph::prelude::*;
 use mxide_kernels::convolution as kernels;
@@ -35,12 +35,15 @@ operator! {
         /// The number of groups, each of which connects its own input and output channels.
         num_group: u32 = 1,
         /// Without effect.
+        #[ignored = "it chooses among algorithms, which give the same result"]
         workspace: u64 = 1024,
         /// Leave out the bias.
         no_bias: bool = false,
         /// Without effect.
+        #[ignored = "it chooses among algorithms, which give the same result"]
         cudnn_tune: Option<Tuning> = None,
         /// Without effect.
+        #[ignored = "it chooses among algorithms, which give the same result"]
         cudnn_off: bool = false,
         /// The order of the axes of data, weight and output; channels come second by default.
         layout: Option<Layout> = None,
@@ -77,7 +80,7 @@ impl Convolution {
         Ok(if channels == UNKNOWN { UNKNOWN } else { channels / groups })
     }
 
-    /// The channels-last kernel for data and an output of these shapes.
+    /// The NHWC kernel for data and an output of these shapes.
     pub fn forward_geometry(&self, data: &Shape, output: &Shape) -> Result<kernels::Convolution> {
         self.geometry(self.slides()?, data, output)
     }
@@ -160,7 +163,7 @@ impl Expand for Convolution {
     fn expand(&self, graph: &mut Graph, inputs: &[Value], outputs: &[Spec]) -> Result<Values> {
         let layout = self.image_layout()?;
         let geometry = self.forward_geometry(&graph.shape(inputs[0]), &outputs[0].shape)?;
-        layout.channels_last(graph, inputs[0], &outputs[0], |graph, images, output| {
+        layout.in_nhwc(graph, inputs[0], &outputs[0], |graph, images, output| {
             let operands = [&[images, layout.filters(graph, inputs[1])], &inputs[2..]].concat();
             Ok(Direction::Forward(geometry).add_to(graph, &operands, output))
         })

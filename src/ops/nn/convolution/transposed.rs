@@ -116,10 +116,10 @@ impl Expand for Deconvolution {
         let (reverse, data) = (self.reverse(), graph.shape(inputs[0]));
         let layout = reverse.image_layout()?;
         let geometry = reverse.geometry(self.slides(&layout.split(&data)?.2)?, &outputs[0].shape, &data)?;
-        layout.channels_last(graph, inputs[0], &outputs[0], |graph, images, output| {
+        layout.in_nhwc(graph, inputs[0], &outputs[0], |graph, images, output| {
             let weights = layout.filters(graph, inputs[1]);
             let spread = Direction::ToInput(geometry).add_to(graph, &[images, weights], output);
-            inputs.get(2).map_or(Ok(spread), |&bias| graph.formula([spread, bias], |[x, bias]| x + bias))
+            inputs.get(2).map_or(Ok(spread), |&bias| graph.expression([spread, bias], |[x, bias]| x + bias))
         })
     }
 }

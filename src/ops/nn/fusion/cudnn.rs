@@ -1,16 +1,50 @@
-//! A [`Layer`] on a GPU: its filters are arranged once, and one launch of cuDNN does the rest.
+//! A [`FusedLayer`] on a GPU: its filters are arranged once, and one launch of cuDNN does the rest.
 
-use mxide_graph::fusion::{Found, Fusion, Stage, Target, op};
+use mxide_graph::fusion::{Found, Fusion, Link, Stage, Target, op};
 use mxide_graph::prelude::*;
-use mxide_kernels::gemm::Epilogue;
+use mxide_kernels::convolution::{ConvPlan, Convolution, Direction, Reuse};
+use mxide_kernels::epilogue::{self, Epilogue, Output};
 
-use super::layer::Layer;
-use super::tail::Finish;
+use super::layer::{FusedLayer, PostOp, Slot};
+use crate::batch_norm::BatchNorm;
 
 /// The bias starts at a multiple of this many elements, which aligns it for cuDNN.
 const BIAS_ALIGNMENT: usize = 8;
 
-impl Layer {
+/// `relu(norm(product + bias) + residual)`, where each part is optional. That is all that cuDNN can fuse.
+#[derive(Clone)]
+struct CudnnLayer {
+    geometry: Convolution,
+    bias: Option<Slot>,
+    norm: Option<(BatchNorm, [Slot; 4])>,
+    residual: Option<Slot>,
+    rectifies: bool,
+}
+
+pub fn suits_cudnn(layer: &FusedLayer) -> bool {
+    CudnnLayer::of(layer).is_some()
+}
+
+impl CudnnLayer {
+    fn of(fused: &FusedLayer) -> Option<Self> {
+        let mut layer = Self { geometry: fused.geometry, bias: None, norm: None, residual: None, rectifies: false };
+        let mut end = Link::Product;
+        for post_op in &fused.post_ops {
+            let link;
+            match *post_op {
+                PostOp::Bias(slot) => (link, layer.bias) = (Link::Bias, Some(slot)),
+                PostOp::Normalize(ref norm, slots) => (link, layer.norm) = (Link::Norm, Some((norm.clone(), slots))),
+                PostOp::Add(slot) => (link, layer.residual) = (Link::Sum, Some(slot)),
+                PostOp::Clamp(0.0, f32::INFINITY) => (link, layer.rectifies) = (Link::Activation, true),
+                _ => return None,
+            }
+            if !end.advance(link) {
+                return None;
+            }
+        }
+        Some(layer)
+    }
+
     /// The axes are the output channel, the tap and the input channel.
     fn filters_shape(&self) -> [usize; 3] {
         let geometry = &self.geometry;
@@ -23,14 +57,14 @@ impl Layer {
 
     /// The filters and the bias in what [`Arrange`] gives.
     fn parts_of(&self, arranged: &View) -> [View; 2] {
-        [arranged.part(0, self.filters_shape()), arranged.part(self.bias_start(), [self.channels()])]
+        [arranged.part(0, self.filters_shape()), arranged.part(self.bias_start(), [self.geometry.outputs])]
     }
 }
 
 /// From a layer's parameters, gives its filters and its bias, with its norm folded into both.
-struct Arrange(Layer);
+struct Arrange(CudnnLayer);
 
-impl Signature for Arrange {}
+impl GivenOutputs for Arrange {}
 
 impl Operator for Arrange {
     fn compute(&self) -> Compute<'_> {
@@ -40,7 +74,7 @@ impl Operator for Arrange {
 
 impl Kernel for Arrange {
     fn cache_key(&self) -> Option<String> {
-        Some(format!("arrange {:?}", self.0.norm))
+        Some(format!("arrange {:?}", self.0.norm.as_ref().map(|norm| &norm.0)))
     }
 
     fn cpu(&self, _: &Context, _: &[Tensor], _: &mut [TensorMut]) -> Result<()> {
@@ -52,8 +86,8 @@ impl Kernel for Arrange {
         let [channels, taps, depth] = layer.filters_shape();
         let [filters, bias] = &layer.parts_of(&outputs[0]);
         let weights = &inputs[0].reshaped([channels, depth, taps]).permuted(&[0, 2, 1]);
-        let given_bias = &if layer.has_bias { inputs[1].clone() } else { View::number(0.0) };
-        let Some(norm) = &layer.norm else {
+        let given_bias = &if layer.bias.is_some() { inputs[1].clone() } else { View::number(0.0) };
+        let Some((norm, _)) = &layer.norm else {
             gpu.copy(weights, filters)?;
             return gpu.copy(given_bias, bias);
         };
@@ -67,9 +101,9 @@ impl Kernel for Arrange {
 }
 
 /// Reads the data, what [`Arrange`] made, and then the residual if it has one.
-struct Fused(Layer);
+struct Fused(CudnnLayer);
 
-impl Signature for Fused {}
+impl GivenOutputs for Fused {}
 
 impl Operator for Fused {
     fn compute(&self) -> Compute<'_> {
@@ -89,33 +123,39 @@ impl Kernel for Fused {
                 *weight = filter[at % taps * depth + at / taps];
             }
         }
-        let residual = inputs.get(2).map(Tensor::data);
-        let activation = layer.finish.activation(|| &[]);
-        let epilogue = Epilogue { accumulate: false, bias: Some(bias), residual, activation };
-        layer.geometry.forward(inputs[0].data(), &weights, outputs[0].data(), &epilogue)
+        let mut epilogue = Epilogue::with_bias(Some(bias));
+        epilogue.post_ops.extend(inputs.get(2).map(|residual| epilogue::PostOp::Add(residual.data())));
+        epilogue.post_ops.extend(layer.rectifies.then_some(epilogue::PostOp::Clamp(0.0, f32::INFINITY)));
+        let shape = [weights.len()].into();
+        let plan = ConvPlan::new(layer.geometry, Direction::Forward, DType::F32, Reuse::Once);
+        let output = Output::new(outputs[0].data(), channels, &epilogue);
+        plan.prepare(Tensor::of(&shape, &weights), Keep::OnSecondUse)?.run(inputs[0].data(), output)
     }
 
     fn gpu(&self, gpu: &Session, _: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
         let layer = &self.0;
         let [filters, bias] = &layer.parts_of(&inputs[1]);
-        let finish = GpuFinish { bias, residual: inputs.get(2), rectifies: layer.finish == Finish::RELU };
-        let is_bare = layer.is_linear() && !layer.has_bias && layer.norm.is_none();
+        let finish = GpuEpilogue { bias, residual: inputs.get(2), rectifies: layer.rectifies };
+        let is_bare = layer.bias.or(layer.residual).is_none() && layer.norm.is_none() && !layer.rectifies;
         gpu.convolve_and_finish(&layer.geometry, [&inputs[0], filters, &outputs[0]], (!is_bare).then_some(&finish))
     }
 }
 
 fn lower(graph: &mut Graph, found: &Found) -> Result<Option<Value>> {
-    let layer: Layer = found.operator(graph, "layer");
+    let fused: FusedLayer = found.operator(graph, "layer");
+    let layer = CudnnLayer::of(&fused).expect("it has taken in only what suits cuDNN");
     let node = found.node(graph, "layer");
     let output = node.outputs[0].clone();
-    let (parameters, residual) = node.inputs[1..].split_at(layer.parameter_count());
-    let spec = Spec::new([layer.bias_start() + layer.channels()], output.dtype);
-    let arranged = graph.add_one("_pack", Arrange(layer.clone()), parameters, spec);
-    let operands = [&[node.inputs[0], arranged], residual].concat();
-    Ok(Some(graph.add_one(layer.name, Fused(layer), &operands, output)))
+    let slots = [1].into_iter().chain(layer.bias).chain(layer.norm.iter().flat_map(|norm| norm.1));
+    let parameters = Vec::from_iter(slots.map(|slot| node.inputs[slot]));
+    let spec = Spec::new([layer.bias_start() + layer.geometry.outputs], output.dtype);
+    let arranged = graph.add_one("_pack", Arrange(layer.clone()), &parameters, spec);
+    let mut operands = vec![node.inputs[0], arranged];
+    operands.extend(layer.residual.map(|slot| node.inputs[slot]));
+    Ok(Some(graph.add_one(fused.name, Fused(layer), &operands, output)))
 }
 
 pub fn fusions() -> Vec<Fusion> {
-    let pattern = op::<Layer>([]).named("layer");
+    let pattern = op::<FusedLayer>([]).named("layer");
     vec![Fusion { stage: Stage::Lowered, serves: Target::is_gpu_inference, pattern, replace: lower }]
 }

@@ -1,108 +1,105 @@
 //! A convolution or a dense layer, in the form that takes in what follows it.
 
-use mxide_graph::fusion::{Found, Fusion, Stage, Target, any, op};
+use mxide_graph::fusion::{Found, Fusion, Stage, Target, op};
 use mxide_graph::prelude::*;
-use mxide_kernels::convolution::Convolution;
-use mxide_kernels::sliding::Sliding;
+use mxide_kernels::convolution::{self as kernels, Convolution};
+use mxide_kernels::epilogue::Gate;
 
-use super::tail::Finish;
 use crate::batch_norm::BatchNorm;
-use crate::convolution::Direction;
-use crate::fully_connected::FullyConnected;
+use crate::convolution::{Convolve, Direction};
+use crate::fully_connected::Dense;
 
-/// `finish(norm(product) + residual)`. Its inputs are the data, the weights, and then those of these that it has: the
-/// bias, the four of `norm`, the residual, and the slopes of `finish`.
+/// A place among a node's inputs.
+pub type Slot = usize;
+
+/// A [post-op](mxide_kernels::epilogue::PostOp) whose arrays are inputs of its node.
 #[derive(Clone)]
-pub struct Layer {
+pub enum PostOp {
+    Bias(Slot),
+    Scale(Slot),
+    /// By gamma, beta, the means and the variances.
+    Normalize(BatchNorm, [Slot; 4]),
+    /// One array holds the scales and then the bias.
+    ScaleAndBias(Slot),
+    Add(Slot),
+    Multiply(Slot),
+    Clamp(f32, f32),
+    LeakyRelu(Slot),
+    /// With a slope for each channel that the graph has as a constant.
+    FixedLeakyRelu(Vec<f32>),
+    Gate(Gate<f32>),
+    Map(Program),
+}
+
+/// A product of its first input with the weights in its second, and an epilogue.
+#[derive(Clone)]
+pub struct FusedLayer {
     /// The user's operator.
     pub name: &'static str,
     pub geometry: Convolution,
-    /// Whether the product leads from the geometry's output to its input, as a deconvolution's does.
-    pub is_transposed: bool,
-    pub has_bias: bool,
-    pub norm: Option<BatchNorm>,
-    pub has_residual: bool,
-    pub finish: Finish,
+    pub direction: kernels::Direction,
+    pub post_ops: Vec<PostOp>,
 }
 
-impl Layer {
+impl FusedLayer {
     pub fn channels(&self) -> usize {
-        if self.is_transposed { self.geometry.inputs } else { self.geometry.outputs }
-    }
-
-    /// The weights, the bias and the inputs of `norm`.
-    pub fn parameter_count(&self) -> usize {
-        1 + usize::from(self.has_bias) + if self.norm.is_some() { 4 } else { 0 }
-    }
-
-    /// Whether nothing has come between the product and its reader that a change of the weights could not give.
-    pub fn is_linear(&self) -> bool {
-        !self.has_residual && self.finish == Finish::None
-    }
-
-    /// Takes the place of the node that was found as `"layer"`, with some inputs more.
-    pub fn grown(self, graph: &mut Graph, found: &Found, more_inputs: &[Value]) -> Value {
-        let mut node = found.node(graph, "layer");
-        node.inputs.extend_from_slice(more_inputs);
-        graph.layer = node.name;
-        graph.add_one(self.name, self, &node.inputs, node.outputs[0].clone())
+        if self.direction == kernels::Direction::Forward { self.geometry.outputs } else { self.geometry.inputs }
     }
 }
 
-impl Signature for Layer {}
+impl GivenOutputs for FusedLayer {}
 
-impl Operator for Layer {
+impl Operator for FusedLayer {
     fn compute(&self) -> Compute<'_> {
         Compute::Composite(self)
     }
 }
 
-fn start(graph: &mut Graph, found: &Found, geometry: Convolution, is_transposed: bool) -> Option<Value> {
+/// What a value was before it was cast to a 16-bit float, as automatic mixed precision does to every parameter.
+pub fn before_narrowing(graph: &Graph, value: Value) -> Value {
+    let node = &graph.nodes[value.node];
+    let is_cast = node.op.as_ref().and_then(Op::expression).is_some_and(Program::is_identity);
+    let is_wider = |&input: &Value| *graph.spec(input) == Spec::new(graph.shape(value), DType::F32);
+    node.inputs.first().copied().filter(|input| is_cast && is_wider(input)).unwrap_or(value)
+}
+
+fn start(graph: &mut Graph, found: &Found, geometry: Convolution, direction: kernels::Direction) -> Option<Value> {
     let node = found.node(graph, "layer");
-    let layer = Layer {
-        name: node.op.as_ref()?.name(),
-        geometry,
-        is_transposed,
-        has_bias: node.inputs.len() > 2,
-        norm: None,
-        has_residual: false,
-        finish: Finish::None,
-    };
-    Some(layer.grown(graph, found, &[]))
+    let post_ops = Vec::from_iter((node.inputs.len() > 2).then_some(PostOp::Bias(2)));
+    let layer = FusedLayer { name: node.op.as_ref()?.name(), geometry, direction, post_ops };
+    let has_terms = node.inputs.iter().all(|&input| graph.shape(input).size() > 0);
+    graph.layer = node.name;
+    has_terms.then(|| graph.add_one(layer.name, layer, &node.inputs, node.outputs[0].clone()))
 }
 
 fn from_convolution(graph: &mut Graph, found: &Found) -> Result<Option<Value>> {
-    Ok(match found.operator(graph, "layer") {
-        Direction::Forward(geometry) => start(graph, found, geometry, false),
-        Direction::ToInput(geometry) if geometry.spreads_by_phases() => start(graph, found, geometry, true),
-        _ => None,
+    Ok(match found.operator::<Convolve>(graph, "layer").direction {
+        Direction::Forward(geometry) => start(graph, found, geometry, kernels::Direction::Forward),
+        Direction::ToInput(geometry) => start(graph, found, geometry, kernels::Direction::Transposed),
+        Direction::ToWeights(_) => None,
     })
 }
 
 fn from_forward_convolution(graph: &mut Graph, found: &Found) -> Result<Option<Value>> {
-    let Direction::Forward(geometry) = found.operator(graph, "layer") else { return Ok(None) };
-    Ok(start(graph, found, geometry, false))
+    let Direction::Forward(geometry) = found.operator::<Convolve>(graph, "layer").direction else { return Ok(None) };
+    Ok(start(graph, found, geometry, kernels::Direction::Forward))
 }
 
 fn from_dense_layer(graph: &mut Graph, found: &Found) -> Result<Option<Value>> {
-    // Packing only pays for a dense layer's weights if they stay the same.
-    if graph.nodes[found.value("weights").node].op.is_some() {
-        return Ok(None);
-    }
-    let dense: FullyConnected = found.operator(graph, "layer");
-    let [rows, inputs] = dense.as_matrix(&graph.shape(found.value("data")));
-    let geometry =
-        Convolution { inputs, outputs: dense.num_hidden as usize, groups: 1, sliding: Sliding::new(rows, &[]) };
-    Ok(start(graph, found, geometry, false))
+    let geometry = found.operator::<Dense>(graph, "layer").geometry;
+    Ok(start(graph, found, geometry, kernels::Direction::Forward))
 }
 
 pub fn fusions() -> Vec<Fusion> {
-    let operands = |dtype| [any("data").of_type(dtype), any("weights")];
-    let convolution = |dtype| op::<Direction>(operands(dtype)).named("layer");
+    use DType::{BF16, F16, F32};
+    let of_types = |pattern: mxide_graph::fusion::Pattern, dtypes: &[DType]| {
+        let typed = dtypes.iter().map(|&dtype| pattern.clone().of_type(dtype));
+        typed.reduce(|either, or| either.or(or)).expect("there is a type").named("layer")
+    };
     let fusion = |serves, pattern, replace| Fusion { stage: Stage::Arranged, serves, pattern, replace };
     vec![
-        fusion(Target::is_cpu_inference, convolution(DType::F32), from_convolution),
-        fusion(Target::is_cpu_inference, op::<FullyConnected>(operands(DType::F32)).named("layer"), from_dense_layer),
-        fusion(Target::is_gpu_inference, convolution(DType::F32).or(convolution(DType::F16)), from_forward_convolution),
+        fusion(Target::is_cpu_inference, of_types(op::<Convolve>([]), &[F32, F16, BF16]), from_convolution),
+        fusion(Target::is_cpu_inference, of_types(op::<Dense>([]), &[F32, F16, BF16]), from_dense_layer),
+        fusion(Target::is_gpu_inference, of_types(op::<Convolve>([]), &[F32, F16]), from_forward_convolution),
     ]
 }

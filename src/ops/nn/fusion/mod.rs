@@ -1,13 +1,12 @@
 //! The fusions of neural-network layers.
 
 mod attention;
-mod banded;
+mod cpu;
 mod cudnn;
+mod depth_first;
+mod epilogue;
 mod layer;
-mod norm;
-mod packed;
 mod rectified;
-mod tail;
 
 use mxide_graph::fusion::Fusion;
 
@@ -15,12 +14,11 @@ pub fn fusions() -> Vec<Fusion> {
     let files = [
         attention::fusions,
         layer::fusions,
-        norm::fusions,
-        tail::fusions,
+        epilogue::fusions,
         rectified::fusions,
-        packed::fusions,
+        cpu::fusions,
         cudnn::fusions,
-        banded::fusions,
+        depth_first::fusions,
     ];
     files.iter().flat_map(|fusions| fusions()).collect()
 }

@@ -6,7 +6,7 @@ use mxide_graph::prelude::*;
 use crate::batch_norm::{BatchNorm, Frozen, Rectified};
 
 fn is_relu(op: &Op) -> bool {
-    op.formula().is_some_and(|program| program.is_like(&Program::new(|[x]| x.relu())))
+    op.expression().is_some_and(|program| program.is_like(&Program::new(|[x]| x.relu())))
 }
 
 fn rectify<N: Operator + Clone>(graph: &mut Graph, found: &Found) -> Result<Option<Value>>
@@ -15,7 +15,7 @@ where
 {
     let rectified = Rectified(found.operator::<N>(graph, "norm"));
     let node = found.node(graph, "norm");
-    // A formula may also broadcast its input.
+    // An expression may also broadcast its input.
     if *graph.spec(found.last) != node.outputs[0] {
         return Ok(None);
     }

@@ -1,8 +1,8 @@
 //! Updates the moving statistics when the backward pass comes by, as BatchNorm does.
 
-use mxide_graph::builtin::Formula;
+use mxide_graph::builtin::Expression;
 use mxide_graph::prelude::*;
-use mxide_runtime::{Mode, NDArray, Procedural, Procedure, Request, autograd, dispatch};
+use mxide_runtime::{Mode, NDArray, Procedural, Procedure, autograd, dispatch};
 
 use super::NAME;
 
@@ -16,7 +16,7 @@ impl Averages {
     pub fn new(momentum: f32) -> Self {
         let kept = f64::from(momentum);
         let blend = Program::new(|[moving, latest]| moving * kept + latest * (1.0 - kept));
-        Self { blend: Op::internal(NAME, Formula(blend)) }
+        Self { blend: Op::internal(NAME, Expression(blend)) }
     }
 
     /// Gives `output` again, as an array whose gradient brings the update with it.
@@ -32,7 +32,7 @@ impl Signature for Averages {}
 
 impl Operator for Averages {
     fn compute(&self) -> Compute<'_> {
-        Compute::Opaque
+        Compute::Recorded
     }
 
     fn traits(&self) -> Traits {
@@ -53,7 +53,7 @@ impl Procedure for Averages {
             for (latest, moving) in inputs[1..3].iter().zip(&inputs[3..]) {
                 let (latest, moving) = (latest.array()?, moving.array()?);
                 let context = mode.context(moving.device());
-                dispatch(&self.blend, context, [moving.clone(), latest], [(moving, Request::Write)])?;
+                dispatch(&self.blend, context, [moving.clone(), latest], [moving])?;
             }
         }
         Ok(vec![inputs[0].detach()])

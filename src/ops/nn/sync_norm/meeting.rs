@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use mxide_engine::{Access, Completion, Size, push_async};
 use mxide_graph::prelude::*;
-use mxide_runtime::{Array, Mode, NDArray, Procedural, Procedure, Request, autograd, dispatch};
+use mxide_runtime::{Array, Mode, NDArray, Procedural, Procedure, autograd, dispatch};
 use mxide_tensor::lock;
 
 use super::NAME;
@@ -46,7 +46,7 @@ pub struct Meeting {
 impl Meeting {
     /// The sum of the f64 array `own` and those that the other devices bring.
     pub fn sum(&self, mode: Mode, own: &NDArray) -> Result<NDArray> {
-        mxide_graph::random::separate_cpu_devices();
+        mxide_graph::random::Generators::current().separate_cpu_devices();
         let (source, total) = (own.array()?, Total::default());
         let (spec, device) = (source.spec().clone(), source.device());
         let (gate, sum) = (Array::new(Spec::new([1], DType::F64), device)?, Array::new(spec, device)?);
@@ -58,7 +58,7 @@ impl Meeting {
             Err(error) => completion.finish(Err(error)),
         })?;
         let collect = Op::internal(NAME, Collect { meeting: self.clone(), total });
-        dispatch(&collect, mode.context(device), [gate], [(sum.clone(), Request::Write)])?;
+        dispatch(&collect, mode.context(device), [gate], [sum.clone()])?;
         let sum = NDArray::from(sum);
         if mode.is_recording {
             autograd::record(&collect, &[own], &[&sum])?;
@@ -115,7 +115,7 @@ struct Collect {
     total: Total,
 }
 
-impl Signature for Collect {}
+impl GivenOutputs for Collect {}
 
 impl Operator for Collect {
     fn compute(&self) -> Compute<'_> {

@@ -75,8 +75,8 @@ impl Expand for Summarise {
         let (mean, variance) = (graph.conform(moments[0], &row)?, graph.conform(moments[1], &row)?);
         let rows = [
             graph.constant(count, row),
-            graph.formula([mean], |[mean]| mean * count)?,
-            graph.formula([mean, variance], |[mean, variance]| (variance + mean * mean) * count)?,
+            graph.expression([mean], |[mean]| mean * count)?,
+            graph.expression([mean, variance], |[mean, variance]| (variance + mean * mean) * count)?,
         ];
         Ok(graph.call("Concat", &[("num_args", &3), ("dim", &0)], &rows)?.alone())
     }
@@ -112,16 +112,16 @@ impl Operator for Normalise {
 impl Expand for Normalise {
     fn expand(&self, graph: &mut Graph, inputs: &[Value], _: &[Spec]) -> Result<Values> {
         let [count, sum, squares] = [0, 1, 2].map(|row| graph.slice(inputs[3], 0, row, 1));
-        let mean = graph.formula([sum, count], |[sum, count]| sum / count)?;
-        let variance =
-            graph.formula([squares, count, mean], |[squares, count, mean]| (squares / count - mean * mean).max(0.0))?;
-        let scale = graph.formula([variance, inputs[1]], |[variance, gamma]| {
+        let mean = graph.expression([sum, count], |[sum, count]| sum / count)?;
+        let variance = graph
+            .expression([squares, count, mean], |[squares, count, mean]| (squares / count - mean * mean).max(0.0))?;
+        let scale = graph.expression([variance, inputs[1]], |[variance, gamma]| {
             (if self.0.fix_gamma { 1.0.into() } else { gamma }) / (variance + self.0.eps).sqrt()
         })?;
         let lined_up = Spec::new(per_channel(&graph.shape(inputs[0])), graph.dtype(inputs[1]));
         let [centre, scale, beta] = [mean, scale, inputs[2]].map(|value| graph.conform(value, &lined_up));
-        let output =
-            graph.formula([inputs[0], centre?, scale?, beta?], |[x, mean, scale, beta]| (x - mean) * scale + beta)?;
+        let output = graph
+            .expression([inputs[0], centre?, scale?, beta?], |[x, mean, scale, beta]| (x - mean) * scale + beta)?;
         Ok([output, mean, variance].into_iter().collect())
     }
 }

@@ -85,19 +85,7 @@ impl Signature for Choice {
     }
 }
 
-impl Operator for Choice {
-    fn compute(&self) -> Compute<'_> {
-        Compute::Kernel(self)
-    }
-
-    fn traits(&self) -> Traits {
-        Traits::RANDOM
-    }
-
-    fn gradient(&self, _: &mut Backward) -> Result<()> {
-        Ok(())
-    }
-}
+sampler!(Choice);
 
 impl Kernel for Choice {
     fn operands(&self) -> Operands {

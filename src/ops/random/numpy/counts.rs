@@ -4,7 +4,7 @@ use mxide_graph::prelude::*;
 use mxide_kernels::random::Mt;
 
 use super::shape_of;
-use crate::law::gamma;
+use crate::distribution::gamma;
 
 use crate::source::{fill, serial_uniforms, uniform};
 
@@ -96,19 +96,7 @@ impl Signature for Counts {
     }
 }
 
-impl Operator for Counts {
-    fn compute(&self) -> Compute<'_> {
-        Compute::Kernel(self)
-    }
-
-    fn traits(&self) -> Traits {
-        Traits::RANDOM
-    }
-
-    fn gradient(&self, _: &mut Backward) -> Result<()> {
-        Ok(())
-    }
-}
+sampler!(Counts);
 
 impl Kernel for Counts {
     fn operands(&self) -> Operands {

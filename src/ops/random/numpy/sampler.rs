@@ -6,7 +6,7 @@ use mxide_graph::prelude::*;
 use mxide_kernels::strided::Window;
 
 use super::shape_of;
-use crate::law::GammaProposals;
+use crate::distribution::GammaProposals;
 use crate::source::{normal_pair, serial_uniforms, uniform};
 
 /// The values that a parameter may have.

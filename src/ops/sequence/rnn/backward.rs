@@ -1,17 +1,18 @@
 use mxide_graph::prelude::*;
-use mxide_kernels::gemm::{Epilogue, Matrix, matmul};
+use mxide_kernels::epilogue::Epilogue;
+use mxide_kernels::gemm::{Matrix, Packed, matmul, matmul_packed};
 
-use super::cell::{Slopes, Step};
-use super::layout::{Layout, StepWeight, row, rows_mut};
+use super::cell::{Step, StepGradients};
+use super::layout::{Layout, row, rows_mut};
 use super::{Mode, Rnn};
 
-/// The slopes of one run, which the next run overwrites.
+/// The derivatives of one run, which the next run overwrites.
 struct Pass<'a, T> {
     rnn: &'a Rnn,
     layout: &'a Layout,
     parameters: &'a [T],
     lengths: Vec<usize>,
-    /// Of the gates of all steps; see [`Slopes`].
+    /// Of the gates of all steps; see [`StepGradients`].
     gates: Scratch<T>,
     recurrent_gates: Scratch<T>,
     /// Of the state that each step writes.
@@ -60,16 +61,20 @@ pub fn stack<T: Float>(rnn: &Rnn, saved: &Saved<Tensor>, gradients: &mut [Option
             if let Some(dx) = if layer == 0 { d_data.as_mut().map(TensorMut::data) } else { Some(&mut d_input[..]) } {
                 let weight = &pass.parameters[layout.weights(run).input];
                 let weight = Matrix::new(weight, layout.gates, layout.input_width(layer));
-                let epilogue = Epilogue { accumulate: direction > 0, ..Epilogue::default() };
+                let epilogue = Epilogue::accumulating(direction > 0);
                 matmul(Matrix::new(&pass.gates, rows, layout.gates), weight, dx, &epilogue)?;
             }
         }
         if layer > 0 {
-            d_input.iter_mut().zip(&tape[factors.clone()]).for_each(|(slope, &factor)| *slope *= factor);
+            d_input.iter_mut().zip(&tape[factors.clone()]).for_each(|(derivative, &factor)| *derivative *= factor);
             std::mem::swap(&mut d_input, &mut d_output);
         }
     }
     Ok(())
+}
+
+fn multiply<T: Float>(left: &[T], right: &Packed<T>, output: &mut [T], epilogue: &Epilogue<T>) -> Result<()> {
+    matmul_packed(Matrix::new(left, left.len() / right.depth(), right.depth()), right, output, epilogue)
 }
 
 fn add<T: Float>(sums: &mut [T], terms: &[T]) {
@@ -81,9 +86,9 @@ impl<T: Float> Pass<'_, T> {
         let Self { rnn, layout, parameters, .. } = *self;
         let Layout { batch, units, state: width, .. } = *layout;
         let (weights, direction) = (layout.weights(run), run % layout.directions);
-        let recurrent = StepWeight::new(Matrix::new(&parameters[weights.recurrent], layout.gates, width))?;
+        let recurrent = Packed::new(Matrix::new(&parameters[weights.recurrent], layout.gates, width))?;
         let projection = Matrix::new(&parameters[weights.projection], width, units);
-        let projection = rnn.projection_size.map(|_| StepWeight::new(projection)).transpose()?;
+        let projection = rnn.projection_size.map(|_| Packed::new(projection)).transpose()?;
         let mut d_unprojected = Scratch::new(batch * layout.unprojected)?;
         let apart_width = if rnn.mode == Mode::Gru { layout.gates } else { 0 };
 
@@ -92,24 +97,24 @@ impl<T: Float> Pass<'_, T> {
         let [d_state, d_memory] = &mut self.carried;
         for [step, before, after] in layout.schedule(direction).rev() {
             let d_written = &mut self.states[layout.block(step, width)];
-            for (sample, slopes) in d_written.chunks_mut(width).enumerate() {
+            for (sample, derivatives) in d_written.chunks_mut(width).enumerate() {
                 if step < self.lengths[sample] {
-                    slopes.copy_from_slice(&d_state[row(sample, width)]);
-                    add(slopes, &dy[layout.output_row(step, sample, direction)]);
+                    derivatives.copy_from_slice(&d_state[row(sample, width)]);
+                    add(derivatives, &dy[layout.output_row(step, sample, direction)]);
                 } else {
-                    slopes.fill(T::ZERO);
+                    derivatives.fill(T::ZERO);
                 }
             }
             if let Some(projection) = &projection {
-                projection.multiply(d_written, &mut d_unprojected, &Epilogue::default())?;
+                multiply(d_written, projection, &mut d_unprojected, &Epilogue::default())?;
             }
             let d_results = if projection.is_some() { &d_unprojected[..] } else { d_written };
             let gate_slopes = rows_mut(&mut self.gates[layout.block(step, layout.gates)], batch)
                 .zip(rows_mut(&mut self.recurrent_gates[layout.block(step, apart_width)], batch));
-            let slopes = gate_slopes
-                .zip(rows_mut(d_state, batch).zip(rows_mut(d_memory, batch)))
-                .map(|((gates, recurrent_gates), (state, memory))| Slopes { gates, recurrent_gates, state, memory });
-            parallel::for_each_unit(slopes.enumerate(), 2 * layout.gates, |(sample, slopes)| {
+            let derivatives = gate_slopes.zip(rows_mut(d_state, batch).zip(rows_mut(d_memory, batch))).map(
+                |((gates, recurrent_gates), (state, memory))| StepGradients { gates, recurrent_gates, state, memory },
+            );
+            parallel::for_each_unit(derivatives.enumerate(), 2 * layout.gates, |(sample, derivatives)| {
                 let at = |index: usize, width| row(index * batch + sample, width);
                 let taken = Step {
                     gates: &gates[at(step, layout.gates)],
@@ -118,14 +123,14 @@ impl<T: Float> Pass<'_, T> {
                     memory: &memories[at(after, layout.memory)],
                 };
                 if step < self.lengths[sample] {
-                    rnn.step_back(&taken, &d_results[row(sample, units)], slopes);
+                    rnn.step_back(&taken, &d_results[row(sample, units)], derivatives);
                 } else {
-                    slopes.gates.fill(T::ZERO);
-                    slopes.recurrent_gates.fill(T::ZERO);
+                    derivatives.gates.fill(T::ZERO);
+                    derivatives.recurrent_gates.fill(T::ZERO);
                 }
             });
             let d_gates = if rnn.mode == Mode::Gru { &self.recurrent_gates } else { &self.gates };
-            recurrent.multiply(&d_gates[layout.block(step, layout.gates)], d_state, &Epilogue::accumulating())?;
+            multiply(&d_gates[layout.block(step, layout.gates)], &recurrent, d_state, &Epilogue::accumulating(true))?;
         }
         Ok(())
     }
@@ -141,14 +146,15 @@ impl<T: Float> Pass<'_, T> {
             (weights.recurrent, (recurrent_gates, layout.gates), (states_before, layout.state)),
             (weights.projection, (&self.states, layout.state), (&tape[parts.unprojected], layout.unprojected)),
         ];
-        for (part, (slopes, height), (values, width)) in products.into_iter().filter(|(part, ..)| !part.is_empty()) {
-            let (slopes, values) = (Matrix::new(slopes, rows, height), Matrix::new(values, rows, width));
-            matmul(slopes.t(), values, &mut gradient[part], &Epilogue::default())?;
+        for (part, (derivatives, height), (values, width)) in products.into_iter().filter(|(part, ..)| !part.is_empty())
+        {
+            let (derivatives, values) = (Matrix::new(derivatives, rows, height), Matrix::new(values, rows, width));
+            matmul(derivatives.t(), values, &mut gradient[part], &Epilogue::default())?;
         }
-        for (part, slopes) in [(weights.input_bias, &self.gates), (weights.recurrent_bias, recurrent_gates)] {
+        for (part, derivatives) in [(weights.input_bias, &self.gates), (weights.recurrent_bias, recurrent_gates)] {
             let sums = &mut gradient[part];
             sums.fill(T::ZERO);
-            slopes.chunks(layout.gates).for_each(|slopes| add(sums, slopes));
+            derivatives.chunks(layout.gates).for_each(|derivatives| add(sums, derivatives));
         }
         Ok(())
     }

@@ -16,7 +16,7 @@ pub struct Step<'a, T> {
 }
 
 /// What a step's backward pass writes.
-pub struct Slopes<'a, T> {
+pub struct StepGradients<'a, T> {
     /// Of the gates before their activation functions, as the input's product sees them.
     pub gates: &'a mut [T],
     /// As the recurrent product sees them. Only a GRU has these apart.
@@ -107,10 +107,10 @@ impl Rnn {
         }
     }
 
-    /// Takes `dy`, the slope of the step's output, back through [`step`](Self::step).
-    pub(super) fn step_back<T: Float>(&self, step: &Step<T>, dy: &[T], slopes: Slopes<T>) {
+    /// Takes `dy`, the derivative of the step's output, back through [`step`](Self::step).
+    pub(super) fn step_back<T: Float>(&self, step: &Step<T>, dy: &[T], derivatives: StepGradients<T>) {
         let Step { gates, state_before, memory_before, memory } = *step;
-        let Slopes { gates: d_gates, recurrent_gates, state: d_state, memory: d_cell } = slopes;
+        let StepGradients { gates: d_gates, recurrent_gates, state: d_state, memory: d_cell } = derivatives;
         let (sigmoid_slope, tanh_slope) = (|y: T| y * (T::ONE - y), |y: T| T::ONE - y * y);
         d_state.fill(T::ZERO);
         match self.mode {
@@ -119,17 +119,17 @@ impl Rnn {
             Mode::Lstm => {
                 let [input, forget, candidate, exposure] = parts(gates);
                 let [d_input, d_forget, d_candidate, d_exposure] = parts_mut(d_gates);
-                // The exposure's slope is worked out in place, from the squashed cell state.
+                // The exposure's derivative is worked out in place, from the squashed cell state.
                 each!(d_exposure = |maths, _| maths.tanh(memory); memory);
                 each!(d_cell = |_, later| later + dy * exposure * tanh_slope(d_exposure); dy, exposure, d_exposure);
                 each!(d_exposure = |_, squashed| dy * squashed * sigmoid_slope(exposure); dy, exposure);
                 if let Some((low, high)) = self.clip::<T>() {
-                    each!(d_cell = |_, slope| if memory <= low || memory >= high { T::ZERO } else { slope }; memory);
+                    each!(d_cell = |_, derivative| if memory <= low || memory >= high { T::ZERO } else { derivative }; memory);
                 }
                 each!(d_input = |_, _| d_cell * candidate * sigmoid_slope(input); d_cell, candidate, input);
                 each!(d_forget = |_, _| d_cell * memory_before * sigmoid_slope(forget); d_cell, memory_before, forget);
                 each!(d_candidate = |_, _| d_cell * input * tanh_slope(candidate); d_cell, input, candidate);
-                each!(d_cell = |_, slope| slope * forget; forget);
+                each!(d_cell = |_, derivative| derivative * forget; forget);
             }
             Mode::Gru => {
                 let ([reset, keep, new], [d_reset, d_keep, d_new]) = (parts(gates), parts_mut(d_gates));
@@ -139,7 +139,7 @@ impl Rnn {
                 each!(d_state = |_, _| dy * keep; dy, keep);
                 recurrent_gates.copy_from_slice(d_gates);
                 let [_, _, d_memory] = parts_mut(recurrent_gates);
-                each!(d_memory = |_, slope| slope * reset; reset);
+                each!(d_memory = |_, derivative| derivative * reset; reset);
             }
         }
     }

@@ -1,21 +1,42 @@
-use mxide_graph::prelude::*;
-use mxide_kernels::gemm::{Epilogue, Matrix, matmul};
+use std::ops::Range;
 
-use super::layout::{Layout, RunTape, StepWeight, row, rows_mut};
+use mxide_graph::prelude::*;
+use mxide_kernels::Precision;
+use mxide_kernels::convolution::{ConvPlan, Convolution, Direction, PreparedConv, Reuse};
+use mxide_kernels::epilogue::{Epilogue, Output};
+
+use super::layout::{Layout, RunTape, row, rows_mut};
 use super::{Mode, Rnn};
 
 struct Pass<'a, T> {
     rnn: &'a Rnn,
     layout: &'a Layout,
     parameters: &'a [T],
+    /// The same, with which their packed forms are kept.
+    array: Tensor<'a>,
+    /// `None` in training.
+    precision: Option<Precision>,
     lengths: Vec<usize>,
+}
+
+struct Dense<'a, T> {
+    layer: PreparedConv<'a, T>,
+    outputs: usize,
+}
+
+impl<T: Float> Dense<'_, T> {
+    fn multiply(&self, input: &[T], output: &mut [T], epilogue: &Epilogue<T>) -> Result<()> {
+        self.layer.run(input, Output::new(output, self.outputs, epilogue))
+    }
 }
 
 /// Runs all layers. They fill the output after the visible ones with their tapes, if there is one.
 pub fn stack<T: Float>(rnn: &Rnn, context: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
     let layout = &Layout::new(rnn, inputs[0].shape);
-    let pass = Pass { rnn, layout, parameters: inputs[1].data::<T>(), lengths: rnn.lengths(inputs, layout)? };
     let (visible, kept) = outputs.split_at_mut(rnn.visible_outputs());
+    let precision = (kept.is_empty() && !context.is_train).then(Precision::chosen).transpose()?;
+    let lengths = rnn.lengths(inputs, layout)?;
+    let pass = Pass { rnn, layout, parameters: inputs[1].data::<T>(), array: inputs[1], precision, lengths };
     let (output, final_states) = visible.split_at_mut(1);
     let (output, tape_len) = (output[0].data::<T>(), layout.layer_tape_len());
     let mut reused = Scratch::new(if kept.is_empty() { tape_len } else { 0 })?;
@@ -71,6 +92,17 @@ fn before_and_after<T>(array: &mut [T], len: usize, before: usize, after: usize)
 }
 
 impl<T: Float> Pass<'_, T> {
+    /// The matrix in some of the parameters, as a dense layer that takes `rows` samples at a time, `uses` times.
+    fn dense<'b>(&'b self, part: Range<usize>, shape: &'b Shape, [rows, uses]: [usize; 2]) -> Result<Dense<'b, T>> {
+        let (reuse, keep) = match self.precision {
+            Some(precision) => (Reuse::Many(precision), Keep::AtOnce),
+            None if uses > 1 => (Reuse::Many(Precision::Highest), Keep::OnSecondUse),
+            None => (Reuse::Once, Keep::OnSecondUse),
+        };
+        let plan = ConvPlan::new(Convolution::dense(rows, shape[1], shape[0]), Direction::Forward, T::DTYPE, reuse);
+        Ok(Dense { layer: plan.prepare(self.array.part(part.start, shape), keep)?, outputs: shape[0] })
+    }
+
     /// Starts the gates of all steps with one product.
     fn project_input(&self, run: usize, input: &[T], gates: &mut [T]) -> Result<()> {
         let Self { layout, parameters, .. } = *self;
@@ -79,17 +111,19 @@ impl<T: Float> Pass<'_, T> {
         if self.rnn.mode != Mode::Gru {
             bias.iter_mut().zip(&parameters[weights.recurrent_bias]).for_each(|(bias, &other)| *bias += other);
         }
-        let weight = Matrix::new(&parameters[weights.input], layout.gates, width);
-        matmul(Matrix::new(input, layout.rows(), width), weight.t(), gates, &Epilogue::with_bias(Some(&bias)))
+        let shape = [layout.gates, width].into();
+        let input = &input[..layout.rows() * width];
+        self.dense(weights.input, &shape, [layout.rows(), 1])?.multiply(input, gates, &Epilogue::with_bias(Some(&bias)))
     }
 
     fn recur(&self, run: usize, parts: &RunTape, tape: &mut [T], output: &mut [T]) -> Result<()> {
         let Self { rnn, layout, parameters, .. } = *self;
         let Layout { batch, units, state: width, .. } = *layout;
         let (weights, direction) = (layout.weights(run), run % layout.directions);
-        let recurrent = StepWeight::new(Matrix::new(&parameters[weights.recurrent], layout.gates, width).t())?;
-        let projection = Matrix::new(&parameters[weights.projection], width, units).t();
-        let projection = rnn.projection_size.map(|_| StepWeight::new(projection)).transpose()?;
+        let (recurrent_shape, projection_shape) = ([layout.gates, width].into(), [width, units].into());
+        let each_step = |part, shape| self.dense(part, shape, [batch, layout.steps]);
+        let recurrent = each_step(weights.recurrent, &recurrent_shape)?;
+        let projection = rnn.projection_size.map(|_| each_step(weights.projection, &projection_shape)).transpose()?;
         let recurrent_bias = Epilogue::with_bias(Some(&parameters[weights.recurrent_bias]));
         let apart_width = if rnn.mode == Mode::Gru { layout.gates } else { 0 };
         let mut apart = Scratch::new(batch * apart_width)?;
@@ -103,7 +137,7 @@ impl<T: Float> Pass<'_, T> {
             let (state_before, state) = before_and_after(states, batch * width, before, after);
             let (memory_before, memory) = before_and_after(memories, batch * layout.memory, before, after);
             if apart.is_empty() {
-                recurrent.multiply(state_before, gates, &Epilogue::accumulating())?;
+                recurrent.multiply(state_before, gates, &Epilogue::accumulating(true))?;
             } else {
                 recurrent.multiply(state_before, &mut apart, &recurrent_bias)?;
             }

@@ -1,4 +1,4 @@
-//! Recurrent layers on a GPU: a product and one formula for each step, and that formula's own derivative going back.
+//! Recurrent layers on a GPU: a product and one expression for each step, and that expression's own derivative going back.
 //!
 //! The tape has the CPU's layout, but its gates are only the input's product, and the rest is computed again.
 //! In an f16 layer, the factors of each product are in f16, for the tensor cores, and all else is in f32.
@@ -112,7 +112,7 @@ impl Rnn {
         }))
     }
 
-    /// From the cell's inputs and results, its results' slopes and the output's, to those of its products and states.
+    /// From the cell's inputs and results, its results' derivatives and the output's, to those of its products and states.
     fn cell_slopes(&self, cell: &Program) -> Program {
         let count = cell.input_count();
         let states = self.state_count();
@@ -224,7 +224,7 @@ impl Rnn {
     }
 
     pub(super) fn backward_on_gpu(&self, gpu: &Session, saved: &Saved<View>, gradients: &[Option<View>]) -> Result<()> {
-        let slopes = self.cell_slopes(&self.cell()?);
+        let derivatives = self.cell_slopes(&self.cell()?);
         let data = &saved.inputs[0];
         let layout = &Layout::new(self, &data.shape);
         let wide = data.dtype.as_float();
@@ -247,11 +247,11 @@ impl Rnn {
                 let index = layer * layout.directions + direction;
                 let (run, d_run) =
                     (Run::new(layout, index, &parameters, &tape), Run::new(layout, index, &d_parameters, &tape));
-                for (state, slope) in carried.iter().enumerate() {
+                for (state, derivative) in carried.iter().enumerate() {
                     saved
                         .grads
                         .get(1 + state)
-                        .map_or_else(|| gpu.clear(slope), |all| gpu.copy(&at(all, index), slope))?;
+                        .map_or_else(|| gpu.clear(derivative), |all| gpu.copy(&at(all, index), derivative))?;
                 }
                 let states_before = as_matrix(&gpu.dense(&run.states.slice(0, direction, layout.steps), narrow)?);
                 gpu.matmul(&states_before, &run.recurrent_weight.transposed_if(true), &recurrent, false)?;
@@ -265,21 +265,23 @@ impl Rnn {
                     ];
                     let results =
                         d_products.iter().flat_map(|all| self.each_gate(&at(all, step))).chain(carried.clone());
-                    gpu.evaluate(&slopes, &operands.concat(), &results.collect::<Vec<_>>())?;
+                    gpu.evaluate(&derivatives, &operands.concat(), &results.collect::<Vec<_>>())?;
                     gpu.matmul(&as_matrix(&at(&d_products[1], step)), &run.recurrent_weight, &carried[0], true)?;
                 }
-                for (all, slope) in gradients[2..].iter().zip(&carried) {
-                    all.iter().try_for_each(|all| gpu.copy(slope, &at(all, index)))?;
+                for (all, derivative) in gradients[2..].iter().zip(&carried) {
+                    all.iter().try_for_each(|all| gpu.copy(derivative, &at(all, index)))?;
                 }
                 let factors = [(as_matrix(&input), &d_run.input_weight), (states_before, &d_run.recurrent_weight)];
-                for (((values, d_weight), slopes), d_bias) in factors.iter().zip(&d_products).zip(&d_run.biases) {
-                    gpu.matmul(&as_matrix(slopes).transposed_if(true), values, d_weight, false)?;
-                    gpu.reduce(Reduction::Sum, d_bias, [slopes], |[slope]| slope)?;
+                for (((values, d_weight), derivatives), d_bias) in factors.iter().zip(&d_products).zip(&d_run.biases) {
+                    gpu.matmul(&as_matrix(derivatives).transposed_if(true), values, d_weight, false)?;
+                    gpu.reduce(Reduction::Sum, d_bias, [derivatives], |[derivative]| derivative)?;
                 }
                 gpu.matmul(&as_matrix(&d_products[0]), &run.input_weight, &dx, direction > 0)?;
             }
             if layer > 0 && self.has_dropout() {
-                gpu.set(&dx, [&dx, &tape.part(dx.shape.size(), &dx.shape)], |[slope, factor]| slope * factor)?;
+                gpu.set(&dx, [&dx, &tape.part(dx.shape.size(), &dx.shape)], |[derivative, factor]| {
+                    derivative * factor
+                })?;
             }
             dy = dx;
         }

@@ -5,7 +5,6 @@
 use std::ops::Range;
 
 use mxide_graph::prelude::*;
-use mxide_kernels::gemm::{Epilogue, Matrix, Packed, matmul_packed, pack, packed_len};
 
 use super::{Mode, Rnn};
 
@@ -155,26 +154,6 @@ impl Layout {
 
 pub fn row(index: usize, width: usize) -> Range<usize> {
     index * width..(index + 1) * width
-}
-
-/// A right factor that every step multiplies by, packed once.
-pub struct StepWeight<T> {
-    packed: Scratch<T>,
-    rows: usize,
-    columns: usize,
-}
-
-impl<T: Float> StepWeight<T> {
-    pub fn new(matrix: Matrix<T>) -> Result<Self> {
-        let mut packed = Scratch::new(packed_len::<T>(matrix.rows, matrix.columns))?;
-        pack(matrix, &mut packed);
-        Ok(Self { packed, rows: matrix.rows, columns: matrix.columns })
-    }
-
-    pub fn multiply(&self, left: &[T], output: &mut [T], epilogue: &Epilogue<T>) -> Result<()> {
-        let left = Matrix::new(left, left.len() / self.rows, self.rows);
-        matmul_packed(left, Packed::new(&self.packed, self.rows, self.columns), output, epilogue)
-    }
 }
 
 /// The rows of a block that has `count` of them, which may be empty.

@@ -180,7 +180,7 @@ fn add_scaled<T: Float>(sums: &mut [T], values: &[T], factor: T) {
     sums.iter_mut().zip(values).for_each(|(sum, &value)| *sum += factor * value);
 }
 
-impl Signature for Patches {}
+impl GivenOutputs for Patches {}
 
 impl Operator for Patches {
     fn compute(&self) -> Compute<'_> {

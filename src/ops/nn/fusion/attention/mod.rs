@@ -3,18 +3,18 @@
 mod operator;
 
 use mxide_graph::builtin::MatMul;
-use mxide_graph::fusion::{Found, Fusion, Pattern, Purpose, Stage, Target, any, formula_where, op, op_where};
+use mxide_graph::fusion::{Found, Fusion, Pattern, Purpose, Stage, Target, any, expression_where, op, op_where};
 use mxide_graph::passes::expand_composites;
 use mxide_graph::prelude::*;
 use mxide_kernels::attention::{self as kernels, Heads};
-use mxide_kernels::formula::{Binary, Step};
+use mxide_kernels::expression::{Binary, Step};
 use mxide_kernels::strided::Window;
 use operator::Attention;
 
 use crate::attention::Interleaved;
 use crate::softmax::Softmax;
 
-/// What a formula multiplies its one input by.
+/// What an expression multiplies its one input by.
 fn factor(program: &Program) -> Option<f32> {
     let steps = program.steps();
     let &[_, _, Step::Binary(function, left, right)] = steps else { return None };
@@ -27,7 +27,7 @@ fn factor(program: &Program) -> Option<f32> {
 }
 
 fn is_scaling(op: &Op) -> bool {
-    op.formula().and_then(factor).is_some_and(f32::is_normal)
+    op.expression().and_then(factor).is_some_and(f32::is_normal)
 }
 
 fn is_sum(program: &Program) -> bool {
@@ -37,7 +37,7 @@ fn is_sum(program: &Program) -> bool {
 /// From scores to weights.
 fn weights(scores: Pattern, purpose: Purpose) -> Pattern {
     let scaled = scores.reshaped().maybe(|scores| op_where(is_scaling, [scores]).named("scaled").reshaped());
-    let masked = scaled.maybe(|scores| formula_where(is_sum, scores.named("unmasked")).named("masked").reshaped());
+    let masked = scaled.maybe(|scores| expression_where(is_sum, scores.named("unmasked")).named("masked").reshaped());
     let weights = op::<Softmax>([masked]).named("softmax").of_type(DType::F32).reshaped();
     if purpose == Purpose::Training {
         return weights;
@@ -59,17 +59,17 @@ fn mask(graph: &Graph, found: &Found, keys: usize) -> Option<(Value, Window)> {
 
 /// Completes a kernel with what lies between the two products.
 fn fuse(graph: &mut Graph, found: &Found, mut kernel: kernels::Attention, operands: [Value; 3]) -> Option<Value> {
-    let keys = kernel.keys.rows;
+    let keys = kernel.keys.rows();
     let softmax = found.node(graph, "softmax");
     let shape = &softmax.outputs[0].shape;
-    kernel.sharpness = found.operator::<Softmax>(graph, "softmax").scale_along_last_axis(shape)?;
+    kernel.inverse_temperature = found.operator::<Softmax>(graph, "softmax").scale_along_last_axis(shape)?;
     let is_f32 = operands.iter().all(|&operand| graph.dtype(operand) == DType::F32 && graph.shape(operand).size() > 0);
-    let is_as_scored = graph.shape(found.value("scores")).size() == kernel.heads * kernel.queries.rows * keys;
+    let is_as_scored = graph.shape(found.value("scores")).size() == kernel.heads * kernel.queries.rows() * keys;
     if !is_f32 || !is_as_scored || shape.last() != Some(&keys) {
         return None;
     }
     if found.get("scaled").is_some() {
-        kernel.scale *= factor(found.node(graph, "scaled").op?.formula()?)?;
+        kernel.scale *= factor(found.node(graph, "scaled").op?.expression()?)?;
     }
     let mask = match found.get("masked") {
         Some(_) => Some(mask(graph, found, keys)?),
@@ -102,10 +102,10 @@ fn from_products(graph: &mut Graph, found: &Found) -> Result<Option<Value>> {
     let output = Heads::dense(&graph.shape(found.last));
     let heads = shapes[0].size_of(..shapes[0].len() - 2);
     let is_plain = !first.transpose_a && !second.transpose_a;
-    if !is_plain || values.rows != keys.rows || output.rows != queries.rows {
+    if !is_plain || values.rows() != keys.rows() || output.rows() != queries.rows() {
         return Ok(None);
     }
-    let kernel = kernels::Attention { heads, queries, keys, values, output, scale: 1.0, sharpness: 1.0 };
+    let kernel = kernels::Attention { heads, queries, keys, values, output, scale: 1.0, inverse_temperature: 1.0 };
     Ok(fuse(graph, found, kernel, operands))
 }
 
@@ -117,8 +117,8 @@ fn from_interleaved(graph: &mut Graph, found: &Found) -> Result<Option<Value>> {
         parts.extend(product.projections(graph, &found.node(graph, name).inputs)?);
     }
     let [queries, keys, values] = &parts[..] else { return Ok(None) };
-    let is_alike = queries.count == values.count && keys.heads.rows == values.heads.rows;
-    if !is_alike || graph.shape(found.last)[0] != queries.heads.rows {
+    let is_alike = queries.count == values.count && keys.heads.rows() == values.heads.rows();
+    if !is_alike || graph.shape(found.last)[0] != queries.heads.rows() {
         return Ok(None);
     }
     let kernel = kernels::Attention {
@@ -126,9 +126,9 @@ fn from_interleaved(graph: &mut Graph, found: &Found) -> Result<Option<Value>> {
         queries: queries.heads,
         keys: keys.heads,
         values: values.heads,
-        output: Heads::interleaved(queries.heads.rows, values.count, values.heads.columns, 0, 1),
-        scale: (queries.heads.columns as f32).sqrt().recip(),
-        sharpness: 1.0,
+        output: Heads::interleaved(queries.heads.rows(), values.count, values.heads.columns(), 0, 1),
+        scale: (queries.heads.columns() as f32).sqrt().recip(),
+        inverse_temperature: 1.0,
     };
     Ok(fuse(graph, found, kernel, [queries.value, keys.value, values.value]))
 }

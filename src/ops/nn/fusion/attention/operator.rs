@@ -33,7 +33,7 @@ impl Attention {
         let mask = self.mask.as_ref().map(|(input, window)| Mask { terms: inputs[*input].data(), window });
         let lengths = self.lengths.map(|input| inputs[input].cast::<f64>()).transpose()?;
         if let Some(lengths) = &lengths {
-            check_lengths(lengths, self.kernel.keys.rows)?;
+            check_lengths(lengths, self.kernel.keys.rows())?;
         }
         run(self.operands.map(|input| inputs[input].data()), mask, lengths.as_deref())
     }
@@ -55,7 +55,7 @@ fn is_view_that_changes_gradients(graph: &Graph, node: &Node) -> bool {
     !arrives || !probe.nodes.iter().flat_map(|node| &node.op).all(Op::is_view)
 }
 
-impl Signature for Attention {}
+impl GivenOutputs for Attention {}
 
 impl Operator for Attention {
     fn compute(&self) -> Compute<'_> {

@@ -1,0 +1,188 @@
+//! Convolution as one product for each group, whose left factor is the input's patches, read where they lie.
+
+use std::sync::OnceLock;
+
+use mxide_tensor::{Float, Result, Scratch, Shape, TryCollect};
+
+use super::algorithm::{ConvAlgorithm, ConvIo, Cost, Packing, mirror};
+use super::winograd::FilterFacts;
+use super::{Convolution, PaddedInput};
+use crate::epilogue::Output;
+use crate::gemm::{Kernel, Matrix, Offsets, Packed, PanelLayout, Patches, Product, float_kernels};
+use crate::parallel;
+use crate::strided::{Window, gather};
+
+/// The elements of a padded copy that one thread makes and uses, and of one that all threads share.
+const PRIVATE_PIECE: usize = 1 << 15;
+const SHARED_PIECE: usize = 1 << 20;
+/// The fewest pixels that are worth a task of their own.
+const LEAST_PIXELS: usize = 96;
+
+/// With the micro-kernel that has this step.
+pub struct Direct<const K_STEP: usize>;
+
+/// Each group's filters as a right factor, with a row for each tap of each channel.
+pub struct PackedFilters<T, const K_STEP: usize> {
+    pub groups: Vec<Packed<T>>,
+    /// Found when Winograd's method first uses them.
+    pub facts: OnceLock<FilterFacts>,
+}
+
+fn kernel<T: Float>(k_step: usize) -> Option<&'static Kernel<T, T, T>> {
+    float_kernels().iter().find(|kernel| kernel.layout.k_step == k_step)
+}
+
+/// What one row of a product costs: its steps, the start of each run, and the epilogue.
+pub fn row_cost<T: Float>(kernel: &Kernel<T, T, T>, runs: usize, run_len: usize, columns: usize) -> Cost {
+    let PanelLayout { lanes, width, k_step } = kernel.layout;
+    let folding = if k_step > 1 { 1.5 * columns.div_ceil(lanes) as f64 } else { 0.0 };
+    let per_panel = 0.5 * runs as f64 + 6.0;
+    let vectors = columns.div_ceil(lanes * k_step) as f64;
+    kernel.cycles(columns) * (runs * run_len) as f64
+        + per_panel * columns.div_ceil(width) as f64
+        + folding
+        + 1.5 * vectors
+}
+
+impl<T: Float, const K_STEP: usize> Packing<T> for PackedFilters<T, K_STEP> {
+    fn pack(conv: &Convolution, weights: &[T]) -> Result<Self> {
+        let (inputs, outputs) = conv.group_size();
+        let (len, taps) = (conv.filter_len(), conv.sliding.tap_count());
+        let layout = kernel::<T>(K_STEP).expect("the algorithm has a cost").layout;
+        let pack_group = |filters: &[T]| {
+            if K_STEP == 1 {
+                return Packed::of_filters(Matrix::new(filters, outputs, len), taps);
+            }
+            let mut by_tap = Scratch::new(filters.len())?;
+            gather(filters, &Window::whole(&Shape::from([outputs, inputs, taps])).permute(&[0, 2, 1]), &mut by_tap);
+            Packed::from_columns(layout, &by_tap, len, outputs)
+        };
+        Self::of_groups(conv, weights, pack_group)
+    }
+
+    fn pack_mirrored(conv: &Convolution, weights: &[T]) -> Result<Self> {
+        if K_STEP > 1 {
+            return Self::pack(conv, &mirror(conv, weights)?);
+        }
+        let (filters, channels) = conv.group_size();
+        let taps = conv.sliding.tap_count();
+        Self::of_groups(conv, weights, |given| {
+            Packed::of_mirrored_filters(Matrix::new(given, filters, channels * taps), taps)
+        })
+    }
+}
+
+impl<T: Float, const K_STEP: usize> PackedFilters<T, K_STEP> {
+    fn of_groups(conv: &Convolution, weights: &[T], pack: impl Fn(&[T]) -> Result<Packed<T>>) -> Result<Self> {
+        let len = weights.len() / conv.groups;
+        let groups = (0..conv.groups).map(|group| pack(&weights[group * len..][..len])).collect::<Result<_>>()?;
+        Ok(Self { groups, facts: OnceLock::new() })
+    }
+
+    /// Computes the pixels whose windows start at `windows` in the padded input, into the rows at `targets`.
+    ///
+    /// # Safety
+    /// Those rows do not overlap, and nothing else uses them meanwhile.
+    unsafe fn multiply(
+        &self,
+        conv: &Convolution,
+        input: &PaddedInput<T>,
+        (count, windows): (usize, Offsets),
+        (output, targets): (&Output<T>, Offsets),
+    ) -> Result<()> {
+        let kernel = kernel(K_STEP).expect("the algorithm has a cost");
+        let (inputs, outputs) = conv.group_size();
+        let runs = input.runs(&conv.sliding, conv.run_taps())?;
+        let run_len = conv.run_taps() * inputs;
+        let multiply_group = |group: usize| {
+            let data = &input.data()[group * inputs..];
+            let lhs = Patches { data, count, rows: windows, runs: &runs, run_len, stride: 1 };
+            let product = Product::new(lhs, &self.groups[group], output);
+            // SAFETY: the caller vouches for the rows, and each group has its own columns.
+            unsafe { Product { output_rows: targets, first_column: group * outputs, ..product }.run(kernel) };
+        };
+        if conv.groups >= 4 * parallel::thread_count() {
+            parallel::for_each_unit(0..conv.groups, count * conv.filter_len() * outputs / 16, multiply_group);
+        } else {
+            (0..conv.groups).for_each(multiply_group);
+        }
+        Ok(())
+    }
+
+    /// # Safety
+    /// Nothing else uses the output meanwhile.
+    unsafe fn run_whole(&self, conv: &Convolution, input: &[T], output: &Output<T>) -> Result<()> {
+        let input = PaddedInput::for_taps(input, &conv.sliding, conv.inputs)?;
+        let listed = (!conv.sliding.is_pointwise()).then(|| input.windows(&conv.sliding)).transpose()?;
+        let windows = listed.as_deref().map_or(Offsets::Every(conv.inputs), Offsets::Listed);
+        // SAFETY: the rows are dense.
+        unsafe {
+            self.multiply(conv, &input, (conv.sliding.output_len(1), windows), (output, Offsets::Every(conv.outputs)))
+        }
+    }
+
+    /// Computes just some output pixels, which ascend.
+    pub fn run_pixels(&self, io: &ConvIo<T>, pixels: &[usize]) -> Result<()> {
+        if pixels.is_empty() {
+            return Ok(());
+        }
+        assert!(pixels.is_sorted_by(|earlier, later| earlier < later));
+        let conv = io.conv();
+        let input = PaddedInput::for_taps(io.input(), &conv.sliding, conv.inputs)?;
+        let windows = input.windows(&conv.sliding)?;
+        let sources: Vec<_> = pixels.iter().map(|&pixel| windows[pixel]).try_vec()?;
+        let targets: Vec<_> = pixels.iter().map(|&pixel| pixel * conv.outputs).try_vec()?;
+        // SAFETY: no pixel is there twice, and `io` alone has the output.
+        unsafe {
+            self.multiply(
+                conv,
+                &input,
+                (pixels.len(), Offsets::Listed(&sources)),
+                (io.output(), Offsets::Listed(&targets)),
+            )
+        }
+    }
+}
+
+impl<T: Float, const K_STEP: usize> ConvAlgorithm<T> for Direct<K_STEP> {
+    type Weights = PackedFilters<T, K_STEP>;
+
+    fn cost(conv: &Convolution) -> Option<Cost> {
+        let (inputs, outputs) = conv.group_size();
+        let run_len = conv.run_taps() * inputs;
+        let kernel = kernel::<T>(K_STEP).filter(|_| run_len.is_multiple_of(K_STEP))?;
+        let runs = conv.sliding.tap_count() / conv.run_taps();
+        // A short tile takes nearly as long as a whole one.
+        let pixels = if K_STEP > 1 { conv.pixels().max(kernel.rows as f64) } else { conv.pixels() };
+        let is_padded = conv.sliding.axes.iter().any(|axis| axis.pad > 0);
+        let copying = if is_padded { 0.15 * conv.sliding.input_len(conv.inputs) as f64 } else { 0.0 };
+        Some(pixels * conv.groups as f64 * row_cost(kernel, runs, run_len, outputs) + copying)
+    }
+
+    fn run(filters: &Self::Weights, io: &ConvIo<T>) -> Result<()> {
+        let conv = io.conv();
+        let pixels = conv.sliding.output_len(1);
+        let run_piece = |piece: crate::sliding::Piece| {
+            let output = io.output().part(piece.outputs(conv.outputs));
+            // SAFETY: each piece has its own part of the output.
+            unsafe {
+                filters.run_whole(
+                    &Convolution { sliding: piece.sliding, ..*conv },
+                    &io.input()[piece.inputs(conv.inputs)],
+                    &output,
+                )
+            }
+        };
+        if conv.is_pointwise() {
+            return conv.sliding.pieces(1).into_iter().try_for_each(run_piece);
+        }
+        // A thread that pads its own piece finds that in its cache, and all groups take turns at it there.
+        let threads = if parallel::is_serial() { 1 } else { parallel::thread_count() };
+        let wanted = io.input().len().div_ceil(PRIVATE_PIECE).max(if threads > 1 { 4 * threads } else { 1 });
+        let pieces = conv.sliding.pieces(wanted.min(pixels / LEAST_PIXELS));
+        if conv.is_light() && pieces.len() >= 4 * threads {
+            return parallel::try_for_each(pieces, run_piece);
+        }
+        conv.sliding.pieces(io.input().len().div_ceil(SHARED_PIECE)).into_iter().try_for_each(run_piece)
+    }
+}

@@ -1,0 +1,265 @@
+//! Runs a program on tensors: shares them among the threads, and gives the machine a place for each.
+//!
+//! The machine reads and writes arrays where they lie if it can. One that is broadcast or of another type is staged, a
+//! tile at a time, and so is the end of every array, which does not fill a block.
+
+use std::cell::Cell;
+use std::ptr::NonNull;
+
+use bytemuck::{cast_slice, cast_slice_mut};
+use mxide_tensor::{DType, Result, Scalar, Scratch, Tensor, TensorMut, convert, f16, with_bits};
+use smallvec::SmallVec;
+
+use super::Program;
+use super::machine::{BLOCK, Lane, Pass, Place};
+use crate::parallel;
+use crate::strided::{Axis, Window};
+
+const TILE: usize = 4 * BLOCK;
+/// The longest row that is laid out once if it repeats, as a bias does.
+const LONGEST_PERIOD: usize = 4 * TILE;
+/// For fewer integers, finding a narrower type takes longer than it saves.
+const NARROWED_FROM: usize = 256;
+const MOST_KEPT_BYTES: usize = 64 << 10;
+
+/// The most values that [`Program::map_in_place`] takes: a tile of a product.
+pub(crate) const MOST_MAPPED: usize = 3 * BLOCK;
+const MOST_MAPPED_TEMPORARIES: usize = 8;
+const MOST_MAPPED_CONSTANTS: usize = 16;
+
+struct Input<'a> {
+    tensor: &'a Tensor<'a>,
+    /// How it is broadcast, unless it is as large as the results.
+    window: Option<Box<Window>>,
+}
+
+/// One task's part of each output.
+type Parts<'a> = SmallVec<[(DType, &'a mut [u8]); 4]>;
+
+/// How the machine gets an input.
+#[derive(Clone, Copy, PartialEq)]
+enum Feed {
+    Direct,
+    Staged,
+    /// It repeats after this many elements, which are staged once, with a tile more.
+    Periodic(usize),
+}
+
+thread_local! {
+    /// Small calls are many, and would spend longer on allocating this than on their arithmetic.
+    static WORKSPACE: Cell<Option<Scratch<u8>>> = const { Cell::new(None) };
+}
+
+impl Program {
+    /// Computes the outputs, which have one shape, from inputs that broadcast to it. Element types may all differ.
+    pub fn evaluate(&self, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
+        let shape = outputs[0].shape;
+        let size = shape.size();
+        if size == 0 {
+            return Ok(());
+        }
+        assert_eq!((inputs.len(), outputs.len()), (self.input_count, self.results.len()));
+        assert!(outputs.iter().all(|output| output.bytes.len() == size * output.dtype.size()));
+        let mut operands = SmallVec::<[Input; 4]>::new();
+        for tensor in inputs {
+            let is_broadcast = tensor.shape.size() != size;
+            let window = is_broadcast.then(|| Window::broadcast(tensor.shape, shape).simplified().into());
+            operands.push(Input { tensor, window });
+        }
+        let run = match self.lane_type(inputs, outputs, size) {
+            DType::U8 => Self::run::<u8>,
+            DType::I8 => Self::run::<i8>,
+            DType::I32 => Self::run::<i32>,
+            DType::I64 => Self::run::<i64>,
+            DType::F64 => Self::run::<f64>,
+            _ => Self::run::<f32>,
+        };
+        if size <= TILE {
+            let mut parts = Parts::new();
+            outputs.iter_mut().for_each(|output| parts.push((output.dtype, output.bytes)));
+            return run(self, &operands, 0, &mut parts);
+        }
+        let step = parallel::units_per_task(size.div_ceil(TILE), TILE * self.steps.len() / 4) * TILE;
+        let mut chunks: SmallVec<[_; 4]> = outputs
+            .iter_mut()
+            .map(|output| (output.dtype, output.bytes.chunks_mut(step * output.dtype.size())))
+            .collect();
+        let next_parts = || chunks.iter_mut().map(|(dtype, chunks)| Some((*dtype, chunks.next()?))).collect();
+        parallel::try_for_each(std::iter::from_fn(next_parts).enumerate(), |(task, mut parts): (usize, Parts)| {
+            run(self, &operands, task * step, &mut parts)
+        })
+    }
+
+    fn lane_type(&self, inputs: &[Tensor], outputs: &[TensorMut], size: usize) -> DType {
+        let input_types = inputs.iter().map(|input| input.dtype);
+        let output_types = outputs.iter().map(|output| output.dtype);
+        match self.computed_in(input_types.clone().chain(output_types.clone())) {
+            DType::I64 if size >= NARROWED_FROM => {
+                self.narrowest_integer(&Vec::from_iter(input_types), &Vec::from_iter(output_types))
+            }
+            dtype => dtype,
+        }
+    }
+
+    /// Whether it is a function of one value, and small enough for [`map_in_place`](Self::map_in_place).
+    pub fn can_map_in_place(&self) -> bool {
+        let code = self.bytecode();
+        let is_small = code.temporaries <= MOST_MAPPED_TEMPORARIES && code.constants.len() <= MOST_MAPPED_CONSTANTS;
+        self.input_count == 1 && self.results.len() == 1 && is_small
+    }
+
+    /// Replaces the first `len` values by the program's results for them, on this thread and without allocating.
+    pub(crate) fn map_in_place(&self, values: &mut [f32; MOST_MAPPED], len: usize) {
+        #[repr(align(64))]
+        struct Temporaries([[f32; BLOCK]; MOST_MAPPED_TEMPORARIES]);
+        thread_local! {
+            static TEMPORARIES: Cell<Temporaries> = const { Cell::new(Temporaries([[0.0; BLOCK]; MOST_MAPPED_TEMPORARIES])) };
+        }
+        assert!(self.can_map_in_place() && len <= MOST_MAPPED);
+        let code = self.bytecode();
+        let mut constants = [0f32; MOST_MAPPED_CONSTANTS];
+        constants.iter_mut().zip(&code.constants).for_each(|(constant, value)| *constant = value.get());
+        let mut places = [Place::streaming(NonNull::from(values).cast()); 2 + MOST_MAPPED_TEMPORARIES];
+        let temporaries = TEMPORARIES.with(Cell::as_ptr);
+        for (index, place) in places[2..][..code.temporaries].iter_mut().enumerate() {
+            // SAFETY: the pointer is to this thread's own memory, which no borrow covers.
+            *place = Place::fixed(unsafe { NonNull::new_unchecked((&raw mut (*temporaries).0[index]).cast()) });
+        }
+        // SAFETY: the values are whole blocks. The one result is stored last, so it may share them with the input.
+        unsafe { Pass::new(code, &constants[..code.constants.len()], &places, len) }.run();
+    }
+
+    /// Computes one task's parts, which start at the element `first`.
+    fn run<T: Lane>(&self, inputs: &[Input], first: usize, outputs: &mut Parts) -> Result<()> {
+        let code = self.bytecode();
+        let count = outputs[0].1.len() / outputs[0].0.size();
+        let tile = TILE.min(count.next_multiple_of(BLOCK));
+        let mut feeds = SmallVec::<[Feed; 4]>::new();
+        inputs.iter().for_each(|input| feeds.push(input.feed::<T>(count)));
+        // A result that is stored early must not land on an input that is still to be read.
+        let is_safe = |result: usize| {
+            let is_spared = |(index, input): (usize, &Input)| {
+                input.tensor.held_by != Some(result) || code.may_overwrite(index, result)
+            };
+            inputs.iter().enumerate().all(is_spared)
+        };
+        let mut is_direct = SmallVec::<[bool; 4]>::new();
+        outputs.iter().enumerate().for_each(|(result, output)| is_direct.push(output.0 == T::DTYPE && is_safe(result)));
+
+        let stage_len =
+            |feed: &Feed| if let Feed::Periodic(period) = feed { tile + period.next_multiple_of(BLOCK) } else { tile };
+        let len = feeds.iter().map(stage_len).sum::<usize>() + outputs.len() * tile + code.temporaries * T::FIXED_LEN;
+        let kept = WORKSPACE.try_with(Cell::take).ok().flatten().filter(|kept| kept.len() >= len * size_of::<T>());
+        let mut workspace = kept.map_or_else(|| Scratch::zeroed((len * size_of::<T>()).max(8 << 10)), Ok)?;
+        let mut memory: &mut [T] = cast_slice_mut(&mut workspace[..len * size_of::<T>()]);
+        let mut take = |len: usize| memory.split_off_mut(..len).expect("the workspace has them all");
+        let mut stages = SmallVec::<[&mut [T]; 8]>::new();
+        feeds.iter().for_each(|feed| stages.push(take(stage_len(feed))));
+        outputs.iter().for_each(|_| stages.push(take(tile)));
+        let mut places = SmallVec::<[Place<T>; 12]>::from_elem(Place::fixed(NonNull::dangling()), stages.len());
+        (0..code.temporaries).for_each(|_| places.push(Place::fixed(NonNull::from(take(T::FIXED_LEN)).cast())));
+
+        // A float16 equals 0.1 only if that is rounded in the same way.
+        let compares_halves =
+            outputs[0].0 == DType::Bool && matches!(inputs, [input] if input.tensor.dtype == DType::F16);
+        let constant = |value: &Scalar| {
+            if compares_halves { mxide_tensor::Element::cast(value.get::<f16>()) } else { value.get() }
+        };
+        let mut constants = SmallVec::<[T; 8]>::new();
+        code.constants.iter().for_each(|value| constants.push(constant(value)));
+
+        for ((input, feed), stage) in inputs.iter().zip(&feeds).zip(&mut stages) {
+            if let Feed::Periodic(period) = feed {
+                let repeated = &mut stage[..tile + period];
+                repeated.chunks_mut(TILE).enumerate().for_each(|(part, stage)| input.stage(part * TILE, &[], stage));
+            }
+        }
+        let stages_nothing = feeds.iter().all(|&feed| feed == Feed::Direct) && !is_direct.contains(&false);
+        let mut start = 0;
+        while start < count {
+            let whole_blocks = (count - start) / BLOCK * BLOCK;
+            let is_end = whole_blocks == 0;
+            let len = match is_end {
+                true => count - start,
+                false if stages_nothing => whole_blocks,
+                false => whole_blocks.min(tile),
+            };
+            let mut targets = SmallVec::<[NonNull<u8>; 4]>::new();
+            for (dtype, bytes) in outputs.iter_mut() {
+                targets.push(NonNull::from(&mut bytes[start * dtype.size()..][..len * dtype.size()]).cast());
+            }
+            for (index, input) in inputs.iter().enumerate() {
+                let size = input.tensor.dtype.size();
+                let own = match (input.tensor.held_by, &input.window) {
+                    (Some(output), _) => {
+                        assert_eq!(outputs[output].0, input.tensor.dtype);
+                        NonNull::slice_from_raw_parts(targets[output], len * size)
+                    }
+                    (None, None) => NonNull::from(&input.tensor.bytes[(first + start) * size..][..len * size]),
+                    (None, Some(_)) => NonNull::from(&[][..]),
+                };
+                let stage = &mut *stages[index];
+                places[index] = Place::streaming(match feeds[index] {
+                    Feed::Direct if !is_end => own.cast(),
+                    Feed::Periodic(period) => NonNull::from(&mut stage[(first + start) % period..]).cast(),
+                    _ => {
+                        // SAFETY: these bytes were sliced above, and nothing writes to them before the pass.
+                        input.stage(first + start, unsafe { own.as_ref() }, &mut stage[..len]);
+                        NonNull::from(stage).cast()
+                    }
+                });
+            }
+            for (result, target) in targets.iter().enumerate() {
+                let slot = inputs.len() + result;
+                let is_direct = is_direct[result] && !is_end;
+                places[slot] =
+                    Place::streaming(if is_direct { target.cast() } else { NonNull::from(&mut *stages[slot]).cast() });
+            }
+            // SAFETY: a direct place is a slice of whole blocks of `T`, and a stage has a tile, from any phase of its
+            // period. Results are in this task's parts or in the workspace, and inputs share those only where that is safe.
+            unsafe { Pass::new(code, &constants, &places, len) }.run();
+            for (result, (dtype, bytes)) in
+                outputs.iter_mut().enumerate().filter(|&(result, _)| is_end || !is_direct[result])
+            {
+                let target = &mut bytes[start * dtype.size()..][..len * dtype.size()];
+                convert(T::DTYPE, cast_slice(&stages[inputs.len() + result][..len]), *dtype, target);
+            }
+            start += len;
+        }
+        drop(stages);
+        if workspace.len() <= MOST_KEPT_BYTES {
+            let _ = WORKSPACE.try_with(|kept| kept.set(Some(workspace)));
+        }
+        Ok(())
+    }
+}
+
+impl Input<'_> {
+    /// For a task of `count` elements.
+    fn feed<T: Lane>(&self, count: usize) -> Feed {
+        let period = match self.window.as_ref().map(|window| &window.axes[..]) {
+            None if self.tensor.dtype == T::DTYPE => return Feed::Direct,
+            Some([Axis { stride: 0, .. }]) => 1,
+            Some(&[Axis { stride: 0, .. }, Axis { len, .. }]) => len,
+            _ => return Feed::Staged,
+        };
+        if period <= LONGEST_PERIOD && count > 2 * (TILE + period) { Feed::Periodic(period) } else { Feed::Staged }
+    }
+
+    /// Fills at most a tile with the elements from `first` on. `own` has their bytes, unless they are broadcast.
+    fn stage<T: Lane>(&self, first: usize, own: &[u8], stage: &mut [T]) {
+        let dtype = self.tensor.dtype;
+        let len = stage.len();
+        let mut gathered;
+        let bytes = match &self.window {
+            None => own,
+            Some(window) if dtype == T::DTYPE => return window.read(self.tensor.data(), first, stage),
+            Some(window) => {
+                gathered = [0u64; TILE];
+                with_bits!(dtype, B => window.read::<B>(self.tensor.bits(), first, &mut cast_slice_mut(&mut gathered)[..len]));
+                &cast_slice(&gathered)[..len * dtype.size()]
+            }
+        };
+        convert(dtype, bytes, T::DTYPE, cast_slice_mut(stage));
+    }
+}
