@@ -1,4 +1,4 @@
-"""Finds MXNet's front end, chooses its library, and mends each module as it is imported. No file is changed."""
+"""Finds MXNet's front end, chooses its library, and patches each module as it is imported. No file is changed."""
 
 import importlib
 import itertools
@@ -30,7 +30,7 @@ def find_spec(name: str, path: Any, other_finders: Sequence[Any]) -> Optional[Mo
     else:
         spec = installed_package(name, other_finders) or PathFinder.find_spec(name, [CARRIED])
     if spec is not None and spec.origin is not None and type(spec.loader) is SourceFileLoader:
-        spec.loader = MendingLoader(name, spec.origin)
+        spec.loader = PatchingLoader(name, spec.origin)
     return spec
 
 
@@ -58,10 +58,10 @@ def import_in_place_of(name: str) -> None:
     vars(replaced).update(vars(package))
 
 
-class MendingLoader(SourceFileLoader):
+class PatchingLoader(SourceFileLoader):
     def exec_module(self, module: ModuleType) -> None:
         # It imports NumPy, which a program that only looks for mxnet does not need.
-        from . import mends
+        from . import patches
 
         with warnings.catch_warnings():
             # Python 3.12 warns of backslashes in the front end's docstrings.
@@ -72,12 +72,12 @@ class MendingLoader(SourceFileLoader):
             run_front_end(code, module)
             return
         is_tracker = self.name.startswith("dmlc_tracker.")
-        exec(renamed(code, mends.renames(self.name) if is_served or is_tracker else {}), vars(module))
+        exec(renamed(code, patches.renames(self.name) if is_served or is_tracker else {}), vars(module))
         if self.name == "mxnet.libinfo":
             choose_library(module)
         # mxnet.base learns whether it is served only as it runs.
         if is_served:
-            mends.finish(module)
+            patches.finish(module)
 
 
 def run_front_end(code: CodeType, package: ModuleType) -> None:

@@ -7,12 +7,12 @@ import mxide
 from mxide.importing import CARRIED
 
 binaries = [(mxide.LIBRARY, "mxide")]
-hiddenimports = ["mxide.importing", "mxide.mends", "mxide.compiled"]
+hiddenimports = ["mxide.importing", "mxide.patches", "mxide.compiled"]
 if importlib.util.find_spec("mxide._calls"):
     hiddenimports.append("mxide._calls")
 # These would bring in MXNet's own library.
 excludedimports = ["mxnet._cy3", "mxnet._ffi._cy3"]
-# The front end is mended as its source files are imported.
+# The front end is patched as its source files are imported.
 module_collection_mode = {"mxnet": "py", "mxide.carried": "py"}
 
 mxide.activate()

@@ -24,7 +24,7 @@ def renames(module: str) -> Dict[str, str]:
 
 
 def finish(module: types.ModuleType) -> None:
-    """Mends a module that has just run, before anything has imported names from it."""
+    """Patches a module that has just run, before anything has imported names from it."""
     if module.__name__ in FINISHERS:
         FINISHERS[module.__name__](module)
 
@@ -67,7 +67,7 @@ def wrap_integers_around(module: Any) -> None:
         module.array = array
 
 
-def mend_arrays(module: Any) -> None:
+def patch_arrays(module: Any) -> None:
     dlpack.add_protocol(module)
     wrap_integers_around(module)
     # Later ones refuse to take it for a sequence, since its items are arrays again without end.
@@ -77,7 +77,7 @@ def mend_arrays(module: Any) -> None:
         convert_results(module.NDArray, "asscalar", as_scalar)
 
 
-def mend_numpy_arrays(module: Any) -> None:
+def patch_numpy_arrays(module: Any) -> None:
     """NumPy 2 gives named tuples, which the front end builds as if they were plain ones."""
     wrap_integers_around(module)
     if NUMPY_VERSION < (2,) or not hasattr(module, "_as_onp_array"):
@@ -98,18 +98,18 @@ def release() -> Tuple[int, ...]:
     return version_numbers(sys.modules["mxnet.libinfo"].__version__)[:2]
 
 
-def mend_base(base: Any) -> None:
-    mend_server(base)
+def patch_base(base: Any) -> None:
+    patch_server(base)
     if release() < (1, 8) and is_loaded():
         earlier.adapt(base._LIB, release())
 
 
-def mend_operators(nd: Any) -> None:
+def patch_operators(nd: Any) -> None:
     if release() == (1, 5) and is_loaded():
         earlier.restore_nesterov(nd)
 
 
-def mend_server(base: Any) -> None:
+def patch_server(base: Any) -> None:
     """The server's module serves while it is imported, so it is reached through its call of the library."""
     run_server = base._LIB.MXKVStoreRunServer
 
@@ -122,13 +122,13 @@ def mend_server(base: Any) -> None:
     base._LIB.MXKVStoreRunServer = run_restricted
 
 
-def mend_scipy(module: Any) -> None:
+def patch_scipy(module: Any) -> None:
     """SciPy warns of `sparse.csr.csr_matrix` and its like, which it has marked for removal."""
     if module.spsp is not None:
         module.spsp = types.SimpleNamespace(**{**vars(module.spsp), "csr": module.spsp, "coo": module.spsp})
 
 
-def mend_metrics(module: Any) -> None:
+def patch_metrics(module: Any) -> None:
     """In NumPy 2, a float plus a float32 is a float32, which loses digits and is no JSON. A float64 stays one."""
     if NUMPY_VERSION < (2,):
         return
@@ -155,20 +155,20 @@ def mend_metrics(module: Any) -> None:
             convert_results(metric, get, as_floats)
 
 
-def mend_calibration(module: Any) -> None:
+def patch_calibration(module: Any) -> None:
     convert_results(module, "_get_optimal_threshold", lambda results: tuple(map(as_scalar, results)))
     # It insists on SciPy's statistics, though since 1.6 the library does that work.
     if hasattr(module, "_LayerHistogramCollector"):
         module.stats = module.stats or types.SimpleNamespace()
 
 
-def mend_ufuncs(module: Any) -> None:
+def patch_ufuncs(module: Any) -> None:
     """NumPy's `true_divide` has called itself `divide` since 1.23."""
     ufuncs = module._NUMPY_ARRAY_UFUNC_DICT
     ufuncs.setdefault("divide", ufuncs["true_divide"])
 
 
-def mend_data_loader(module: Any) -> None:
+def patch_data_loader(module: Any) -> None:
     """Python 3.14 stopped forking workers, and data sets with lambdas cannot reach them in any other way."""
     if sys.version_info < (3, 14) or sys.platform != "linux":
         return
@@ -182,15 +182,15 @@ def mend_data_loader(module: Any) -> None:
 
 
 FINISHERS: Dict[str, Callable[[Any], None]] = {
-    "mxnet.base": mend_base,
-    "mxnet.ndarray": mend_operators,
-    "mxnet.ndarray.ndarray": mend_arrays,
-    "mxnet.numpy.multiarray": mend_numpy_arrays,
-    "mxnet.ndarray.sparse": mend_scipy,
-    "mxnet.ndarray.utils": mend_scipy,
-    "mxnet.metric": mend_metrics,
-    "mxnet.contrib.quantization": mend_calibration,
-    "mxnet.numpy_dispatch_protocol": mend_ufuncs,
-    "mxnet.gluon.data.dataloader": mend_data_loader,
+    "mxnet.base": patch_base,
+    "mxnet.ndarray": patch_operators,
+    "mxnet.ndarray.ndarray": patch_arrays,
+    "mxnet.numpy.multiarray": patch_numpy_arrays,
+    "mxnet.ndarray.sparse": patch_scipy,
+    "mxnet.ndarray.utils": patch_scipy,
+    "mxnet.metric": patch_metrics,
+    "mxnet.contrib.quantization": patch_calibration,
+    "mxnet.numpy_dispatch_protocol": patch_ufuncs,
+    "mxnet.gluon.data.dataloader": patch_data_loader,
     **onnx.PATCHES,
 }
