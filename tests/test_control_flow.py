@@ -113,6 +113,7 @@ def test_a_shape_may_depend_on_the_path_that_is_taken(original, name):
 @pytest.mark.parametrize(("limit", "operators"), [(2, ["exp", "_mul_scalar"]), (1, ["_CachedOp"])])
 def test_a_recorded_cached_op_becomes_a_symbol_that_runs(limit, operators):
     x = mx.nd.array([0.0, 1.0])
+    x.attach_grad()
     with mx.autograd.record():
         y = mx.nd.CachedOp(S.exp(S.var("x")) * 2, [("inline_limit", limit)])(x)
     symbol = S.load_json(mx.autograd.get_symbol(y).tojson())
