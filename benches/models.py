@@ -88,7 +88,6 @@ def inference(name: str) -> Step:
 
 
 def export(symbol: Any, shape: tuple[int, ...], path: str) -> None:
-    import onnx
 
     executor = bound(symbol, *shape)
     weights = {key: array for key, array in {**executor.arg_dict, **executor.aux_dict}.items() if key != "data"}
