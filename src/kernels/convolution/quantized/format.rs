@@ -4,6 +4,7 @@ use bytemuck::Pod;
 
 use crate::Precision;
 use crate::gemm::{Domain, Kernel, int8_kernels, int16_kernels};
+use crate::vector::{Vector, lanes_of};
 
 /// Blocks are whole numbers of these.
 pub const LANES: usize = 16;
@@ -25,25 +26,59 @@ pub trait Format: 'static {
 
     fn greatest_level() -> f32;
 
-    /// Returns the real values of one step and of the level 0. It must be `#[inline(always)]`, to be vectorised.
-    fn quantize_patch(values: &[f32], greatest_level: f32, levels: &mut [Self::Level]) -> Option<[f32; 2]>;
+    /// Of one block of a patch. It must be `#[inline(always)]`, to get the vector's instructions.
+    fn scaling<V: Vector<f32>>(values: &[f32], greatest_level: f32) -> Option<Scaling>;
+
+    fn level(bits: u32) -> Self::Level;
+
+    /// The level that the kernel takes for 0.
+    fn kernel_zero() -> f32 {
+        Self::kernel().lowers_by as f32
+    }
 
     /// Returns the real value of one step, and the sum of the real values that the levels stand for.
     fn quantize_weights(values: &[f32], levels: &mut [Self::Weight]) -> Option<[f32; 2]>;
 }
 
-/// Lane by lane, and then the lanes: the compiler may not reorder a sum of floats itself.
-#[inline(always)]
-fn sum_of_squares(values: &[f32]) -> f32 {
-    let mut lanes = [0.0; LANES];
-    for vector in values.as_chunks::<LANES>().0 {
-        for (lane, &value) in lanes.iter_mut().zip(vector) {
-            *lane += value * value;
+/// A value's level is `value * factor + zero`, rounded.
+#[derive(Clone, Copy, Default)]
+pub struct Scaling {
+    factor: f32,
+    zero: f32,
+}
+
+impl Scaling {
+    /// The real values of one step, and of the level that the kernel takes for 0.
+    #[inline(always)]
+    pub fn inverse(self, kernel_zero: f32) -> [f32; 2] {
+        let step = if self.factor == 0.0 { 0.0 } else { self.factor.recip() };
+        [step, (kernel_zero - self.zero) * step]
+    }
+
+    /// Leaves each value's level in its low bits, for [`Format::level`].
+    #[inline(always)]
+    pub fn apply<V: Vector<f32>>(self, values: &mut [f32]) {
+        let [factor, shift] = [V::splat(self.factor), V::splat(ROUNDER + self.zero)];
+        for values in values.chunks_exact_mut(V::LANES) {
+            // SAFETY: the chunk has a whole vector.
+            unsafe { vector_of::<V>(values).mul_add(factor, shift).store(values.as_mut_ptr()) };
         }
     }
+}
+
+#[inline(always)]
+fn vector_of<V: Vector<f32>>(values: &[f32]) -> V {
+    // SAFETY: the slice has a whole vector.
+    unsafe { V::load(values[..V::LANES].as_ptr()) }
+}
+
+/// Combines a vector's lanes in pairs.
+#[inline(always)]
+fn fold_lanes<V: Vector<f32>>(vector: V, combine: impl Fn(f32, f32) -> f32) -> f32 {
+    let mut lanes = lanes_of(vector);
     for half in [8, 4, 2, 1] {
-        for lane in 0..half {
-            lanes[lane] += lanes[lane + half];
+        for lane in 0..if half < V::LANES { half } else { 0 } {
+            lanes[lane] = combine(lanes[lane], lanes[lane + half]);
         }
     }
     lanes[0]
@@ -59,11 +94,6 @@ fn largest_bits(values: &[f32]) -> u32 {
 #[inline(always)]
 fn factor_for(size: f32, levels: f32, values: &[f32]) -> Option<f32> {
     if USUAL.contains(&size) { Some(levels / size) } else { (largest_bits(values) == 0).then_some(0.0) }
-}
-
-#[inline(always)]
-fn step_of(factor: f32) -> f32 {
-    if factor == 0.0 { 0.0 } else { factor.recip() }
 }
 
 /// As [`Format::quantize_weights`], where no level is over `greatest` and the levels' norm is not over `norm`.
@@ -107,11 +137,19 @@ impl Format for Words {
     }
 
     #[inline(always)]
-    fn quantize_patch(values: &[f32], greatest_level: f32, levels: &mut [i16]) -> Option<[f32; 2]> {
-        let norm = sum_of_squares(values).sqrt();
-        let factor = factor_for(norm, greatest_level, values)?;
-        levels.iter_mut().zip(values).for_each(|(level, value)| *level = (value * factor + ROUNDER).to_bits() as i16);
-        Some([step_of(factor), 0.0])
+    fn scaling<V: Vector<f32>>(values: &[f32], greatest_level: f32) -> Option<Scaling> {
+        let mut squares = V::splat(0.0);
+        for values in values.chunks_exact(V::LANES) {
+            let values = vector_of::<V>(values);
+            squares = values.mul_add(values, squares);
+        }
+        let norm = fold_lanes(squares, |a, b| a + b).sqrt();
+        Some(Scaling { factor: factor_for(norm, greatest_level, values)?, zero: 0.0 })
+    }
+
+    #[inline(always)]
+    fn level(bits: u32) -> i16 {
+        bits as i16
     }
 
     fn quantize_weights(values: &[f32], levels: &mut [i16]) -> Option<[f32; 2]> {
@@ -138,23 +176,26 @@ impl Format for Bytes {
     }
 
     #[inline(always)]
-    fn quantize_patch(values: &[f32], greatest_level: f32, levels: &mut [u8]) -> Option<[f32; 2]> {
-        // As integers, the bits of positive numbers ascend; without a sign, so do those of negative ones. Either has NaN
-        // at its end.
-        let mut high = 0;
-        let mut low = (-0f32).to_bits();
-        for value in values {
-            high = high.max(value.to_bits() as i32);
-            low = low.max(value.to_bits());
+    fn scaling<V: Vector<f32>>(values: &[f32], greatest_level: f32) -> Option<Scaling> {
+        let [mut lows, mut highs, mut sums] = [V::splat(0.0); 3];
+        for values in values.chunks_exact(V::LANES) {
+            let values = vector_of::<V>(values);
+            lows = values.clamp(V::splat(f32::NEG_INFINITY), lows);
+            highs = values.clamp(highs, V::splat(f32::INFINITY));
+            sums = sums.add(values);
         }
-        let [high, low] = [f32::from_bits(high as u32), f32::from_bits(low)];
+        let low = fold_lanes(lows, |a, b| if a < b { a } else { b });
+        let high = fold_lanes(highs, |a, b| if a > b { a } else { b });
+        // The bounds forget a NaN, and the sum does not.
+        let range = high - low + 0.0 * fold_lanes(sums, |a, b| a + b);
         // One level is spare, since zero must fall on a level.
-        let factor = factor_for(high - low, greatest_level - 1.0, values)?;
-        let zero = (0.5 - low * factor + ROUNDER) - ROUNDER;
-        let shift = ROUNDER + zero;
-        levels.iter_mut().zip(values).for_each(|(level, value)| *level = (value * factor + shift).to_bits() as u8);
-        let step = step_of(factor);
-        Some([step, (Self::kernel().lowers_by as f32 - zero) * step])
+        let factor = factor_for(range, greatest_level - 1.0, values)?;
+        Some(Scaling { factor, zero: (0.5 - low * factor + ROUNDER) - ROUNDER })
+    }
+
+    #[inline(always)]
+    fn level(bits: u32) -> u8 {
+        bits as u8
     }
 
     fn quantize_weights(values: &[f32], levels: &mut [i8]) -> Option<[f32; 2]> {

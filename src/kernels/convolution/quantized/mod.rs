@@ -10,14 +10,15 @@ use std::marker::PhantomData;
 use std::ops::Range;
 
 pub use format::{Bytes, Words};
-use format::{Format, LANES};
+use format::{Format, LANES, Scaling};
 use mxide_tensor::{Result, Scratch, TryCollect, fallible};
 
 use super::algorithm::{ConvAlgorithm, ConvIo, Cost, Packing};
 use super::{Convolution, PaddedInput};
 use crate::epilogue::Output;
 use crate::gemm::{Matrix, Offsets, Packed, Patches, Product, Scales, matmul_into};
-use crate::{Precision, parallel, vectorized};
+use crate::vector::{Vector, VectorKernel, dispatch};
+use crate::{Precision, parallel};
 
 /// With less depth, quantizing a patch takes longer than it saves, and its errors do not average out.
 const LEAST_DEPTH: usize = 32;
@@ -25,6 +26,12 @@ const LEAST_DEPTH: usize = 32;
 const BAND_BYTES: usize = 192 << 10;
 /// The fewest patches that repay a task's own pass over the filters, and the most that gain from sharing one.
 const BAND_ROWS: Range<usize> = 48..192;
+/// The most patches, and elements, that go through each step of quantizing together. Their waits then overlap.
+const GROUP_ROWS: usize = 8;
+const GROUP_LEN: usize = 4096;
+/// What a layer must save, in cycles and as a share of its time, to be worth any loss of accuracy.
+const LEAST_SAVING: Cost = 20_000.0;
+const MARGIN: f64 = 1.15;
 
 pub struct Quantized<F>(PhantomData<F>);
 
@@ -127,33 +134,78 @@ struct Band<F: Format> {
     scales: Scratch<[f32; 2]>,
 }
 
+impl Input<'_> {
+    /// Writes one patch, times the equalizer and as long as that.
+    #[inline(always)]
+    fn gather<V: Vector<f32>>(&self, row: usize, equalizer: &[f32], patch: &mut [f32]) {
+        let window = &self.data[self.windows.of(row)..];
+        patch[self.runs.len() * self.run_len..equalizer.len()].fill(0.0);
+        for (index, &run) in self.runs.iter().enumerate() {
+            let own = index * self.run_len..(index + 1) * self.run_len;
+            let (values, factors, part) = (&window[run..][..self.run_len], &equalizer[own.clone()], &mut patch[own]);
+            for at in (0..self.run_len).step_by(V::LANES) {
+                let lanes = V::LANES.min(self.run_len - at);
+                // SAFETY: all three slices have the length of a run.
+                unsafe {
+                    let value = V::load_first(values.as_ptr().add(at), lanes);
+                    let factor = V::load_first(factors.as_ptr().add(at), lanes);
+                    value.mul(factor).store_first(part.as_mut_ptr().add(at), lanes);
+                }
+            }
+        }
+    }
+}
+
+struct Quantizing<'a, F> {
+    input: &'a Input<'a>,
+    rows: Range<usize>,
+    equalizer: &'a [f32],
+    format: PhantomData<F>,
+}
+
+impl<F: Format> VectorKernel<f32> for Quantizing<'_, F> {
+    type Output = Result<Option<Band<F>>>;
+
+    #[inline(always)]
+    fn run<V: Vector<f32>>(self) -> Self::Output {
+        let Self { input, rows, equalizer, .. } = self;
+        let row_len = equalizer.len();
+        let blocks = Vec::from_iter(blocks::<F>(row_len));
+        let mut levels = Scratch::<F::Level>::new(rows.len() * row_len)?;
+        let mut scales = Scratch::<[f32; 2]>::new(rows.len() * blocks.len())?;
+        let group = (GROUP_LEN / row_len).clamp(1, GROUP_ROWS);
+        let mut patches = Scratch::<f32>::new(group * row_len)?;
+        let (patches, all_levels, all_scales) = (&mut patches[..], &mut levels[..], &mut scales[..]);
+        let [greatest, kernel_zero] = [F::greatest_level(), F::kernel_zero()];
+        for first in (0..rows.len()).step_by(group) {
+            let count = group.min(rows.len() - first);
+            for row in 0..count {
+                input.gather::<V>(rows.start + first + row, equalizer, &mut patches[row * row_len..]);
+            }
+            for (number, block) in blocks.iter().enumerate() {
+                let of_row = |row: usize| row * row_len + block.start..row * row_len + block.end;
+                let mut scalings = [Scaling::default(); GROUP_ROWS];
+                for (row, scaling) in scalings[..count].iter_mut().enumerate() {
+                    let Some(found) = F::scaling::<V>(&patches[of_row(row)], greatest) else { return Ok(None) };
+                    *scaling = found;
+                }
+                for (row, scaling) in scalings[..count].iter().enumerate() {
+                    scaling.apply::<V>(&mut patches[of_row(row)]);
+                    all_scales[number * rows.len() + first + row] = scaling.inverse(kernel_zero);
+                }
+            }
+            for (level, value) in all_levels[first * row_len..][..count * row_len].iter_mut().zip(&*patches) {
+                *level = F::level(value.to_bits());
+            }
+        }
+        Ok(Some(Band { rows: rows.len(), levels, scales }))
+    }
+}
+
 impl<F: Format> Band<F> {
     /// `None` if some patch has values that its format cannot stand for.
     fn quantize(input: &Input, rows: Range<usize>, equalizer: &[f32]) -> Result<Option<Self>> {
-        let blocks = Vec::from_iter(blocks::<F>(equalizer.len()));
-        let mut levels = Scratch::<F::Level>::new(rows.len() * equalizer.len())?;
-        let mut scales = Scratch::<[f32; 2]>::new(rows.len() * blocks.len())?;
-        let mut patch = Scratch::<f32>::zeroed(equalizer.len())?;
-        let greatest = F::greatest_level();
-        let is_sound = vectorized!(f32, |_| {
-            let mut is_sound = true;
-            for (index, (row, levels)) in rows.clone().zip(levels.chunks_exact_mut(equalizer.len())).enumerate() {
-                let window = &input.data[input.windows.of(row)..];
-                let parts = patch.chunks_mut(input.run_len).zip(equalizer.chunks(input.run_len));
-                for (&run, (part, factors)) in input.runs.iter().zip(parts) {
-                    for ((target, value), factor) in part.iter_mut().zip(&window[run..][..input.run_len]).zip(factors) {
-                        *target = value * factor;
-                    }
-                }
-                for (number, block) in blocks.iter().enumerate() {
-                    let found = F::quantize_patch(&patch[block.clone()], greatest, &mut levels[block.clone()]);
-                    is_sound &= found.is_some();
-                    scales[number * rows.len() + index] = found.unwrap_or_default();
-                }
-            }
-            is_sound
-        });
-        Ok(is_sound.then_some(Self { rows: rows.len(), levels, scales }))
+        dispatch(Quantizing { input, rows, equalizer, format: PhantomData })
     }
 
     /// # Safety
@@ -201,10 +253,11 @@ impl<F: Format> ConvAlgorithm<f32> for Quantized<F> {
         let kernel = F::kernel();
         let block_count = blocks::<F>(depth).len() as f64;
         let runs = conv.sliding.tap_count() / conv.run_taps();
-        let quantizing = 3.5 * depth.div_ceil(kernel.layout.lanes) as f64 + 8.0 * runs as f64 + 30.0 * block_count;
+        let quantizing = 5.0 * depth.div_ceil(kernel.layout.lanes) as f64 + 8.0 * runs as f64 + 30.0 * block_count;
         let vectors = conv.outputs.div_ceil(kernel.layout.lanes) as f64;
         let finishing = block_count * (4.0 * vectors + 6.0 * conv.outputs.div_ceil(kernel.layout.width) as f64);
-        Some(conv.pixels() * (kernel.cycles(conv.outputs) * depth as f64 + quantizing + finishing))
+        let cycles = conv.pixels() * (kernel.cycles(conv.outputs) * depth as f64 + quantizing + finishing);
+        Some(cycles * MARGIN + LEAST_SAVING)
     }
 
     fn run(filters: &Self::Weights, io: &ConvIo<f32>) -> Result<()> {

@@ -24,7 +24,9 @@ impl ConvAlgorithm<f32> for Winograd {
     type Weights = PackedFilters<f32, 1>;
 
     fn cost(conv: &Convolution) -> Option<Cost> {
-        Some(Tiling::of(conv)?.cost(130.0))
+        let tiling = Tiling::of(conv)?;
+        // Each tile's outputs are scattered over four rows of the image.
+        Some(tiling.cost(130.0) + 200.0 * (conv.groups * tiling.count()) as f64)
     }
 
     /// Computes directly where the data or the filters call for that.

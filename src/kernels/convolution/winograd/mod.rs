@@ -96,7 +96,7 @@ impl Tiling {
         let (inputs, outputs) = self.conv.group_size();
         let [input_vectors, output_vectors] = [inputs, outputs].map(|channels| channels.div_ceil(lanes) as f64);
         let (tiles, taps) = (self.count() as f64, self.depth_taps() as f64);
-        let per_product = if output_vectors < 2.0 { 0.8 } else { 0.56 };
+        let per_product = if output_vectors < 2.0 { 0.9 } else { 0.56 };
         // Transforming a weight takes about as long as using it on three tiles.
         let products = (tiles + 3.0) * (POINTS * inputs) as f64 * taps * output_vectors * per_product;
         let transforms = tiles * (taps * (input_vectors * 200.0 + 100.0) + output_vectors * other_side + 450.0);

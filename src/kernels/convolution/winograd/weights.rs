@@ -34,7 +34,7 @@ impl WeightGradientAlgorithm<f32> for Winograd {
         // And each weight's 36 sums are stored, read again and transformed, however few the tiles.
         let (inputs, outputs) = conv.group_size();
         let pairs = conv.groups * tiling.depth_taps() * inputs * outputs;
-        Some(tiling.cost(150.0 * blocks as f64 + 50.0) + 40.0 * pairs as f64)
+        Some(tiling.cost(150.0 * blocks as f64 + 50.0) + 15.0 * pairs as f64)
     }
 
     fn run(io: &GradientIo<f32>, weight_gradient: &mut [f32]) -> Result<()> {
