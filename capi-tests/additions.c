@@ -10,7 +10,19 @@
 #pragma weak MXideExecutorSetOptions
 #pragma weak MXideExecutorGetProfile
 #pragma weak MXideExecutorForwardAsync
+#pragma weak MXideNDArrayToDLPackVersioned
+#pragma weak MXideNDArrayFromDLPackVersioned
 #endif
+
+BETTER(a_versioned_tensor_lends_the_same_memory) {
+  NDArrayHandle lent = array(SHAPE(2), FLOATS(1, 2)), borrowed;
+  void *tensor;
+  OK(MXNDArrayWaitToRead(lent) || MXideNDArrayToDLPackVersioned(lent, &tensor));
+  CHECK(*(uint32_t *)tensor == 1); /* The major version comes first. */
+  OK(MXideNDArrayFromDLPackVersioned(tensor, &borrowed));
+  OK(MXNDArraySyncCopyFromCPU(lent, FLOATS(3, 4), 2));
+  HOLDS(borrowed, 3, 4);
+}
 
 static ExecutorHandle bound(SymbolHandle symbol, uint32_t count, NDArrayHandle *arguments) {
   ExecutorHandle executor;

@@ -94,16 +94,16 @@ CASE(memory_is_planned_for_all_but_the_inputs) {
   SAME_TEXT(attr(graph, "storage_num_not_allocated"), "[\"size_t\", 0]");
 }
 
-/* The original also computes elementwise operators in place, so its numbers differ. */
-BETTER(planned_memory_is_reused_and_views_share_it) {
+/* The original computes its output in place too, so its numbers differ. */
+BETTER(planned_memory_is_shared_by_views_and_elementwise_steps) {
   SymbolHandle net = unary("Flatten", "view", unary("exp", "a", variable("x")));
   net = unary("exp", "d", unary("exp", "c", unary("exp", "b", net)));
   const char **attrs = TEXTS("shape_inputs", "[\"list_shape\", [[2, 5]]]", "dtype_inputs", "[\"list_int\", [0]]");
   GraphHandle graph = graph_of(net, attrs);
   OK(NNGraphApplyPasses(graph, 3, TEXTS("InferShape", "InferType", "PlanMemory"), &graph));
-  SAME_TEXT(attr(graph, "storage_id"), "[\"list_int\", [-1, 0, 0, 1, 0, 2]]");
-  SAME_TEXT(attr(graph, "storage_inplace_index"), "[\"list_int\", [-1, -1, 0, -1, -1, -1]]");
-  SAME_TEXT(attr(graph, "storage_allocated_bytes"), "[\"size_t\", 120]");
+  SAME_TEXT(attr(graph, "storage_id"), "[\"list_int\", [-1, 0, 0, 0, 0, 1]]");
+  SAME_TEXT(attr(graph, "storage_inplace_index"), "[\"list_int\", [-1, -1, 0, 0, 0, -1]]");
+  SAME_TEXT(attr(graph, "storage_allocated_bytes"), "[\"size_t\", 80]");
 }
 
 CASE(control_dependencies_are_copied_and_saved) {

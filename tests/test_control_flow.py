@@ -118,4 +118,4 @@ def test_a_recorded_cached_op_becomes_a_symbol_that_runs(limit, operators):
         y = mx.nd.CachedOp(S.exp(S.var("x")) * 2, [("inline_limit", limit)])(x)
     symbol = S.load_json(mx.autograd.get_symbol(y).tojson())
     assert [node.attr("op_name") for node in symbol.get_internals()] == ["null", *operators]
-    np.testing.assert_allclose(symbol.eval(null0=x)[0].asnumpy(), y.asnumpy())
+    np.testing.assert_allclose(symbol.eval(var0=x)[0].asnumpy(), y.asnumpy())

@@ -96,7 +96,7 @@ FUSED = {
     "attention": (attention, SEQUENCES, 3),
     "attention with a temperature": (lambda x: attention(x, lambda s: s * 0.3, temperature=2), SEQUENCES, 3),
     "attention with a mask": (lambda x: attention(x, masked), SEQUENCES, 3),
-    "attention with lengths": (limited, SEQUENCES, 5),
+    "attention with lengths": (limited, SEQUENCES, 6),
     "interleaved self-attention": (self_attention, (60, 3, 24), 1),
     "dropout": (with_dropout, SEQUENCES, 1),
     "interleaved, with dropout": (lambda x: self_attention(x, S.Dropout), (60, 3, 24), 1),

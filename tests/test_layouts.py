@@ -61,6 +61,37 @@ def test_every_use_sees_the_usual_order(name):
     np.testing.assert_allclose(USES[name](convolved()).asnumpy(), USES[name](CONVOLVED.copy()), rtol=1e-4, atol=1e-4)
 
 
+def bordered(mode):
+    return lambda f, x: f.pad(x, mode=mode, pad_width=(0, 0, 0, 0, 1, 2, 3, 1))
+
+
+BETWEEN_LAYERS = {
+    **{f"a {mode} border": bordered(mode) for mode in ["constant", "edge", "reflect"]},
+    "merged pixels": lambda f, x: f.reshape(x, (0, 0, -1)).transpose((0, 2, 1)),
+    "split pixels": lambda f, x: f.reshape(x, (0, 0, 3, 4, 12)),
+}
+
+
+@pytest.mark.parametrize("is_bound", [False, True])
+@pytest.mark.parametrize("name", BETWEEN_LAYERS)
+def test_an_operator_behind_a_convolution_is_as_it_is_alone(name, is_bound):
+    def result_and_gradient(function, data):
+        data.attach_grad()
+        with mx.autograd.record():
+            result = function(data)
+        result.backward(nd.arange(result.size).sin().reshape(result.shape))
+        return result.asnumpy(), data.grad.asnumpy()
+
+    operator, filters = BETWEEN_LAYERS[name], nd.array(FILTERS)
+    layer = mx.sym.Convolution(mx.sym.var("x"), kernel=(1, 1), num_filter=12, no_bias=True)
+    compiled = nd.CachedOp(operator(mx.sym, layer))
+    both = (lambda x: compiled(x, filters)) if is_bound else (lambda x: operator(nd, convolved(x, filters)))
+    result, gradient = result_and_gradient(both, nd.array(IMAGES))
+    expected, inner_gradient = result_and_gradient(lambda x: operator(nd, x), nd.array(CONVOLVED))
+    np.testing.assert_allclose(result, expected, atol=1e-4)
+    np.testing.assert_allclose(gradient, np.einsum("nohw,oc->nchw", inner_gradient, FILTERS[:, :, 0, 0]), atol=1e-4)
+
+
 def test_readers_on_several_threads_get_the_same():
     for _ in range(20):
         x, results = convolved(), []
@@ -77,7 +108,7 @@ def network():
     nn = mx.gluon.nn
     net = nn.Sequential()
     for _ in range(3):
-        net.add(nn.Conv2D(12, 3, padding=1), nn.BatchNorm(), nn.Activation("relu"), nn.MaxPool2D(2, 1))
+        net.add(nn.Conv2D(12, 3, padding=1), nn.BatchNorm(), nn.Activation("relu"), nn.MaxPool2D(3, 1, 1))
     net.initialize(mx.init.Xavier())
     return net
 

@@ -7,7 +7,7 @@ use mxide_tensor::{Result, Shape, Spec};
 use rustc_hash::FxHashMap;
 
 use crate::builtin::Permute;
-use crate::{Graph, NhwcTwin, Op, Value, Values};
+use crate::{Compute, Graph, NhwcTwin, Op, Value, Values};
 
 /// The permutation that moves the second axis to the end.
 pub fn to_last(rank: usize) -> Vec<usize> {
@@ -41,6 +41,13 @@ impl NhwcValues {
     }
 }
 
+/// Whether an operator only merges or splits the spatial axes of an NHWC image, as a detector's heads do.
+fn regroups_pixels(graph: &Graph, op: &Op, inputs: &[Value], output: &Shape) -> bool {
+    let (&[input], Compute::View) = (inputs, op.compute()) else { return false };
+    let shape = graph.shape(input);
+    comes_from_nhwc(graph, input) && shape.len() != output.len() && shape[..2] == output[..2]
+}
+
 pub fn propagate_nhwc(graph: &mut Graph) -> Result<()> {
     let mut moved = NhwcValues::default();
     graph.rewrite(|graph, _, node, inputs| {
@@ -52,6 +59,12 @@ pub fn propagate_nhwc(graph: &mut Graph) -> Result<()> {
             let permuted =
                 if is_move { moved.of(graph, inputs[0], rank)? } else { graph.permute(inputs[0], &permute.order) };
             return Ok(Some(permuted.alone()));
+        }
+        if regroups_pixels(graph, op, inputs, &node.outputs[0].shape) {
+            let order = to_last(rank);
+            let images = moved.of(graph, inputs[0], graph.shape(inputs[0]).len())?;
+            let regrouped = graph.reshape(images, node.outputs[0].shape.permuted(&order))?;
+            return Ok(Some(graph.permute(regrouped, &Permute::inverse(&order)).alone()));
         }
         let is_elementwise = op.expression().is_some() && op.mutated().is_empty() && node.outputs.len() == 1;
         let twin = if is_elementwise {

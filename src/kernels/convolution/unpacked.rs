@@ -10,7 +10,7 @@ use crate::gemm::{FEW_ROWS_BY_COLUMNS, Matrix, PanelLayout, float_kernels, matmu
 /// Weights of more bytes come from memory, and waiting for them hides the arithmetic of a few rows.
 const CACHED_BYTES: usize = 8 << 20;
 /// A copy of more bytes would cost more memory than it is worth.
-const MOST_COPIED_BYTES: usize = 16 << 20;
+const MOST_COPIED_BYTES: usize = 48 << 20;
 
 pub struct Unpacked;
 

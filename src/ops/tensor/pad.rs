@@ -1,5 +1,7 @@
 //! Adding a border to an array.
 
+use mxide_graph::NhwcTwin;
+use mxide_graph::passes::to_last;
 use mxide_graph::prelude::*;
 use mxide_kernels::strided::Window;
 
@@ -37,10 +39,15 @@ impl Pad {
         }
     }
 
-    /// The row of the input, along its last axis, that a row of the output copies.
-    fn source_row(&self, input: &Shape, output: &Shape, mut row: usize) -> Option<usize> {
+    /// The last axis that has a border. A row is that axis, with a run of all later ones at each position.
+    fn row_axis(&self) -> usize {
+        self.pad_width.chunks(2).rposition(|pair| pair != [0, 0]).unwrap_or(0)
+    }
+
+    /// The row of the input that a row of the output copies.
+    fn source_row(&self, input: &Shape, output: &Shape, row_axis: usize, mut row: usize) -> Option<usize> {
         let (mut source, mut stride) = (0, 1);
-        for axis in (0..input.len() - 1).rev() {
+        for axis in (0..row_axis).rev() {
             source += stride * self.source(axis, row % output[axis], input[axis])?;
             (row, stride) = (row / output[axis], stride * input[axis]);
         }
@@ -48,32 +55,43 @@ impl Pad {
     }
 
     fn pad<T: Number>(&self, input: Tensor, output: &mut TensorMut) {
-        let (last, shape, constant) = (input.shape.len() - 1, output.shape, self.constant_value.get::<T>());
-        let (data, len, before) = (input.data::<T>(), input.shape[last], self.before(last));
-        parallel::for_each_row(output.data(), shape[last], shape[last] + 16, |at, row| {
-            let Some(source) = self.source_row(input.shape, shape, at) else { return row.fill(constant) };
-            let source = &data[source * len..][..len];
-            row[before..][..len].copy_from_slice(source);
-            for column in (0..before).chain(before + len..row.len()) {
-                row[column] = self.source(last, column, len).map_or(constant, |column| source[column]);
+        let (axis, shape, constant) = (self.row_axis(), output.shape, self.constant_value.get::<T>());
+        let (data, len, before) = (input.data::<T>(), input.shape[axis], self.before(axis));
+        let run = shape.size_of(axis + 1..);
+        let row_len = shape[axis] * run;
+        parallel::for_each_row(output.data(), row_len, row_len + 16, |at, row| {
+            let Some(source) = self.source_row(input.shape, shape, axis, at) else { return row.fill(constant) };
+            let source = &data[source * len * run..][..len * run];
+            row[before * run..][..len * run].copy_from_slice(source);
+            for column in (0..before).chain(before + len..shape[axis]) {
+                let border = &mut row[column * run..][..run];
+                match self.source(axis, column, len) {
+                    Some(column) => border.copy_from_slice(&source[column * run..][..run]),
+                    None => border.fill(constant),
+                }
             }
         });
     }
 
     /// Adds each element of `padded` to the one that it copies. The leading axes without a border are independent.
     fn fold<T: Number>(&self, padded: Tensor, sums: &mut TensorMut) {
-        let (shape, last) = (sums.shape, sums.shape.len() - 1);
-        let first = (0..last).find(|&axis| shape[axis] != padded.shape[axis]).unwrap_or(last);
+        let (shape, axis) = (sums.shape, self.row_axis());
+        let first = (0..axis).find(|&axis| shape[axis] != padded.shape[axis]).unwrap_or(axis);
         let (size, padded_size) = (shape.size_of(first..), padded.shape.size_of(first..));
+        let (len, before, run) = (shape[axis], self.before(axis), shape.size_of(axis + 1..));
+        let add = |sums: &mut [T], values: &[T]| {
+            sums.iter_mut().zip(values).for_each(|(sum, &value)| *sum = wrapping_add(*sum, value));
+        };
         parallel::for_each_row(sums.data::<T>(), size, padded_size, |block, sums| {
             sums.fill(T::ZERO);
-            let rows = padded.data::<T>()[block * padded_size..][..padded_size].chunks(padded.shape[last]);
+            let rows = padded.data::<T>()[block * padded_size..][..padded_size].chunks(padded.shape[axis] * run);
             for (at, row) in rows.enumerate() {
-                let Some(source) = self.source_row(shape, padded.shape, at) else { continue };
-                let sums = &mut sums[source * shape[last]..][..shape[last]];
-                for (column, &value) in row.iter().enumerate() {
-                    if let Some(column) = self.source(last, column, sums.len()) {
-                        sums[column] = wrapping_add(sums[column], value);
+                let Some(source) = self.source_row(shape, padded.shape, axis, at) else { continue };
+                let sums = &mut sums[source * len * run..][..len * run];
+                add(sums, &row[before * run..]);
+                for column in (0..before).chain(before + len..padded.shape[axis]) {
+                    if let Some(source) = self.source(axis, column, len) {
+                        add(&mut sums[source * run..][..run], &row[column * run..]);
                     }
                 }
             }
@@ -139,6 +157,12 @@ impl Operator for Pad {
         let inside = |window: Window, axis| window.slice(axis, self.before(axis), shape[axis], 1);
         let window = (0..shape.len()).fold(Window::whole(&g.shape(dy)), inside);
         g.set(0, |g| Ok(g.gather(dy, window)))
+    }
+
+    fn nhwc_twin(&self, inputs: &[Spec]) -> Option<NhwcTwin> {
+        let pairs = to_last(inputs[0].shape.len()).into_iter().flat_map(|axis| &self.pad_width[2 * axis..][..2]);
+        let twin = Self { pad_width: Dims(pairs.copied().collect()), ..*self };
+        Some(NhwcTwin { op: Op::internal("Pad", twin), images: 1 })
     }
 }
 

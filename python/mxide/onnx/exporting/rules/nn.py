@@ -122,11 +122,27 @@ def layer_norm(layer: Layer) -> Sequence[Tensor]:
     return [centred / deviation * gamma.along(axis, rank) + beta.along(axis, rank), mean, deviation]
 
 
+def standardize(layer: Layer, groups: int) -> list[Tensor]:
+    """With each group's mean and deviation. The library's own expansion is shaped for its kernels."""
+    data, gamma, beta = (tensor.widened() for tensor in layer.inputs)
+    grouped = data.reshape([0, groups, -1])
+    mean = grouped.reduce("Mean", [2])
+    centred = grouped - mean
+    deviation = ((centred * centred).reduce("Mean", [2]) + float(layer["eps"])).apply("Sqrt")
+    result = centred / deviation * gamma.unsqueeze(1) + beta.unsqueeze(1)
+    return [result.reshape(data.dims()), mean.squeeze(2), deviation.squeeze(2)]
+
+
 @rule("InstanceNorm")
 def instance_norm(layer: Layer) -> Tensor | Sequence[Tensor]:
     if layer.data.rank < 3 or layer.data.dtype == "float64":
-        return derive(layer)
+        return standardize(layer, layer.data.fixed_dim(1))
     return layer.graph.emit("InstanceNormalization", *layer.inputs, epsilon=float(layer["eps"]))
+
+
+@rule("GroupNorm")
+def group_norm(layer: Layer) -> Sequence[Tensor]:
+    return standardize(layer, layer["num_groups"])
 
 
 @rule("LRN")
