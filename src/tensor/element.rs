@@ -68,7 +68,7 @@ elements! {
     f32: F32, |x| x as f64, x as i64, x as f32, x as f32;
     f64: F64, |x| x, x as i64, x, x as f64;
     f16: F16, |x| x.to_f64(), x.to_f32() as i64, f16::from_f64(x), f16::from_f32(x as f32);
-    bf16: BF16, |x| x.to_f64(), x.to_f32() as i64, bf16::from_f64(x), bf16::from_f32(x as f32);
+    bf16: BF16, |x| widen(x).into(), widen(x) as i64, bf16::from_f64(x), bf16::from_f32(x as f32);
     u8: U8, |x| x as f64, x as i64, x as i64 as u8, x as u8;
     i8: I8, |x| x as f64, x as i64, x as i64 as i8, x as i8;
     i32: I32, |x| x as f64, x as i64, x as i32, x as i32;
@@ -96,6 +96,12 @@ numbers! {
 impl Float for f32 {}
 impl Float for f64 {}
 
+/// The crate's own conversions test for NaN or subnormal numbers, which keeps a loop from being vectorised.
+#[inline(always)]
+fn widen(x: bf16) -> f32 {
+    f32::from_bits(u32::from(x.to_bits()) << 16)
+}
+
 /// Converts a run of elements; both sides hold the same number of them.
 pub fn convert(from: DType, source: &[u8], to: DType, target: &mut [u8]) {
     assert_eq!(source.len() / from.size(), target.len() / to.size());
@@ -103,6 +109,10 @@ pub fn convert(from: DType, source: &[u8], to: DType, target: &mut [u8]) {
         _ if source.is_empty() => {}
         _ if from == to => target.copy_from_slice(source),
         (DType::F16, DType::F32) => cast_slice::<_, f16>(source).convert_to_f32_slice(cast_slice_mut(target)),
+        (DType::F32, DType::BF16) => {
+            let pairs = cast_slice_mut(target).iter_mut().zip(cast_slice(source));
+            pairs.for_each(|(target, &value)| *target = bf16::from_f32(value));
+        }
         (DType::F32, DType::F16) => cast_slice_mut::<_, f16>(target).convert_from_f32_slice(cast_slice(source)),
         _ => with_element!(from, S => with_element!(to, T => convert_run::<S, T>(source, target))),
     }

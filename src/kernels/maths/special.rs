@@ -1,6 +1,6 @@
 //! The error function and the gamma function. The polynomials interpolate at Chebyshev's points.
 
-use std::f64::consts::{FRAC_2_SQRT_PI, PI};
+use std::f64::consts::{FRAC_2_SQRT_PI, LN_2, PI};
 
 use mxide_tensor::{DType, Float};
 
@@ -34,6 +34,19 @@ const ERF_TAIL_SINGLE: [f64; 9] = [
     0.0003188289,
     -3.267813e-05,
     1.6140616e-06,
+];
+/// The logarithm of the normal distribution's tail beyond x, for x up to 6. It minimises the tail's absolute error.
+const NORMAL_TAIL_SINGLE: [f64; 10] = [
+    -LN_2,
+    -0.7978861,
+    -0.31829038,
+    -0.036416925,
+    0.0049390593,
+    -0.00012301368,
+    -0.00012342342,
+    2.9291321e-05,
+    -3.0036044e-06,
+    1.2179603e-07,
 ];
 /// `erfc(x) exp(x²) (x + 2)` in `(x - 2) / (x + 2)`, for x from 0.45 to 4, and to 6.
 const ERFC_SINGLE: [f64; 8] =
@@ -120,6 +133,12 @@ impl Maths {
 
     #[inline(always)]
     pub fn gelu<T: Float>(self, x: T) -> T {
+        if T::DTYPE == DType::F32 {
+            // One polynomial serves here, where the error function needs two for its relative accuracy near 0.
+            let tail = self.bounded_exp(self.polynomial(clamp(abs(x), 0.0, 6.0), &NORMAL_TAIL_SINGLE));
+            let lower_tail = if x < number(-6.0) { T::ZERO } else { tail };
+            return x * if x > T::ZERO { T::ONE - tail } else { lower_tail };
+        }
         let half = x * number(0.5);
         self.mul_add(half, self.erf(x * T::FRAC_1_SQRT_2()), half)
     }

@@ -132,6 +132,20 @@ fn functions_are_within_a_few_units_in_the_last_place() {
     assert_eq!([misses::<f32>(), misses::<f64>()].concat(), [""; 0]);
 }
 
+#[test]
+fn gelu_is_right_to_the_last_places_of_its_argument() {
+    let points = arguments::<f32>();
+    for (&x, got) in points.iter().zip(unary(Unary::Gelu, &points)) {
+        let wide = f64::from(x);
+        let exact = wide * libm::erfc(-wide / 2f64.sqrt()) / 2.0;
+        let is_near = (f64::from(got) - exact).abs() <= 2e-7 * wide.abs() + 1e-44;
+        assert!(
+            is_near || f64::from(got) == exact || (got.is_nan() && exact.is_nan()),
+            "gelu({x}) is {got}, not {exact}"
+        );
+    }
+}
+
 fn check_whole_results<T: Float>() {
     let of = |values: &[f64]| values.iter().map(|&value| T::of_f64(value)).collect::<Vec<_>>();
     let largest = 1.0 / T::epsilon().as_f64();
