@@ -172,9 +172,9 @@ fn sparse() {
 #[test]
 fn quantized() {
     let quantize = op("_contrib_quantize_v2").param("out_type", "int8");
-    let outputs = quantize.call_for_all(&[&array(&[3], &[-127., 0., 20.])]).unwrap();
+    let outputs = quantize.call_for_all(&[&array(&[3], &[127., 0., -20.])]).unwrap();
     assert_eq!(outputs[0].dtype(), DType::I8);
-    assert_close(&outputs[0], &[-127., 0., 20.]);
+    assert_close(&outputs[0], &[127., 0., -20.]);
     assert_close(&outputs[2], &[127.]);
 }
 
