@@ -9,15 +9,9 @@ from typing import Any
 
 import mxnet as mx
 import numpy as np
+from gpu_settings import OPTIMIZERS, TOKENS
 from mxnet import gluon
 from mxnet.gluon import nn
-
-TOKENS = 128
-# Adam's usual epsilon is 0 in f16.
-OPTIMIZERS: dict[str, dict[str, float]] = {
-    "sgd": {"learning_rate": 1e-3, "momentum": 0.9},
-    "adam": {"learning_rate": 1e-5, "epsilon": 1e-3},
-}
 
 
 def sequential(*layers: Any) -> Any:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import torch
-from gpu_models import OPTIMIZERS, TOKENS
+from gpu_settings import OPTIMIZERS, TOKENS
 from torch import nn
 
 torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = True
