@@ -7,11 +7,10 @@ import importlib
 import statistics
 import sys
 import tempfile
-from functools import partial
 from pathlib import Path
 
 import peers
-from libraries import each_on, least, median_time, original, serve, use_package, waiting
+from libraries import each_on, least, median_time, original, run_as_worker_or_main, waiting
 
 PEERS = ["ONNX Runtime", "OpenVINO"]
 
@@ -75,11 +74,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    if sys.argv[1:2] == ["--export"]:
-        use_package()
-        serve(partial(export, Path(sys.argv[2])))
-    elif sys.argv[1:2] == ["--measure"]:
-        use_package()
-        serve(partial(measure, sys.argv[2], Path(sys.argv[3]), float(sys.argv[4])))
-    else:
-        main()
+    run_as_worker_or_main(export, measure, main)

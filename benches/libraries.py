@@ -12,6 +12,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any, Callable
 
@@ -113,3 +114,15 @@ def status_megabytes(field: str) -> float:
 
 def report(step: Callable[[], object]) -> None:
     print(median_time(step, 0.7), peak_megabytes())
+
+
+def run_as_worker_or_main(export: Callable[..., Any], measure: Callable[..., Any], main: Callable[[], None]) -> None:
+    """A worker's arguments are `--export FOLDER`, or `--measure ENGINE FOLDER SECONDS`."""
+    if sys.argv[1:2] == ["--export"]:
+        use_package()
+        serve(partial(export, Path(sys.argv[2])))
+    elif sys.argv[1:2] == ["--measure"]:
+        use_package()
+        serve(partial(measure, sys.argv[2], Path(sys.argv[3]), float(sys.argv[4])))
+    else:
+        main()

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import importlib
-import sys
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -12,7 +11,7 @@ from typing import Any
 
 import numpy
 import peers
-from libraries import each_on, least, median_time, serve, use_package
+from libraries import each_on, least, median_time, run_as_worker_or_main
 
 LEVELS = ["highest", "high", "medium"]
 OPENVINO = "OpenVINO's default"
@@ -113,11 +112,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    if sys.argv[1:2] == ["--export"]:
-        use_package()
-        serve(partial(export, Path(sys.argv[2])))
-    elif sys.argv[1:2] == ["--measure"]:
-        use_package()
-        serve(partial(measure, sys.argv[2], Path(sys.argv[3]), float(sys.argv[4])))
-    else:
-        main()
+    run_as_worker_or_main(export, measure, main)
