@@ -23,6 +23,11 @@ pub fn is_serial() -> bool {
     thread_count() == 1 || current_pool::is_in_task()
 }
 
+/// The threads that a loop which starts here can have.
+pub fn available_threads() -> usize {
+    if is_serial() { 1 } else { thread_count() }
+}
+
 /// Calls `task` with each index below `count`, one task each.
 pub fn for_each_index(count: usize, task: impl Fn(usize) + Sync) {
     current_pool::run(count, &task);

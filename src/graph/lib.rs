@@ -17,7 +17,7 @@ mod typed;
 pub use lru::Lru;
 pub use operator::{
     CallLayouts, CompiledCall, Compute, Context, DTypes, Dynamic, Expand, Fact, Facts, GivenOutputs, Kernel, Names,
-    NhwcTwin, Op, OpDef, Operands, Operator, Registry, Shapes, Signature, Signed, Traits, Vocabulary, run,
+    BatchTwin, NhwcTwin, Op, OpDef, Operands, Operator, Registry, Shapes, Signature, Signed, Traits, Vocabulary, run,
 };
 pub use operator::{Formats, Operand, Outcome, SparseCall, SparseKernel, Stored};
 pub use params::Attrs;
@@ -40,7 +40,7 @@ pub mod prelude {
     pub use crate::params::{Bounds, Dims, MaybeDims, Tuple, TypeIn, TypeOrNone, types};
     pub use crate::{
         Backward, BackwardKernel, Compute, Context, DTypes, Dynamic, Expand, GivenOutputs, Graph, Kernel, Names,
-        NhwcTwin, Op, OpDef, Operands, Operator, Saved, Shapes, Signature, Signed, SparseKernel, Stored, Traits, Value,
+        BatchTwin, NhwcTwin, Op, OpDef, Operands, Operator, Saved, Shapes, Signature, Signed, SparseKernel, Stored, Traits, Value,
         Values, choice, operator, params,
     };
 }

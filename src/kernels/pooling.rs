@@ -42,8 +42,8 @@ impl Pooling {
         // The rows trust these checks.
         assert!(input.len() >= sliding.input_len(self.channels));
         assert_eq!(output.len(), sliding.output_len(self.channels));
-        parallel::for_each_row(output, row_len, row_len * sliding.tap_count() / 2, |row, output| {
-            dispatch_once!([f32, f64] Row<'_> -> (), Row { pooling: self, input, row, output });
+        parallel::for_rows(output, row_len, row_len * sliding.tap_count() / 2, |first, output| {
+            dispatch_once!([f32, f64] Rows<'_> -> (), Rows { pooling: self, input, first, output });
         });
     }
 
@@ -84,52 +84,109 @@ impl Pooling {
     }
 }
 
-/// One row of the output. A vector of channels stays in a register through its whole window.
-struct Row<'a, T> {
+/// Some rows of the output. A vector of channels stays in a register through its whole window.
+struct Rows<'a, T> {
     pooling: &'a Pooling,
     input: &'a [T],
-    row: usize,
+    first: usize,
     output: &'a mut [T],
 }
 
-impl<T: Float> VectorKernel<T> for Row<'_, T> {
+/// The neighbouring pixels that are pooled together, where no window reaches into the padding at the sides.
+const PIXELS: usize = 4;
+
+impl<T: Float> VectorKernel<T> for Rows<'_, T> {
     type Output = ();
 
     #[inline(always)]
     fn run<V: Vector<T>>(self) {
-        let Pooling { pool, channels, sliding } = self.pooling;
-        let width = &sliding.axes[2];
-        let sources = sliding.source_rows(self.row);
-        let zero = V::splat(T::ZERO);
-        for (x, output) in self.output.chunks_exact_mut(*channels).enumerate() {
-            let taps = width.taps(x);
-            if sources.is_empty() || taps.is_empty() {
-                // A window that lies wholly in the padding gives the least finite number.
-                output.fill(if *pool == Pool::Max { T::min_value() } else { T::ZERO });
-                continue;
+        let Pooling { pool, channels, sliding } = *self.pooling;
+        let width = sliding.axes[2];
+        for (row, output) in (self.first..).zip(self.output.chunks_exact_mut(width.output * channels)) {
+            let sources = sliding.source_rows(row);
+            let mut inner_weight = None;
+            let mut x = 0;
+            while x < width.output {
+                let taps = width.taps(x);
+                let are_whole = taps.len() == width.kernel && x + PIXELS <= width.output && width.taps(x + PIXELS - 1) == taps;
+                let count = if are_whole { PIXELS } else { 1 };
+                let output = &mut output[x * channels..][..count * channels];
+                if sources.is_empty() || taps.is_empty() {
+                    // A window that lies wholly in the padding gives the least finite number.
+                    output.fill(if pool == Pool::Max { T::min_value() } else { T::ZERO });
+                    x += count;
+                    continue;
+                }
+                let weight_here = || self.pooling.weight(row, x);
+                let windows = Windows {
+                    first: self.input.as_ptr().wrapping_add(width.source(x, taps.start) * channels),
+                    sources: &sources,
+                    channels,
+                    taps: taps.len(),
+                    tap_step: width.dilate * channels,
+                    pixel_step: width.stride * channels,
+                    weight: if are_whole { *inner_weight.get_or_insert_with(weight_here) } else { weight_here() },
+                };
+                // SAFETY: these taps are inside the images, whose length `forward` checked.
+                unsafe {
+                    match (pool == Pool::Max, are_whole) {
+                        (true, true) => windows.pool::<V, PIXELS, true>(output),
+                        (true, false) => windows.pool::<V, 1, true>(output),
+                        (false, true) => windows.pool::<V, PIXELS, false>(output),
+                        (false, false) => windows.pool::<V, 1, false>(output),
+                    }
+                }
+                x += count;
             }
-            let weight = V::splat(self.pooling.weight(self.row, x));
-            for channel in (0..*channels).step_by(V::LANES) {
-                let lanes = V::LANES.min(channels - channel);
-                let mut peak = V::splat(T::LOWEST);
-                // For a maximum this stays 0, unless it meets a NaN, which the peak could lose again.
-                let mut sum = zero;
-                for &(_, first_pixel) in &sources {
-                    for tap in taps.clone() {
-                        let at = (first_pixel + width.source(x, tap)) * channels + channel;
-                        // SAFETY: these taps are inside the images, whose length `forward` checked.
-                        let value = unsafe { V::load_first(self.input.as_ptr().add(at), lanes) };
-                        if *pool == Pool::Max {
-                            peak = value.clamp(peak, V::splat(T::HIGHEST));
-                            sum = sum.add(value.clamp(zero, zero));
-                        } else {
-                            sum = value.mul_add(weight, sum);
+        }
+    }
+}
+
+/// The windows of some neighbouring pixels, which have the same taps.
+struct Windows<'a, T> {
+    /// The first tap of the first window, in a row that starts the images.
+    first: *const T,
+    /// As [`Sliding::source_rows`] gives them.
+    sources: &'a [(usize, usize)],
+    channels: usize,
+    taps: usize,
+    tap_step: usize,
+    pixel_step: usize,
+    weight: T,
+}
+
+impl<T: Float> Windows<'_, T> {
+    /// # Safety
+    /// All taps of `COUNT` windows are readable, and `output` has that many pixels.
+    #[inline(always)]
+    #[allow(clippy::needless_range_loop, reason = "plain indices unroll into registers")]
+    unsafe fn pool<V: Vector<T>, const COUNT: usize, const IS_MAX: bool>(&self, output: &mut [T]) {
+        let (zero, weight) = (V::splat(T::ZERO), V::splat(self.weight));
+        for channel in (0..self.channels).step_by(V::LANES) {
+            let lanes = V::LANES.min(self.channels - channel);
+            let mut peaks = [V::splat(T::LOWEST); COUNT];
+            // For a maximum these stay 0, unless they meet a NaN, which a peak could lose again.
+            let mut sums = [zero; COUNT];
+            // SAFETY: these lanes are channels of those taps and pixels.
+            unsafe {
+                for &(_, first_pixel) in self.sources {
+                    for tap in 0..self.taps {
+                        let source = self.first.add(first_pixel * self.channels + tap * self.tap_step + channel);
+                        for pixel in 0..COUNT {
+                            let value = V::load_first(source.add(pixel * self.pixel_step), lanes);
+                            if IS_MAX {
+                                peaks[pixel] = value.clamp(peaks[pixel], V::splat(T::HIGHEST));
+                                sums[pixel] = sums[pixel].add(value.clamp(zero, zero));
+                            } else {
+                                sums[pixel] = value.mul_add(weight, sums[pixel]);
+                            }
                         }
                     }
                 }
-                let result = if *pool == Pool::Max { peak.add(sum) } else { sum };
-                // SAFETY: these lanes are channels of this pixel.
-                unsafe { result.store_first(output.as_mut_ptr().add(channel), lanes) };
+                for pixel in 0..COUNT {
+                    let result = if IS_MAX { peaks[pixel].add(sums[pixel]) } else { sums[pixel] };
+                    result.store_first(output.as_mut_ptr().add(pixel * self.channels + channel), lanes);
+                }
             }
         }
     }

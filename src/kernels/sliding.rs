@@ -61,6 +61,11 @@ impl Sliding {
         Self { batch, axes: all }
     }
 
+    /// For one of so many equal parts of the batch, if it has those.
+    pub fn part_of_batch(&self, parts: usize) -> Option<Self> {
+        self.batch.is_multiple_of(parts).then_some(Self { batch: self.batch / parts, axes: self.axes })
+    }
+
     pub fn product(&self, of: impl Fn(&Slide) -> usize) -> usize {
         self.axes.iter().map(of).product()
     }

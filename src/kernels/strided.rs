@@ -169,21 +169,29 @@ pub fn gather<T: Element>(source: &[T], window: &Window, target: &mut [T]) {
     let window = window.simplified();
     let last = window.axes.len() - 1;
     match window.axes[..last].iter().position(|axis| axis.stride == 1) {
-        Some(dense) if dense + 1 == last && window.axes[last].len == 3 => interleave(source, &window, target),
+        Some(dense) if dense + 1 == last && (2..=4).contains(&window.axes[last].len) => match window.axes[last].len {
+            2 => interleave::<T, 2>(source, &window, target),
+            3 => interleave::<T, 3>(source, &window, target),
+            _ => interleave::<T, 4>(source, &window, target),
+        },
         Some(dense) if window.axes[last].stride > 1 => gather_transposed(source, &window, dense, target),
         _ => parallel::for_rows(target, 1, 1, |first, target| window.read(source, first, target)),
     }
 }
 
-/// Puts the three colours of images side by side, which are too few for the blocks of a transpose.
-fn interleave<T: Element>(source: &[T], window: &Window, target: &mut [T]) {
+/// Puts the colours of images side by side, where they are too few for the blocks of a transpose.
+fn interleave<T: Element, const COLOURS: usize>(source: &[T], window: &Window, target: &mut [T]) {
     let mut pixels = window.clone();
     let colours = pixels.axes.pop().map_or(0, |axis| axis.stride);
-    parallel::for_rows(target.as_chunks_mut::<3>().0, 1, 3, |first, target| {
+    parallel::for_rows(target.as_chunks_mut::<COLOURS>().0, 1, COLOURS, |first, target| {
         pixels.for_each_run(first, target.len(), |index, offset, run| {
-            let [a, b, c] = [0, 1, 2].map(|colour| &source[offset.wrapping_add_signed(colour * colours)..][..run.len]);
+            let plane = |colour: usize| &source[offset.wrapping_add_signed(colour as isize * colours)..][..run.len];
+            let planes: [&[T]; COLOURS] = std::array::from_fn(plane);
             vectorized!(T, |_| for (i, pixel) in target[index..][..run.len].iter_mut().enumerate() {
-                *pixel = [a[i], b[i], c[i]];
+                for (value, plane) in pixel.iter_mut().zip(planes) {
+                    // SAFETY: each plane is as long as the run. A check would keep the loop from vectorising.
+                    *value = unsafe { *plane.get_unchecked(i) };
+                }
             });
         });
     });

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use mxide_graph::{Lru, Registry, Symbol, Topology};
 use mxide_tensor::{Result, ensure, lock};
+use rustc_hash::FxHashSet;
 
 use crate::compiled::Provenance;
 use crate::imperative::Outputs;
@@ -35,7 +36,10 @@ impl CachedOp {
     /// With more operators than `inline_limit`, it is one node of a recorded computation.
     pub fn new(symbol: &Symbol, inline_limit: usize) -> Result<Self> {
         let mut cached = Self::for_body(symbol)?;
-        let operator_count = cached.topology.nodes.len() - cached.topology.variables.len();
+        let Topology { nodes, variables, outputs, .. } = &*cached.topology;
+        // An output that repeats is a copy, which counts as an operator.
+        let copies = outputs.len() - FxHashSet::from_iter(outputs).len();
+        let operator_count = nodes.len() - variables.len() + copies;
         if operator_count <= inline_limit {
             cached.is_inlined = true;
         } else {
@@ -114,6 +118,11 @@ impl CachedOp {
         }
         let mut run = Run::new(inputs.iter().copied().map(Cow::Borrowed), Watch::by(monitor));
         let outputs = run.finish(&schedule, mode, given)?;
+        if self.is_inlined && mode.is_recording {
+            let is_input = |output: &usize| self.topology.variables.iter().any(|variable| variable.value == *output);
+            let passed_on = outputs.iter().zip(&self.topology.outputs).filter(|(_, value)| is_input(value));
+            passed_on.for_each(|(output, _)| autograd::allow_write(output));
+        }
         if is_one_record {
             autograd::end_block(inputs, &outputs)?;
             given.iter().zip(&outputs).for_each(|(given, output)| given.set_origin(autograd::join_graph(output)));

@@ -66,6 +66,10 @@ impl NDArray {
         let _old = lock(&self.0).origin.replace(origin);
     }
 
+    pub(crate) fn leave_graph(&self) {
+        let _old = lock(&self.0).origin.take();
+    }
+
     /// The same elements, outside the recorded computation.
     pub fn detach(&self) -> Self {
         self.try_array().map(Self::from).unwrap_or_default()

@@ -14,7 +14,7 @@ from mxnet import autograd, nd
 
 MOST_ARRAYS = 9
 REFUSED = "refused"
-ADDS_APART = not hasattr(mx.base._LIB, "MXideDescribe")
+IS_ORIGINAL = not hasattr(mx.base._LIB, "MXideDescribe")
 
 
 def contents(array):
@@ -31,7 +31,7 @@ def adding_apart(gradients):
     With grad_req='add' it divides the old values by the count of a mean, and lets them leak into other gradients of an
     executor. mxide adds by itself, so its sums meet an independent answer.
     """
-    gradients = [gradient for gradient in gradients if ADDS_APART and gradient.stype == "default"]
+    gradients = [gradient for gradient in gradients if IS_ORIGINAL and gradient.stype == "default"]
     with autograd.pause():
         earlier = [gradient.copy() for gradient in gradients]
         for gradient in gradients:
@@ -193,6 +193,11 @@ class Machine:
         flags = self.choose([(), (), (("static_alloc", True),), (("inline_limit", 0),)])
         symbol = self.symbol()
         inputs = [self.rows() if name == "rows" else self.matrix() for name in symbol.list_inputs()]
+        # With static_alloc the original counts some gradients twice, and an inlined block of its drops the gradient of an
+        # input that it passes on. Its plain blocks have neither fault, so those are the measure.
+        passes_on = not set(symbol.list_outputs()).isdisjoint(symbol.list_inputs())
+        if (IS_ORIGINAL and flags) or passes_on:
+            flags = (("inline_limit", 0),)
         outputs = nd.CachedOp(symbol, flags)(*inputs)
         self.keep(*outputs if isinstance(outputs, list) else [outputs])
 

@@ -60,6 +60,11 @@ pub trait Operator: Signed + Any + Send + Sync {
     fn nhwc_twin(&self, _inputs: &[Spec]) -> Option<NhwcTwin> {
         None
     }
+
+    /// For a kernel that computes each sample apart from the others. Views and expressions need none.
+    fn batch_twin(&self, _inputs: &[Spec], _outputs: &[Spec], _parts: usize) -> Option<BatchTwin> {
+        None
+    }
 }
 
 /// How an operator's outputs come about. The first three have a gradient by definition.
@@ -124,4 +129,24 @@ pub struct NhwcTwin {
     pub op: Op,
     /// How many of the first inputs are images. So is the first output.
     pub images: usize,
+}
+
+/// The twin of an operator for one part of a batch. It gives that part of the first axis of each output.
+pub struct BatchTwin {
+    /// `None` if the operator itself will do, as one that reads its sizes from its arrays does.
+    pub op: Option<Op>,
+    /// The inputs of which it reads that same part. It reads all of the others.
+    pub batched: Vec<usize>,
+}
+
+impl BatchTwin {
+    /// The operator itself, with so many batched inputs before the others.
+    pub fn same(batched: usize) -> Self {
+        Self { op: None, batched: (0..batched).collect() }
+    }
+
+    /// As [`same`](Self::same), for an operator that mixes the elements along one axis.
+    pub fn unless_along(axis: usize, batched: usize) -> Option<Self> {
+        (axis > 0).then(|| Self::same(batched))
+    }
 }

@@ -24,23 +24,33 @@ use crate::{Graph, Op, Registry};
 
 /// Takes a graph of the user's operators to one that a plan can run or, for training, that can be differentiated.
 pub fn optimize(graph: &mut Graph, target: Target) -> Result<()> {
-    let fuse = |graph: &mut Graph, stage: Stage| {
-        let fusions = Registry::global().fusions().iter();
-        fusion::apply(graph, &Vec::from_iter(fusions.filter(|fusion| fusion.stage == stage && (fusion.serves)(target))))
-    };
-    fuse(graph, Stage::Written)?;
+    arrange(graph, target)?;
+    lower(graph, target)
+}
+
+fn fuse(graph: &mut Graph, stage: Stage, target: Target) -> Result<()> {
+    let fusions = Registry::global().fusions().iter();
+    fusion::apply(graph, &Vec::from_iter(fusions.filter(|fusion| fusion.stage == stage && (fusion.serves)(target))))
+}
+
+/// All of [`optimize`] before the layers take their final forms.
+pub fn arrange(graph: &mut Graph, target: Target) -> Result<()> {
+    fuse(graph, Stage::Written, target)?;
     expand_composites(graph)?;
     if target.is_inference() {
         use_inference_twins(graph)?;
     }
-    fuse(graph, Stage::Expanded)?;
+    fuse(graph, Stage::Expanded, target)?;
     propagate_nhwc(graph)?;
     // In training they are joined after differentiation, which decides what must be saved.
     if target.is_inference() {
         fuse_expressions(graph);
     }
-    fuse(graph, Stage::Arranged)?;
-    fuse(graph, Stage::Lowered)
+    fuse(graph, Stage::Arranged, target)
+}
+
+pub fn lower(graph: &mut Graph, target: Target) -> Result<()> {
+    fuse(graph, Stage::Lowered, target)
 }
 
 pub fn expand_composites(graph: &mut Graph) -> Result<()> {

@@ -59,6 +59,10 @@ impl Operator for SumTo {
         Compute::Kernel(self)
     }
 
+    fn batch_twin(&self, inputs: &[Spec], outputs: &[Spec], _: usize) -> Option<BatchTwin> {
+        (inputs[0].shape.len() == outputs[0].shape.len()).then(|| BatchTwin::same(1))
+    }
+
     fn gradient(&self, g: &mut Backward) -> Result<()> {
         let (dy, x) = (g.grad(0), g.input_spec(0));
         g.set(0, |g| Ok(g.broadcast(dy, x)))
@@ -108,6 +112,10 @@ impl Operator for Permute {
         if self.moves_data { Compute::Kernel(self) } else { Compute::View }
     }
 
+    fn batch_twin(&self, _: &[Spec], _: &[Spec], _: usize) -> Option<BatchTwin> {
+        (self.order[0] == 0).then(|| BatchTwin::same(1))
+    }
+
     fn gradient(&self, g: &mut Backward) -> Result<()> {
         let dy = g.grad(0);
         g.set(0, |g| Ok(g.permute(dy, &Self::inverse(&self.order))))
@@ -136,6 +144,14 @@ impl GivenOutputs for Gather {}
 impl Operator for Gather {
     fn compute(&self) -> Compute<'_> {
         Compute::Kernel(self)
+    }
+
+    fn batch_twin(&self, inputs: &[Spec], _: &[Spec], parts: usize) -> Option<BatchTwin> {
+        let shape = &inputs[0].shape;
+        let window = self.0.in_permuted_array(shape, &Vec::from_iter(0..shape.len()))?;
+        let samples = window.axes.first().map(|axis| axis.len).filter(|&len| len == shape[0])?;
+        let twin = Self(window.slice(0, 0, samples / parts, 1));
+        Some(BatchTwin { op: Some(Op::internal("_gather", twin)), ..BatchTwin::same(1) })
     }
 
     fn gradient(&self, g: &mut Backward) -> Result<()> {
@@ -278,6 +294,10 @@ impl GivenOutputs for MatMul {}
 impl Operator for MatMul {
     fn compute(&self) -> Compute<'_> {
         Compute::Kernel(self)
+    }
+
+    fn batch_twin(&self, _: &[Spec], outputs: &[Spec], _: usize) -> Option<BatchTwin> {
+        (outputs[0].shape.len() > 2).then(|| BatchTwin::same(2))
     }
 
     fn gradient(&self, g: &mut Backward) -> Result<()> {

@@ -5,12 +5,11 @@ mod backward;
 use std::ops::Range;
 
 pub use backward::Given;
-use mxide_engine::thread_count;
 use mxide_tensor::{Result, Scratch, Shape};
 
 use crate::epilogue::Epilogue;
 use crate::gemm::{Matrix, Packed, matmul_packed};
-use crate::softmax::Softmax;
+use crate::softmax::{SHORT_ROW, Softmax};
 use crate::strided::Window;
 use crate::vector::Disjoint;
 use crate::{parallel, vectorized};
@@ -19,12 +18,14 @@ use crate::{parallel, vectorized};
 const QUERIES: usize = 48;
 
 /// Where a matrix for each head lies in an array.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Heads {
     rows: usize,
     columns: usize,
     offset: usize,
     head_stride: usize,
+    /// If the heads do not go on evenly from one sample to the next: how many each has, and the distance between two.
+    samples: Option<(usize, usize)>,
     row_stride: usize,
     column_stride: usize,
 }
@@ -33,14 +34,37 @@ impl Heads {
     /// In the last two axes.
     pub fn dense(shape: &Shape) -> Self {
         let [rows, columns] = [2, 1].map(|from_end| shape[shape.len() - from_end]);
-        Self { rows, columns, offset: 0, head_stride: rows * columns, row_stride: columns, column_stride: 1 }
+        Self { rows, columns, offset: 0, head_stride: rows * columns, samples: None, row_stride: columns, column_stride: 1 }
     }
 
     /// One `part` of an array of the shape `(rows, heads, parts, columns)`.
     pub fn interleaved(rows: usize, heads: usize, columns: usize, part: usize, parts: usize) -> Self {
         assert!(part < parts);
         let head_stride = parts * columns;
-        Self { rows, columns, offset: part * columns, head_stride, row_stride: heads * head_stride, column_stride: 1 }
+        Self { rows, columns, offset: part * columns, head_stride, samples: None, row_stride: heads * head_stride, column_stride: 1 }
+    }
+
+    /// The same matrices before a transpose of `source` made them dense, if that kept the samples first.
+    pub fn before_transpose(self, source: &Shape, order: &[usize]) -> Option<Self> {
+        let is_transposed = self.column_stride != 1;
+        let dense = if is_transposed { self.transposed() } else { self };
+        let axes = Window::whole(source).permute(order).axes;
+        let [samples, heads, rows, columns] = axes[..] else { return None };
+        let is_dense = dense == Self::dense(&Shape::from([rows.len, columns.len]));
+        let strided = Self {
+            head_stride: heads.stride as usize,
+            samples: Some((heads.len, samples.stride as usize)),
+            row_stride: rows.stride as usize,
+            column_stride: columns.stride as usize,
+            ..dense
+        };
+        let has_dense_lines = rows.stride == 1 || columns.stride == 1;
+        (is_dense && has_dense_lines && order[0] == 0).then(|| if is_transposed { strided.transposed() } else { strided })
+    }
+
+    /// Whether the first half of the heads lies in the first half of the array, and so on.
+    pub fn is_batch_major(&self) -> bool {
+        self.samples.is_some() || self.end(1) <= self.head_stride
     }
 
     pub fn transposed(self) -> Self {
@@ -58,7 +82,9 @@ impl Heads {
 
     /// Where the last of `count` heads ends. It saturates, so that no check of a length can wrap around.
     fn end(&self, count: usize) -> usize {
-        let axes = [(count, self.head_stride), (self.rows, self.row_stride), (self.columns, self.column_stride)];
+        let (per_sample, sample_stride) = self.samples.unwrap_or((count.max(1), 0));
+        let samples = (count.div_ceil(per_sample), sample_stride);
+        let axes = [samples, (per_sample, self.head_stride), (self.rows, self.row_stride), (self.columns, self.column_stride)];
         axes.iter().fold(self.offset.saturating_add(1), |end, &(len, stride)| {
             end.saturating_add(len.saturating_sub(1).saturating_mul(stride))
         })
@@ -67,11 +93,12 @@ impl Heads {
     /// Whether `count` heads have no element in common. Interleaved ones do if there are more than their array is for.
     fn are_apart(&self, count: usize) -> bool {
         let outer_stride = self.row_stride.max(self.column_stride);
-        self.end(1) <= self.head_stride || count.saturating_mul(self.head_stride) <= outer_stride
+        self.is_batch_major() || count.saturating_mul(self.head_stride) <= outer_stride
     }
 
     fn start(&self, head: usize, row: usize) -> usize {
-        self.offset + head * self.head_stride + row * self.row_stride
+        let (head, sample_start) = self.samples.map_or((head, 0), |(heads, stride)| (head % heads, head / heads * stride));
+        self.offset + sample_start + head * self.head_stride + row * self.row_stride
     }
 
     fn matrix<'a>(&self, data: &'a [f32], head: usize, rows: Range<usize>) -> Matrix<'a, f32> {
@@ -94,7 +121,7 @@ pub struct Attention {
     pub queries: Heads,
     pub keys: Heads,
     pub values: Heads,
-    /// Dense or interleaved, and not transposed.
+    /// Its rows are dense.
     pub output: Heads,
     pub scale: f32,
     pub inverse_temperature: f32,
@@ -121,8 +148,8 @@ impl Attention {
 
         // A head is shared out only if there are too few, since each part packs its keys and values again.
         let blocks = self.queries.rows.div_ceil(QUERIES);
-        let parts =
-            if self.heads.is_multiple_of(thread_count()) { 1 } else { (4 * thread_count()).div_ceil(self.heads) };
+        let threads = parallel::available_threads();
+        let parts = if self.heads.is_multiple_of(threads) { 1 } else { (4 * threads).div_ceil(self.heads) };
         let parts = parts.min(blocks);
         let cost = self.queries.rows / parts * key_count * (width + self.keys.columns) / 16;
         parallel::try_for_each(parallel::ranges(self.heads * parts, cost), |tasks| {
@@ -161,6 +188,16 @@ impl Attention {
     fn weigh(&self, scores: &mut [f32], first: usize, mask: Option<Mask>, lengths: Option<&[f64]>, row: &mut [f32]) {
         let key_count = row.len();
         let softmax = Softmax { scale: self.inverse_temperature, ..Softmax::new(key_count, 1) };
+        if lengths.is_none() && key_count <= SHORT_ROW {
+            let Some(Mask { terms, window }) = mask else {
+                return Softmax { scale: self.scale * self.inverse_temperature, ..softmax }.in_place(scores);
+            };
+            vectorized!(f32, |_| for (query, scores) in (first..).zip(scores.chunks_mut(key_count)) {
+                window.read(terms, query * key_count, row);
+                scores.iter_mut().zip(&*row).for_each(|(score, term)| *score = term + *score * self.scale);
+            });
+            return softmax.in_place(scores);
+        }
         vectorized!(f32, |maths| for (query, scores) in (first..).zip(scores.chunks_mut(key_count)) {
             match mask {
                 Some(Mask { terms, window }) => window.read(terms, query * key_count, row),

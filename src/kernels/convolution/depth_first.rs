@@ -137,9 +137,10 @@ pub fn depth_first(stages: &[Stage], input: &[f32], output: &mut [f32]) -> Resul
         (first.sliding.input_len(first.inputs), last.sliding.output_len(last.outputs))
     );
     let (batch, slices) = (last.sliding.batch, last.outer().output);
-    let wanted = (2 * thread_count()).div_ceil(batch);
+    let threads = parallel::available_threads();
+    let wanted = if threads > 1 { (2 * threads).div_ceil(batch) } else { 1 };
     let most = (slices / LEAST_SLICES).max(1);
-    let band_slices = slices.div_ceil(if wanted <= most { wanted } else { thread_count().min(most) });
+    let band_slices = slices.div_ceil(if wanted <= most { wanted } else { threads.min(most) });
     let slice_len = last.slice_lens().1;
     let images = input.chunks(input.len() / batch).zip(output.chunks_mut(slices * slice_len)).enumerate();
     let bands = images.flat_map(|(image, (input, output))| {

@@ -101,7 +101,7 @@ impl<T: Float, const K_STEP: usize> PackedFilters<T, K_STEP> {
             // SAFETY: the caller vouches for the rows, and each group has its own columns.
             unsafe { Product { output_rows: targets, first_column: group * outputs, ..product }.run(kernel) };
         };
-        if conv.groups >= 4 * parallel::thread_count() {
+        if conv.groups >= 4 * parallel::available_threads() {
             parallel::for_each_unit(0..conv.groups, count * conv.filter_len() * outputs / 16, multiply_group);
         } else {
             (0..conv.groups).for_each(multiply_group);
@@ -177,7 +177,7 @@ impl<T: Float, const K_STEP: usize> ConvAlgorithm<T> for Direct<K_STEP> {
             return conv.sliding.pieces(1).into_iter().try_for_each(run_piece);
         }
         // A thread that pads its own piece finds that in its cache, and all groups take turns at it there.
-        let threads = if parallel::is_serial() { 1 } else { parallel::thread_count() };
+        let threads = parallel::available_threads();
         let wanted = io.input().len().div_ceil(PRIVATE_PIECE).max(if threads > 1 { 4 * threads } else { 1 });
         let pieces = conv.sliding.pieces(wanted.min(pixels / LEAST_PIXELS));
         if conv.is_light() && pieces.len() >= 4 * threads {

@@ -70,6 +70,13 @@ impl Convolution {
         self.weights_len() <= 1 << 16
     }
 
+    /// Whether one thread uses each weight often enough that fetching them all costs it little.
+    pub fn repays_reading_weights(&self) -> bool {
+        // Winograd's method transforms the weights each time, and uses each on a tile of sixteen pixels.
+        let least_pixels = if self.sliding.tap_count() >= 9 { 256.0 } else { 96.0 };
+        self.weights_len() <= 1 << 15 || self.pixels() >= least_pixels
+    }
+
     /// The output pixels of all images, for estimates.
     fn pixels(&self) -> f64 {
         self.sliding.output_len(1) as f64

@@ -160,7 +160,7 @@ impl<T: Float> ConvAlgorithm<T> for Phases {
 
         let kernel = kernel::<T>(conv);
         let most_pixels = phases.iter().map(|phase| phase.targets.len()).max().unwrap_or(0);
-        let is_banded = conv.is_light() && most_pixels >= 4 * parallel::thread_count() * BAND_PIXELS;
+        let is_banded = conv.is_light() && most_pixels >= 4 * parallel::available_threads() * BAND_PIXELS;
         let bands = if is_banded { most_pixels / BAND_PIXELS } else { 1 };
         parallel::for_each_unit(0..bands, BAND_PIXELS * conv.weights_len() / 16, |band| {
             for PhaseTables { filters, sources, targets, runs, run_len } in &phases {

@@ -240,7 +240,7 @@ impl PreparedConv<'_, f32> {
         let Some(conv) = self.plan.as_forward().filter(is_in_pieces) else {
             return self.run(&converted(0..len)?, output);
         };
-        let count = len.div_ceil(CONVERTED_AT_ONCE).next_multiple_of(parallel::thread_count());
+        let count = len.div_ceil(CONVERTED_AT_ONCE).next_multiple_of(parallel::available_threads());
         parallel::try_for_each(conv.sliding.pieces(count), |piece| {
             self.run_on(piece.sliding, &converted(piece.inputs(conv.inputs))?, output.part(piece.outputs(conv.outputs)))
         })

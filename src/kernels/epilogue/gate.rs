@@ -101,9 +101,9 @@ mod tests {
         ];
         for program in expressions.map(Program::new) {
             let points = [-4.0, -1.0, 0.7, 9.0];
-            let mut expected = [0.0; MOST_MAPPED];
-            expected[..4].copy_from_slice(&points);
-            program.map_in_place(&mut expected, 4);
+            let [mut values, mut expected] = [[0.0; MOST_MAPPED]; 2];
+            values[..4].copy_from_slice(&points);
+            program.map_tile(&values, &mut expected, 4);
             let got = Gate::of(&program).unwrap().apply(points);
             assert!(got.iter().zip(expected).all(|(got, expected)| (got - expected).abs() < 1e-6), "{got:?}");
         }

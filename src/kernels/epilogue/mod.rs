@@ -34,7 +34,7 @@ pub enum PostOp<'a, T> {
     /// With a slope for each column.
     LeakyRelu(&'a [T]),
     Gate(Gate<T>),
-    /// Any function of one value that [can be mapped in place](Program::can_map_in_place). For f32 only.
+    /// Any function of one value that [can map tiles](Program::can_map_tiles). For f32 only.
     Map(&'a Program),
 }
 

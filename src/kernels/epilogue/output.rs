@@ -36,12 +36,15 @@ pub(crate) struct Block<const R: usize> {
     pub last_lanes: usize,
 }
 
-#[repr(align(64))]
-struct Spill([f32; MOST_MAPPED]);
+#[repr(C, align(64))]
+struct Spill {
+    values: [f32; MOST_MAPPED],
+    mapped: [f32; MOST_MAPPED],
+}
 
 thread_local! {
     /// Holds the registers, as dense rows, for the steps that are too long to repeat in every kernel.
-    static SPILL: RefCell<Spill> = const { RefCell::new(Spill([0.0; MOST_MAPPED])) };
+    static SPILL: RefCell<Spill> = const { RefCell::new(Spill { values: [0.0; MOST_MAPPED], mapped: [0.0; MOST_MAPPED] }) };
 }
 
 impl<'a, T: Float> Output<'a, T> {
@@ -72,7 +75,7 @@ impl<'a, T: Float> Output<'a, T> {
                 PostOp::ScaleAndBias(scales, bias) => scales.len().min(bias.len()) >= columns,
                 PostOp::Add(values) | PostOp::Multiply(values) => values.len() >= origin + len,
                 PostOp::AddConverted(term) => is_f32 && term.len() >= origin + len,
-                PostOp::Map(program) => is_f32 && program.can_map_in_place(),
+                PostOp::Map(program) => is_f32 && program.can_map_tiles(),
                 PostOp::Clamp(..) | PostOp::Gate(_) => true,
             });
         }
@@ -224,10 +227,10 @@ impl<'a, T: Float> Output<'a, T> {
                     PostOp::LeakyRelu(slopes) => update!([slope = slopes] | x | leaky_relu(x, slope)),
                     PostOp::Gate(gate) => update!(|x| gate.apply(x)),
                     PostOp::AddConverted(_) | PostOp::Map(_) => spilled!(|spill| {
-                        self.apply_to_spill(post_op, &mut *spill, &block.rows, block.column, width);
+                        let results = self.apply_to_spill(post_op, &mut *spill, &block.rows, block.column, width);
                         for row in 0..R {
                             for vector in 0..C {
-                                values[row][vector] = V::load(spill.cast::<T>().add(row * width + vector * V::LANES));
+                                values[row][vector] = V::load(results.cast::<T>().add(row * width + vector * V::LANES));
                             }
                         }
                     }),
@@ -246,14 +249,19 @@ impl<'a, T: Float> Output<'a, T> {
         }
     }
 
+    /// Returns the half of the spill that has the results.
     #[inline(never)]
-    fn apply_to_spill(&self, post_op: &PostOp<T>, spill: &mut Spill, rows: &[usize], column: usize, width: usize) {
+    fn apply_to_spill(&self, post_op: &PostOp<T>, spill: &mut Spill, rows: &[usize], column: usize, width: usize) -> *const f32 {
         match post_op {
-            PostOp::Map(program) => program.map_in_place(&mut spill.0, rows.len() * width),
+            PostOp::Map(program) => {
+                program.map_tile(&spill.values, &mut spill.mapped, rows.len() * width);
+                spill.mapped.as_ptr()
+            }
             PostOp::AddConverted(term) => {
-                vectorized!(f32, |_| for (row, values) in rows.iter().zip(spill.0.chunks_mut(width)) {
+                vectorized!(f32, |_| for (row, values) in rows.iter().zip(spill.values.chunks_mut(width)) {
                     term.add_to(values, self.origin + row + column);
-                })
+                });
+                spill.values.as_ptr()
             }
             _ => unreachable!("the others are applied in registers"),
         }
@@ -270,7 +278,7 @@ impl<'a, T: Float> Output<'a, T> {
             // SAFETY: these elements are one row of the block.
             let bytes =
                 unsafe { std::slice::from_raw_parts_mut(self.address(row + column), width * self.dtype.size()) };
-            store_as(self.dtype, &spill.0[index * width..][..width], bytes);
+            store_as(self.dtype, &spill.values[index * width..][..width], bytes);
         });
     }
 

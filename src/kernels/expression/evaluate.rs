@@ -10,10 +10,11 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use mxide_tensor::{DType, Result, Scalar, Scratch, Tensor, TensorMut, convert, f16, with_bits};
 use smallvec::SmallVec;
 
-use super::Program;
 use super::machine::{BLOCK, Lane, Pass, Place};
+use super::{Program, Step};
 use crate::parallel;
 use crate::strided::{Axis, Window};
+use crate::vector::MOST_LANES;
 
 const TILE: usize = 4 * BLOCK;
 /// The longest row that is laid out once if it repeats, as a bias does.
@@ -22,7 +23,7 @@ const LONGEST_PERIOD: usize = 4 * TILE;
 const NARROWED_FROM: usize = 256;
 const MOST_KEPT_BYTES: usize = 64 << 10;
 
-/// The most values that [`Program::map_in_place`] takes: a tile of a product.
+/// The most values that [`Program::map_tile`] takes: a tile of a product.
 pub(crate) const MOST_MAPPED: usize = 3 * BLOCK;
 const MOST_MAPPED_TEMPORARIES: usize = 8;
 const MOST_MAPPED_CONSTANTS: usize = 16;
@@ -101,31 +102,44 @@ impl Program {
         }
     }
 
-    /// Whether it is a function of one value, and small enough for [`map_in_place`](Self::map_in_place).
-    pub fn can_map_in_place(&self) -> bool {
+    /// Whether it is a function of one value, and small enough for [`map_tile`](Self::map_tile).
+    pub fn can_map_tiles(&self) -> bool {
         let code = self.bytecode();
         let is_small = code.temporaries <= MOST_MAPPED_TEMPORARIES && code.constants.len() <= MOST_MAPPED_CONSTANTS;
         self.input_count == 1 && self.results.len() == 1 && is_small
     }
 
-    /// Replaces the first `len` values by the program's results for them, on this thread and without allocating.
-    pub(crate) fn map_in_place(&self, values: &mut [f32; MOST_MAPPED], len: usize) {
+    /// Computes the results of at least the first `len` values, on this thread and without allocating.
+    pub(crate) fn map_tile(&self, values: &[f32; MOST_MAPPED], results: &mut [f32; MOST_MAPPED], len: usize) {
+        let whole_vectors = &mut results[..len.next_multiple_of(MOST_LANES)];
+        // Most activations are one primitive, and starting the machine would take as long as they do.
+        match self.steps[..] {
+            [Step::Input(_), Step::Unary(function, 0)] => function.on_floats(values, whole_vectors),
+            [Step::Input(_), Step::Constant(right), Step::Binary(function, 0, 1)] => {
+                function.on_floats_and_constant(values, right.get(), whole_vectors);
+            }
+            _ => self.map_tile_on_machine(values, results, len),
+        }
+    }
+
+    fn map_tile_on_machine(&self, values: &[f32; MOST_MAPPED], results: &mut [f32; MOST_MAPPED], len: usize) {
         #[repr(align(64))]
         struct Temporaries([[f32; BLOCK]; MOST_MAPPED_TEMPORARIES]);
         thread_local! {
             static TEMPORARIES: Cell<Temporaries> = const { Cell::new(Temporaries([[0.0; BLOCK]; MOST_MAPPED_TEMPORARIES])) };
         }
-        assert!(self.can_map_in_place() && len <= MOST_MAPPED);
+        assert!(self.can_map_tiles() && len <= MOST_MAPPED);
         let code = self.bytecode();
         let mut constants = [0f32; MOST_MAPPED_CONSTANTS];
         constants.iter_mut().zip(&code.constants).for_each(|(constant, value)| *constant = value.get());
         let mut places = [Place::streaming(NonNull::from(values).cast()); 2 + MOST_MAPPED_TEMPORARIES];
+        places[1] = Place::streaming(NonNull::from(results).cast());
         let temporaries = TEMPORARIES.with(Cell::as_ptr);
         for (index, place) in places[2..][..code.temporaries].iter_mut().enumerate() {
             // SAFETY: the pointer is to this thread's own memory, which no borrow covers.
             *place = Place::fixed(unsafe { NonNull::new_unchecked((&raw mut (*temporaries).0[index]).cast()) });
         }
-        // SAFETY: the values are whole blocks. The one result is stored last, so it may share them with the input.
+        // SAFETY: the values and the results are whole blocks, and no instruction writes to an input.
         unsafe { Pass::new(code, &constants[..code.constants.len()], &places, len) }.run();
     }
 

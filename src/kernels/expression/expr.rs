@@ -34,8 +34,16 @@ impl Expr {
         })
     }
 
+    fn step(self) -> Step {
+        STEPS.with_borrow(|steps| steps[self.0])
+    }
+
     fn constant(self) -> Option<Scalar> {
-        STEPS.with_borrow(|steps| if let Step::Constant(value) = steps[self.0] { Some(value) } else { None })
+        if let Step::Constant(value) = self.step() { Some(value) } else { None }
+    }
+
+    fn is_sigmoid_of(self, other: Self) -> bool {
+        self.step() == Step::Unary(Unary::Sigmoid, other.0)
     }
 
     pub(super) fn is(self, value: i64) -> bool {
@@ -50,6 +58,8 @@ impl Expr {
         match (function, self.constant(), other.constant()) {
             (Binary::Mul | Binary::Div | Binary::Pow, _, Some(Scalar::Integer(1))) => self,
             (Binary::Mul, Some(Scalar::Integer(1)), _) => other,
+            (Binary::Mul, ..) if other.is_sigmoid_of(self) => self.swish(),
+            (Binary::Mul, ..) if self.is_sigmoid_of(other) => other.swish(),
             (Binary::Pow, _, Some(Scalar::Integer(2))) => self * self,
             (Binary::Sub, Some(Scalar::Integer(a)), Some(Scalar::Integer(b))) => {
                 Scalar::Integer(a.wrapping_sub(b)).into()

@@ -1,11 +1,12 @@
 //! The functions that expressions are made of. Each row holds all that there is to know about one.
 
+use std::cell::RefCell;
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LN_2, LN_10};
 
 use mxide_tensor::{Element, Float};
 use num_traits::Float as Real;
 
-use super::{Expr, select};
+use super::{Expr, MOST_MAPPED, select};
 use crate::Maths;
 use crate::isa::with_isa_for;
 use crate::maths::polygamma;
@@ -122,6 +123,17 @@ impl Binary {
     #[inline(never)]
     pub(crate) fn on_floats<T: Float>(self, left: &[T], right: &[T], results: &mut [T]) {
         self.map_floats([left, right], results);
+    }
+
+    pub(super) fn on_floats_and_constant(self, left: &[f32; MOST_MAPPED], right: f32, results: &mut [f32]) {
+        thread_local!(static REPEATED: RefCell<[f32; MOST_MAPPED]> = const { RefCell::new([0.0; MOST_MAPPED]) });
+        REPEATED.with_borrow_mut(|repeated| {
+            // A layer has the same constant for each of its tiles.
+            if repeated[0].to_bits() != right.to_bits() {
+                repeated.fill(right);
+            }
+            self.on_floats(left, repeated, results);
+        });
     }
 
     #[inline(never)]
@@ -246,6 +258,8 @@ primitives! {
         [1.0 / (x * x - 1.0).sqrt()];
     Atanh atanh: maths.atanh(x), [], "atanh($0)", [1.0 / (1.0 - x * x)];
     Sigmoid sigmoid: maths.sigmoid(x), [], "1 / (1 + exp(-$0))", [y * (1.0 - y)];
+    /// `x * sigmoid(x)`.
+    Swish swish: x * maths.sigmoid(x), [], "$0 * (1 / (1 + exp(-$0)))", [x.sigmoid() * (1.0 - y) + y];
     /// `ln(1 + eˣ)`.
     Softplus softplus: maths.softplus(x), [], "fmax($0, T(0)) + log1p(exp(-fabs($0)))", [x.sigmoid()];
     Gelu gelu: maths.gelu(x), [], "$0 / 2 * (1 + erf($0 * T(0.7071067811865476)))",
@@ -278,6 +292,9 @@ primitives! {
     /// The magnitude of the first with the sign of the second.
     CopySign copysign: a.copysign(b), [if (a < 0) == (b < 0) { a } else { a.wrapping_neg() }], "copysign($0, $1)",
         [Expr::from(1.0).copysign(a) * Expr::from(1.0).copysign(b), 0.0.into()];
+    /// The first where it is positive, and elsewhere `eᵃ - 1` times the second.
+    Elu elu: if a > T::ZERO { a } else { maths.exp_m1(a) * b }, [], "$0 > 0 ? $0 : expm1($0) * $1",
+        [select(a.gt(0.0), 1.0, a.exp() * b), select(a.gt(0.0), 0.0, a.exp_m1())];
     BitAnd bit_and: T::of_i64(a.as_i64() & b.as_i64()), [a & b], "(long long)$0 & (long long)$1", [0.0, 0.0];
     BitOr bit_or: T::of_i64(a.as_i64() | b.as_i64()), [a | b], "(long long)$0 | (long long)$1", [0.0, 0.0];
     BitXor bit_xor: T::of_i64(a.as_i64() ^ b.as_i64()), [a ^ b], "(long long)$0 ^ (long long)$1", [0.0, 0.0];

@@ -133,7 +133,7 @@ fn with_near_columns<T: Float>(
 /// Packs the right factor a block at a time, so that a large one is not copied whole. `output` is borrowed here alone.
 fn pack_and_multiply<T: Float>(a: Matrix<T>, b: Matrix<T>, output: &Output<T>) -> Result<()> {
     let width = PanelLayout::of::<T>().width;
-    let threads = if parallel::is_serial() { 1 } else { parallel::thread_count() };
+    let threads = parallel::available_threads();
     let packs_alone = a.rows <= MOST_ROWS_PACKING_ALONE && b.columns >= 2 * threads * width;
     let room = if packs_alone { MOST_PRIVATE } else { MOST_SHARED };
     // A block of a row-major factor is wide, so that it is read in long runs.

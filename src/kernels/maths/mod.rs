@@ -16,6 +16,8 @@ pub(crate) use polygamma::polygamma;
 
 /// Enough independent partial results to fill two of the widest vectors.
 const LANES: usize = 32;
+/// As many for what those leave over.
+const FEW_LANES: usize = 8;
 
 /// What [`vectorized!`](crate::vectorized) hands to its body.
 #[derive(Clone, Copy)]
@@ -75,7 +77,7 @@ const INVERSE_ODDS: [f64; 20] = {
 
 impl Maths {
     #[inline(always)]
-    pub(crate) fn new(has_fma: bool) -> Self {
+    pub(crate) const fn new(has_fma: bool) -> Self {
         Self { has_fma }
     }
 
@@ -129,20 +131,35 @@ impl Maths {
         combine: impl Fn(A, A) -> A,
     ) -> A {
         let ((a, a_rest), (b, b_rest)) = (a.as_chunks::<LANES>(), b.as_chunks::<LANES>());
+        let ((a_short, a_rest), (b_short, b_rest)) = (a_rest.as_chunks::<FEW_LANES>(), b_rest.as_chunks::<FEW_LANES>());
         let mut total = identity;
-        if !a.is_empty() {
-            let mut lanes = [identity; LANES];
-            for (a, b) in a.iter().zip(b) {
-                for lane in 0..LANES {
-                    lanes[lane] = combine(lanes[lane], term(a[lane], b[lane]));
+        if !a.is_empty() || !a_short.is_empty() {
+            let mut few = [identity; FEW_LANES];
+            if !a.is_empty() {
+                let mut lanes = [identity; LANES];
+                for (a, b) in a.iter().zip(b) {
+                    for lane in 0..LANES {
+                        lanes[lane] = combine(lanes[lane], term(a[lane], b[lane]));
+                    }
+                }
+                for width in [16, FEW_LANES] {
+                    for lane in 0..width {
+                        lanes[lane] = combine(lanes[lane], lanes[lane + width]);
+                    }
+                }
+                few.copy_from_slice(&lanes[..FEW_LANES]);
+            }
+            for (a, b) in a_short.iter().zip(b_short) {
+                for lane in 0..FEW_LANES {
+                    few[lane] = combine(few[lane], term(a[lane], b[lane]));
                 }
             }
-            for width in [16, 8, 4, 2, 1] {
+            for width in [4, 2, 1] {
                 for lane in 0..width {
-                    lanes[lane] = combine(lanes[lane], lanes[lane + width]);
+                    few[lane] = combine(few[lane], few[lane + width]);
                 }
             }
-            total = lanes[0];
+            total = few[0];
         }
         for (&a, &b) in a_rest.iter().zip(b_rest) {
             total = combine(total, term(a, b));

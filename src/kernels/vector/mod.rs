@@ -12,7 +12,7 @@ use std::any::Any;
 pub use mxide_tensor::prefetch::prefetch;
 use mxide_tensor::{DType, Float};
 
-use crate::Isa;
+use crate::{Isa, Maths};
 
 /// No vector has more.
 pub const MOST_LANES: usize = 16;
@@ -22,6 +22,8 @@ pub trait Vector<T>: Copy + 'static {
     const LANES: usize;
     /// How many of these make a row of a GEMM tile, whose six rows should fill three quarters of the registers.
     const PER_ROW: usize;
+    /// For plain loops among its instructions.
+    const MATHS: Maths = Maths::new(true);
 
     /// Compiles `body`, which must be `#[inline(always)]`, with this vector's instructions.
     ///
@@ -70,6 +72,18 @@ pub fn from_lanes<T: Float, V: Vector<T>>(value_of: impl Fn(usize) -> T) -> V {
     }
     // SAFETY: no vector has more lanes than this array.
     unsafe { V::load(lanes.as_ptr()) }
+}
+
+/// Combines a vector's lanes in pairs.
+#[inline(always)]
+pub fn fold_lanes<T: Float, V: Vector<T>>(vector: V, combine: impl Fn(T, T) -> T) -> T {
+    let mut lanes = lanes_of(vector);
+    for half in [8, 4, 2, 1] {
+        for lane in 0..if half < V::LANES { half } else { 0 } {
+            lanes[lane] = combine(lanes[lane], lanes[lane + half]);
+        }
+    }
+    lanes[0]
 }
 
 /// The sums of neighbouring lanes: those of `first` in the lower half, and those of `second` in the upper.
@@ -214,6 +228,7 @@ impl<T> Disjoint<T> {
 impl<T: Float> Vector<T> for [T; 4] {
     const LANES: usize = 4;
     const PER_ROW: usize = 2;
+    const MATHS: Maths = Maths::new(false);
 
     #[inline(always)]
     unsafe fn with_features(body: impl FnOnce()) {

@@ -94,11 +94,10 @@ impl Expand for LeakyRelu {
         const SELU_SCALE: f64 = 1.050_700_987_355_480_5;
         const SELU_SLOPE: f64 = 1.673_263_242_354_377_2;
         let (data, slope) = (inputs[0], f64::from(self.slope));
-        let elu = |x: Expr, slope: f64| select(x.gt(0.0), x, x.exp_m1() * slope);
         let result = match self.act_type {
             Leak::Leaky | Leak::Rrelu => graph.expression([data], |[x]| leaky(x, slope)),
-            Leak::Elu => graph.expression([data], |[x]| elu(x, slope)),
-            Leak::Selu => graph.expression([data], |[x]| elu(x, SELU_SLOPE) * SELU_SCALE),
+            Leak::Elu => graph.expression([data], |[x]| x.elu(slope)),
+            Leak::Selu => graph.expression([data], |[x]| x.elu(SELU_SLOPE) * SELU_SCALE),
             Leak::Gelu => graph.expression([data], |[x]| x.gelu()),
             Leak::Prelu => {
                 // Gamma's axes are the data's first, except that a vector is one slope for each channel.

@@ -65,6 +65,10 @@ impl Operator for Rows {
         Compute::Kernel(self)
     }
 
+    fn batch_twin(&self, inputs: &[Spec], _: &[Spec], _: usize) -> Option<BatchTwin> {
+        BatchTwin::unless_along(inputs[0].shape.len() - 1, 1)
+    }
+
     fn gradient(&self, g: &mut Backward) -> Result<()> {
         let (x, gamma, mean, deviation, dy) = (g.input(0), g.input(1), g.output(1), g.output(2), g.grad(0));
         let (statistics, len) = (g.shape(mean), g.shape(gamma)[0] as f64);

@@ -161,6 +161,11 @@ impl Operator for NhwcPooling {
         Compute::Kernel(self)
     }
 
+    fn batch_twin(&self, _: &[Spec], _: &[Spec], parts: usize) -> Option<BatchTwin> {
+        let twin = Self(kernels::Pooling { sliding: self.0.sliding.part_of_batch(parts)?, ..self.0 }, self.1);
+        Some(BatchTwin { op: Some(Op::internal("Pooling", twin)), ..BatchTwin::same(1) })
+    }
+
     fn for_inference(&self) -> Option<Op> {
         let is_byte_maximum = self.0.pool == Pool::Max && matches!(self.1, DType::U8 | DType::I8);
         is_byte_maximum.then(|| Op::internal("Pooling", ByteMaximum(self.0.sliding)))

@@ -105,6 +105,10 @@ impl Operator for Softmax {
         Compute::Kernel(self)
     }
 
+    fn batch_twin(&self, inputs: &[Spec], _: &[Spec], _: usize) -> Option<BatchTwin> {
+        BatchTwin::unless_along(inputs[0].shape.axis(self.params.axis).ok()?, inputs.len())
+    }
+
     fn gradient(&self, g: &mut Backward) -> Result<()> {
         let (y, dy) = (g.output(0), g.grad(0));
         let axis = g.shape(y).axis(self.params.axis)?;

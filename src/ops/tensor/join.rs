@@ -103,6 +103,10 @@ impl Operator for Concat {
         Compute::Kernel(self)
     }
 
+    fn batch_twin(&self, inputs: &[Spec], _: &[Spec], _: usize) -> Option<BatchTwin> {
+        BatchTwin::unless_along(inputs[0].shape.axis(self.dim).ok()?, inputs.len())
+    }
+
     fn gradient(&self, g: &mut Backward) -> Result<()> {
         let dy = g.grad(0);
         let (whole, specs) = (g.shape(dy), g.specs(&g.inputs()));
@@ -214,6 +218,10 @@ impl Operator for Split {
         Compute::Kernel(self)
     }
 
+    fn batch_twin(&self, inputs: &[Spec], _: &[Spec], _: usize) -> Option<BatchTwin> {
+        BatchTwin::unless_along(inputs[0].shape.axis(self.axis).ok()?, 1)
+    }
+
     fn gradient(&self, g: &mut Backward) -> Result<()> {
         let (whole, count) = (g.input_spec(0).shape, g.output_count());
         let axis = whole.axis(self.axis)?;
@@ -311,6 +319,10 @@ impl Signature for SplitAt {
 impl Operator for SplitAt {
     fn compute(&self) -> Compute<'_> {
         Compute::Kernel(self)
+    }
+
+    fn batch_twin(&self, inputs: &[Spec], _: &[Spec], _: usize) -> Option<BatchTwin> {
+        BatchTwin::unless_along(inputs[0].shape.axis(self.axis).ok()?, 1)
     }
 
     fn gradient(&self, g: &mut Backward) -> Result<()> {

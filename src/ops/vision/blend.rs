@@ -147,6 +147,10 @@ impl Operator for Blend {
         Compute::Kernel(self)
     }
 
+    fn batch_twin(&self, _: &[Spec], _: &[Spec], _: usize) -> Option<BatchTwin> {
+        BatchTwin::unless_along(self.axis, 1)
+    }
+
     fn gradient(&self, g: &mut Backward) -> Result<()> {
         let (dy, spec) = (g.grad(0), g.input_spec(0));
         g.set(0, |g| Ok(g.add_one("_blend", Self { is_transposed: !self.is_transposed, ..*self }, &[dy], spec)))

@@ -106,6 +106,10 @@ impl Operator for CentredSum {
         Compute::Kernel(self)
     }
 
+    fn batch_twin(&self, inputs: &[Spec], _: &[Spec], _: usize) -> Option<BatchTwin> {
+        Some(BatchTwin::same(inputs.len()))
+    }
+
     fn gradient(&self, g: &mut Backward) -> Result<()> {
         let (x, mean, dy) = (g.input(0), g.input(1), g.grad(0));
         if g.input_count() == 2 {

@@ -28,9 +28,15 @@ use crate::{NDArray, Request};
 pub(crate) struct Origin {
     record: Arc<Record>,
     index: usize,
+    /// Whether a write takes the array out of the graph, instead of being refused. A record that reads it ends that.
+    yields_to_writes: bool,
 }
 
 impl Origin {
+    fn new(record: Arc<Record>, index: usize) -> Self {
+        Self { record, index, yields_to_writes: false }
+    }
+
     fn key(&self) -> (*const Record, usize) {
         (Arc::as_ptr(&self.record), self.index)
     }
@@ -104,7 +110,7 @@ pub fn needs_gradient(array: &NDArray) -> bool {
 /// Makes an array a variable, whose gradient backward passes put in `gradient`.
 pub fn attach_gradient(variable: &NDArray, gradient: NDArray, request: Option<Request>) {
     let record = Record::Variable { gradient, request, is_fresh: false.into(), is_held: true.into() };
-    variable.set_origin(Origin { record: record.into(), index: 0 });
+    variable.set_origin(Origin::new(record.into(), 0));
 }
 
 pub fn gradient_of(variable: &NDArray) -> Option<NDArray> {
@@ -138,15 +144,26 @@ pub(crate) fn is_any_in_graph(inputs: &[&NDArray]) -> bool {
 
 /// An array's place in the computational graph. One that has none joins it as a constant.
 pub(crate) fn join_graph(array: &NDArray) -> Origin {
-    live_origin(array).unwrap_or_else(|| {
-        let origin = Origin { record: Record::Constant { is_held: true.into() }.into(), index: 0 };
-        array.set_origin(origin.clone());
-        origin
-    })
+    let origin = match live_origin(array) {
+        Some(origin) if !origin.yields_to_writes => return origin,
+        Some(origin) => Origin::new(origin.record, origin.index),
+        None => Origin::new(Record::Constant { is_held: true.into() }.into(), 0),
+    };
+    array.set_origin(origin.clone());
+    origin
+}
+
+/// For an input that a small block passes on. MXNet detaches it, so programs may write to it, but loses its gradient.
+pub(crate) fn allow_write(array: &NDArray) {
+    if let Some(origin) = live_origin(array) {
+        array.set_origin(Origin { yields_to_writes: true, ..origin });
+    }
 }
 
 /// Refuses outputs whose present values a backward pass may need.
 pub fn check_assignable(inputs: &[&NDArray], outputs: &[&NDArray]) -> Result<()> {
+    let yields = |output: &&&NDArray| output.origin().is_some_and(|origin| origin.yields_to_writes);
+    outputs.iter().filter(yields).for_each(|output| output.leave_graph());
     let is_read_by_record = |output| inputs.iter().any(|&input| std::ptr::eq(input, output)) && is_any_in_graph(inputs);
     let is_needed = |&output: &&NDArray| live_origin(output).is_some() || is_read_by_record(output);
     // Programs match the first sentence.
@@ -173,7 +190,7 @@ pub fn record(op: &Op, inputs: &[&NDArray], outputs: &[&NDArray]) -> Result<()> 
     };
     operation.drop_unread_arrays();
     let record = Arc::new(Record::Operation { operation: Some(operation).into(), needs_gradient });
-    outputs.iter().enumerate().for_each(|(index, output)| output.set_origin(Origin { record: record.clone(), index }));
+    outputs.iter().enumerate().for_each(|(index, output)| output.set_origin(Origin::new(record.clone(), index)));
     Ok(())
 }
 

@@ -71,7 +71,7 @@ impl Replay {
             replay.graph.layer = LayerName::new(Arc::default(), operation.op.name());
             let outputs = replay.graph.add(operation.op.clone(), &inputs, specs);
             for (value, kept) in outputs.into_iter().zip(&operation.outputs) {
-                replay.remember(value, kept, &Origin { record: record.clone(), index: value.index });
+                replay.remember(value, kept, &Origin::new(record.clone(), value.index));
             }
         }
         for (&(head, given), origin) in heads.iter().zip(origins) {

@@ -1,18 +1,20 @@
 //! The plans for one graph: for inference, and for training with each set of wanted gradients.
 
+mod batch_tiling;
 mod single_call;
 mod training;
 
 use std::sync::Arc;
 
 use mxide_graph::fusion::{Purpose, Target};
-use mxide_graph::passes::optimize;
+use mxide_graph::passes::{arrange, lower, optimize};
 use mxide_graph::{Graph, Lru, Op, Symbol};
 use mxide_tensor::{Device, Result};
+pub(crate) use batch_tiling::Tiles;
 pub use single_call::SingleCall;
 pub use training::Training;
 
-use crate::Plan;
+use crate::{Plan, profiler};
 
 /// Programs that freeze layers in turn ask for many sets of gradients, but few at a time.
 const MOST_TRAINING_PLANS: usize = 4;
@@ -23,8 +25,9 @@ pub type Provenance = Arc<dyn Fn(&str, &[Symbol]) -> Result<Symbol> + Send + Syn
 pub struct Compiled {
     graph: Graph,
     provenance: Provenance,
-    /// Both are kept by whether they are for a GPU.
-    inference: Lru<bool, Op, 2>,
+    /// By whether it is for a GPU, and whether it is profiled.
+    inference: Lru<(bool, bool), Op, 3>,
+    /// By whether it is for a GPU, and the wanted gradients.
     training: Lru<(bool, Vec<bool>), Op, MOST_TRAINING_PLANS>,
 }
 
@@ -35,22 +38,25 @@ impl Compiled {
 
     /// A [`Plan`] with the graph's inputs and outputs.
     pub fn inference(&self, device: Device) -> Result<Op> {
-        self.inference.get_or_make(device.is_gpu(), |_| {
-            Ok(Op::internal("", Plan::new(self.optimized(Purpose::Inference, device)?)?))
+        // A profile has a time for each layer, which tiles of a batch would hide.
+        let is_profiled = !device.is_gpu() && profiler::is_timing();
+        self.inference.get_or_make((device.is_gpu(), is_profiled), |_| {
+            let (mut graph, target) = (self.graph.clone(), Target { purpose: Purpose::Inference, device });
+            arrange(&mut graph, target)?;
+            if !device.is_gpu() && !is_profiled {
+                batch_tiling::tile(&mut graph, target)?;
+            }
+            lower(&mut graph, target)?;
+            Ok(Op::internal("", Plan::new(graph)?))
         })
     }
 
     /// A [`Training`] for the gradients of the inputs that are `wanted`.
     pub fn training(&self, device: Device, wanted: Vec<bool>) -> Result<Op> {
         self.training.get_or_make((device.is_gpu(), wanted), |(_, wanted)| {
-            let graph = self.optimized(Purpose::Training, device)?;
+            let mut graph = self.graph.clone();
+            optimize(&mut graph, Target { purpose: Purpose::Training, device })?;
             Ok(Op::internal("", Training::new(graph, wanted.clone(), self.provenance.clone())?))
         })
-    }
-
-    fn optimized(&self, purpose: Purpose, device: Device) -> Result<Graph> {
-        let mut graph = self.graph.clone();
-        optimize(&mut graph, Target { purpose, device })?;
-        Ok(graph)
     }
 }

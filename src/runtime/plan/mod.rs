@@ -18,6 +18,7 @@ use smallvec::SmallVec;
 pub use stages::dispatch_backward;
 pub use storage_ids::plan_storage;
 
+use crate::compiled::Tiles;
 use crate::profiler::{Allocation, Steps};
 
 /// A program asks for few variants of one plan.
@@ -84,7 +85,8 @@ impl Plan {
 
     /// The memory that one run takes for intermediate values.
     pub fn workspace_bytes(&self) -> usize {
-        self.layout.peak_bytes
+        let tiles = self.graph.nodes.iter().filter_map(|node| node.op.as_ref()?.downcast::<Tiles>());
+        self.layout.peak_bytes + tiles.map(Tiles::workspace_bytes).max().unwrap_or(0)
     }
 
     /// For each output, whether its operator can add it in place, and nothing else reads it.

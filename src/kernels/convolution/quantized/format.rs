@@ -4,7 +4,7 @@ use bytemuck::Pod;
 
 use crate::Precision;
 use crate::gemm::{Domain, Kernel, int8_kernels, int16_kernels};
-use crate::vector::{Vector, lanes_of};
+use crate::vector::{Vector, fold_lanes};
 
 /// Blocks are whole numbers of these.
 pub const LANES: usize = 16;
@@ -70,18 +70,6 @@ impl Scaling {
 fn vector_of<V: Vector<f32>>(values: &[f32]) -> V {
     // SAFETY: the slice has a whole vector.
     unsafe { V::load(values[..V::LANES].as_ptr()) }
-}
-
-/// Combines a vector's lanes in pairs.
-#[inline(always)]
-fn fold_lanes<V: Vector<f32>>(vector: V, combine: impl Fn(f32, f32) -> f32) -> f32 {
-    let mut lanes = lanes_of(vector);
-    for half in [8, 4, 2, 1] {
-        for lane in 0..if half < V::LANES { half } else { 0 } {
-            lanes[lane] = combine(lanes[lane], lanes[lane + half]);
-        }
-    }
-    lanes[0]
 }
 
 /// The bits of the largest magnitude. Those of a NaN are larger than any number's.

@@ -291,7 +291,7 @@ impl<F: Format> ConvAlgorithm<f32> for Quantized<F> {
         };
 
         let pixels = conv.sliding.output_len(1);
-        let threads = if parallel::is_serial() { 1 } else { parallel::thread_count() };
+        let threads = parallel::available_threads();
         let most_rows =
             (BAND_BYTES / (filters.equalizer.len() * size_of::<F::Level>())).clamp(BAND_ROWS.start, BAND_ROWS.end);
         // With too few bands to go round, the threads share each one's panels instead.

@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 
-use mxide_engine::thread_count;
 use mxide_tensor::{Float, Result};
 
 use super::points::{self, both_axes};
@@ -58,7 +57,7 @@ impl Job<'_, f32> {
     /// `tiles` are in ascending order.
     fn run(&self, tiles: &[usize]) -> Result<()> {
         // Few tiles are shared among the threads by their filters, so that each weight is still transformed once.
-        let threads = thread_count();
+        let threads = parallel::available_threads();
         let panels = self.filters.columns().div_ceil(PanelLayout::of::<f32>().width);
         let blocks = tiles.len().div_ceil(TILES);
         let parts = if blocks.is_multiple_of(threads) || blocks >= 4 * threads { 1 } else { panels.min(threads) };

@@ -33,6 +33,10 @@ impl Operator for Frozen {
         Compute::Kernel(self)
     }
 
+    fn batch_twin(&self, inputs: &[Spec], _: &[Spec], _: usize) -> Option<BatchTwin> {
+        BatchTwin::unless_along(inputs[0].shape.axis(self.0.axis).ok()?, 1)
+    }
+
     fn nhwc_twin(&self, inputs: &[Spec]) -> Option<NhwcTwin> {
         Some(NhwcTwin { op: Self(self.0.moved_last(&inputs[0].shape)?).into_op(), images: 1 })
     }

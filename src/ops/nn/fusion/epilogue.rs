@@ -55,7 +55,7 @@ impl Growing {
         let post_op = match (Gate::of(&function), constant_slope(&function)) {
             (Some(gate), _) => gate.as_clamp().map_or(PostOp::Gate(gate), |(low, high)| PostOp::Clamp(low, high)),
             (_, Some(slope)) => PostOp::FixedLeakyRelu(vec![slope; self.layer.channels()]),
-            _ => function.can_map_in_place().then_some(PostOp::Map(function))?,
+            _ => function.can_map_tiles().then_some(PostOp::Map(function))?,
         };
         self.layer.post_ops.push(post_op);
         Some(())

@@ -53,6 +53,17 @@ impl Operator for FusedLayer {
     fn compute(&self) -> Compute<'_> {
         Compute::Composite(self)
     }
+
+    fn batch_twin(&self, _: &[Spec], _: &[Spec], parts: usize) -> Option<BatchTwin> {
+        let geometry = Convolution { sliding: self.geometry.sliding.part_of_batch(parts)?, ..self.geometry };
+        let whole_array = |post_op: &PostOp| match *post_op {
+            PostOp::Add(slot) | PostOp::Multiply(slot) => Some(slot),
+            _ => None,
+        };
+        let batched = [0].into_iter().chain(self.post_ops.iter().filter_map(whole_array)).collect();
+        let twin = Op::internal(self.name, Self { geometry, ..self.clone() });
+        geometry.repays_reading_weights().then_some(BatchTwin { op: Some(twin), batched })
+    }
 }
 
 /// What a value was before it was cast to a 16-bit float, as automatic mixed precision does to every parameter.

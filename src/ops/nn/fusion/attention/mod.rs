@@ -1,6 +1,7 @@
 //! Attention as one kernel, which keeps no matrix of scores: a product, a scale, a mask, a softmax and a product.
 
 mod operator;
+mod transposes;
 
 use mxide_graph::builtin::MatMul;
 use mxide_graph::fusion::{Found, Fusion, Pattern, Purpose, Stage, Target, any, expression_where, op, op_where};
@@ -146,5 +147,6 @@ fn fusions_for(purpose: Purpose, serves: fn(Target) -> bool) -> [Fusion; 2] {
 
 pub fn fusions() -> Vec<Fusion> {
     let inference = fusions_for(Purpose::Inference, Target::is_cpu_inference);
-    inference.into_iter().chain(fusions_for(Purpose::Training, Target::is_cpu_training)).collect()
+    let training = fusions_for(Purpose::Training, Target::is_cpu_training);
+    inference.into_iter().chain(transposes::fusions()).chain(training).collect()
 }

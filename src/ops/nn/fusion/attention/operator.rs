@@ -5,7 +5,7 @@ use std::sync::Arc;
 use mxide_graph::Node;
 use mxide_graph::passes::differentiate;
 use mxide_graph::prelude::*;
-use mxide_kernels::attention::{self as kernels, Given, Mask};
+use mxide_kernels::attention::{self as kernels, Given, Heads, Mask};
 use mxide_kernels::strided::Window;
 
 use crate::softmax::check_lengths;
@@ -14,7 +14,7 @@ use crate::softmax::check_lengths;
 #[derive(Clone)]
 pub struct Attention {
     pub kernel: kernels::Attention,
-    /// The nodes that it replaced, from which the gradients follow that have no kernel.
+    /// The nodes that it replaced, from which the gradients follow that have no kernel. Inference does not keep it up.
     pub definition: Arc<Graph>,
     /// The inputs that hold the queries, the keys and the values. One may hold several.
     pub operands: [usize; 3],
@@ -60,6 +60,19 @@ impl GivenOutputs for Attention {}
 impl Operator for Attention {
     fn compute(&self) -> Compute<'_> {
         Compute::Kernel(self)
+    }
+
+    fn batch_twin(&self, _: &[Spec], _: &[Spec], parts: usize) -> Option<BatchTwin> {
+        let kernels::Attention { heads, queries, keys, values, output, .. } = self.kernel;
+        let mut batched = Vec::from_iter(self.operands.into_iter().chain(self.lengths));
+        let mut has_parts = heads.is_multiple_of(parts) && [queries, keys, values, output].iter().all(Heads::is_batch_major);
+        if let Some((mask, window)) = &self.mask {
+            let samples = window.axes[0];
+            has_parts &= samples.len.is_multiple_of(parts) && !batched.contains(mask);
+            batched.extend((samples.stride != 0).then_some(*mask));
+        }
+        let twin = Self { kernel: kernels::Attention { heads: heads / parts, ..self.kernel }, ..self.clone() };
+        has_parts.then(|| BatchTwin { op: Some(Op::internal("_attention", twin)), batched })
     }
 
     fn gradient(&self, g: &mut Backward) -> Result<()> {
