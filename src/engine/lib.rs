@@ -6,6 +6,7 @@ mod current_pool;
 mod failures;
 mod float_mode;
 mod fork;
+mod habit;
 pub mod parallel;
 mod pool;
 mod queue;

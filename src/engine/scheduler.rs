@@ -5,6 +5,7 @@ use std::sync::{Arc, PoisonError};
 
 use mxide_tensor::{Error, Result, error};
 
+use crate::habit;
 use crate::queue::{Access, Outcome, Queue, VarKey};
 use crate::sync::{Condvar, LazyLock, Mutex, MutexGuard, lock, spawn, thread_local};
 use crate::threads::{is_naive, lane_count, worker_count};
@@ -113,6 +114,8 @@ pub enum Size {
     Handover,
     Small,
     Large,
+    /// Large, and nothing but arithmetic, so a caller that would only wait for it may as well run it.
+    LargeKernel,
 }
 
 /// Holds an operation's variables until it is finished, from any thread.
@@ -274,13 +277,20 @@ pub fn push_async(access: Access, size: Size, work: impl FnOnce(Completion) + Se
     let naive_access = is_naive().then(|| access.clone());
     let mut state = lock(&STATE);
     state.unfinished += 1;
-    let may_run_here = size != Size::Large || is_naive() || IS_NESTED.get();
+    let may_run_here = matches!(size, Size::Handover | Size::Small) || is_naive() || IS_NESTED.get();
     let is_acquired = may_run_here && state.queue.try_acquire(&access);
     if is_acquired {
         start(state, access, work);
         take_deferred().into_iter().for_each(|action| action());
     } else {
         state.queue.enqueue(access, Some(Box::new(work)), size == Size::Handover);
+        let is_alone = state.unfinished == 1 && state.busy_lanes == 0;
+        if size == Size::LargeKernel && is_alone && habit::waits_at_once() {
+            state = run_next(state);
+        }
+        if size == Size::LargeKernel {
+            habit::note_push();
+        }
         if state.queue.has_ready() {
             state.wake_worker();
         }
@@ -306,6 +316,7 @@ pub fn push_async(access: Access, size: Size, work: impl FnOnce(Completion) + Se
 
 /// Waits for everything ahead on the variables, then runs `work` on this thread unless one of them has failed.
 pub fn run_now<T>(mut access: Access, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    habit::note_wait();
     let mut state = lock(&STATE);
     let is_acquired = state.queue.try_acquire(&access);
     if !is_acquired {
@@ -336,5 +347,6 @@ pub fn lock_when_idle() -> Locked {
 
 /// Waits for all operations, and reports the first error that nothing has reported yet.
 pub fn wait_all() -> Result<()> {
+    habit::note_wait();
     if IS_NESTED.get() { Ok(()) } else { lock_when_idle().queue.take_any_failure().map_or(Ok(()), Err) }
 }

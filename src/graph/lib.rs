@@ -16,8 +16,8 @@ mod typed;
 
 pub use lru::Lru;
 pub use operator::{
-    CallLayouts, CompiledCall, Compute, Context, DTypes, Dynamic, Expand, Fact, Facts, GivenOutputs, Kernel, Names,
-    BatchTwin, NhwcTwin, Op, OpDef, Operands, Operator, Registry, Shapes, Signature, Signed, Traits, Vocabulary, run,
+    BatchTwin, CallLayouts, CompiledCall, Compute, Context, DTypes, Dynamic, Expand, Fact, Facts, GivenOutputs, Kernel,
+    Names, NhwcTwin, Op, OpDef, Operands, Operator, Registry, Shapes, Signature, Signed, Traits, Vocabulary, run,
 };
 pub use operator::{Formats, Operand, Outcome, SparseCall, SparseKernel, Stored};
 pub use params::Attrs;
@@ -39,8 +39,8 @@ pub mod prelude {
 
     pub use crate::params::{Bounds, Dims, MaybeDims, Tuple, TypeIn, TypeOrNone, types};
     pub use crate::{
-        Backward, BackwardKernel, Compute, Context, DTypes, Dynamic, Expand, GivenOutputs, Graph, Kernel, Names,
-        BatchTwin, NhwcTwin, Op, OpDef, Operands, Operator, Saved, Shapes, Signature, Signed, SparseKernel, Stored, Traits, Value,
-        Values, choice, operator, params,
+        Backward, BackwardKernel, BatchTwin, Compute, Context, DTypes, Dynamic, Expand, GivenOutputs, Graph, Kernel,
+        Names, NhwcTwin, Op, OpDef, Operands, Operator, Saved, Shapes, Signature, Signed, SparseKernel, Stored, Traits,
+        Value, Values, choice, operator, params,
     };
 }

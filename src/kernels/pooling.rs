@@ -108,7 +108,8 @@ impl<T: Float> VectorKernel<T> for Rows<'_, T> {
             let mut x = 0;
             while x < width.output {
                 let taps = width.taps(x);
-                let are_whole = taps.len() == width.kernel && x + PIXELS <= width.output && width.taps(x + PIXELS - 1) == taps;
+                let are_whole =
+                    taps.len() == width.kernel && x + PIXELS <= width.output && width.taps(x + PIXELS - 1) == taps;
                 let count = if are_whole { PIXELS } else { 1 };
                 let output = &mut output[x * channels..][..count * channels];
                 if sources.is_empty() || taps.is_empty() {

@@ -102,11 +102,14 @@ impl Sliding {
     /// For each input row that an output row reads: its first tap, and its first pixel.
     pub fn source_rows(&self, row: usize) -> SmallVec<[(usize, usize); 8]> {
         let ([depth, height, width], [image, z, y]) = (&self.axes, self.locate(row));
-        let source = |(i, j): (usize, usize)| {
-            let row = (image * depth.input + depth.source(z, i)) * height.input + height.source(y, j);
-            ((i * height.kernel + j) * width.kernel, row * width.input)
-        };
-        depth.taps(z).flat_map(|i| height.taps(y).map(move |j| (i, j))).map(source).collect()
+        let mut sources = SmallVec::new();
+        for i in depth.taps(z) {
+            for j in height.taps(y) {
+                let row = (image * depth.input + depth.source(z, i)) * height.input + height.source(y, j);
+                sources.push(((i * height.kernel + j) * width.kernel, row * width.input));
+            }
+        }
+        sources
     }
 
     /// Calls `visit(tap, input pixel)` for what one pixel of an output row reads.

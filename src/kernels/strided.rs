@@ -149,7 +149,7 @@ impl Window {
             let target = &mut target[index..][..run.len];
             match run.stride {
                 0 => target.fill(source[offset]),
-                1 => target.copy_from_slice(&source[offset..][..run.len]),
+                1 => copy_run(&source[offset..][..run.len], target),
                 stride => {
                     for (i, target) in target.iter_mut().enumerate() {
                         *target = source[offset.wrapping_add_signed(i as isize * stride)];
@@ -157,6 +157,18 @@ impl Window {
                 }
             }
         });
+    }
+}
+
+/// Copies between two equally long slices. A few colours of one pixel are not worth a call.
+#[inline(always)]
+pub fn copy_run<T: Copy>(source: &[T], target: &mut [T]) {
+    match source.len() {
+        1 => target[0] = source[0],
+        2 => target[..2].copy_from_slice(&source[..2]),
+        3 => target[..3].copy_from_slice(&source[..3]),
+        4 => target[..4].copy_from_slice(&source[..4]),
+        _ => target.copy_from_slice(source),
     }
 }
 
@@ -240,7 +252,7 @@ pub fn scatter<T: Element>(source: &[T], window: &Window, target: &mut [T]) {
         window.for_each_run(0, source.len(), |index, offset, run| {
             let source = &source[index..][..run.len];
             if run.stride == 1 {
-                target[offset..][..run.len].copy_from_slice(source);
+                copy_run(source, &mut target[offset..][..run.len]);
             } else {
                 for (i, &value) in source.iter().enumerate() {
                     target[offset.wrapping_add_signed(i as isize * run.stride)] = value;

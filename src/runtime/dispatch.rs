@@ -100,7 +100,7 @@ pub(crate) fn dispatch_dense(
     let access = Access::new(inputs.iter().map(Array::var), written);
     let elements = inputs.iter().chain(&targets).fold(0, |sum: usize, array| sum.saturating_add(array.shape().size()));
     // Queueing work on a GPU takes no longer for a large array.
-    let size = if elements < LARGE || has_gpu { Size::Small } else { Size::Large };
+    let size = if elements < LARGE || has_gpu { Size::Small } else { Size::LargeKernel };
     let watch = Watch::of(&op);
     let call = Call { op, context, inputs, targets, on_images };
     mxide_engine::push(access, size, move || {

@@ -102,6 +102,13 @@ fn widen(x: bf16) -> f32 {
     f32::from_bits(u32::from(x.to_bits()) << 16)
 }
 
+#[inline(always)]
+pub fn narrow_to_bf16(x: f32) -> bf16 {
+    let bits = x.to_bits();
+    let rounded = if x.is_nan() { bits | 1 << 22 } else { bits.wrapping_add(0x7fff + (bits >> 16 & 1)) };
+    bf16::from_bits((rounded >> 16) as u16)
+}
+
 /// Converts a run of elements; both sides hold the same number of them.
 pub fn convert(from: DType, source: &[u8], to: DType, target: &mut [u8]) {
     assert_eq!(source.len() / from.size(), target.len() / to.size());
@@ -111,7 +118,7 @@ pub fn convert(from: DType, source: &[u8], to: DType, target: &mut [u8]) {
         (DType::F16, DType::F32) => cast_slice::<_, f16>(source).convert_to_f32_slice(cast_slice_mut(target)),
         (DType::F32, DType::BF16) => {
             let pairs = cast_slice_mut(target).iter_mut().zip(cast_slice(source));
-            pairs.for_each(|(target, &value)| *target = bf16::from_f32(value));
+            pairs.for_each(|(target, &value)| *target = narrow_to_bf16(value));
         }
         (DType::F32, DType::F16) => cast_slice_mut::<_, f16>(target).convert_from_f32_slice(cast_slice(source)),
         _ => with_element!(from, S => with_element!(to, T => convert_run::<S, T>(source, target))),

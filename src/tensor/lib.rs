@@ -21,7 +21,7 @@ pub use buffer::{Buffer, Scratch};
 pub use derived::{Dependents, Keep, Stamp, derive};
 pub use device::Device;
 pub use dtype::DType;
-pub use element::{Bool, Element, Float, Number, convert};
+pub use element::{Bool, Element, Float, Number, convert, narrow_to_bf16};
 pub use error::{Error, ErrorKind, Result};
 pub use fallible::{TryCollect, TryGrow};
 pub use half::{bf16, f16};

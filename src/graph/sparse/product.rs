@@ -8,6 +8,9 @@ use crate::builtin::MatMul;
 use crate::prelude::*;
 use crate::{Operand, Outcome, SparseCall};
 
+/// With no more columns in the dense factor, sorting the entries would take longer than the arithmetic.
+const NARROW: usize = 16;
+
 /// The kernel that gives a product in `format`, if there is one for these factors.
 pub fn product(format: Format, of: &MatMul, inputs: &[Stored]) -> Option<SparseKernel> {
     let MatMul { transpose_a, transpose_b, .. } = *of;
@@ -70,6 +73,12 @@ fn multiply(matrix: &SparseTensor, transpose: bool, other: Operand) -> Result<(O
         let terms = |row| matrix.row(row).map(|entry| (entry, columns[entry]));
         return Ok((None, weighted_sums(matrix.values(), other, height, terms)?));
     }
+    if let Operand::Dense(other) = other
+        && other.shape.size_of(1..) <= NARROW
+        && is_worth_a_table(matrix)
+    {
+        return scattered_sums(matrix, other).map(|(rows, sums)| (Some(rows), sums));
+    }
     let entries = by_column(matrix)?;
     let groups = entries.chunk_by(|a, b| a.0 == b.0).try_vec()?;
     let terms = |group: usize| groups[group].iter().map(|&(_, entry, row)| (entry, row));
@@ -77,12 +86,51 @@ fn multiply(matrix: &SparseTensor, transpose: bool, other: Operand) -> Result<(O
     Ok((Some(groups.iter().map(|group| group[0].0).try_vec()?), product))
 }
 
+/// A table of the columns is quicker than sorting the entries, but its cost follows the width.
+fn is_worth_a_table(matrix: &SparseTensor) -> bool {
+    matrix.spec().shape[1] <= 8 * matrix.indices().len()
+}
+
+/// The columns that have entries, and those rows of the transposed product. Each entry is added where it belongs.
+fn scattered_sums(matrix: &SparseTensor, other: Tensor) -> Result<(Vec<i64>, OwnedTensor)> {
+    let (shape, columns) = (&matrix.spec().shape, matrix.indices());
+    let (width, dtype) = (other.shape.size_of(1..), matrix.values().dtype.as_number());
+    // For each 64 columns, a bit for each that is used, and how many before them are.
+    let mut table = fallible::filled((0u64, 0), shape[1].div_ceil(64))?;
+    columns.iter().for_each(|&column| table[column as usize / 64].0 |= 1 << (column % 64));
+    let mut used = fallible::with_capacity(columns.len().min(shape[1]))?;
+    for (first, (bits, earlier)) in (0..).step_by(64).zip(&mut table) {
+        *earlier = used.len();
+        let mut left = *bits;
+        while left != 0 {
+            used.push(first + i64::from(left.trailing_zeros()));
+            left &= left - 1;
+        }
+    }
+    let mut sums = OwnedTensor::zeroed(Spec::new([used.len(), width], dtype))?;
+    with_number!(dtype, T => {
+        let (weights, rows, mut sums) = (matrix.values().cast::<T>()?, other.cast::<T>()?, sums.view_mut());
+        let sums = sums.data::<T>();
+        vectorized!(T, |_| for row in 0..shape[0] {
+            let (terms, entries) = (&rows[row * width..][..width], matrix.row(row));
+            for (&column, &weight) in columns[entries.clone()].iter().zip(&weights[entries]) {
+                let (bits, earlier) = table[column as usize / 64];
+                let place = earlier + (bits & ((1 << (column % 64)) - 1)).count_ones() as usize;
+                match terms {
+                    &[term] => sums[place] += weight * term,
+                    _ => sums[place * width..].iter_mut().zip(terms).for_each(|(sum, &term)| *sum += weight * term),
+                }
+            }
+        });
+    });
+    Ok((used, sums))
+}
+
 /// Each entry's column, place and row, in the order of the columns.
 fn by_column(matrix: &SparseTensor) -> Result<Vec<(i64, usize, i64)>> {
     let (shape, columns) = (&matrix.spec().shape, matrix.indices());
     let entries = (0..shape[0]).flat_map(|row| matrix.row(row).map(move |entry| (columns[entry], entry, row as i64)));
-    // Counting is quicker than comparing, but its cost follows the width.
-    if shape[1] > 8 * columns.len() {
+    if !is_worth_a_table(matrix) {
         let mut sorted = fallible::with_capacity(columns.len())?;
         sorted.extend(entries);
         sorted.sort_unstable();
@@ -112,14 +160,19 @@ fn weighted_sums<Terms: Iterator<Item = (usize, i64)>>(
     let cost = (weights.shape.size() / count.max(1) + 1) * width;
     with_number!(dtype, T => {
         let (weights, rows) = (weights.cast::<T>()?, other.values().cast::<T>()?);
-        parallel::for_each_row(sums.view_mut().data::<T>(), width, cost, |index, sum| {
-            vectorized!(T, |_| {
+        let (weights, rows) = (&weights[..], &rows[..]);
+        parallel::for_rows(sums.view_mut().data::<T>(), width, 4 * cost, |first, sums| {
+            if width == 1 && find.is_none() {
+                let sum_of = |index| terms(index).fold(T::ZERO, |sum, (weight, row)| sum + weights[weight] * rows[row as usize]);
+                return (first..).zip(sums).for_each(|(index, sum)| *sum = sum_of(index));
+            }
+            vectorized!(T, |_| for (index, sum) in (first..).zip(sums.chunks_mut(width)) {
                 for (weight, row) in terms(index) {
                     let Some(place) = find.as_ref().map_or(Some(row as usize), |find| find(row)) else { continue };
                     let weight = weights[weight];
                     sum.iter_mut().zip(&rows[place * width..][..width]).for_each(|(sum, &x)| *sum += weight * x);
                 }
-            })
+            });
         });
     });
     Ok(sums)

@@ -251,7 +251,29 @@ impl Sheet {
         Ok(None)
     }
 
+    /// A row of nothing but plain floats, after a first row that had a number in each of its columns.
+    fn plain_row<T: Element>(&self, line: &str) -> Result<Option<Vec<T>>> {
+        let size = self.wanted.shape.size();
+        let reads_all = self.columns.as_ref().is_some_and(|columns| columns.len() == size && columns[size - 1] < size);
+        if !reads_all || !T::DTYPE.is_float() || self.mark == Mark::Comma || self.wanted.left_out != [-1; 2] {
+            return Ok(None);
+        }
+        let mut values = fallible::with_capacity(size)?;
+        let mut rest = line;
+        while values.len() < size {
+            let end = rest.bytes().position(|byte| byte == self.splitter.delimiter).unwrap_or(rest.len());
+            let Ok(value) = rest[..end].parse() else { break };
+            values.push(T::of_f64(value));
+            let Some(later) = rest.get(end + 1..) else { return Ok((values.len() == size).then_some(values)) };
+            rest = later;
+        }
+        Ok(None)
+    }
+
     fn row<T: Element>(&mut self, line: &str) -> Result<Vec<T>> {
+        if let Some(values) = self.plain_row(line)? {
+            return Ok(values);
+        }
         let is_tabbed = self.splitter.delimiter == b'\t';
         let mut cells = self.splitter.split(line)?;
         let (shape, size) = (&self.wanted.shape, self.wanted.shape.size());

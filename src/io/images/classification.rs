@@ -4,7 +4,7 @@ use mxide_graph::Attrs;
 use mxide_graph::prelude::*;
 use mxide_kernels::random::Mt;
 use mxide_ops_image::colour::{self, Adjustment};
-use mxide_ops_image::resample::warped;
+use mxide_ops_image::warped;
 use mxide_ops_image::{Draws, Image, Rect};
 
 use super::scaling::Scaling;

@@ -34,14 +34,30 @@ impl Heads {
     /// In the last two axes.
     pub fn dense(shape: &Shape) -> Self {
         let [rows, columns] = [2, 1].map(|from_end| shape[shape.len() - from_end]);
-        Self { rows, columns, offset: 0, head_stride: rows * columns, samples: None, row_stride: columns, column_stride: 1 }
+        Self {
+            rows,
+            columns,
+            offset: 0,
+            head_stride: rows * columns,
+            samples: None,
+            row_stride: columns,
+            column_stride: 1,
+        }
     }
 
     /// One `part` of an array of the shape `(rows, heads, parts, columns)`.
     pub fn interleaved(rows: usize, heads: usize, columns: usize, part: usize, parts: usize) -> Self {
         assert!(part < parts);
         let head_stride = parts * columns;
-        Self { rows, columns, offset: part * columns, head_stride, samples: None, row_stride: heads * head_stride, column_stride: 1 }
+        Self {
+            rows,
+            columns,
+            offset: part * columns,
+            head_stride,
+            samples: None,
+            row_stride: heads * head_stride,
+            column_stride: 1,
+        }
     }
 
     /// The same matrices before a transpose of `source` made them dense, if that kept the samples first.
@@ -59,7 +75,8 @@ impl Heads {
             ..dense
         };
         let has_dense_lines = rows.stride == 1 || columns.stride == 1;
-        (is_dense && has_dense_lines && order[0] == 0).then(|| if is_transposed { strided.transposed() } else { strided })
+        (is_dense && has_dense_lines && order[0] == 0)
+            .then(|| if is_transposed { strided.transposed() } else { strided })
     }
 
     /// Whether the first half of the heads lies in the first half of the array, and so on.
@@ -84,7 +101,8 @@ impl Heads {
     fn end(&self, count: usize) -> usize {
         let (per_sample, sample_stride) = self.samples.unwrap_or((count.max(1), 0));
         let samples = (count.div_ceil(per_sample), sample_stride);
-        let axes = [samples, (per_sample, self.head_stride), (self.rows, self.row_stride), (self.columns, self.column_stride)];
+        let axes =
+            [samples, (per_sample, self.head_stride), (self.rows, self.row_stride), (self.columns, self.column_stride)];
         axes.iter().fold(self.offset.saturating_add(1), |end, &(len, stride)| {
             end.saturating_add(len.saturating_sub(1).saturating_mul(stride))
         })
@@ -97,7 +115,8 @@ impl Heads {
     }
 
     fn start(&self, head: usize, row: usize) -> usize {
-        let (head, sample_start) = self.samples.map_or((head, 0), |(heads, stride)| (head % heads, head / heads * stride));
+        let (head, sample_start) =
+            self.samples.map_or((head, 0), |(heads, stride)| (head % heads, head / heads * stride));
         self.offset + sample_start + head * self.head_stride + row * self.row_stride
     }
 

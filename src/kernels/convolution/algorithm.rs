@@ -146,6 +146,8 @@ impl<T: Float> Algorithm<T> {
             Algorithm::of::<Direct<1>>(Forward),
             Algorithm::of::<Direct<2>>(Forward),
             Algorithm::of::<Direct<4>>(Forward),
+            Algorithm::of::<Direct<8>>(Forward),
+            Algorithm::of::<Direct<16>>(Forward),
             Algorithm::of::<Unpacked>(Forward),
             Algorithm::of::<Winograd>(Forward),
             Algorithm::of::<Narrow>(Forward),

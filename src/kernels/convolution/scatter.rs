@@ -20,7 +20,8 @@ impl<T: Float> ConvAlgorithm<T> for Scatter {
 
     fn cost(conv: &Convolution) -> Option<Cost> {
         let len = conv.filter_len();
-        let per_pixel = row_cost(&float_kernels::<T>()[0], 1, conv.group_size().1, len) + 3.0 * len as f64;
+        let per_pixel = row_cost(&float_kernels::<T>()[0], 1, conv.group_size().1, len) + 2.0 * len as f64;
+        let per_pixel = per_pixel + 6.0 * conv.sliding.tap_count() as f64;
         let finishing = conv.sliding.input_len(conv.inputs + 16) as f64;
         Some(conv.pixels() * conv.groups as f64 * per_pixel + 0.3 * conv.weights_len() as f64 + finishing)
     }
@@ -46,8 +47,12 @@ impl<T: Float> ConvAlgorithm<T> for Scatter {
                 );
                 let shares = &mut shares[..count * len];
                 matmul(images, Matrix::new(filters, outputs, len), shares, &Epilogue::default())?;
+                let (results, mut sources) = (&mut results[..], sliding.source_rows(first / width));
                 for (pixel, shares) in (first..).zip(shares.chunks(len)) {
-                    sliding.for_each_source(&sliding.source_rows(pixel / width), pixel % width, |tap, result| {
+                    if pixel % width == 0 {
+                        sources = sliding.source_rows(pixel / width);
+                    }
+                    sliding.for_each_source(&sources, pixel % width, |tap, result| {
                         let sums = &mut results[result * conv.inputs + group * inputs..][..inputs];
                         sums.iter_mut().zip(shares[tap..].iter().step_by(taps)).for_each(|(sum, &share)| *sum += share);
                     });

@@ -6,8 +6,8 @@ mod convert;
 mod gate;
 mod output;
 
-pub use convert::Term;
-pub(crate) use convert::store_as;
+pub(crate) use convert::{ROUNDER, store_as};
+pub use convert::{Term, to_byte};
 pub use gate::Gate;
 pub(crate) use output::Block;
 pub use output::Output;

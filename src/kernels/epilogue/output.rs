@@ -251,7 +251,14 @@ impl<'a, T: Float> Output<'a, T> {
 
     /// Returns the half of the spill that has the results.
     #[inline(never)]
-    fn apply_to_spill(&self, post_op: &PostOp<T>, spill: &mut Spill, rows: &[usize], column: usize, width: usize) -> *const f32 {
+    fn apply_to_spill(
+        &self,
+        post_op: &PostOp<T>,
+        spill: &mut Spill,
+        rows: &[usize],
+        column: usize,
+        width: usize,
+    ) -> *const f32 {
         match post_op {
             PostOp::Map(program) => {
                 program.map_tile(&spill.values, &mut spill.mapped, rows.len() * width);

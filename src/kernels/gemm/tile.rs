@@ -7,6 +7,17 @@ use crate::vector::prefetch;
 
 const UNROLLED: usize = 4;
 
+/// Hides how a number came about. The compiler would otherwise advance a pointer for each row, in place of one index.
+#[inline(always)]
+fn opaque(mut index: usize) -> usize {
+    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+    // SAFETY: there is no instruction.
+    unsafe {
+        std::arch::asm!("/* {0} */", inout(reg) index, options(pure, nomem, nostack, preserves_flags));
+    }
+    index
+}
+
 pub struct Tile<'a, K: MatMulKernel> {
     /// Rows that the tile lacks repeat an earlier one.
     pub lhs: [*const K::Lhs; MOST_ROWS],
@@ -78,7 +89,7 @@ impl<K: MatMulKernel> Tile<'_, K> {
                 }
                 // SAFETY: this is one of the run's steps.
                 unsafe { self.step::<R, C>(sums, at, &mut rhs) };
-                at += self.stride;
+                at = opaque(at + self.stride);
             }
         }
     }

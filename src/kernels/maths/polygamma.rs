@@ -20,15 +20,20 @@ pub fn polygamma(order: u32, x: f64) -> f64 {
     if x < 0.0 {
         return -sign * polygamma(order, 1.0 - x) - PI.powi(order as i32 + 1) * cotangent_derivative(order, PI * x);
     }
-    let (mut x, mut sum, power) = (x, 0.0, order as i32);
+    let (mut x, mut steps, power) = (x, 0.0, order as i32);
+    let to_order = |inverse: f64| if order == 0 { 1.0 } else { inverse.powi(power) };
     while x < LARGE {
-        sum += factorial(order) / x.powi(power + 1);
+        steps += to_order(x.recip()) / x;
         x += 1.0;
     }
-    sum += if order == 0 { -x.ln() } else { factorial(order - 1) / x.powi(power) };
-    sum += factorial(order) / (2.0 * x.powi(power + 1));
+    let (inverse, scale) = (x.recip(), factorial(order));
+    // Each term of the series has `(k + order - 1)! / (k! xᵏ⁺ᵒʳᵈᵉʳ)`, which follows from the one before.
+    let mut factor = scale * f64::from(order + 1) / 2.0 * to_order(inverse) * inverse * inverse;
+    let mut sum = scale * (steps + to_order(inverse) * inverse / 2.0);
+    sum += if order == 0 { -x.ln() } else { scale / f64::from(order) * to_order(inverse) };
     for (k, bernoulli) in (2..).step_by(2).zip(BERNOULLI) {
-        sum += bernoulli * factorial(k + order - 1) / (factorial(k) * x.powi(k as i32 + power));
+        sum += bernoulli * factor;
+        factor *= f64::from(k + order) * f64::from(k + order + 1) / f64::from((k + 1) * (k + 2)) * inverse * inverse;
     }
     sign * sum
 }

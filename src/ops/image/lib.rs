@@ -7,8 +7,10 @@ mod image;
 mod operators;
 pub mod resample;
 mod taps;
+mod warp;
 
 pub use draws::Draws;
 pub use image::{Image, Rect, Region};
 pub use operators::operators;
 pub use taps::Interpolation;
+pub use warp::warped;

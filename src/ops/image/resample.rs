@@ -1,6 +1,8 @@
-//! Resizes and warps images.
+//! Resizes images.
 
 use mxide_graph::prelude::*;
+use mxide_kernels::epilogue::to_byte;
+use mxide_kernels::strided::copy_run;
 
 use crate::taps::Taps;
 use crate::{Image, Interpolation, Rect, Region};
@@ -9,8 +11,6 @@ use crate::{Image, Interpolation, Rect, Region};
 const FIXED_ONE: f64 = 2048.0;
 /// The exact kind has 8 bits, and drops none.
 const EXACT_ONE: f64 = 256.0;
-/// A warp places its samples to this fraction of a pixel.
-const SUBPIXELS: isize = 32;
 
 /// The size whose shorter side is `side`, in the same proportions.
 pub fn with_shorter_side([height, width]: [usize; 2], side: usize) -> [usize; 2] {
@@ -48,14 +48,22 @@ impl Resizing {
     }
 
     /// Copies the nearest pixels, of any type.
-    pub fn pick<T: Copy>(&self, source: Region<T>, target: &mut [T]) {
-        let channels = source.channels;
-        for (target, &(y, _)) in target.chunks_mut(self.row_len(channels)).zip(&self.down.pairs) {
-            let row = source.row(y);
-            for (pixel, &(x, _)) in target.chunks_exact_mut(channels).zip(&self.across.pairs) {
-                pixel.iter_mut().zip(&row[x * channels..]).for_each(|(to, from)| *to = *from);
+    pub fn pick<T: Element>(&self, source: Region<T>, target: &mut [T]) {
+        let (channels, len) = (source.channels, self.row_len(source.channels));
+        parallel::for_rows(target, len, len, |first, target| {
+            let rows = &self.down.pairs[first..][..target.len() / len];
+            for (index, &(y, _)) in rows.iter().enumerate() {
+                if index > 0 && rows[index - 1].0 == y {
+                    target.copy_within((index - 1) * len..index * len, index * len);
+                    continue;
+                }
+                let row = source.row(y);
+                for (pixel, &(x, _)) in target[index * len..][..len].chunks_exact_mut(channels).zip(&self.across.pairs)
+                {
+                    copy_run(&row[x * channels..][..channels], pixel);
+                }
             }
-        }
+        });
     }
 
     pub fn bytes(&self, source: Region<u8>, target: &mut [u8]) -> Result<()> {
@@ -70,7 +78,7 @@ impl Resizing {
                 let fixed = |weight: f64| (weight * EXACT_ONE).round_ties_even() as i32;
                 self.blend(source, target, i32::from, fixed, |a, b| a * b, |sum| ((sum + (1 << 15)) >> 16) as u8)?;
             }
-            _ => self.blend(source, target, f32::from, f32::of_f64, |a, b| a * b, |sum| (sum + 0.5) as u8)?,
+            _ => self.blend(source, target, f32::from, f32::of_f64, |a, b| a * b, to_byte)?,
         }
         Ok(())
     }
@@ -93,35 +101,44 @@ impl Resizing {
     }
 
     /// Resizes each source row that is needed once, then sums those rows with `term`.
-    fn blend<T: Copy, A: Element + std::ops::AddAssign + std::ops::Mul<Output = A>>(
+    fn blend<T: Element, A: Element + std::ops::AddAssign + std::ops::Mul<Output = A>>(
         &self,
         source: Region<T>,
         target: &mut [T],
-        widen: impl Fn(T) -> A + Copy,
-        weigh: impl Fn(f64) -> A,
-        term: impl Fn(A, A) -> A,
-        narrow: impl Fn(A) -> T,
+        widen: impl Fn(T) -> A + Copy + Sync,
+        weigh: impl Fn(f64) -> A + Sync,
+        term: impl Fn(A, A) -> A + Sync,
+        narrow: impl Fn(A) -> T + Sync,
     ) -> Result<()> {
         let (len, slots, channels) = (self.row_len(source.channels), self.down.width.min(8), source.channels);
         let across = self.across.pairs.iter().map(|&(x, weight)| (x * channels, weigh(weight))).try_vec()?;
-        let (mut rows, mut sums) = (Scratch::<A>::new(len * slots)?, Scratch::<A>::new(len)?);
-        let mut held = vec![usize::MAX; slots];
-        for (target, taps) in target.chunks_mut(len).zip(self.down.pairs.chunks(self.down.width)) {
-            sums.fill(A::default());
-            for &(y, weight) in taps {
-                let (row, weight) = (&mut rows[y % slots * len..][..len], weigh(weight));
-                if std::mem::replace(&mut held[y % slots], y) != y {
-                    match (channels, self.across.width) {
-                        (3, 2) => blend_across::<3, _, _>(source.row(y), &across, 2, 3, row, widen),
-                        (3, width) => blend_across::<3, _, _>(source.row(y), &across, width, 3, row, widen),
-                        (_, width) => blend_across::<1, _, _>(source.row(y), &across, width, channels, row, widen),
+        // Each task resizes the source rows at its borders again, so it should have many.
+        parallel::try_for_rows(target, len, len / 8, |first, target| {
+            let (mut rows, mut sums) = (Scratch::<A>::new(len * slots)?, Scratch::<A>::new(len)?);
+            let (rows, sums) = (&mut rows[..], &mut sums[..]);
+            let mut held = vec![usize::MAX; slots];
+            for (target, taps) in target.chunks_mut(len).zip(self.down.pairs.chunks(self.down.width).skip(first)) {
+                sums.fill(A::default());
+                for &(y, weight) in taps {
+                    let (row, weight) = (&mut rows[y % slots * len..][..len], weigh(weight));
+                    if std::mem::replace(&mut held[y % slots], y) != y {
+                        vectorized!(f32, |_| match (channels, self.across.width) {
+                            (3, 2) => blend_across::<3, _, _>(source.row(y), &across, 2, 3, row, widen),
+                            (3, 4) => blend_across::<3, _, _>(source.row(y), &across, 4, 3, row, widen),
+                            (3, width) => blend_across::<3, _, _>(source.row(y), &across, width, 3, row, widen),
+                            (_, width) => blend_across::<1, _, _>(source.row(y), &across, width, channels, row, widen),
+                        });
                     }
+                    vectorized!(f32, |_| for (sum, &value) in sums.iter_mut().zip(&*row) {
+                        *sum += term(weight, value);
+                    });
                 }
-                vectorized!(f32, |_| sums.iter_mut().zip(&*row).for_each(|(sum, &value)| *sum += term(weight, value)));
+                vectorized!(f32, |_| for (value, &sum) in target.iter_mut().zip(&*sums) {
+                    *value = narrow(sum);
+                });
             }
-            vectorized!(f32, |_| target.iter_mut().zip(sums.iter()).for_each(|(value, &sum)| *value = narrow(sum)));
-        }
-        Ok(())
+            Ok(())
+        })
     }
 }
 
@@ -151,38 +168,5 @@ fn blend_across<const GROUP: usize, T: Copy, A: Element + std::ops::AddAssign + 
 pub fn resized(source: Region<u8>, mode: Interpolation, size: [usize; 2], wanted: Rect) -> Result<Image> {
     let mut image = Image::new(wanted.size, source.channels)?;
     Resizing::new(mode, source.size, size, wanted)?.bytes(source, &mut image.pixels)?;
-    Ok(image)
-}
-
-/// Maps `(x, y)` about the source's centre by a matrix, to the centre of a canvas of `fill`, cut to whole pixels.
-pub fn warped(source: &Image, matrix: [[f32; 2]; 2], mode: Interpolation, extent: [f32; 2], fill: u8) -> Result<Image> {
-    let (size, centre) = (extent.map(|len| len as usize), extent.map(|len| f64::from(len) / 2.0));
-    let [[a, b], [c, d]] = matrix.map(|row| row.map(f64::from));
-    let (determinant, channels) = (a * d - b * c, source.channels);
-    ensure!(determinant.is_normal(), "the scale and the aspect ratio flatten the image: the matrix is {matrix:?}");
-    let neighbours = |step| mode.neighbours(step as f64 / SUBPIXELS as f64).map(|(at, weight)| (at, weight as f32));
-    let table: Vec<Vec<_>> = (0..SUBPIXELS).map(|step| neighbours(step).collect()).collect();
-    let taps = |offset: f64, len: usize| {
-        let place = offset / determinant + len as f64 / 2.0;
-        let place = if mode == Interpolation::Nearest { (place + 0.5).floor() } else { place };
-        let steps = (place * SUBPIXELS as f64 + 0.5).floor() as i32 as isize;
-        let pairs = table[steps.rem_euclid(SUBPIXELS) as usize].iter();
-        pairs
-            .map(move |&(at, weight)| ((steps.div_euclid(SUBPIXELS) + at) as usize, weight))
-            .filter(move |tap| tap.0 < len)
-    };
-    let (mut image, fill, region) = (Image::new(size, channels)?, f32::from(fill), source.region());
-    for (index, pixel) in image.pixels.chunks_exact_mut(channels).enumerate() {
-        let (x, y) = ((index % size[1]) as f64 - centre[1], (index / size[1]) as f64 - centre[0]);
-        let (mut sums, columns) = ([fill; 4], taps(d * x - b * y, source.size[1]));
-        for (row, row_weight) in taps(a * y - c * x, source.size[0]) {
-            for (column, weight) in columns.clone() {
-                for (sum, &value) in sums.iter_mut().zip(&region.row(row)[column * channels..][..channels]) {
-                    *sum += (f32::from(value) - fill) * weight * row_weight;
-                }
-            }
-        }
-        pixel.iter_mut().zip(sums).for_each(|(value, sum)| *value = (sum + 0.5) as u8);
-    }
     Ok(image)
 }

@@ -1,7 +1,9 @@
 //! What operators on batches of matrices share.
 
-use faer::{ColRef, Mat, MatRef};
+use faer::{ColRef, MatRef};
 use mxide_graph::prelude::*;
+
+use crate::small::{Item, SMALL};
 
 /// The batch dimensions, the rows and the columns.
 pub fn split(shape: &Shape) -> Result<(&[usize], usize, usize)> {
@@ -144,11 +146,11 @@ impl Work {
 }
 
 /// Computes each output's part for each item of a batch. It works in f64, so that `faer` is compiled only once.
-pub fn map_matrices<const N: usize>(
+pub fn map_matrices<M: Item, const N: usize>(
     work: Work,
     inputs: &[Tensor],
     outputs: &mut [TensorMut],
-    compute: impl Fn(&[MatRef<f64>]) -> Result<[Mat<f64>; N]> + Sync,
+    compute: impl Fn(&[MatRef<f64>]) -> Result<[M; N]> + Sync,
 ) -> Result<()> {
     let (batch, rows, _) = split(inputs[0].shape)?;
     let count: usize = batch.iter().product();
@@ -164,26 +166,34 @@ pub fn map_matrices<const N: usize>(
     let mut chunks: Vec<_> = results.iter_mut().zip(&sizes).map(|(all, size)| all.chunks_mut(step * size)).collect();
     let tasks = std::iter::from_fn(|| chunks.iter_mut().map(Iterator::next).collect::<Option<Vec<_>>>());
     parallel::try_for_each((0..count).step_by(step).zip(tasks), |(first, mut parts)| {
+        let mut matrices = Vec::new();
         for index in first..count.min(first + step) {
-            let matrices = sources.iter().map(|&(ref data, (_, rows, columns))| {
+            matrices.clear();
+            matrices.extend(sources.iter().map(|&(ref data, (_, rows, columns))| {
                 MatRef::from_row_major_slice(&data[index * rows * columns..][..rows * columns], rows, columns)
-            });
-            let matrices: Vec<_> = matrices.collect();
-            let computed = match compute(&matrices) {
-                Ok(computed) => computed,
+            }));
+            let targets = parts.iter_mut().zip(&sizes).map(|(part, &size)| &mut part[(index - first) * size..][..size]);
+            match compute(&matrices) {
+                Ok(computed) => targets.zip(&computed).for_each(|(target, item)| store(item.view(), target)),
                 // One diverged matrix gives NaN, and leaves the rest of its batch unharmed.
-                Err(_) if !matrices[0].is_all_finite() => {
-                    std::array::from_fn(|output| Mat::full(sizes[output], 1, f64::NAN))
-                }
+                Err(_) if !matrices[0].is_all_finite() => targets.for_each(|target| target.fill(f64::NAN)),
                 Err(error) => return Err(error.within(format_args!("matrix {index}"))),
-            };
-            for ((part, size), matrix) in parts.iter_mut().zip(&sizes).zip(computed) {
-                let elements = matrix.row_iter().flat_map(|row| row.iter());
-                part[(index - first) * size..].iter_mut().zip(elements).for_each(|(slot, value)| *slot = *value);
             }
         }
         Ok(())
     })?;
     outputs.iter_mut().zip(&results).for_each(|(output, result)| output.store(result));
     Ok(())
+}
+
+/// Row by row.
+fn store(matrix: MatRef<f64>, target: &mut [f64]) {
+    for (target, row) in target.chunks_mut(matrix.ncols().max(1)).zip(matrix.row_iter()) {
+        target.iter_mut().zip(row.iter()).for_each(|(slot, value)| *slot = *value);
+    }
+}
+
+/// Whether all the matrices are [small](crate::small).
+pub fn are_small(inputs: &[Tensor]) -> bool {
+    inputs.iter().all(|input| input.shape.iter().rev().take(2).all(|&side| side <= SMALL))
 }

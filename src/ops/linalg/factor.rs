@@ -6,10 +6,12 @@ use faer::Side;
 use mxide_graph::prelude::*;
 
 use crate::batch::{
-    Work, joined, map_matrices, same_floats, same_squares, scaled, split, split_square, transposed, transposed_if,
+    Work, are_small, joined, map_matrices, same_floats, same_squares, scaled, split, split_square, transposed,
+    transposed_if,
 };
 use crate::eigen::symmetric_eigen;
 use crate::parts::{mirrored, on_diagonal};
+use crate::small::Small;
 use crate::solve::{Factor, Solve};
 
 /// Multiplies by the inverse of a lower triangle's transpose.
@@ -47,9 +49,18 @@ impl Operator for Cholesky {
 
 impl Kernel for Cholesky {
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
+        let refusal = || error!("it is not positive definite");
+        if are_small(inputs) {
+            return map_matrices(Work::Factors, inputs, outputs, |a| {
+                let given = Small::of(if self.0.lower { a[0] } else { a[0].transpose() });
+                let mut factor = given.cholesky().ok_or_else(refusal)?;
+                factor.is_transposed = !self.0.lower;
+                Ok([factor])
+            });
+        }
         map_matrices(Work::Factors, inputs, outputs, |a| {
             let side = if self.0.lower { Side::Lower } else { Side::Upper };
-            let factors = a[0].llt(side).map_err(|_| error!("it is not positive definite"))?;
+            let factors = a[0].llt(side).map_err(|_| refusal())?;
             Ok([if self.0.lower { factors.L() } else { factors.L().transpose() }.to_owned()])
         })
     }

@@ -5,15 +5,13 @@ use faer::{Mat, MatRef};
 use mxide_graph::prelude::*;
 
 use crate::batch::{Work, joined, map_matrices, same_floats, same_squares, scaled, split_square, transposed};
+use crate::small::{SMALL, Small};
 use crate::solve::is_singular;
 
 struct Inverse {
     /// Whether a singular matrix is an error, rather than giving zeros.
     is_checked: bool,
 }
-
-/// Up to this side, setting up a factorisation takes longer than the arithmetic.
-const SMALL: usize = 8;
 
 fn by_factors(a: MatRef<f64>) -> Option<Mat<f64>> {
     let factors = a.partial_piv_lu();
@@ -75,7 +73,11 @@ impl Kernel for Inverse {
     }
 }
 
-/// Numbers whose product is the determinant.
+/// Passes on some numbers whose product is the determinant.
+fn with_factors<R>(a: MatRef<f64>, combine: impl Fn(&[f64]) -> R) -> R {
+    if a.nrows() <= SMALL { combine(&Small::of(a).pivots()) } else { combine(&determinant_factors(a)) }
+}
+
 fn determinant_factors(a: MatRef<f64>) -> Vec<f64> {
     let factors = a.partial_piv_lu();
     if is_singular(factors.U()) {
@@ -134,17 +136,15 @@ impl Operator for Determinant {
 
 impl Kernel for Determinant {
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
-        let single = |value| Mat::full(1, 1, value);
         if !self.is_logarithmic {
-            return map_matrices(Work::Factors, inputs, outputs, |a| {
-                Ok([single(determinant_factors(a[0]).iter().product())])
-            });
+            let product = |factors: &[f64]| factors.iter().product::<f64>();
+            return map_matrices(Work::Factors, inputs, outputs, |a| Ok([with_factors(a[0], product)]));
         }
-        map_matrices(Work::Factors, inputs, outputs, |a| {
-            let factors = determinant_factors(a[0]);
+        let sign_and_logarithm = |factors: &[f64]| -> [f64; 2] {
             let sign = factors.iter().map(|&factor| if factor == 0.0 { 0.0 } else { factor.signum() }).product();
-            Ok([sign, factors.iter().map(|factor| factor.abs().ln()).sum()].map(single))
-        })
+            [sign, factors.iter().map(|factor| factor.abs().ln()).sum()]
+        };
+        map_matrices(Work::Factors, inputs, outputs, |a| Ok(with_factors(a[0], sign_and_logarithm)))
     }
 }
 

@@ -9,6 +9,7 @@ mod norm;
 mod parts;
 mod product;
 mod singular;
+mod small;
 mod solve;
 mod systems;
 

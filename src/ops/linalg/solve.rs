@@ -4,8 +4,11 @@ use faer::MatRef;
 use mxide_graph::params::UNLISTED;
 use mxide_graph::prelude::*;
 
-use crate::batch::{Defined, Definition, Work, joined, map_matrices, same_squares, scaled, split, transposed_if};
+use crate::batch::{
+    Defined, Definition, Work, are_small, joined, map_matrices, same_squares, scaled, split, transposed_if,
+};
 use crate::parts::{on_diagonal, triangle};
+use crate::small::Small;
 
 /// Multiplies its second input by the inverse of its first.
 #[derive(Clone, Copy, Default)]
@@ -20,6 +23,16 @@ pub struct Solve {
 impl Solve {
     pub fn apply(self, graph: &mut Graph, a: Value, b: Value) -> Value {
         graph.add_one("_linalg_trsm", self, &[a, b], graph.spec(b).clone())
+    }
+
+    /// Solving from the right is solving the transposed system from the left.
+    fn is_flipped(self) -> bool {
+        self.transpose != self.rightside
+    }
+
+    fn divisor(self, a: MatRef<f64>) -> Result<MatRef<f64>> {
+        ensure!(!(self.is_checked && is_singular(a)), "it is singular, with a 0 on its diagonal");
+        Ok(if self.is_flipped() { a.transpose() } else { a })
     }
 }
 
@@ -50,12 +63,17 @@ impl Operator for Solve {
 
 impl Kernel for Solve {
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
-        // Solving from the right is solving the transposed system from the left.
-        let is_flipped = self.transpose != self.rightside;
+        let is_flipped = self.is_flipped();
+        if are_small(inputs) {
+            return map_matrices(Work::Factors, inputs, outputs, |matrices| {
+                let mut result = Small::of(if self.rightside { matrices[1].transpose() } else { matrices[1] });
+                result.divide(self.divisor(matrices[0])?, self.lower != is_flipped);
+                result.is_transposed = self.rightside;
+                Ok([result])
+            });
+        }
         map_matrices(Work::Factors, inputs, outputs, |matrices| {
-            let (a, mut result) =
-                (if is_flipped { matrices[0].transpose() } else { matrices[0] }, matrices[1].to_owned());
-            ensure!(!(self.is_checked && is_singular(a)), "it is singular, with a 0 on its diagonal");
+            let (a, mut result) = (self.divisor(matrices[0])?, matrices[1].to_owned());
             let unknowns = if self.rightside { result.as_mut().transpose_mut() } else { result.as_mut() };
             if self.lower == is_flipped {
                 a.solve_upper_triangular_in_place(unknowns);

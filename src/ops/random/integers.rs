@@ -101,8 +101,13 @@ impl Kernel for Shuffle {
         let is_vector = outputs[0].shape.len() == 1;
         context.with_random(|generator| {
             let stream = generator.serial_stream();
-            for step in 1..count {
-                let last = if is_vector { step } else { count - step };
+            if is_vector {
+                return with_bits!(outputs[0].dtype, T => {
+                    let items = outputs[0].bits::<T>();
+                    (1..count).for_each(|last| items.swap(last, share_below(stream, last + 1)));
+                });
+            }
+            for last in (1..count).rev() {
                 let (earlier, item) = outputs[0].bytes.split_at_mut(last * size);
                 if let Some(other) = earlier.chunks_exact_mut(size).nth(share_below(stream, last + 1)) {
                     other.swap_with_slice(&mut item[..size]);

@@ -54,23 +54,33 @@ fn arrivals(states: &[usize], steps: usize, log_probability: impl Fn(usize, usiz
     Ok(table)
 }
 
-/// One sample's loss. Its gradient goes to `slopes`, which has a row of zeros for each step.
-fn align<T: Float>(scores: &[&[T]], states: &[usize], slopes: &mut [T]) -> Result<f64> {
+/// One sample's loss. Its gradient goes to `gradients`, which has a row of zeros for each step.
+fn align<T: Float>(scores: &[&[T]], states: &[usize], gradients: &mut [T]) -> Result<f64> {
     let (steps, width) = (scores.len(), states.len());
     // Labels that cannot fit into the steps cost nothing, as in MXNet, so one such sample does not spoil a batch.
     let blanks_needed = states.windows(3).skip(1).step_by(2).filter(|around| around[0] == around[2]).count();
     if width / 2 + blanks_needed > steps {
         return Ok(0.0);
     }
-    let log_total = |row: &&[T]| {
+    // The gradient starts as the probabilities.
+    let softmax = |(row, shares): (&&[T], &mut [T])| {
         vectorized!(T, |maths| {
-            let peak = row.iter().copied().fold(T::LOWEST, |a, b| maths.max(a, b));
-            peak.as_f64() + maths.sum(row, |x| maths.exp(x - peak)).as_f64().ln()
+            let peak = maths.fold_pairs((row, row), T::LOWEST, |x, _| x, |a, b| maths.max(a, b));
+            for (share, &x) in shares.iter_mut().zip(*row) {
+                *share = maths.exp(x - peak);
+            }
+            let total = maths.sum(shares, |share| share);
+            let inverse = total.recip();
+            for share in shares {
+                *share *= inverse;
+            }
+            peak.as_f64() + total.as_f64().ln()
         })
     };
-    let log_totals = scores.iter().map(log_total).try_vec()?;
+    let classes = scores.first().map_or(1, |row| row.len());
+    let log_totals = scores.iter().zip(gradients.chunks_mut(classes)).map(softmax).try_vec()?;
     if log_totals.iter().any(|total| total.is_nan()) {
-        slopes.fill(T::nan());
+        gradients.fill(T::nan());
         return Ok(f64::NAN);
     }
     let log_probability = |step: usize, class: usize| scores[step][class].as_f64() - log_totals[step];
@@ -78,16 +88,15 @@ fn align<T: Float>(scores: &[&[T]], states: &[usize], slopes: &mut [T]) -> Resul
     // Arriving at the final blank after the last step is ending in it or in the last label.
     let likelihood = before[(steps + 1) * width - 1];
     if likelihood == f64::NEG_INFINITY {
+        gradients.fill(T::ZERO);
         return Ok(f64::INFINITY);
     }
     let reversed = states.iter().rev().copied().try_vec()?;
     let after = arrivals(&reversed, steps, |step, class| log_probability(steps - 1 - step, class))?;
-    for (step, &row) in scores.iter().enumerate() {
-        let (slopes, total) = (&mut slopes[step * row.len()..][..row.len()], T::of_f64(log_totals[step]));
-        vectorized!(T, |maths| slopes.iter_mut().zip(row).for_each(|(slope, &x)| *slope = maths.exp(x - total)));
+    for (step, gradients) in gradients.chunks_mut(classes).take(steps).enumerate() {
         for (at, &class) in states.iter().enumerate() {
             let around = before[step * width + at] + after[(steps - step) * width - 1 - at];
-            slopes[class] -= T::of_f64(around + log_probability(step, class) - likelihood).exp();
+            gradients[class] -= T::of_f64(around + log_probability(step, class) - likelihood).exp();
         }
     }
     Ok(-likelihood)
@@ -118,13 +127,13 @@ impl CtcLoss {
         let (steps, batch, classes) = (shape[0], shape[1], shape[2]);
         let lengths = lengths::read("data_lengths", inputs.get(2).filter(|_| self.use_data_lengths), batch, 0..=steps)?;
         let mut by_sample = Scratch::<T>::zeroed(data.len())?;
-        let slopes = by_sample.chunks_mut((steps * classes).max(1)).chain(std::iter::repeat_with(|| &mut [][..]));
+        let gradients = by_sample.chunks_mut((steps * classes).max(1)).chain(std::iter::repeat_with(|| &mut [][..]));
         parallel::try_for_each(
-            outputs[0].data::<T>().iter_mut().zip(slopes).enumerate(),
-            |(sample, (loss, slopes))| {
+            outputs[0].data::<T>().iter_mut().zip(gradients).enumerate(),
+            |(sample, (loss, gradients))| {
                 let row = |step| &data[(step * batch + sample) * classes..][..classes];
                 let scores = (0..lengths[sample]).map(row).try_vec()?;
-                align(&scores, &states[sample], slopes).map(|value| *loss = value.cast())
+                align(&scores, &states[sample], gradients).map(|value| *loss = value.cast())
             },
         )?;
         scatter(&by_sample, &Window::whole(shape).permute(&[1, 0, 2]), outputs[1].data());
@@ -167,9 +176,9 @@ impl Operator for CtcLoss {
 
     fn gradient(&self, g: &mut Backward) -> Result<()> {
         g.set(0, |g| {
-            let (slopes, dy, batch) = (g.output(1), g.grad(0), g.input_spec(0).shape[1]);
+            let (gradients, dy, batch) = (g.output(1), g.grad(0), g.input_spec(0).shape[1]);
             let dy = g.reshape(dy, [batch, 1])?;
-            g.expression([slopes, dy], |[slope, dy]| slope * dy)
+            g.expression([gradients, dy], |[gradient, dy]| gradient * dy)
         })
     }
 }

@@ -155,14 +155,19 @@ impl Kernel for Ravel {
         // As in MXNet, nothing need lie inside the shape: the first axis has no bound, and the others carry over.
         for (axis, (&len, &stride)) in dims.iter().zip(dims.strides().iter()).enumerate() {
             let [len, stride] = [len as i64, stride as i64];
-            for at in 0..count {
-                if self.is_inverse {
-                    ensure!(stride > 0, "shape {dims} has no elements");
-                    results[axis * count + at] = if axis == 0 { given[at] / stride } else { given[at] / stride % len };
-                } else {
-                    results[at] = results[at].wrapping_add(given[axis * count + at].wrapping_mul(stride));
+            if !self.is_inverse {
+                for (flat, coordinate) in results.iter_mut().zip(&given[axis * count..]) {
+                    *flat = flat.wrapping_add(coordinate.wrapping_mul(stride));
                 }
+                continue;
             }
+            ensure!(stride > 0 || count == 0, "shape {dims} has no elements");
+            parallel::for_rows(&mut results[axis * count..][..count], 1, 8, |first, coordinates| {
+                for (coordinate, &flat) in coordinates.iter_mut().zip(&given[first..]) {
+                    let steps = if stride == 1 { flat } else { flat / stride };
+                    *coordinate = if axis == 0 { steps } else { steps % len };
+                }
+            });
         }
         store_indices(&results, &mut outputs[0])
     }

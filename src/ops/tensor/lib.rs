@@ -9,6 +9,7 @@ mod extreme;
 mod fill;
 mod histogram;
 mod join;
+mod join_parameters;
 mod lookup;
 mod narrow;
 mod norm;

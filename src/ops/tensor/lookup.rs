@@ -23,7 +23,12 @@ impl Indexing {
         match self {
             Self::Slices(axis, overflow) => {
                 let (_, len, width) = around(whole, Some(axis))?;
-                let positions = overflow.read(indices)?.iter().map(|&at| overflow.resolve(at, len)).try_values()?;
+                let indices = overflow.read(indices)?;
+                let mut positions = fallible::filled(0, indices.len())?;
+                parallel::try_for_rows(&mut positions, 1, 1, |first, positions| {
+                    let mut pairs = positions.iter_mut().zip(&indices[first..]);
+                    pairs.try_for_each(|(position, &index)| overflow.resolve(index, len).map(|at| *position = at))
+                })?;
                 Ok(Rows { len, width, positions })
             }
             Self::Elements(axis, overflow) => {

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use mxide_graph::prelude::*;
+use mxide_kernels::strided::copy_run;
 use mxide_tensor::Bool;
 use mxide_tensor::prefetch::{ROWS_AHEAD, prefetch_row};
 
@@ -87,10 +88,7 @@ impl Rows {
                     prefetch_row(whole, block * len + upcoming, width);
                 }
                 let start = (block * len + positions[next]) * width;
-                match row {
-                    [element] => *element = whole[start],
-                    _ => row.copy_from_slice(&whole[start..][..width]),
-                }
+                copy_run(&whole[start..][..width], row);
                 (block, next) = if next + 1 == positions.len() { (block + 1, 0) } else { (block, next + 1) };
             }
         });
@@ -99,7 +97,7 @@ impl Rows {
     /// Copies `part` to these rows of `whole`. Of two for one row, the later stays.
     pub fn write<T: Element>(&self, part: &[T], whole: &mut [T]) {
         let cost = (part.len() * self.width).div_ceil(whole.len().max(1));
-        self.update(part, whole, cost, |_| {}, |row, values| row.copy_from_slice(values));
+        self.update(part, whole, cost, |_| {}, |row, values| copy_run(values, row));
     }
 
     /// Sets `whole` to zeros, with `part` added to these rows.
@@ -164,6 +162,10 @@ pub fn count_true(flags: &[Bool]) -> usize {
 /// Stores positions in an output of any type, unless that would change one.
 pub fn store_indices(indices: &[i64], output: &mut TensorMut) -> Result<()> {
     output.store(indices);
+    let reach = indices.iter().fold(0, |bits, index| bits | index.cast_unsigned());
+    if output.dtype != DType::Bool && holds_positions(output.dtype, (reach as usize).saturating_add(1)) {
+        return Ok(());
+    }
     let stored = output.view().cast::<i64>()?;
     match indices.iter().zip(stored.iter()).find(|(index, stored)| index != stored) {
         Some((index, _)) => bail!("the index {index} cannot be held exactly in the output's type {}", output.dtype),

@@ -74,12 +74,14 @@ impl<'a> Tiling<'a> {
     fn twin_of(&self, node: &Node) -> Option<BatchTwin> {
         let op = node.op.as_ref()?;
         let inputs = self.graph.specs(&node.inputs);
-        let has_parts = |spec: &Spec| spec.shape.size() > 0 && spec.shape.first().is_some_and(|len| len % self.parts == 0);
+        let has_parts =
+            |spec: &Spec| spec.shape.size() > 0 && spec.shape.first().is_some_and(|len| len % self.parts == 0);
         let output = &node.outputs.first().filter(|_| node.outputs.iter().all(has_parts))?.shape;
         let twin = match op.compute() {
             Compute::View => BatchTwin { op: Some(Op::internal("_reshape", Reshape)), ..BatchTwin::same(1) },
             Compute::Expression(_) => {
-                let is_batched = |&input: &usize| inputs[input].shape.len() == output.len() && inputs[input].shape[0] > 1;
+                let is_batched =
+                    |&input: &usize| inputs[input].shape.len() == output.len() && inputs[input].shape[0] > 1;
                 BatchTwin { op: None, batched: (0..inputs.len()).filter(is_batched).collect() }
             }
             _ => op.batch_twin(&inputs, &node.outputs, self.parts)?,
@@ -147,9 +149,8 @@ impl<'a> Tiling<'a> {
 fn is_cheap(graph: &Graph, node: &Node) -> bool {
     let Some(op) = &node.op else { return true };
     // Layers look through the casts with which mixed precision narrows their weights.
-    let narrows = |program: &Program| {
-        program.is_identity() && graph.spec(node.inputs[0]).bytes() > node.outputs[0].bytes()
-    };
+    let narrows =
+        |program: &Program| program.is_identity() && graph.spec(node.inputs[0]).bytes() > node.outputs[0].bytes();
     let is_small = node.outputs.iter().all(|output| output.shape.size() <= MOST_REPEATED);
     op.is_view() || op.expression().is_some_and(|program| is_small || narrows(program))
 }
@@ -176,7 +177,8 @@ impl<'a> Part<'a> {
 
     fn add(&mut self, index: usize, twin: &BatchTwin) {
         let node = &self.whole.nodes[index];
-        let read = Vec::from_iter(node.inputs.iter().enumerate().map(|(at, &input)| (input, twin.batched.contains(&at))));
+        let read =
+            Vec::from_iter(node.inputs.iter().enumerate().map(|(at, &input)| (input, twin.batched.contains(&at))));
         read.iter().for_each(|&(input, is_batched)| self.provide(input, is_batched));
         self.copy_node(index, twin.op.as_ref().or(node.op.as_ref()).expect("it has a twin"), &read, true);
     }
@@ -191,7 +193,12 @@ impl<'a> Part<'a> {
                 _ if self.copies.contains_key(&(value, is_batched)) => drop(pending.pop()),
                 (Some(_), Some(&input)) => pending.push(input),
                 (Some(op), None) => {
-                    self.copy_node(value.node, op, &Vec::from_iter(node.inputs.iter().map(|&input| (input, false))), false);
+                    self.copy_node(
+                        value.node,
+                        op,
+                        &Vec::from_iter(node.inputs.iter().map(|&input| (input, false))),
+                        false,
+                    );
                 }
                 (None, _) => {
                     let input = self.graph.add_input(self.spec_of(value, is_batched));

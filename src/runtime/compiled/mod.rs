@@ -6,11 +6,11 @@ mod training;
 
 use std::sync::Arc;
 
+pub(crate) use batch_tiling::Tiles;
 use mxide_graph::fusion::{Purpose, Target};
 use mxide_graph::passes::{arrange, lower, optimize};
 use mxide_graph::{Graph, Lru, Op, Symbol};
 use mxide_tensor::{Device, Result};
-pub(crate) use batch_tiling::Tiles;
 pub use single_call::SingleCall;
 pub use training::Training;
 

@@ -13,7 +13,7 @@ use mxide_graph::passes::{add_in_place, fuse_expressions};
 use mxide_graph::prelude::*;
 use mxide_graph::{Lru, run};
 use mxide_kernels::strided::copy;
-use mxide_tensor::{Buffer, Stamp, derive};
+use mxide_tensor::{Buffer, Dependents, Stamp, derive};
 use smallvec::SmallVec;
 pub use stages::dispatch_backward;
 pub use storage_ids::plan_storage;
@@ -166,10 +166,22 @@ impl Taken<'_> {
     }
 }
 
+/// The value of a cached node. It never changes, so it can keep packed forms of its own.
+struct Cached {
+    value: OwnedTensor,
+    dependents: Dependents,
+}
+
+impl Cached {
+    fn view(&self) -> Tensor<'_> {
+        Tensor { stamp: Some(Stamp { version: 0, offset: 0, dependents: &self.dependents }), ..self.value.view() }
+    }
+}
+
 /// Everything that a [`Place`] can name, during one run.
 struct Memory<'a> {
     inputs: &'a [Tensor<'a>],
-    cached: Vec<Arc<OwnedTensor>>,
+    cached: Vec<Arc<Cached>>,
     outputs: Vec<&'a mut [u8]>,
     /// Each is allocated when it is first written.
     slots: Vec<Option<Buffer>>,
@@ -281,7 +293,9 @@ impl Kernel for Plan {
                 let sources = Vec::from_iter(node.inputs.iter().map(source));
                 let mut output = OwnedTensor::new(node.outputs[0].clone())?;
                 let result = steps.run(node, || run(op, context, &sources, &mut [output.view_mut()]));
-                result.map(|()| output).map_err(|error| op.blame(error, &node.name))
+                result
+                    .map(|()| Cached { value: output, dependents: Dependents::default() })
+                    .map_err(|error| op.blame(error, &node.name))
             };
             let value = self.cached(index, node.inputs.iter().map(|input| source(input).stamp), compute)?;
             memory.cached.push(value);

@@ -111,7 +111,8 @@ pub fn gradient_formats(
     let (outputs, node_count) = (graph.outputs.clone(), graph.nodes.len());
     let mut gradients = gradients_from(&mut graph, &outputs, &variables)?;
     // Behind an operator that stops gradients, zeros still take the format that the variable's readers would give.
-    let unreached = FxHashSet::from_iter(variables.iter().zip(&gradients).filter(|pair| pair.1.is_none()).map(|pair| pair.0));
+    let unreached =
+        FxHashSet::from_iter(variables.iter().zip(&gradients).filter(|pair| pair.1.is_none()).map(|pair| pair.0));
     let has_sparse_gradient = |op: &Op| op.traits().has_sparse_gradient;
     let readers = (0..node_count).filter(|&node| {
         let Node { op, inputs, .. } = &graph.nodes[node];

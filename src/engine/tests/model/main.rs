@@ -8,6 +8,8 @@ mod failures;
 #[expect(dead_code)]
 #[path = "../../float_mode.rs"]
 mod float_mode;
+#[path = "../../habit.rs"]
+mod habit;
 #[path = "../../pool.rs"]
 mod pool;
 #[path = "../../queue.rs"]

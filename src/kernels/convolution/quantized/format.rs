@@ -3,13 +3,12 @@
 use bytemuck::Pod;
 
 use crate::Precision;
+use crate::epilogue::ROUNDER;
 use crate::gemm::{Domain, Kernel, int8_kernels, int16_kernels};
 use crate::vector::{Vector, fold_lanes};
 
 /// Blocks are whole numbers of these.
 pub const LANES: usize = 16;
-/// Adding this leaves the rounded number in the low bits, which vectorises where a cast does not.
-const ROUNDER: f32 = (3 << 22) as f32;
 /// The sizes of a block whose squares and whose scale are normal numbers.
 const USUAL: std::ops::Range<f32> = 1e-15..1e15;
 

@@ -85,6 +85,10 @@ impl<T: Float> VectorKernel<T> for List {
         if const { V::LANES >= 8 } {
             kernels.extend(Kernel::of::<Fma<T, V, 2>>());
             kernels.extend(Kernel::of::<Fma<T, V, 4>>());
+            kernels.extend(Kernel::of::<Fma<T, V, 8>>());
+        }
+        if const { V::LANES >= 16 } {
+            kernels.extend(Kernel::of::<Fma<T, V, 16>>());
         }
         kernels
     }

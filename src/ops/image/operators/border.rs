@@ -1,4 +1,5 @@
 use mxide_graph::prelude::*;
+use mxide_kernels::strided;
 
 use super::{check_growth, images, store_saturated};
 
@@ -92,15 +93,20 @@ impl Kernel for Border {
         ensure!(self.kind() == CONSTANT || input.shape.size() > 0, "shape {} has no pixels to repeat", input.shape);
         let colour = self.colour(input.shape[2], input.dtype)?;
         let len = colour.buffer.len();
-        for (y, row) in outputs[0].bytes.chunks_mut(width * len).enumerate() {
-            let y = self.source(y, self.top, input.shape[0]);
-            for (x, pixel) in row.chunks_mut(len).enumerate() {
-                pixel.copy_from_slice(match y.zip(self.source(x, self.left, input.shape[1])) {
-                    Some((y, x)) => &input.bytes[(y * input.shape[1] + x) * len..][..len],
-                    None => &colour.buffer,
-                });
+        let (left, inner_len) = (self.left as usize, input.shape[1] * len);
+        let margins = (0..left).chain(left + input.shape[1]..width);
+        let margins = margins.map(|x| (x, self.source(x, self.left, input.shape[1]))).try_vec()?;
+        let mut blank = Scratch::<u8>::new(width * len)?;
+        blank.chunks_mut(len).for_each(|pixel| strided::copy_run(&colour.buffer, pixel));
+        parallel::for_each_row(outputs[0].bytes, blank.len(), blank.len() / 4, |y, row| {
+            let Some(y) = self.source(y, self.top, input.shape[0]) else { return row.copy_from_slice(&blank) };
+            let source = &input.bytes[y * inner_len..][..inner_len];
+            row[left * len..][..inner_len].copy_from_slice(source);
+            for &(x, repeated) in &margins {
+                let pixel = repeated.map_or(&colour.buffer[..], |x| &source[x * len..][..len]);
+                strided::copy_run(pixel, &mut row[x * len..][..len]);
             }
-        }
+        });
         Ok(())
     }
 }

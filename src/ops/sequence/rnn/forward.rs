@@ -8,6 +8,8 @@ use mxide_kernels::epilogue::{Epilogue, Output};
 use super::layout::{Layout, RunTape, row, rows_mut};
 use super::{Mode, Rnn};
 
+const FEW_ROWS: usize = 8;
+
 struct Pass<'a, T> {
     rnn: &'a Rnn,
     layout: &'a Layout,
@@ -95,6 +97,8 @@ impl<T: Float> Pass<'_, T> {
     /// The matrix in some of the parameters, as a dense layer that takes `rows` samples at a time, `uses` times.
     fn dense<'b>(&'b self, part: Range<usize>, shape: &'b Shape, [rows, uses]: [usize; 2]) -> Result<Dense<'b, T>> {
         let (reuse, keep) = match self.precision {
+            // A block that is not hybridized joins its parameters anew for each call, and a frame does not repay packing them.
+            Some(Precision::Highest) if rows * uses <= FEW_ROWS => (Reuse::Once, Keep::OnSecondUse),
             Some(precision) => (Reuse::Many(precision), Keep::AtOnce),
             None if uses > 1 => (Reuse::Many(Precision::Highest), Keep::OnSecondUse),
             None => (Reuse::Once, Keep::OnSecondUse),

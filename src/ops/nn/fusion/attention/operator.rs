@@ -65,7 +65,8 @@ impl Operator for Attention {
     fn batch_twin(&self, _: &[Spec], _: &[Spec], parts: usize) -> Option<BatchTwin> {
         let kernels::Attention { heads, queries, keys, values, output, .. } = self.kernel;
         let mut batched = Vec::from_iter(self.operands.into_iter().chain(self.lengths));
-        let mut has_parts = heads.is_multiple_of(parts) && [queries, keys, values, output].iter().all(Heads::is_batch_major);
+        let mut has_parts =
+            heads.is_multiple_of(parts) && [queries, keys, values, output].iter().all(Heads::is_batch_major);
         if let Some((mask, window)) = &self.mask {
             let samples = window.axes[0];
             has_parts &= samples.len.is_multiple_of(parts) && !batched.contains(mask);

@@ -20,7 +20,9 @@ fn take_in_operands(graph: &mut Graph, found: &Found) -> Result<Option<Value>> {
     let node = found.node(graph, "attention");
     let mut inputs = node.inputs.clone();
     let kernel = &mut attention.kernel;
-    for (heads, input) in [&mut kernel.queries, &mut kernel.keys, &mut kernel.values].into_iter().zip(&mut attention.operands) {
+    for (heads, input) in
+        [&mut kernel.queries, &mut kernel.keys, &mut kernel.values].into_iter().zip(&mut attention.operands)
+    {
         let Some((source, order)) = transpose_behind(graph, inputs[*input]) else { continue };
         if let Some(strided) = heads.before_transpose(&graph.shape(source), order) {
             // Another operand may share the input, so this one gets its own.
@@ -31,7 +33,11 @@ fn take_in_operands(graph: &mut Graph, found: &Found) -> Result<Option<Value>> {
     if inputs.len() == node.inputs.len() {
         return Ok(None);
     }
-    let places = attention.operands.iter_mut().chain(&mut attention.lengths).chain(attention.mask.as_mut().map(|mask| &mut mask.0));
+    let places = attention
+        .operands
+        .iter_mut()
+        .chain(&mut attention.lengths)
+        .chain(attention.mask.as_mut().map(|mask| &mut mask.0));
     let used = Vec::from_iter(places.enumerate().map(|(new, place)| inputs[std::mem::replace(place, new)]));
     Ok(Some(graph.add_one("_attention", attention, &used, node.outputs[0].clone())))
 }
@@ -52,6 +58,7 @@ fn take_in_result(graph: &mut Graph, found: &Found) -> Result<Option<Value>> {
 
 pub fn fusions() -> [Fusion; 2] {
     let attention = op::<Attention>([]).named("attention");
-    let fusion = |pattern, replace| Fusion { stage: Stage::Expanded, serves: Target::is_cpu_inference, pattern, replace };
+    let fusion =
+        |pattern, replace| Fusion { stage: Stage::Expanded, serves: Target::is_cpu_inference, pattern, replace };
     [fusion(attention.clone(), take_in_operands), fusion(op::<Permute>([attention.reshaped()]), take_in_result)]
 }
