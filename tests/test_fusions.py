@@ -61,11 +61,25 @@ def limited(x):
     return attention(x, length=lengths, use_length=True)
 
 
+def heads_apart(x, keys_order=(0, 2, 1, 3)):
+    """Self-attention of three heads, with the transposes around it that most models have."""
+
+    def heads(x, order, shape):
+        return x.reshape((4, 50, 3, 4)).transpose(order).reshape(shape)
+
+    is_turned = keys_order[-1] == 1
+    queries, values = (heads(part, (0, 2, 1, 3), (12, 50, 4)) for part in (x, S.cos(x)))
+    keys = heads(S.sin(x), keys_order, (12, 4, 50) if is_turned else (12, 50, 4))
+    mixed = S.batch_dot(S.softmax(S.batch_dot(queries, keys, transpose_b=not is_turned)), values)
+    return mixed.reshape((4, 3, 50, 4)).transpose((0, 2, 1, 3))
+
+
 # The graph, its data's shape, and how many steps it takes. Images are transposed on their way in and out.
 FUSED = {
     "norm, sum and ReLU": (lambda x: S.relu(x + norm(conv(x))), IMAGES, 3),
     "hard swish": (lambda x: hard_swish(norm(conv(x))), IMAGES, 3),
     "hard swish of a sum": (lambda x: hard_swish(conv(x, kernel=(1, 1), pad=(0, 0)) + x), IMAGES, 3),
+    "swish": (lambda x: (y := conv(x)) * S.sigmoid(y), IMAGES, 3),
     "mish": (lambda x: mish(conv(x)), IMAGES, 3),
     "mish, depthwise": (lambda x: mish(conv(x, num_group=24)), IMAGES, 3),
     "mish, few filters": (lambda x: mish(conv(x, filters=5)), IMAGES, 3),
@@ -96,6 +110,8 @@ FUSED = {
     "attention": (attention, SEQUENCES, 3),
     "attention with a temperature": (lambda x: attention(x, lambda s: s * 0.3, temperature=2), SEQUENCES, 3),
     "attention with a mask": (lambda x: attention(x, masked), SEQUENCES, 3),
+    "attention between transposes": (heads_apart, SEQUENCES, 3),
+    "attention with transposed keys": (lambda x: heads_apart(x, (0, 2, 3, 1)), SEQUENCES, 3),
     "attention with lengths": (limited, SEQUENCES, 6),
     "interleaved self-attention": (self_attention, (60, 3, 24), 1),
     "dropout": (with_dropout, SEQUENCES, 1),

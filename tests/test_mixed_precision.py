@@ -80,3 +80,18 @@ def test_a_converted_model_casts_again_after_a_mix():
     converted = amp.convert_symbol(symbol, "bfloat16", data_names=["data"])
     got, expected = (model.bind(mx.cpu(), arrays).forward()[0].asnumpy() for model in [converted, symbol])
     np.testing.assert_allclose(got, expected, atol=0.05 * np.abs(expected).max())
+
+
+def test_layers_hand_on_float32_unless_a_cast_rounds_it():
+    def result(between):
+        def layer(x, name):
+            return S.FullyConnected(x, num_hidden=1, name=name)
+
+        symbol = layer(between(layer(S.var("data"), "first")), "second")
+        values = {"data": [[1]], "first_weight": [[1]], "first_bias": [2048], "second_weight": [[1]]}
+        arrays = {name: mx.nd.array(value, dtype="float16") for name, value in values.items()}
+        return symbol.bind(mx.cpu(), {**arrays, "second_bias": -arrays["first_bias"]}).forward()[0]
+
+    plain, cast = result(S.relu), result(lambda x: x.astype("float32").astype("float16"))
+    assert (plain.dtype, plain.asscalar()) == (np.float16, 1)
+    assert cast.asscalar() == 0

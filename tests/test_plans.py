@@ -169,3 +169,15 @@ def test_a_long_chain_needs_no_deep_stack():
     assert executor.forward(is_train=True)[0].asscalar() == 30_000
     executor.backward(mx.nd.ones(1))
     assert gradient.asscalar() == 1
+
+
+def test_a_recurrent_layer_sees_each_change_of_its_weights():
+    layer, frames = mx.gluon.rnn.GRU(8), mx.nd.ones((20, 3, 5))
+    layer.initialize()
+    layer.hybridize()
+    before = layer(frames).asnumpy()
+    layer.l0_h2h_weight.data()[:] = 0.3
+    after = layer(frames).asnumpy()
+    layer.hybridize(False)
+    np.testing.assert_allclose(after, layer(frames).asnumpy(), atol=1e-6)
+    assert not np.allclose(before, after)

@@ -72,9 +72,10 @@ impl Batches for Digits {
         self.given += index.len();
         let gather = |bytes: &[u8], shape: &Shape, scale: f32| {
             let len = shape.size_of(1..);
-            let chosen = index.iter().flat_map(|&sample| &bytes[sample as usize * len..][..len]);
             let mut values = fallible::with_capacity(shape.size())?;
-            values.extend(chosen.map(|&byte| f32::from(byte) * scale));
+            for &sample in index {
+                values.extend(bytes[sample as usize * len..][..len].iter().map(|&byte| f32::from(byte) * scale));
+            }
             OwnedTensor::converted(Tensor::of(shape, &values), dtype)
         };
         let (data, label) = (gather(&self.pixels, shape, 1.0 / 256.0)?, gather(&self.labels, &[shape[0]].into(), 1.0)?);

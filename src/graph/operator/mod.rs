@@ -61,6 +61,11 @@ pub trait Operator: Signed + Any + Send + Sync {
         None
     }
 
+    /// Whether it is a layer that sums in f32, and takes this input in any type of float. Its output may have any too.
+    fn sums_in_f32(&self, _input: usize) -> bool {
+        false
+    }
+
     /// For a kernel that computes each sample apart from the others. Views and expressions need none.
     fn batch_twin(&self, _inputs: &[Spec], _outputs: &[Spec], _parts: usize) -> Option<BatchTwin> {
         None

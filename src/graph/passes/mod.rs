@@ -7,6 +7,7 @@ mod gradient;
 mod layout;
 mod reads;
 mod split;
+mod widen;
 
 pub use adding::add_in_place;
 pub use checkpoints::Checkpoints;
@@ -46,7 +47,11 @@ pub fn arrange(graph: &mut Graph, target: Target) -> Result<()> {
     if target.is_inference() {
         fuse_expressions(graph);
     }
-    fuse(graph, Stage::Arranged, target)
+    fuse(graph, Stage::Arranged, target)?;
+    if target.is_cpu_inference() {
+        widen::widen_between_layers(graph);
+    }
+    Ok(())
 }
 
 pub fn lower(graph: &mut Graph, target: Target) -> Result<()> {

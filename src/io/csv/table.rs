@@ -165,6 +165,9 @@ impl Wanted {
                 best = delimiter;
                 most_rows = rows;
             }
+            if most_rows == sample.len() {
+                break;
+            }
         }
         Ok(best)
     }
@@ -259,13 +262,15 @@ impl Sheet {
             return Ok(None);
         }
         let mut values = fallible::with_capacity(size)?;
-        let mut rest = line;
+        let mut rest = line.as_bytes();
         while values.len() < size {
-            let end = rest.bytes().position(|byte| byte == self.splitter.delimiter).unwrap_or(rest.len());
-            let Ok(value) = rest[..end].parse() else { break };
+            let Ok((value, len)) = fast_float2::parse_partial(rest) else { break };
             values.push(T::of_f64(value));
-            let Some(later) = rest.get(end + 1..) else { return Ok((values.len() == size).then_some(values)) };
-            rest = later;
+            match rest[len..].split_first() {
+                None => return Ok((values.len() == size).then_some(values)),
+                Some((&next, later)) if next == self.splitter.delimiter => rest = later,
+                Some(_) => break,
+            }
         }
         Ok(None)
     }

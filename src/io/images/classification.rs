@@ -4,8 +4,7 @@ use mxide_graph::Attrs;
 use mxide_graph::prelude::*;
 use mxide_kernels::random::Mt;
 use mxide_ops_image::colour::{self, Adjustment};
-use mxide_ops_image::warped;
-use mxide_ops_image::{Draws, Image, Rect};
+use mxide_ops_image::{Draws, Image, Rect, Warp};
 
 use super::scaling::Scaling;
 use super::{Augment, Picture};
@@ -120,7 +119,7 @@ impl Classification {
         turns || stretches || self.scales() || by.max_img_size != NO_LIMIT || by.min_img_size != 0.0
     }
 
-    fn warp(&self, image: &Image, random: &mut Mt) -> Result<Image> {
+    fn warp<'a>(&self, image: &'a Image, random: &mut Mt) -> Result<Warp<'a>> {
         let (by, most) = (&self.by, self.by.max_rotate_angle.max(0) as usize);
         let degrees = match self.angles.len() {
             0 => random.below(2 * most + 1) as f32 - most as f32,
@@ -135,7 +134,7 @@ impl Classification {
         let matrix = [[cos * across + shear * down[0], sin * across + shear * down[1]], down];
         let extent = image.size.map(|len| (scale * len as f32).min(by.max_img_size).max(by.min_img_size));
         let mode = self.scaling.mode(image.size, extent.map(|len| len as usize), random)?;
-        warped(image, matrix, mode, extent, self.scaling.fill())
+        Warp::new(image, matrix, mode, extent, self.scaling.fill())
     }
 
     fn place(&self, size: [usize; 2], whole: [usize; 2], is_random: bool, random: &mut Mt) -> Rect {
@@ -202,22 +201,41 @@ impl Classification {
         }
         steps
     }
-}
 
-impl Augment for Classification {
-    fn apply(&self, mut image: Image, _: &mut Vec<f32>, random: &mut Mt) -> Result<Picture> {
+    /// As [`crop`](Self::crop), for a canvas that is large enough. Only what is kept of it is drawn.
+    fn crop_warped(&self, warp: &Warp, random: &mut Mt) -> Result<Picture> {
+        let size = self.size;
+        match self.rect_to_resize(warp.size, random)? {
+            Some(rect) => self.scaling.part(warp.part(rect)?.region(), size, Rect::whole(size), random),
+            None => warp.part(self.place(size, warp.size, self.by.rand_crop, random)),
+        }
+        .map(Picture::from)
+    }
+
+    fn change_geometry(&self, mut image: Image, random: &mut Mt) -> Result<Picture> {
         let (mut whole, pad) = (self.scaling.first_size(image.size), self.by.pad.max(0) as usize);
         Image::check_size(whole)?;
         if self.warps() {
-            image = self.warp(&self.scaling.whole(image, whole, random)?, random)?;
-            whole = image.size;
+            let source = self.scaling.whole(image, whole, random)?;
+            let warp = self.warp(&source, random)?;
+            whole = warp.size;
+            if pad == 0 && whole[0] >= self.size[0] && whole[1] >= self.size[1] {
+                return self.crop_warped(&warp, random);
+            }
+            image = warp.part(Rect::whole(whole))?;
         }
         if pad > 0 {
             let place = Rect { top: pad, left: pad, size: whole.map(|len| len + 2 * pad) };
             image = self.scaling.whole(image, whole, random)?.framed(place, self.scaling.fill())?;
             whole = image.size;
         }
-        let (picture, steps) = (self.crop(image, whole, random)?, self.colour_steps(random));
+        self.crop(image, whole, random)
+    }
+}
+
+impl Augment for Classification {
+    fn apply(&self, image: Image, _: &mut Vec<f32>, random: &mut Mt) -> Result<Picture> {
+        let (picture, steps) = (self.change_geometry(image, random)?, self.colour_steps(random));
         if steps.is_empty() { Ok(picture) } else { colour::adjusted(picture.region(), &steps).map(Picture::from) }
     }
 }

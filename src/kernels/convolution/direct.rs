@@ -26,6 +26,9 @@ pub struct PackedFilters<T, const K_STEP: usize> {
     pub groups: Vec<Packed<T>>,
     /// Found when Winograd's method first uses them.
     pub facts: OnceLock<FilterFacts>,
+    /// Found when the data first has zeros to skip, which times infinity would be NaN.
+    #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
+    are_finite: OnceLock<bool>,
 }
 
 fn kernel<T: Float>(k_step: usize) -> Option<&'static Kernel<T, T, T>> {
@@ -76,7 +79,7 @@ impl<T: Float, const K_STEP: usize> PackedFilters<T, K_STEP> {
     fn of_groups(conv: &Convolution, weights: &[T], pack: impl Fn(&[T]) -> Result<Packed<T>>) -> Result<Self> {
         let len = weights.len() / conv.groups;
         let groups = (0..conv.groups).map(|group| pack(&weights[group * len..][..len])).collect::<Result<_>>()?;
-        Ok(Self { groups, facts: OnceLock::new() })
+        Ok(Self { groups, facts: OnceLock::new(), are_finite: OnceLock::new() })
     }
 
     /// Computes the pixels whose windows start at `windows` in the padded input, into the rows at `targets`.
@@ -94,13 +97,24 @@ impl<T: Float, const K_STEP: usize> PackedFilters<T, K_STEP> {
         let (inputs, outputs) = conv.group_size();
         let runs = input.runs(&conv.sliding, conv.run_taps())?;
         let run_len = conv.run_taps() * inputs;
-        let multiply_group = |group: usize| {
+        let product_of = |group: usize| {
             let data = &input.data()[group * inputs..];
             let lhs = Patches { data, count, rows: windows, runs: &runs, run_len, stride: 1 };
             let product = Product::new(lhs, &self.groups[group], output);
-            // SAFETY: the caller vouches for the rows, and each group has its own columns.
-            unsafe { Product { output_rows: targets, first_column: group * outputs, ..product }.run(kernel) };
+            Product { output_rows: targets, first_column: group * outputs, ..product }
         };
+        #[cfg(target_arch = "x86_64")]
+        if K_STEP == 1
+            && conv.groups == 1
+            && let Some(product) = product_of(0).of_f32()
+            && product.has_many_zeros()
+            && *self.are_finite.get_or_init(|| self.groups[0].is_finite())
+        {
+            // SAFETY: the caller vouches for the rows.
+            return unsafe { product.run_skipping_zeros() };
+        }
+        // SAFETY: the caller vouches for the rows, and each group has its own columns.
+        let multiply_group = |group: usize| unsafe { product_of(group).run(kernel) };
         if conv.groups >= 4 * parallel::available_threads() {
             parallel::for_each_unit(0..conv.groups, count * conv.filter_len() * outputs / 16, multiply_group);
         } else {

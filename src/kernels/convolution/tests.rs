@@ -173,6 +173,21 @@ fn sums_of_small_integers_are_exact_in_every_algorithm() {
 }
 
 #[test]
+fn data_with_many_zeros_gives_the_same_sums_and_the_same_nans() {
+    for conv in [Convolution::dense(230, 208, 256), Convolution::dense(25, 32, 384), square(11, [48, 128, 1], 3, 2)] {
+        let [x, mut w, dy] = operands::<f32>(&conv);
+        let x = Vec::from_iter(x.iter().map(|x| (x - 0.1).max(0.0)));
+        check::<f32>(conv, &[x.clone(), w.clone(), dy], 0b1010, |got, expected| assert_close(got, expected, 1e-4));
+
+        w[0] = f32::INFINITY;
+        let mut got = vec![0.0; conv.sliding.output_len(conv.outputs)];
+        let plan = ConvPlan::new(conv, Direction::Forward, DType::F32, EXACT);
+        prepared(&plan, &w).run(&x, Output::new(&mut got, conv.outputs, &Epilogue::default())).unwrap();
+        assert!(got.chunks(conv.outputs).all(|pixel| !pixel[0].is_finite() && pixel[1].is_finite()));
+    }
+}
+
+#[test]
 fn subnormal_weights_keep_their_values_in_every_algorithm() {
     for conv in [
         square(9, [24, 24, 1], 3, 1),

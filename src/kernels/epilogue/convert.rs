@@ -1,9 +1,9 @@
 //! Conversions between f32 and the other types that layers read and write. Those to integers round to even and saturate.
 
 use bytemuck::{cast_slice, cast_slice_mut};
-use mxide_tensor::{DType, Element, Tensor, bf16, convert, narrow_to_bf16};
+use mxide_tensor::{DType, Element, Float, Tensor, bf16, convert, f16, narrow_to_bf16};
 
-use crate::vector::MOST_LANES;
+use crate::vector::{MOST_LANES, Vector, from_lanes, lanes_of};
 
 /// Adding this leaves the rounded number in the low bits, which vectorises where a cast does not.
 pub(crate) const ROUNDER: f32 = (3 << 22) as f32;
@@ -25,20 +25,39 @@ impl<'a> Term<'a> {
         self.bytes.len() / self.dtype.size()
     }
 
+    pub(super) fn is_of_bytes(&self) -> bool {
+        byte_range(self.dtype).is_some()
+    }
+
+    /// Adds a vector of elements from `first` on.
+    ///
+    /// # Safety
+    /// It [is of bytes](Self::is_of_bytes), and has those.
+    #[inline(always)]
+    pub(super) unsafe fn add_bytes_to<T: Float, V: Vector<T>>(&self, values: V, first: usize) -> V {
+        // Flipping the top bit of a signed byte makes it an unsigned one that is 128 more.
+        let flip = if self.dtype == DType::I8 { 0x80 } else { 0 };
+        let levels: V = from_lanes(
+            #[inline(always)]
+            |lane| {
+                // SAFETY: the caller vouches for a byte for each lane.
+                let byte = unsafe { *self.bytes.get_unchecked(first + lane) };
+                (((i32::from(byte) ^ flip) - flip) as f32).cast()
+            },
+        );
+        values.add(levels.mul(V::splat(self.factor.cast())))
+    }
+
     /// Adds the elements from `first` on.
     #[inline(always)]
     pub(crate) fn add_to(&self, values: &mut [f32], first: usize) {
         let size = self.dtype.size();
         let bytes = &self.bytes[first * size..][..values.len() * size];
-        let factor = self.factor;
         macro_rules! add {
             ($type:ty) => {
-                pairwise(
-                    values,
-                    cast_slice::<_, $type>(bytes),
-                    #[inline(always)]
-                    |value, element| *value += element.cast::<f32>() * factor,
-                )
+                for (value, element) in values.iter_mut().zip(cast_slice::<_, $type>(bytes)) {
+                    *value += element.cast::<f32>() * self.factor;
+                }
             };
         }
         match self.dtype {
@@ -47,39 +66,35 @@ impl<'a> Term<'a> {
             DType::I32 => add!(i32),
             DType::BF16 => add!(bf16),
             DType::F32 => add!(f32),
-            DType::F16 => {
-                let mut widened = [0.0; 4 * MOST_LANES];
-                for (values, bytes) in values.chunks_mut(widened.len()).zip(bytes.chunks(widened.len() * size)) {
-                    let widened = &mut widened[..values.len()];
-                    convert(DType::F16, bytes, DType::F32, cast_slice_mut(widened));
-                    pairwise(
-                        values,
-                        widened,
-                        #[inline(always)]
-                        |value, term| *value += term * factor,
-                    );
-                }
-            }
+            DType::F16 => add!(f16),
             DType::F64 | DType::I64 => unreachable!("f32 cannot hold {}", self.dtype),
         }
     }
 }
 
-/// Rows are a few vectors long, for which a loop of unknown length would spend most of its time on its ends.
+/// The least and the greatest value of a type of bytes.
 #[inline(always)]
-fn pairwise<A, B: Copy>(targets: &mut [A], sources: &[B], update: impl Fn(&mut A, B)) {
-    let (vectors, rest) = targets[..sources.len()].as_chunks_mut::<MOST_LANES>();
-    let (source_vectors, source_rest) = sources.as_chunks::<MOST_LANES>();
-    for (targets, &sources) in vectors.iter_mut().zip(source_vectors) {
-        // Without this, the compiler would vectorise across the vectors.
-        let targets = std::hint::black_box(targets);
-        for lane in 0..MOST_LANES {
-            update(&mut targets[lane], sources[lane]);
-        }
+pub(super) fn byte_range(dtype: DType) -> Option<[f32; 2]> {
+    match dtype {
+        DType::U8 => Some([0.0, 255.0]),
+        DType::I8 => Some([-128.0, 127.0]),
+        _ => None,
     }
-    for (target, &source) in rest.iter_mut().zip(source_rest) {
-        update(target, source);
+}
+
+/// Stores a vector that is within a [`byte_range`].
+///
+/// # Safety
+/// A byte for each lane is writable.
+#[inline(always)]
+pub(super) unsafe fn store_bytes<T: Float, V: Vector<T>>(values: V, to: *mut u8) {
+    let rounded = lanes_of(values.add(V::splat(ROUNDER.cast())));
+    let mut bytes = [0; MOST_LANES];
+    for (byte, value) in bytes.iter_mut().zip(&rounded[..V::LANES]) {
+        *byte = value.cast::<f32>().to_bits() as u8;
     }
+    // SAFETY: the caller vouches for these bytes.
+    unsafe { to.copy_from_nonoverlapping(bytes.as_ptr(), V::LANES) };
 }
 
 #[inline(always)]
@@ -92,12 +107,9 @@ pub fn to_byte(value: f32) -> u8 {
 pub(crate) fn store_as(dtype: DType, values: &[f32], bytes: &mut [u8]) {
     macro_rules! store {
         ($type:ty, |$value:ident| $converted:expr) => {
-            pairwise(
-                cast_slice_mut::<_, $type>(bytes),
-                values,
-                #[inline(always)]
-                |target, $value| *target = $converted,
-            )
+            for (target, &$value) in cast_slice_mut::<_, $type>(bytes)[..values.len()].iter_mut().zip(values) {
+                *target = $converted;
+            }
         };
     }
     match dtype {

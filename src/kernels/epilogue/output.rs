@@ -6,8 +6,9 @@ use std::cell::RefCell;
 use std::marker::PhantomData;
 use std::ops::Range;
 
-use mxide_tensor::{DType, Float, Result, Scratch, TensorMut};
+use mxide_tensor::{DType, Element, Float, Result, Scratch, TensorMut};
 
+use super::convert::{byte_range, store_bytes};
 use super::{Epilogue, PostOp, store_as};
 use crate::expression::MOST_MAPPED;
 use crate::vector::{Disjoint, Vector, VectorKernel, dispatch_once, prefetch};
@@ -170,6 +171,7 @@ impl<'a, T: Float> Output<'a, T> {
         const { assert!(R * C * V::LANES <= MOST_MAPPED) };
         let mut values = sums;
         let width = (C - 1) * V::LANES + block.last_lanes;
+        let are_whole = const { size_of::<T>() == 4 } && block.last_lanes == V::LANES;
         // Macros, since a closure that is not inlined would lose the vector instructions.
         macro_rules! load {
             ($start:expr, $vector:expr) => {
@@ -226,6 +228,9 @@ impl<'a, T: Float> Output<'a, T> {
                     PostOp::Clamp(low, high) => update!(|x| x.clamp(V::splat(low), V::splat(high))),
                     PostOp::LeakyRelu(slopes) => update!([slope = slopes] | x | leaky_relu(x, slope)),
                     PostOp::Gate(gate) => update!(|x| gate.apply(x)),
+                    PostOp::AddConverted(term) if are_whole && term.is_of_bytes() => {
+                        update!(|x, row, vector| term.add_bytes_to(x, self.origin + row + vector * V::LANES));
+                    }
                     PostOp::AddConverted(_) | PostOp::Map(_) => spilled!(|spill| {
                         let results = self.apply_to_spill(post_op, &mut *spill, &block.rows, block.column, width);
                         for row in 0..R {
@@ -235,6 +240,18 @@ impl<'a, T: Float> Output<'a, T> {
                         }
                     }),
                 }
+            }
+            if let Some([low, high]) = byte_range(self.dtype).filter(|_| are_whole) {
+                update!(|x| x.clamp(V::splat(low.cast()), V::splat(high.cast())));
+                for row in (0..R).rev() {
+                    for vector in 0..C {
+                        store_bytes(
+                            values[row][vector],
+                            self.bytes.at(block.rows[row] + block.column + vector * V::LANES),
+                        );
+                    }
+                }
+                return;
             }
             if !self.holds_partial_sums() {
                 return spilled!(|spill| self.store_converted(&*spill, &block.rows, block.column, width));

@@ -159,7 +159,7 @@ impl<'a, L: Pod + Sync, R: Pod + Sync, T: Float> Product<'a, L, R, T> {
     }
 
     /// All that the tiles trust.
-    fn check(&self, kernel: &Kernel<L, R, T>) {
+    pub(super) fn check(&self, kernel: &Kernel<L, R, T>) {
         let Self { lhs, rhs, output, .. } = self;
         let layout = kernel.layout;
         assert_eq!(rhs.layout(), layout);

@@ -7,6 +7,8 @@ mod driver;
 mod fallback;
 mod kernels;
 mod pack;
+#[cfg(target_arch = "x86_64")]
+mod skipping;
 mod small;
 #[cfg(test)]
 mod tests;

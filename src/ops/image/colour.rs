@@ -1,6 +1,6 @@
 //! Changes to the colours of grey, RGB or RGBA pixels whose values run to 255.
 
-use mxide_tensor::{Result, Scratch};
+use mxide_graph::prelude::*;
 
 use crate::{Draws, Image, Region};
 
@@ -91,11 +91,13 @@ pub(crate) fn grey(pixel: &[f32]) -> f32 {
 }
 
 /// Changes each pixel but for its alpha.
-fn each(pixels: &mut [f32], channels: usize, change: impl Fn(&mut [f32])) {
-    match channels {
-        3 => pixels.as_chunks_mut::<3>().0.iter_mut().for_each(|pixel| change(pixel)),
+fn each(pixels: &mut [f32], channels: usize, change: impl Fn(&mut [f32]) + Sync) {
+    parallel::for_rows(pixels, channels, channels, |_, pixels| match channels {
+        3 => vectorized!(f32, |_| for pixel in pixels.as_chunks_mut::<3>().0 {
+            change(pixel);
+        }),
         _ => pixels.chunks_exact_mut(channels).for_each(|pixel| change(&mut pixel[..channels.min(3)])),
-    }
+    });
 }
 
 fn blend(pixel: &mut [f32], factor: f32, other: f32) {

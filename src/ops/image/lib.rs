@@ -13,4 +13,4 @@ pub use draws::Draws;
 pub use image::{Image, Rect, Region};
 pub use operators::operators;
 pub use taps::Interpolation;
-pub use warp::warped;
+pub use warp::Warp;

@@ -2,8 +2,10 @@
 
 /// Makes a kernel an operator that draws random numbers, and whose inputs have gradients of zero.
 macro_rules! sampler {
-    ($kernel:ty) => {
+    ($kernel:ty $(, $more:item)?) => {
         impl Operator for $kernel {
+            $($more)?
+
             fn compute(&self) -> Compute<'_> {
                 Compute::Kernel(self)
             }

@@ -42,24 +42,13 @@ impl Signature for FromNumbers {
     }
 }
 
-impl Operator for FromNumbers {
-    fn compute(&self) -> Compute<'_> {
-        Compute::Kernel(self)
-    }
-
-    fn traits(&self) -> Traits {
-        Traits::RANDOM
-    }
-
-    fn gradient(&self, _: &mut Backward) -> Result<()> {
-        Ok(())
-    }
-
+sampler!(
+    FromNumbers,
     fn sparse(&self, inputs: &[Stored]) -> Result<Option<SparseKernel>> {
         let is_like_row_sparse = matches!(inputs, [(Format::RowSparse, _)]);
         Ok(is_like_row_sparse.then(|| SparseKernel::through_dense(Format::RowSparse)))
     }
-}
+);
 
 impl Kernel for FromNumbers {
     fn operands(&self) -> Operands {

@@ -48,16 +48,27 @@ fn matrix_size(slides: &[Slide]) -> [usize; 2] {
     [product(|slide| slide.kernel), product(|slide| slide.positions)]
 }
 
-/// Calls `visit(patch, pixel)` for each patch in which the element `tap` is no padding.
-fn for_each_patch(slides: &[Slide], tap: usize, patch: usize, pixel: usize, visit: &mut impl FnMut(usize, usize)) {
+/// Visits the patches in which the element `tap` is no padding.
+fn for_each_run(slides: &[Slide], tap: usize, patch: usize, pixel: usize, visit: &mut impl FnMut(Run)) {
     let Some((slide, inner)) = slides.split_first() else { return };
     let offset = tap / matrix_size(inner)[0] % slide.kernel * slide.dilate;
     let first_at = |padded: usize| padded.saturating_sub(offset).div_ceil(slide.stride).min(slide.positions);
-    for position in first_at(slide.pad)..first_at(slide.pad + slide.len) {
+    let positions = first_at(slide.pad)..first_at(slide.pad + slide.len);
+    for position in positions.clone() {
         let patch = patch * slide.positions + position;
         let pixel = pixel * slide.len + position * slide.stride + offset - slide.pad;
-        if inner.is_empty() { visit(patch, pixel) } else { for_each_patch(inner, tap, patch, pixel, visit) }
+        if inner.is_empty() {
+            return visit(Run { patches: patch..patch + positions.len(), pixel, stride: slide.stride });
+        }
+        for_each_run(inner, tap, patch, pixel, visit);
     }
+}
+
+/// Neighbouring patches, and the pixels that they have at one tap.
+struct Run {
+    patches: std::ops::Range<usize>,
+    pixel: usize,
+    stride: usize,
 }
 
 impl Unfold {
@@ -112,7 +123,10 @@ impl Kernel for Unfold {
         with_number!(data.dtype, T => parallel::for_each_row(outputs[0].data::<T>(), patches, patches, |index, row| {
             let plane = &data.data::<T>()[index / taps * data.shape.size_of(2..)..];
             row.fill(T::ZERO);
-            for_each_patch(&slides, index % taps, 0, 0, &mut |patch, pixel| row[patch] = plane[pixel]);
+            for_each_run(&slides, index % taps, 0, 0, &mut |Run { patches, pixel, stride }| match stride {
+                1 => row[patches.clone()].copy_from_slice(&plane[pixel..][..patches.len()]),
+                _ => row[patches].iter_mut().zip(plane[pixel..].iter().step_by(stride)).for_each(|(to, from)| *to = *from),
+            });
         }));
         Ok(())
     }
@@ -161,7 +175,13 @@ impl Kernel for Fold {
             parallel::for_each_row(outputs[0].data::<T>(), area, taps * patches, |index, plane| {
                 plane.fill(T::ZERO);
                 for (tap, row) in columns.data::<T>().chunks(patches).skip(index * taps).take(taps).enumerate() {
-                    for_each_patch(&slides, tap, 0, 0, &mut |patch, pixel| plane[pixel] += row[patch]);
+                    for_each_run(&slides, tap, 0, 0, &mut |Run { patches, pixel, stride }| {
+                        let add = |(sum, term): (&mut T, &T)| *sum += *term;
+                        match stride {
+                            1 => plane[pixel..].iter_mut().zip(&row[patches]).for_each(add),
+                            _ => plane[pixel..].iter_mut().step_by(stride).zip(&row[patches]).for_each(add),
+                        }
+                    });
                 }
             });
         });

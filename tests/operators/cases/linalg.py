@@ -37,8 +37,8 @@ CASES = [
     wide("gemm2", square, square).but(dtypes=("int32",), error="must be floating point, not int32"),
     *[wide("syrk", normal(2, 3, 4), transpose=flip, alpha=0.5) for flip in BOTH],
     *[
-        wide(name, dominant(2, 4, 4), factor(right, 2, 4, 3), transpose=flip, rightside=right, lower=lower, alpha=2)
-        for name in ["trmm", "trsm"]
+        wide(name, dominant(2, n, n), factor(right, 2, n, 3), transpose=flip, rightside=right, lower=lower, alpha=2)
+        for name, n in [("trmm", 4), ("trsm", 4), ("trsm", 9)]
         for flip, right, lower in itertools.product(BOTH, BOTH, BOTH)
     ],
     wide("trsm", dominant(3, 3), normal(4, 3)).but(error="input A has shape"),
@@ -71,6 +71,7 @@ CASES = [
     *[wide(name, source) for name in ["inverse", "det", "slogdet"] for source in [normal(3, 3), square]],
     wide("inverse", dominant(2000, 3, 3)),
     wide("det", normal(9, 5, 5)),
+    wide("slogdet", normal(4, 9, 9)),
     wide("det", singular),
     wide("slogdet", singular).but(expect=lambda a: list(np.linalg.slogdet(a))),
     wide("inverse", singular).but(error="matrix 1: it is singular"),

@@ -20,6 +20,9 @@ pub trait Format: 'static {
     const PRECISION: Precision;
     /// The most elements that share a scale.
     const BLOCK: usize;
+    /// What a layer must save, in cycles and as a factor on its time, to be worth the loss of accuracy.
+    const LEAST_SAVING: f64;
+    const MARGIN: f64;
 
     fn kernel() -> &'static Kernel<Self::Level, Self::Weight, f32>;
 
@@ -113,6 +116,8 @@ impl Format for Words {
 
     const PRECISION: Precision = Precision::High;
     const BLOCK: usize = 256;
+    const LEAST_SAVING: f64 = 20_000.0;
+    const MARGIN: f64 = 1.15;
 
     fn kernel() -> &'static Kernel<i16, i16, f32> {
         &int16_kernels()[0]
@@ -153,6 +158,8 @@ impl Format for Bytes {
 
     const PRECISION: Precision = Precision::Medium;
     const BLOCK: usize = 512;
+    const LEAST_SAVING: f64 = 70_000.0;
+    const MARGIN: f64 = 1.3;
 
     fn kernel() -> &'static Kernel<u8, i8, f32> {
         &int8_kernels()[0]

@@ -29,9 +29,6 @@ const BAND_ROWS: Range<usize> = 48..192;
 /// The most patches, and elements, that go through each step of quantizing together. Their waits then overlap.
 const GROUP_ROWS: usize = 8;
 const GROUP_LEN: usize = 4096;
-/// What a layer must save, in cycles and as a share of its time, to be worth any loss of accuracy.
-const LEAST_SAVING: Cost = 20_000.0;
-const MARGIN: f64 = 1.15;
 
 pub struct Quantized<F>(PhantomData<F>);
 
@@ -257,7 +254,7 @@ impl<F: Format> ConvAlgorithm<f32> for Quantized<F> {
         let vectors = conv.outputs.div_ceil(kernel.layout.lanes) as f64;
         let finishing = block_count * (4.0 * vectors + 6.0 * conv.outputs.div_ceil(kernel.layout.width) as f64);
         let cycles = conv.pixels() * (kernel.cycles(conv.outputs) * depth as f64 + quantizing + finishing);
-        Some(cycles * MARGIN + LEAST_SAVING)
+        Some(cycles * F::MARGIN + F::LEAST_SAVING)
     }
 
     fn run(filters: &Self::Weights, io: &ConvIo<f32>) -> Result<()> {

@@ -18,6 +18,8 @@ use crate::vector::{Vector, VectorKernel, dispatch};
 const TILES: usize = 54;
 /// The most input channels whose filters are transformed at once.
 const DEPTH: usize = 128;
+/// The elements of the input and the output that stay in a cache.
+const CACHED: usize = 2 << 20;
 
 impl ConvAlgorithm<f32> for Winograd {
     type Weights = PackedFilters<f32, 1>;
@@ -25,7 +27,10 @@ impl ConvAlgorithm<f32> for Winograd {
     fn cost(conv: &Convolution) -> Option<Cost> {
         let tiling = Tiling::of(conv)?;
         // Each tile's outputs are scattered over four rows of the image.
-        Some(tiling.cost(130.0) + 200.0 * (conv.groups * tiling.count()) as f64)
+        let arithmetic = tiling.cost(130.0) + 200.0 * (conv.groups * tiling.count()) as f64;
+        // The transforms wait for images that have left the cache, where a direct product would have work to do meanwhile.
+        let elements = conv.sliding.input_len(conv.inputs).saturating_add(conv.sliding.output_len(conv.outputs));
+        Some(arithmetic + if elements > CACHED { 0.7 * elements as f64 } else { 0.0 })
     }
 
     /// Computes directly where the data or the filters call for that.

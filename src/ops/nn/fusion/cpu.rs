@@ -13,7 +13,7 @@ impl Expand for FusedLayer {
     fn expand(&self, graph: &mut Graph, inputs: &[Value], outputs: &[Spec]) -> Result<Values> {
         let weights = before_narrowing(graph, inputs[1]);
         // Products of 16-bit integers have more digits than bfloat16 does.
-        let of_type = if graph.dtype(inputs[0]) == DType::BF16 { Precision::High } else { Precision::Highest };
+        let of_type = if self.dtype == DType::BF16 { Precision::High } else { Precision::Highest };
         let stay_the_same = graph.nodes[weights.node].op.is_none();
         let reuse = if stay_the_same { Reuse::Many(Precision::chosen()?.max(of_type)) } else { Reuse::Once };
         let plan = ConvPlan::new(self.geometry, self.direction, DType::F32, reuse);

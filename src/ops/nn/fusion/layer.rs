@@ -39,6 +39,8 @@ pub struct FusedLayer {
     pub geometry: Convolution,
     pub direction: kernels::Direction,
     pub post_ops: Vec<PostOp>,
+    /// The type that the model gives its data.
+    pub dtype: DType,
 }
 
 impl FusedLayer {
@@ -52,6 +54,10 @@ impl GivenOutputs for FusedLayer {}
 impl Operator for FusedLayer {
     fn compute(&self) -> Compute<'_> {
         Compute::Composite(self)
+    }
+
+    fn sums_in_f32(&self, input: usize) -> bool {
+        input == 0 || self.post_ops.iter().any(|post_op| matches!(*post_op, PostOp::Add(slot) if slot == input))
     }
 
     fn batch_twin(&self, _: &[Spec], _: &[Spec], parts: usize) -> Option<BatchTwin> {
@@ -77,7 +83,13 @@ pub fn before_narrowing(graph: &Graph, value: Value) -> Value {
 fn start(graph: &mut Graph, found: &Found, geometry: Convolution, direction: kernels::Direction) -> Option<Value> {
     let node = found.node(graph, "layer");
     let post_ops = Vec::from_iter((node.inputs.len() > 2).then_some(PostOp::Bias(2)));
-    let layer = FusedLayer { name: node.op.as_ref()?.name(), geometry, direction, post_ops };
+    let layer = FusedLayer {
+        name: node.op.as_ref()?.name(),
+        geometry,
+        direction,
+        post_ops,
+        dtype: graph.dtype(node.inputs[0]),
+    };
     let has_terms = node.inputs.iter().all(|&input| graph.shape(input).size() > 0);
     graph.layer = node.name;
     has_terms.then(|| graph.add_one(layer.name, layer, &node.inputs, node.outputs[0].clone()))
