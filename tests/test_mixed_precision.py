@@ -82,16 +82,20 @@ def test_a_converted_model_casts_again_after_a_mix():
     np.testing.assert_allclose(got, expected, atol=0.05 * np.abs(expected).max())
 
 
-def test_layers_hand_on_float32_unless_a_cast_rounds_it():
-    def result(between):
-        def layer(x, name):
-            return S.FullyConnected(x, num_hidden=1, name=name)
-
-        symbol = layer(between(layer(S.var("data"), "first")), "second")
-        values = {"data": [[1]], "first_weight": [[1]], "first_bias": [2048], "second_weight": [[1]]}
-        arrays = {name: mx.nd.array(value, dtype="float16") for name, value in values.items()}
-        return symbol.bind(mx.cpu(), {**arrays, "second_bias": -arrays["first_bias"]}).forward()[0]
-
-    plain, cast = result(S.relu), result(lambda x: x.astype("float32").astype("float16"))
-    assert (plain.dtype, plain.asscalar()) == (np.float16, 1)
-    assert cast.asscalar() == 0
+@pytest.mark.parametrize(("first_type", "expected"), [("float16", 1), ("float32", 0)])
+def test_layers_hand_on_float32_unless_a_cast_rounds_it(first_type, expected):
+    """float16 cannot hold the first layer's 2049."""
+    hidden = S.relu(S.FullyConnected(S.var("data"), num_hidden=1, name="first"))
+    symbol = S.FullyConnected(hidden if expected else hidden.astype("float16"), num_hidden=1, name="second")
+    values = {
+        "data": [[1]],
+        "first_weight": [[1]],
+        "first_bias": [2048],
+        "second_weight": [[1]],
+        "second_bias": [-2048],
+    }
+    arrays = {
+        name: mx.nd.array(value, dtype="float16" if "second" in name else first_type) for name, value in values.items()
+    }
+    [output] = symbol.bind(mx.cpu(), arrays).forward()
+    assert (output.dtype, output.asnumpy().item()) == (np.float16, expected)

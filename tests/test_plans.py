@@ -155,7 +155,7 @@ def test_training(original, name):
 def test_intermediate_values_share_memory():
     x = S.var("data")
     for _ in range(50):
-        x = S.softmax(x)
+        x = S.softmax(x, axis=0)
     listing = x.simple_bind(mx.cpu(), grad_req="null", data=(512, 512)).debug_str()
     assert listing.splitlines()[-2] == "Total 3 MB allocated"
 

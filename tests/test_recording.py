@@ -126,12 +126,6 @@ def test_an_input_that_a_small_block_passes_on_can_be_written():
     assert same.asnumpy().tolist() == [[2, 3], [4, 5]]
 
 
-def test_a_sparse_gradient_that_is_stopped_keeps_its_format():
-    rows = mx.sym.Embedding(mx.sym.var("ids"), input_dim=5, output_dim=2, sparse_grad=True, name="table")
-    executor = mx.sym.BlockGrad(rows).simple_bind(mx.cpu(), {"table_weight": "write"}, ids=(2,))
-    assert executor.grad_dict["table_weight"].stype == "row_sparse"
-
-
 @pytest.mark.parametrize("name", OPAQUE)
 def test_outputs_that_repeat_are_separate_arrays(name):
     doubled = OPAQUE[name](mx.sym.var("x"))

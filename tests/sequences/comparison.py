@@ -35,15 +35,19 @@ def is_refusal(outcome):
     return isinstance(outcome, tuple)
 
 
-def is_replaced(name, ours, theirs):
-    """If a block passes a variable on, the original replaces its row-sparse gradient by the dense one of that output."""
-    return name.startswith("a") and name.endswith(".grad") and (ours[0], theirs[0]) == ("row_sparse", "default")
+def has_odd_format(name, ours, theirs):
+    """Whether a gradient has one of the two formats that the original gives by accident."""
+    if name.startswith("executor"):
+        # A gradient that is stopped is dense zeros, unless a Concat hides from the original that it is.
+        return (ours[0], theirs[0]) == ("default", "row_sparse") and not theirs[2].any()
+    # If a block passes a variable on, its row-sparse gradient is replaced by the dense one of that output.
+    return (ours[0], theirs[0]) == ("row_sparse", "default")
 
 
 def stored_rows(contents, other):
     """Without those that hold just rounding errors, where the other library has exact zeros."""
     _, rows, values = contents
-    return rows and [row for row in rows if row in other[1] or not 0 < abs(values[row]).max() < 1e-5] or []
+    return [row for row in rows or [] if row in other[1] or not 0 < abs(values[row]).max() < 1e-5]
 
 
 def state_difference(ours, theirs):
@@ -51,10 +55,11 @@ def state_difference(ours, theirs):
         return f"there are {sorted(ours)}, not {sorted(theirs)}"
     for name, got in ours.items():
         expected = theirs[name]
+        is_accident = name.endswith(".grad") and got and expected and has_odd_format(name, got, expected)
         if got is None or expected is None:
             if got is not expected:
                 return f"{name} is {got}, not {expected}"
-        elif got[2].shape != expected[2].shape or (got[0] != expected[0] and not is_replaced(name, got, expected)):
+        elif got[2].shape != expected[2].shape or (got[0] != expected[0] and not is_accident):
             return f"{name} is {got[0]} {got[2].shape}, not {expected[0]} {expected[2].shape}"
         elif not np.allclose(got[2], expected[2], rtol=2e-3, atol=2e-4):
             return f"{name} is {got[2].ravel()[:4]}, not {expected[2].ravel()[:4]}"

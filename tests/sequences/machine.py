@@ -193,7 +193,7 @@ class Machine:
         flags = self.choose([(), (), (("static_alloc", True),), (("inline_limit", 0),)])
         symbol = self.symbol()
         inputs = [self.rows() if name == "rows" else self.matrix() for name in symbol.list_inputs()]
-        # With static_alloc the original counts some gradients twice, and an inlined block of its drops the gradient of an
+        # With static_alloc the original counts some gradients twice, and an inlined block drops the gradient of an
         # input that it passes on. Its plain blocks have neither fault, so those are the measure.
         passes_on = not set(symbol.list_outputs()).isdisjoint(symbol.list_inputs())
         if (IS_ORIGINAL and flags) or passes_on:

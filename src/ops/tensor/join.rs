@@ -213,9 +213,23 @@ impl Signature for Split {
     }
 }
 
+impl Expand for Split {
+    fn expand(&self, graph: &mut Graph, inputs: &[Value], outputs: &[Spec]) -> Result<Values> {
+        let whole = graph.shape(inputs[0]);
+        let axis = whole.axis(self.axis)?;
+        let windows = pieces(&whole, axis, std::iter::repeat_n(whole[axis] / outputs.len(), outputs.len()));
+        Ok(windows.map(|window| graph.gather(inputs[0], window)).collect())
+    }
+}
+
 impl Operator for Split {
     fn compute(&self) -> Compute<'_> {
-        Compute::Kernel(self)
+        // As slices, the halves of an image's channels stay NHWC.
+        if (self.axis, self.num_outputs, self.squeeze_axis) == (1, 2, false) {
+            Compute::Composite(self)
+        } else {
+            Compute::Kernel(self)
+        }
     }
 
     fn batch_twin(&self, inputs: &[Spec], _: &[Spec], _: usize) -> Option<BatchTwin> {

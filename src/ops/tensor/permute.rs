@@ -2,7 +2,6 @@
 
 use mxide_graph::builtin::Permute;
 use mxide_graph::prelude::*;
-use mxide_kernels::strided::{Window, gather_tensor};
 
 use crate::rules::{derive, product};
 
@@ -32,30 +31,16 @@ impl<P: Permuting> Signature for Permuted<P> {
 
 impl<P: Permuting> Operator for Permuted<P> {
     fn compute(&self) -> Compute<'_> {
-        Compute::Kernel(self)
-    }
-
-    fn gradient(&self, g: &mut Backward) -> Result<()> {
-        let (dy, (split, order)) = (g.grad(0), self.0.plan(&g.input_spec(0).shape)?);
-        let dy = g.reshape(dy, split.permuted(&order))?;
-        g.set(0, |g| Ok(g.permute(dy, &Permute::inverse(&order))))
+        Compute::Composite(self)
     }
 }
 
-impl<P: Permuting> Kernel for Permuted<P> {
-    fn operands(&self) -> Operands {
-        Operands::Any
-    }
-
-    fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
-        let (split, order) = self.0.plan(inputs[0].shape)?;
-        gather_tensor(inputs[0], &Window::whole(&split).permute(&order), &mut outputs[0]);
-        Ok(())
-    }
-
-    fn gpu(&self, gpu: &Session, _: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
-        let (split, order) = self.0.plan(&inputs[0].shape)?;
-        gpu.copy(&inputs[0].reshaped(split).permuted(&order), &outputs[0])
+/// The passes know the graph's own transposes, and cancel those that meet.
+impl<P: Permuting> Expand for Permuted<P> {
+    fn expand(&self, graph: &mut Graph, inputs: &[Value], _: &[Spec]) -> Result<Values> {
+        let (split, order) = self.0.plan(&graph.shape(inputs[0]))?;
+        let parts = graph.reshape(inputs[0], split)?;
+        Ok(graph.permute(parts, &order).alone())
     }
 }
 

@@ -3,9 +3,8 @@
 use mxide_graph::builtin::Reshape;
 use mxide_graph::passes::differentiate;
 use mxide_graph::prelude::*;
-use mxide_graph::{Inferred, Node, Topology};
+use mxide_graph::{Inferred, Topology};
 use mxide_tensor::Format;
-use rustc_hash::FxHashSet;
 
 use crate::Procedural;
 
@@ -93,11 +92,6 @@ fn graph_for_formats(topology: &Topology, inferred: &Inferred, formats: &[Format
     Ok(graph)
 }
 
-fn gradients_from(graph: &mut Graph, heads: &[Value], variables: &[Value]) -> Result<Vec<Option<Value>>> {
-    let seeds: Vec<_> = heads.iter().map(|&head| (head, graph.add_input(graph.spec(head).clone()))).collect();
-    differentiate(graph, &seeds, variables)
-}
-
 /// The format of each variable's gradient, given the variables' own. Those that are not `wanted` are dense.
 pub fn gradient_formats(
     topology: &Topology,
@@ -108,20 +102,9 @@ pub fn gradient_formats(
 ) -> Result<Vec<Format>> {
     let mut graph = graph_for_formats(topology, inferred, &value_formats(topology, inferred, inputs)?, numpy)?;
     let variables: Vec<_> = graph.inputs.iter().zip(wanted).filter(|pair| *pair.1).map(|pair| *pair.0).collect();
-    let (outputs, node_count) = (graph.outputs.clone(), graph.nodes.len());
-    let mut gradients = gradients_from(&mut graph, &outputs, &variables)?;
-    // Behind an operator that stops gradients, zeros still take the format that the variable's readers would give.
-    let unreached =
-        FxHashSet::from_iter(variables.iter().zip(&gradients).filter(|pair| pair.1.is_none()).map(|pair| pair.0));
-    let has_sparse_gradient = |op: &Op| op.traits().has_sparse_gradient;
-    let readers = (0..node_count).filter(|&node| {
-        let Node { op, inputs, .. } = &graph.nodes[node];
-        op.as_ref().is_some_and(has_sparse_gradient) && inputs.iter().any(|input| unreached.contains(input))
-    });
-    let heads = Vec::from_iter(readers.map(|node| Value { node, index: 0 }));
-    let of_zeros = gradients_from(&mut graph, &heads, &variables)?;
-    gradients.iter_mut().zip(of_zeros).for_each(|(gradient, of_zeros)| *gradient = gradient.or(of_zeros));
-    let mut gradients = gradients.into_iter();
+    let outputs = graph.outputs.clone();
+    let seeds: Vec<_> = outputs.iter().map(|&output| (output, graph.add_input(graph.spec(output).clone()))).collect();
+    let mut gradients = differentiate(&mut graph, &seeds, &variables)?.into_iter();
 
     let mut formats: Vec<_> = graph.nodes.iter().map(|node| vec![Format::Dense; node.outputs.len()]).collect();
     graph.inputs.iter().zip(inputs).for_each(|(input, &format)| formats[input.node][0] = format);
