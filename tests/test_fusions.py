@@ -160,6 +160,16 @@ def test_it_equals_the_unfused_graph_on_the_original(original, name):
         np.testing.assert_allclose(got, expected, rtol=1e-4, atol=1e-4)
 
 
+def beyond_the_image(size, kernel, stride, dilate, pad):
+    layer = {"kernel": (kernel, 3), "stride": (stride, 1), "dilate": (dilate, 2), "pad": (pad, 2)}
+    return bound(lambda x: conv(x, **layer), (2, 8, size, 2)).forward()[0].asnumpy()
+
+
+@pytest.mark.parametrize("axis", [(1, 3, 1, 1, 1), (2, 3, 2, 1, 1), (4, 3, 1, 6, 6), (2, 7, 1, 1, 3), (1, 4, 3, 2, 5)])
+def test_taps_that_read_only_padding_change_nothing(original, axis):
+    np.testing.assert_allclose(beyond_the_image(*axis), original(beyond_the_image, *axis), rtol=1e-4, atol=1e-4)
+
+
 def training_step(executor):
     output = executor.forward(is_train=True)[0]
     executor.backward(output.sin())

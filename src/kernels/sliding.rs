@@ -39,6 +39,16 @@ impl Slide {
         steps(self.pad.saturating_sub(start)).min(end)..end
     }
 
+    /// The first tap that any output has inside the input, and the axis without the taps before that and after the last.
+    pub fn trimmed(&self) -> (usize, Self) {
+        let first = self.taps(self.output.saturating_sub(1)).start.min(self.pad / self.dilate);
+        let end = self.taps(0).end;
+        if first >= end {
+            return (0, *self);
+        }
+        (first, Self { kernel: end - first, pad: self.pad - first * self.dilate, ..*self })
+    }
+
     /// The input that one of an output's [`taps`](Self::taps) reads.
     #[inline]
     pub fn source(&self, output: usize, tap: usize) -> usize {

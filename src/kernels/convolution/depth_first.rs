@@ -18,6 +18,8 @@ const CACHED: usize = 1 << 16;
 const CACHED_FOR_OTHERS: usize = 1 << 19;
 /// The elements of the largest image between two layers that one step adds.
 const STEP: usize = 1 << 16;
+/// The elements that one step may hand to the next, where their windows overlap. They are moved, and must stay cached.
+const MOST_KEPT: usize = 3 << 15;
 /// The fewest output slices of a task, which computes the slices on its borders again.
 const LEAST_SLICES: usize = 7;
 /// The weights of a whole chain, which must stay in the cache beside its images.
@@ -89,7 +91,11 @@ pub fn is_worth_tiling(chain: &[StageShape]) -> bool {
     let windows = chain[1..].iter().filter(|stage| stage.outer().span() > stage.outer().stride).count();
     let is_shared_well =
         last.sliding.batch * last.outer().output >= LEAST_SLICES * thread_count() * windows.max(1).pow(2);
-    let has_narrow_windows = chain[1..].iter().all(|stage| stage.outer().span() <= LEAST_SLICES);
+    let is_narrow = |stage: &StageShape| {
+        let span = stage.outer().span();
+        span <= LEAST_SLICES && span.saturating_sub(stage.outer().stride) * stage.slice_lens().0 <= MOST_KEPT
+    };
+    let has_narrow_windows = chain[1..].iter().all(is_narrow);
     let is_light = chain.iter().map(|stage| stage.weights).sum::<usize>() <= MOST_WEIGHTS;
     before.feeds(last) && is_large && is_shared_well && has_narrow_windows && is_light
 }

@@ -60,7 +60,8 @@ fn axes() -> impl Strategy<Value = Vec<Slide>> {
 }
 
 fn channels() -> impl Strategy<Value = (usize, usize, usize)> {
-    let plain = [(3, 20), (70, 5), (1, 17), (8, 1), (24, 25), (4, 70)].map(|(inputs, outputs)| (inputs, outputs, 1));
+    let plain =
+        [(3, 20), (70, 5), (1, 17), (8, 1), (24, 25), (4, 70), (32, 3)].map(|(inputs, outputs)| (inputs, outputs, 1));
     let grouped =
         [(4, 6, 2), (6, 9, 3), (36, 34, 2), (19, 19, 19), (70, 70, 70), (24, 24, 12), (20, 20, 5), (24, 24, 3)];
     prop::sample::select([&plain[..], &grouped].concat())
@@ -138,7 +139,7 @@ fn every_algorithm_matches_plain_loops() {
     });
     outcome.unwrap();
     // Vectors of four lanes have no kernels with longer steps.
-    let unavailable = 3 - crate::gemm::float_kernels::<f32>().len();
+    let unavailable = 5 - crate::gemm::float_kernels::<f32>().len();
     let exact = Algorithm::<f32>::all().iter().filter(|algorithm| algorithm.precision == Precision::Highest);
     assert_eq!(tried.into_inner().unwrap().len() + unavailable, exact.count());
 }

@@ -3,10 +3,11 @@
 use mxide_graph::fusion::{Found, Fusion, Stage, Target, op};
 use mxide_graph::prelude::*;
 use mxide_kernels::Precision;
-use mxide_kernels::convolution::{ConvPlan, PreparedConv, Reuse};
+use mxide_kernels::convolution::{ConvPlan, Direction, PreparedConv, Reuse};
 use mxide_kernels::epilogue::{self, Epilogue, Output, Term};
 
 use super::layer::{FusedLayer, PostOp, before_narrowing};
+use super::trim;
 use crate::batch_norm::BatchNorm;
 
 impl Expand for FusedLayer {
@@ -16,7 +17,10 @@ impl Expand for FusedLayer {
         let of_type = if self.dtype == DType::BF16 { Precision::High } else { Precision::Highest };
         let stay_the_same = graph.nodes[weights.node].op.is_none();
         let reuse = if stay_the_same { Reuse::Many(Precision::chosen()?.max(of_type)) } else { Reuse::Once };
-        let plan = ConvPlan::new(self.geometry, self.direction, DType::F32, reuse);
+        let may_trim = stay_the_same && self.direction == Direction::Forward;
+        let trimmed = may_trim.then(|| trim::trimmed(graph, self.geometry, weights)).flatten();
+        let (geometry, weights) = trimmed.unwrap_or((self.geometry, weights));
+        let plan = ConvPlan::new(geometry, self.direction, DType::F32, reuse);
 
         let mut operands = vec![inputs[0], weights];
         let mut slot_for = |value: Value| {

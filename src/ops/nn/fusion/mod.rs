@@ -7,6 +7,7 @@ mod depth_first;
 mod epilogue;
 mod layer;
 mod rectified;
+mod trim;
 
 use mxide_graph::fusion::Fusion;
 
