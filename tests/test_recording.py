@@ -104,6 +104,14 @@ def test_an_opaque_node_leaves_a_gradient_row_sparse(name):
     assert gradient.data.asnumpy().tolist() == [[2, 2], [2, 2]]
 
 
+def test_a_small_block_leaves_out_of_the_graph_what_only_constants_meet():
+    constant = nd.ones((2, 2))
+    with autograd.record():
+        nd.CachedOp(mx.sym.var("x") + mx.sym.sin(mx.sym.var("constant")))(variable(), constant)
+        constant[0] = 5
+    assert constant.asnumpy().tolist() == [[5, 5], [1, 1]]
+
+
 def passing_on():
     return nd.CachedOp(mx.sym.Group([mx.sym.var("other") * 2, mx.sym.var("x")]))
 

@@ -109,7 +109,10 @@ impl CachedOp {
         );
         ensure!([0, output_count].contains(&given.len()), "CachedOp has {output_count} outputs, not {}", given.len());
         let monitor = lock(&self.monitor).clone();
-        let shows_nodes = monitor.is_some() || (mode.is_recording && self.is_inlined && output_count > 1);
+        // A node that reads nothing from the graph must not be recorded, or its inputs would join that.
+        let has_constant = || inputs.iter().any(|input| !autograd::is_any_in_graph(&[input]));
+        let is_recorded_apart = mode.is_recording && self.is_inlined && (output_count > 1 || has_constant());
+        let shows_nodes = monitor.is_some() || is_recorded_apart;
         let schedule = self.schedule(mode, inputs, if shows_nodes { Grain::Nodes } else { Grain::Segments })?;
         let is_one_record = !self.is_inlined && !schedule.is_one_step() && mode.for_inputs(inputs).is_recording;
         if is_one_record {
