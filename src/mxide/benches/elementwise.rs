@@ -76,7 +76,9 @@ fn main() -> Result<()> {
         "swish",
         |[_, x, ..]| swish.call(&[x])?[0].wait(),
         |[y, x, ..]| {
-            vectorized!(f32, |maths| y.iter_mut().zip(&*x).for_each(|(y, &x)| *y = x * maths.sigmoid(x)));
+            vectorized!(f32, |maths| for (y, &x) in y.iter_mut().zip(&*x) {
+                *y = x * maths.sigmoid(x);
+            });
         },
     )?;
 
@@ -85,7 +87,9 @@ fn main() -> Result<()> {
         "GELU",
         |[y, x, ..]| gelu.call_into(&[x], &[y]),
         |[y, x, ..]| {
-            vectorized!(f32, |maths| y.iter_mut().zip(&*x).for_each(|(y, &x)| *y = maths.gelu(x)));
+            vectorized!(f32, |maths| for (y, &x) in y.iter_mut().zip(&*x) {
+                *y = maths.gelu(x);
+            });
         },
     )?;
 

@@ -5,11 +5,11 @@
 
 #[path = "../../failures.rs"]
 mod failures;
-#[expect(dead_code)]
 #[path = "../../float_mode.rs"]
 mod float_mode;
 #[path = "../../habit.rs"]
 mod habit;
+#[expect(dead_code)]
 #[path = "../../pool.rs"]
 mod pool;
 #[path = "../../queue.rs"]
