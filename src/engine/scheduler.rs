@@ -285,11 +285,12 @@ pub fn push_async(access: Access, size: Size, work: impl FnOnce(Completion) + Se
     } else {
         state.queue.enqueue(access, Some(Box::new(work)), size == Size::Handover);
         let is_alone = state.unfinished == 1 && state.busy_lanes == 0;
-        if size == Size::LargeKernel && is_alone && habit::waits_at_once() {
+        let runs_here = size == Size::LargeKernel && is_alone && habit::waits_at_once();
+        if runs_here {
             state = run_next(state);
         }
         if size == Size::LargeKernel {
-            habit::note_push();
+            habit::note_push(runs_here);
         }
         if state.queue.has_ready() {
             state.wake_worker();
