@@ -33,6 +33,7 @@ impl Isa {
         if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") {
             let has_avx512 = is_x86_feature_detected!("avx512f")
                 && is_x86_feature_detected!("avx512dq")
+                && is_x86_feature_detected!("avx512bw")
                 && is_x86_feature_detected!("avx512vl");
             return if has_avx512 { Self::Avx512 } else { Self::Avx2 };
         }
@@ -98,7 +99,7 @@ pub(crate) fn with_baseline<R>(body: impl FnOnce(Maths) -> R) -> R {
 }
 
 #[cfg(target_arch = "x86_64")]
-#[target_feature(enable = "avx512f,avx512dq,avx512vl,avx2,fma")]
+#[target_feature(enable = "avx512f,avx512dq,avx512vl,avx512bw,avx2,fma")]
 pub(crate) fn with_avx512<R>(body: impl FnOnce(Maths) -> R) -> R {
     body(Maths::new(true))
 }

@@ -1,9 +1,9 @@
 //! Pooling over NHWC images.
 
-use mxide_tensor::Float;
+use mxide_tensor::{Float, Scratch};
 
-use crate::sliding::Sliding;
-use crate::vector::{Vector, VectorKernel, dispatch_once};
+use crate::sliding::{Slide, Sliding};
+use crate::vector::{Vector, VectorKernel, dispatch_once, zip_lanes};
 use crate::{parallel, vectorized};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,7 +36,24 @@ impl Pooling {
         T::of_f64(1.0 / sizes.product::<usize>().max(1) as f64)
     }
 
+    /// A wide maximum as one along the width and one along the other axes, if those visit far fewer taps.
+    fn separated(&self) -> Option<[Self; 2]> {
+        let Sliding { batch, axes: [depth, height, width] } = self.sliding;
+        let unchanged = |len: usize| Slide { input: len, output: len, ..Slide::UNIT };
+        let passes =
+            [[unchanged(depth.input), unchanged(height.input), width], [depth, height, unchanged(width.output)]];
+        let passes = passes.map(|axes| Self { sliding: Sliding { batch, axes }, ..*self });
+        let visits = |pooling: &Self| pooling.sliding.output_len(pooling.sliding.tap_count() + 1);
+        (self.pool == Pool::Max && 2 * passes.iter().map(visits).sum::<usize>() < visits(self)).then_some(passes)
+    }
+
     pub fn forward<T: Float>(&self, input: &[T], output: &mut [T]) {
+        if let Some([across, down]) = self.separated()
+            && let Ok(mut peaks) = Scratch::new(across.sliding.output_len(self.channels))
+        {
+            across.forward(input, &mut peaks);
+            return down.forward(&peaks, output);
+        }
         let sliding = &self.sliding;
         let row_len = sliding.axes[2].output * self.channels;
         // The rows trust these checks.
@@ -162,12 +179,10 @@ impl<T: Float> Windows<'_, T> {
     #[inline(always)]
     #[allow(clippy::needless_range_loop, reason = "plain indices unroll into registers")]
     unsafe fn pool<V: Vector<T>, const COUNT: usize, const IS_MAX: bool>(&self, output: &mut [T]) {
-        let (zero, weight) = (V::splat(T::ZERO), V::splat(self.weight));
+        let weight = V::splat(self.weight);
         for channel in (0..self.channels).step_by(V::LANES) {
             let lanes = V::LANES.min(self.channels - channel);
-            let mut peaks = [V::splat(T::LOWEST); COUNT];
-            // For a maximum these stay 0, unless they meet a NaN, which a peak could lose again.
-            let mut sums = [zero; COUNT];
+            let mut results = [V::splat(if IS_MAX { T::LOWEST } else { T::ZERO }); COUNT];
             // SAFETY: these lanes are channels of those taps and pixels.
             unsafe {
                 for &(_, first_pixel) in self.sources {
@@ -175,18 +190,20 @@ impl<T: Float> Windows<'_, T> {
                         let source = self.first.add(first_pixel * self.channels + tap * self.tap_step + channel);
                         for pixel in 0..COUNT {
                             let value = V::load_first(source.add(pixel * self.pixel_step), lanes);
-                            if IS_MAX {
-                                peaks[pixel] = value.clamp(peaks[pixel], V::splat(T::HIGHEST));
-                                sums[pixel] = sums[pixel].add(value.clamp(zero, zero));
-                            } else {
-                                sums[pixel] = value.mul_add(weight, sums[pixel]);
-                            }
+                            results[pixel] = match IS_MAX {
+                                true => zip_lanes(
+                                    value,
+                                    results[pixel],
+                                    #[inline(always)]
+                                    |a, b| V::MATHS.max(a, b),
+                                ),
+                                false => value.mul_add(weight, results[pixel]),
+                            };
                         }
                     }
                 }
                 for pixel in 0..COUNT {
-                    let result = if IS_MAX { peaks[pixel].add(sums[pixel]) } else { sums[pixel] };
-                    result.store_first(output.as_mut_ptr().add(pixel * self.channels + channel), lanes);
+                    results[pixel].store_first(output.as_mut_ptr().add(pixel * self.channels + channel), lanes);
                 }
             }
         }

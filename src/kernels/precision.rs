@@ -10,11 +10,16 @@ pub enum Precision {
     Highest,
     /// Products of 16-bit integers.
     High,
+    /// What models of that type get. `MXIDE_PRECISION` has no name for it.
+    Bfloat16,
     /// Products of bytes.
     Medium,
 }
 
 impl Precision {
+    /// As a limit, it allows whatever the user chose.
+    pub const LOWEST: Self = Self::Medium;
+
     /// What `MXIDE_PRECISION` asks for.
     pub fn chosen() -> Result<Self> {
         static CHOSEN: LazyLock<Result<Precision>> = LazyLock::new(|| {
@@ -27,5 +32,23 @@ impl Precision {
             }
         });
         CHOSEN.clone()
+    }
+
+    /// How far a network's outputs may be from those of f32, relative to their norm.
+    pub fn tolerance(self) -> f64 {
+        match self {
+            Self::Highest => 0.0,
+            Self::High => 1e-3,
+            Self::Bfloat16 | Self::Medium => 5e-2,
+        }
+    }
+
+    /// The next more accurate level.
+    pub fn raised(self) -> Self {
+        match self {
+            Self::Medium => Self::Bfloat16,
+            Self::Bfloat16 => Self::High,
+            Self::High | Self::Highest => Self::Highest,
+        }
     }
 }

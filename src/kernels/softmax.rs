@@ -4,13 +4,15 @@
 
 use mxide_tensor::Float;
 
-use crate::vector::{MOST_LANES, Vector, VectorKernel, dispatch_once, fold_lanes};
+use crate::vector::{MOST_LANES, Vector, VectorKernel, dispatch_once, fold_lanes, zip_lanes};
 use crate::{Maths, parallel, vectorized};
 
 /// Columns that are normalised together when the axis is not the last.
 const COLUMNS: usize = 64;
-/// Rows up to this length go through each step together, as many as make so many elements.
-pub(crate) const SHORT_ROW: usize = 512;
+/// Longer rows are summed in f64.
+const SHORT_ROW: usize = 1024;
+/// The most rows, and elements, that go through each step together.
+const GROUP_ROWS: usize = 16;
 const CACHED: usize = 4096;
 
 #[derive(Clone, Copy)]
@@ -46,9 +48,11 @@ impl<T: Float> Softmax<T> {
         });
     }
 
-    /// Gives the probabilities of whole rows. Their exponentials are one loop, which has no ragged end for each row.
+    /// Gives the probabilities of whole rows.
     pub(crate) fn in_place(&self, scores: &mut [T]) {
-        dispatch_once!([f32, f64] Rows<'_> -> (), Rows { len: self.len, scale: self.scale, scores });
+        if !scores.is_empty() {
+            dispatch_once!([f32, f64] Rows<'_> -> (), Rows { len: self.len, scale: self.scale, scores });
+        }
     }
 
     /// Along the last axis, of which only the first elements count. The others become 0.
@@ -61,10 +65,9 @@ impl<T: Float> Softmax<T> {
     }
 
     #[inline(always)]
-    pub(crate) fn row(&self, maths: Maths, input: &[T], output: &mut [T]) {
+    fn row(&self, maths: Maths, input: &[T], output: &mut [T]) {
         let sign = self.scale.signum();
-        let peak =
-            sign * maths.fold_pairs((input, input), T::LOWEST, |x, _| x * sign, |a, b| if a > b { a } else { b });
+        let peak = sign * maths.fold_pairs((input, input), T::LOWEST, |x, _| x * sign, greater);
         for (output, &x) in output.iter_mut().zip(input) {
             *output = maths.exp((x - peak) * self.scale);
         }
@@ -125,48 +128,69 @@ impl<T: Float> VectorKernel<T> for Rows<'_, T> {
     #[inline(always)]
     fn run<V: Vector<T>>(self) {
         let Self { len, scale, scores } = self;
-        let maths = V::MATHS;
         let sign = V::splat(scale.signum());
-        let highest = V::splat(T::HIGHEST);
-        let (whole, rest) = (len - len % V::LANES, len % V::LANES);
+        // The last vector of a row has from one lane to all.
+        let whole = (len - 1) / V::LANES * V::LANES;
+        let rest = len - whole;
         let mut lanes = [T::ZERO; MOST_LANES];
         lanes[rest..].fill(T::LOWEST);
         // SAFETY: no vector has more lanes than this array.
         let past_the_end = unsafe { V::load(lanes.as_ptr()) };
-        for scores in scores.chunks_mut((CACHED / len).max(1) * len) {
-            for row in scores.chunks_exact_mut(len).map(<[T]>::as_mut_ptr) {
-                // SAFETY: the row has `whole + rest` elements.
-                unsafe {
-                    let last = V::load_first(row.add(whole), rest);
-                    let mut peaks = last.mul_add(sign, past_the_end);
+        macro_rules! lanewise {
+            ($left:expr, $right:expr, |$a:pat_param, $b:pat_param| $value:expr) => {
+                zip_lanes::<T, V>(
+                    $left,
+                    $right,
+                    #[inline(always)]
+                    |$a, $b| $value,
+                )
+            };
+        }
+        // Each step goes through several rows, so that their chains of dependent instructions overlap.
+        for group in scores.chunks_mut((CACHED / len).clamp(1, GROUP_ROWS) * len) {
+            let mut peaks = [T::ZERO; GROUP_ROWS];
+            let mut shares = [T::ZERO; GROUP_ROWS];
+            // SAFETY: each row has `whole + rest` elements.
+            unsafe {
+                for (row, peak) in group.chunks_exact(len).map(<[T]>::as_ptr).zip(&mut peaks) {
+                    let mut highest = V::load_first(row.add(whole), rest).mul_add(sign, past_the_end);
                     for at in (0..whole).step_by(V::LANES) {
-                        peaks = V::load(row.add(at)).mul(sign).clamp(peaks, highest);
+                        highest = lanewise!(V::load(row.add(at)).mul(sign), highest, |a, b| greater(a, b));
                     }
-                    let peak = V::splat(fold_lanes(peaks, |a, b| if a > b { a } else { b })).mul(sign);
-                    for at in (0..whole).step_by(V::LANES) {
-                        V::load(row.add(at)).sub(peak).mul(V::splat(scale)).store(row.add(at));
-                    }
-                    last.sub(peak).mul(V::splat(scale)).store_first(row.add(whole), rest);
+                    *peak = fold_lanes(highest, greater) * scale.signum();
                 }
-            }
-            for score in scores.iter_mut() {
-                *score = maths.exp(*score);
-            }
-            for row in scores.chunks_exact_mut(len).map(<[T]>::as_mut_ptr) {
-                // SAFETY: as above.
-                unsafe {
-                    let last = V::load_first(row.add(whole), rest);
-                    let mut totals = last;
+                let rows = group.chunks_exact_mut(len).map(<[T]>::as_mut_ptr);
+                for ((row, peak), share) in rows.zip(peaks).zip(&mut shares) {
+                    let (peak, scale) = (V::splat(peak), V::splat(scale));
+                    let mut totals = V::splat(T::ZERO);
                     for at in (0..whole).step_by(V::LANES) {
-                        totals = totals.add(V::load(row.add(at)));
+                        let terms =
+                            lanewise!(V::load(row.add(at)).sub(peak), scale, |x, scale| V::MATHS.raised_exp(x * scale));
+                        terms.store(row.add(at));
+                        totals = totals.add(terms);
                     }
-                    let share = V::splat(fold_lanes(totals, |a, b| a + b).recip());
+                    let last = V::load_first(row.add(whole), rest).sub(peak).mul(scale);
+                    let terms = lanewise!(last, past_the_end, |x, end| V::MATHS.raised_exp(if end < T::ZERO {
+                        end
+                    } else {
+                        x
+                    }));
+                    terms.store_first(row.add(whole), rest);
+                    *share = fold_lanes(totals.add(terms), |a, b| a + b).recip();
+                }
+                for (row, share) in group.chunks_exact_mut(len).map(<[T]>::as_mut_ptr).zip(shares) {
                     for at in (0..whole).step_by(V::LANES) {
-                        V::load(row.add(at)).mul(share).store(row.add(at));
+                        V::load(row.add(at)).mul(V::splat(share)).store(row.add(at));
                     }
-                    last.mul(share).store_first(row.add(whole), rest);
+                    V::load_first(row.add(whole), rest).mul(V::splat(share)).store_first(row.add(whole), rest);
                 }
             }
         }
     }
+}
+
+/// It may lose a NaN, which comes back with its own exponential.
+#[inline(always)]
+fn greater<T: Float>(a: T, b: T) -> T {
+    if a > b { a } else { b }
 }

@@ -180,13 +180,11 @@ pub fn gather<T: Element>(source: &[T], window: &Window, target: &mut [T]) {
     }
     let window = window.simplified();
     let last = window.axes.len() - 1;
-    match window.axes[..last].iter().position(|axis| axis.stride == 1) {
-        Some(dense) if dense + 1 == last && (2..=4).contains(&window.axes[last].len) => match window.axes[last].len {
-            2 => interleave::<T, 2>(source, &window, target),
-            3 => interleave::<T, 3>(source, &window, target),
-            _ => interleave::<T, 4>(source, &window, target),
-        },
-        Some(dense) if window.axes[last].stride > 1 => gather_transposed(source, &window, dense, target),
+    match (window.axes[..last].iter().position(|axis| axis.stride == 1), window.axes[last]) {
+        (Some(dense), Axis { len: 2, .. }) if dense + 1 == last => interleave::<T, 2>(source, &window, target),
+        (Some(dense), Axis { len: 3, .. }) if dense + 1 == last => interleave::<T, 3>(source, &window, target),
+        (Some(dense), Axis { len: 4, .. }) if dense + 1 == last => interleave::<T, 4>(source, &window, target),
+        (Some(dense), Axis { stride: 2.., .. }) => gather_transposed(source, &window, dense, target),
         _ => parallel::for_rows(target, 1, 1, |first, target| window.read(source, first, target)),
     }
 }
@@ -198,11 +196,12 @@ fn interleave<T: Element, const COLOURS: usize>(source: &[T], window: &Window, t
     parallel::for_rows(target.as_chunks_mut::<COLOURS>().0, 1, COLOURS, |first, target| {
         pixels.for_each_run(first, target.len(), |index, offset, run| {
             let plane = |colour: usize| &source[offset.wrapping_add_signed(colour as isize * colours)..][..run.len];
-            let planes: [&[T]; COLOURS] = std::array::from_fn(plane);
-            vectorized!(T, |_| for (i, pixel) in target[index..][..run.len].iter_mut().enumerate() {
-                for (value, plane) in pixel.iter_mut().zip(planes) {
-                    // SAFETY: each plane is as long as the run. A check would keep the loop from vectorising.
-                    *value = unsafe { *plane.get_unchecked(i) };
+            vectorized!(T, |_| {
+                // If they were captured, a store to the target might change them, and the loop would not vectorise.
+                let planes: [&[T]; COLOURS] = std::array::from_fn(plane);
+                for (i, pixel) in target[index..][..run.len].iter_mut().enumerate() {
+                    // SAFETY: each plane is as long as the run. A check would keep the loop from vectorising too.
+                    *pixel = planes.map(|plane| unsafe { *plane.get_unchecked(i) });
                 }
             });
         });

@@ -115,14 +115,47 @@ pub fn convert(from: DType, source: &[u8], to: DType, target: &mut [u8]) {
     match (from, to) {
         _ if source.is_empty() => {}
         _ if from == to => target.copy_from_slice(source),
-        (DType::F16, DType::F32) => cast_slice::<_, f16>(source).convert_to_f32_slice(cast_slice_mut(target)),
-        (DType::F32, DType::BF16) => {
-            let pairs = cast_slice_mut(target).iter_mut().zip(cast_slice(source));
-            pairs.for_each(|(target, &value)| *target = narrow_to_bf16(value));
-        }
-        (DType::F32, DType::F16) => cast_slice_mut::<_, f16>(target).convert_from_f32_slice(cast_slice(source)),
+        (DType::F16, DType::F32) => widen_halves(cast_slice(source), cast_slice_mut(target)),
+        (DType::F32, DType::F16) => narrow_to_halves(cast_slice(source), cast_slice_mut(target)),
         _ => with_element!(from, S => with_element!(to, T => convert_run::<S, T>(source, target))),
     }
+}
+
+/// The crate makes a call for every eight elements, which takes several times as long as they do.
+fn widen_halves(source: &[f16], target: &mut [f32]) {
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("f16c") {
+        #[target_feature(enable = "f16c")]
+        fn with_f16c(source: &[[f16; 8]], target: &mut [[f32; 8]]) {
+            for (target, &source) in target.iter_mut().zip(source) {
+                *target = bytemuck::cast(std::arch::x86_64::_mm256_cvtph_ps(bytemuck::cast(source)));
+            }
+        }
+        let ((source, source_rest), (target, target_rest)) = (source.as_chunks(), target.as_chunks_mut());
+        // SAFETY: the condition above has found the feature.
+        unsafe { with_f16c(source, target) };
+        return source_rest.convert_to_f32_slice(target_rest);
+    }
+    source.convert_to_f32_slice(target);
+}
+
+/// See [`widen_halves`].
+fn narrow_to_halves(source: &[f32], target: &mut [f16]) {
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("f16c") {
+        #[target_feature(enable = "f16c")]
+        fn with_f16c(source: &[[f32; 8]], target: &mut [[f16; 8]]) {
+            use std::arch::x86_64::{_MM_FROUND_TO_NEAREST_INT, _mm256_cvtps_ph};
+            for (target, &source) in target.iter_mut().zip(source) {
+                *target = bytemuck::cast(_mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(bytemuck::cast(source)));
+            }
+        }
+        let ((source, source_rest), (target, target_rest)) = (source.as_chunks(), target.as_chunks_mut());
+        // SAFETY: the condition above has found the feature.
+        unsafe { with_f16c(source, target) };
+        return target_rest.convert_from_f32_slice(source_rest);
+    }
+    target.convert_from_f32_slice(source);
 }
 
 fn convert_run<S: Element, T: Element>(source: &[u8], target: &mut [u8]) {
@@ -140,6 +173,10 @@ fn convert_run<S: Element, T: Element>(source: &[u8], target: &mut [u8]) {
 
 #[inline(always)]
 fn convert_each<S: Element, T: Element>(source: &[u8], target: &mut [u8]) {
+    if const { matches!((S::DTYPE, T::DTYPE), (DType::F32, DType::BF16)) } {
+        let pairs = cast_slice_mut(target).iter_mut().zip(cast_slice(source));
+        return pairs.for_each(|(target, &value)| *target = narrow_to_bf16(value));
+    }
     for (target, source) in cast_slice_mut::<_, T>(target).iter_mut().zip(cast_slice::<_, S>(source)) {
         *target = source.cast();
     }

@@ -7,20 +7,39 @@ const MOST_LINES: usize = 8;
 /// How many scattered rows to ask for ahead of the one in use.
 pub const ROWS_AHEAD: usize = 16;
 
-/// Asks for the cache line at an address, which need not be valid.
+/// Asks for the cache line at an address, which need not be valid, to come to the second-level cache.
 #[inline(always)]
 pub fn prefetch<T>(address: *const T) {
+    fetch(address, false);
+}
+
+/// As [`prefetch`], to the first-level cache.
+#[inline(always)]
+pub fn prefetch_nearest<T>(address: *const T) {
+    fetch(address, true);
+}
+
+#[inline(always)]
+fn fetch<T>(address: *const T, is_nearest: bool) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch never faults.
     unsafe {
-        std::arch::x86_64::_mm_prefetch(address.cast(), std::arch::x86_64::_MM_HINT_T1);
+        use std::arch::x86_64::{_MM_HINT_T0, _MM_HINT_T1, _mm_prefetch};
+        if is_nearest { _mm_prefetch(address.cast(), _MM_HINT_T0) } else { _mm_prefetch(address.cast(), _MM_HINT_T1) }
     }
     #[cfg(target_arch = "aarch64")]
     // SAFETY: a prefetch never faults.
     unsafe {
-        std::arch::asm!("prfm pldl2keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+        match is_nearest {
+            true => {
+                std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags))
+            }
+            false => {
+                std::arch::asm!("prfm pldl2keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags))
+            }
+        }
     }
-    let _ = address;
+    let _ = (address, is_nearest);
 }
 
 /// Asks for the start of a row of a table, which need not have that row.

@@ -9,7 +9,7 @@ use mxide_tensor::{Result, Scratch, Shape};
 
 use crate::epilogue::Epilogue;
 use crate::gemm::{Matrix, Packed, matmul_packed};
-use crate::softmax::{SHORT_ROW, Softmax};
+use crate::softmax::Softmax;
 use crate::strided::Window;
 use crate::vector::Disjoint;
 use crate::{parallel, vectorized};
@@ -206,26 +206,22 @@ impl Attention {
     /// Turns the scores of the queries from `first` on, counted through all heads, into weights.
     fn weigh(&self, scores: &mut [f32], first: usize, mask: Option<Mask>, lengths: Option<&[f64]>, row: &mut [f32]) {
         let key_count = row.len();
-        let softmax = Softmax { scale: self.inverse_temperature, ..Softmax::new(key_count, 1) };
-        if lengths.is_none() && key_count <= SHORT_ROW {
-            let Some(Mask { terms, window }) = mask else {
-                return Softmax { scale: self.scale * self.inverse_temperature, ..softmax }.in_place(scores);
-            };
-            vectorized!(f32, |_| for (query, scores) in (first..).zip(scores.chunks_mut(key_count)) {
-                window.read(terms, query * key_count, row);
-                scores.iter_mut().zip(&*row).for_each(|(score, term)| *score = term + *score * self.scale);
-            });
-            return softmax.in_place(scores);
-        }
-        vectorized!(f32, |maths| for (query, scores) in (first..).zip(scores.chunks_mut(key_count)) {
-            match mask {
-                Some(Mask { terms, window }) => window.read(terms, query * key_count, row),
-                None => row.fill(0.0),
+        let mut scale = self.inverse_temperature;
+        match mask {
+            Some(Mask { terms, window }) => {
+                vectorized!(f32, |_| for (query, scores) in (first..).zip(scores.chunks_mut(key_count)) {
+                    window.read(terms, query * key_count, row);
+                    scores.iter_mut().zip(&*row).for_each(|(score, term)| *score = term + *score * self.scale);
+                });
             }
-            row.iter_mut().zip(&*scores).for_each(|(term, &score)| *term += score * self.scale);
-            let len = lengths.map_or(key_count, |lengths| lengths[query] as usize);
-            softmax.row(maths, &row[..len], &mut scores[..len]);
-            scores[len..].fill(0.0);
-        });
+            None => scale *= self.scale,
+        }
+        let softmax_of = |len: usize| Softmax { scale, ..Softmax::new(len, 1) };
+        let Some(lengths) = lengths else { return softmax_of(key_count).in_place(scores) };
+        for (scores, &len) in scores.chunks_mut(key_count).zip(&lengths[first..]) {
+            let (counted, rest) = scores.split_at_mut(len as usize);
+            softmax_of(counted.len()).in_place(counted);
+            rest.fill(0.0);
+        }
     }
 }

@@ -4,6 +4,7 @@ use std::any::{Any, TypeId};
 
 use mxide_tensor::{Float, Result, Scratch, Shape, Tensor};
 
+use super::bfloat16::Bfloat16;
 use super::depthwise::{Depthwise, TransposedDepthwise};
 use super::direct::Direct;
 use super::narrow::Narrow;
@@ -154,6 +155,7 @@ impl<T: Float> Algorithm<T> {
             Algorithm::of::<Depthwise>(Forward),
             Algorithm::of::<SmallGroups>(Forward),
             Algorithm::of::<Quantized<Words>>(Forward),
+            Algorithm::of::<Bfloat16>(Forward),
             Algorithm::of::<Quantized<Bytes>>(Forward),
             Algorithm::of::<Phases>(Transposed),
             Algorithm::of::<Scatter>(Transposed),

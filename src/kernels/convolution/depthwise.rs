@@ -13,7 +13,7 @@ use crate::epilogue::Block;
 use crate::gemm::PanelLayout;
 use crate::parallel;
 use crate::sliding::Slide;
-use crate::vector::{Vector, VectorKernel, dispatch, unrolled};
+use crate::vector::{Vector, VectorKernel, dispatch, opaque_here, unrolled};
 
 /// The neighbouring pixels in registers.
 const PIXELS: usize = 8;
@@ -139,6 +139,8 @@ impl<T: Float> Strip<'_, T> {
         let mut sums = [[V::splat(T::ZERO)]; PIXELS];
         // It wraps around in the padding on the left.
         let first_column = (self.x * STRIDE).wrapping_sub(self.width.pad);
+        // Strips inside the image would otherwise pay for the tests of those at its sides.
+        let first_column = if IS_INSIDE { first_column } else { opaque_here(first_column) };
         for &(first_tap, first_pixel) in self.sources {
             let mut weights = [V::splat(T::ZERO); TAPS];
             for tap in 0..TAPS {
@@ -169,13 +171,14 @@ impl<T: Float> Strip<'_, T> {
     unsafe fn general_sums<V: Vector<T>, const IS_INSIDE: bool>(&self) -> [[V; 1]; PIXELS] {
         let Slide { input, kernel, stride, dilate, pad, .. } = self.width;
         let mut sums = [[V::splat(T::ZERO)]; PIXELS];
+        let x = opaque_here(self.x);
         for &(first_tap, first_pixel) in self.sources {
             for tap in 0..kernel {
                 // SAFETY: this is one of the filter's taps, and a column is read only if it is inside its row.
                 unsafe {
                     let weight = V::load(self.weights.add((first_tap + tap) * V::LANES));
                     for pixel in 0..PIXELS {
-                        let column = ((self.x + pixel) * stride + tap * dilate).wrapping_sub(pad);
+                        let column = ((x + pixel) * stride + tap * dilate).wrapping_sub(pad);
                         if IS_INSIDE || column < input {
                             let value =
                                 V::load_first(self.input.add((first_pixel + column) * self.channels), self.lanes);

@@ -10,6 +10,7 @@ use super::{Convolution, PaddedInput};
 use crate::epilogue::Output;
 use crate::gemm::{Kernel, Matrix, Offsets, Packed, PanelLayout, Patches, Product, float_kernels};
 use crate::parallel;
+use crate::sliding::Piece;
 use crate::strided::{Window, gather};
 
 /// The elements of a padded copy that one thread makes and uses, and of one that all threads share.
@@ -174,29 +175,32 @@ impl<T: Float, const K_STEP: usize> ConvAlgorithm<T> for Direct<K_STEP> {
     }
 
     fn run(filters: &Self::Weights, io: &ConvIo<T>) -> Result<()> {
-        let conv = io.conv();
-        let pixels = conv.sliding.output_len(1);
-        let run_piece = |piece: crate::sliding::Piece| {
-            let output = io.output().part(piece.outputs(conv.outputs));
-            // SAFETY: each piece has its own part of the output.
-            unsafe {
-                filters.run_whole(
-                    &Convolution { sliding: piece.sliding, ..*conv },
-                    &io.input()[piece.inputs(conv.inputs)],
-                    &output,
-                )
+        // SAFETY: the output is borrowed by `io` alone, and each piece has its own part of that.
+        unsafe {
+            if io.conv().is_pointwise() {
+                return filters.run_whole(io.conv(), io.input(), io.output());
             }
-        };
-        if conv.is_pointwise() {
-            return conv.sliding.pieces(1).into_iter().try_for_each(run_piece);
+            for_each_piece(io, |conv, input, output| filters.run_whole(conv, input, &output))
         }
-        // A thread that pads its own piece finds that in its cache, and all groups take turns at it there.
-        let threads = parallel::available_threads();
-        let wanted = io.input().len().div_ceil(PRIVATE_PIECE).max(if threads > 1 { 4 * threads } else { 1 });
-        let pieces = conv.sliding.pieces(wanted.min(pixels / LEAST_PIXELS));
-        if conv.is_light() && pieces.len() >= 4 * threads {
-            return parallel::try_for_each(pieces, run_piece);
-        }
-        conv.sliding.pieces(io.input().len().div_ceil(SHARED_PIECE)).into_iter().try_for_each(run_piece)
     }
+}
+
+/// Cuts the images into pieces, for an algorithm that copies its input.
+pub fn for_each_piece<T: Float>(
+    io: &ConvIo<T>,
+    compute: impl Fn(&Convolution, &[T], Output<T>) -> Result<()> + Sync,
+) -> Result<()> {
+    let conv = io.conv();
+    let run_piece = |piece: Piece| {
+        let input = &io.input()[piece.inputs(conv.inputs)];
+        compute(&Convolution { sliding: piece.sliding, ..*conv }, input, io.output().part(piece.outputs(conv.outputs)))
+    };
+    // A thread that copies its own piece finds that in its cache, and all groups take turns at it there.
+    let threads = parallel::available_threads();
+    let wanted = io.input().len().div_ceil(PRIVATE_PIECE).max(if threads > 1 { 4 * threads } else { 1 });
+    let pieces = conv.sliding.pieces(wanted.min(conv.sliding.output_len(1) / LEAST_PIXELS));
+    if conv.is_light() && pieces.len() >= 4 * threads {
+        return parallel::try_for_each(pieces, run_piece);
+    }
+    conv.sliding.pieces(io.input().len().div_ceil(SHARED_PIECE)).into_iter().try_for_each(run_piece)
 }

@@ -5,6 +5,7 @@
 //! cheapest for a shape, and a [`PreparedConv`] is that with its packed weights.
 
 mod algorithm;
+mod bfloat16;
 mod depth_first;
 mod depthwise;
 mod direct;
@@ -75,6 +76,11 @@ impl Convolution {
         // Winograd's method transforms the weights each time, and uses each on a tile of sixteen pixels.
         let least_pixels = if self.sliding.tap_count() >= 9 { 256.0 } else { 96.0 };
         self.weights_len() <= 1 << 15 || self.pixels() >= least_pixels
+    }
+
+    /// The cycles that weights of fewer bytes than f32 save on their way from the last cache.
+    fn fetching_saved(&self, bytes: usize) -> f64 {
+        0.03 * self.weights_len() as f64 * (size_of::<f32>() - bytes) as f64
     }
 
     /// The output pixels of all images, for estimates.

@@ -16,7 +16,7 @@ use crate::epilogue::Block;
 use crate::gemm::{Packed, PanelLayout};
 use crate::parallel;
 use crate::sliding::Slide;
-use crate::vector::{Vector, VectorKernel, dispatch};
+use crate::vector::{Vector, VectorKernel, dispatch, unrolled};
 
 /// The pixels in registers, for a processor with 32 of those and for one with 16.
 const MANY_PIXELS: usize = 16;
@@ -135,14 +135,15 @@ impl Rows<'_> {
                         [V::load(weights), V::load(weights.add(tap_stride)), V::load(weights.add(2 * tap_stride))];
                     let mut left: V = columns.take();
                     let mut middle: V = if STRIDE == 1 { columns.take() } else { left };
-                    for pixel in 0..PIXELS {
+                    unrolled!(pixel in 0..PIXELS => {
                         if STRIDE == 2 {
                             middle = columns.take();
                         }
                         let right: V = columns.take();
                         sums[pixel][0] = add_taps([left, middle, right], weights, sums[pixel][0]);
                         (left, middle) = (if STRIDE == 1 { middle } else { right }, right);
-                    }
+                    });
+                    let _ = (left, middle);
                 }
             }
         }

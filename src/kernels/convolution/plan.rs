@@ -14,6 +14,8 @@ use crate::{Precision, parallel};
 
 /// What packing costs for each weight.
 const PACKING_CYCLES: Cost = 0.6;
+/// So few results stay in a cache, where one pass of a function over them is quicker than starting it for each tile.
+const MAPPED_IN_CACHE: usize = 2 << 20;
 /// The elements of an input that are converted together, and so stay in the second-level cache.
 const CONVERTED_AT_ONCE: usize = 1 << 15;
 
@@ -194,8 +196,12 @@ impl<T: Float> PreparedConv<'_, T> {
             None => output.part(0..output.len()),
         };
         let weights = self.packed.copy.as_deref().map_or(self.weights, |copy| Tensor::of(self.weights.shape, copy));
-        let io = ConvIo::new(Convolution { sliding, ..self.plan.conv }, self.plan.direction, input, weights, output);
-        (self.plan.algorithm::<T>().run)(&*self.packed.packed, &io)
+        let conv = Convolution { sliding, ..self.plan.conv };
+        let compute = |output: Output<T>| {
+            let io = ConvIo::new(conv, self.plan.direction, input, weights, output);
+            (self.plan.algorithm::<T>().run)(&*self.packed.packed, &io)
+        };
+        if output.len() <= MAPPED_IN_CACHE { output.mapping_afterwards(compute) } else { compute(output) }
     }
 }
 

@@ -217,10 +217,10 @@ fn check_quantized(conv: Convolution, x: &[f32], w: &[f32]) {
         squares[output] += term * term;
     });
     let plans = ConvPlan::candidates::<f32>(conv, Direction::Forward, Reuse::Many(Precision::Medium));
-    let quantized =
-        Vec::from_iter(plans.iter().filter(|(plan, _)| plan.algorithm_name::<f32>().starts_with("Quantized")));
-    assert_eq!(quantized.len(), 2);
-    for ((plan, _), tolerance) in quantized.into_iter().zip([1.5e-3, 1e-1]) {
+    let has_pairs = (conv.run_taps() * conv.inputs).is_multiple_of(2);
+    let tolerances = [("Words", 1.5e-3), ("Bytes", 1e-1)].into_iter().chain(has_pairs.then_some(("Bfloat16", 1.5e-2)));
+    for (name, tolerance) in tolerances {
+        let (plan, _) = plans.iter().find(|(plan, _)| plan.algorithm_name::<f32>().contains(name)).unwrap();
         let mut got = vec![f32::NAN; sums.len()];
         prepared(plan, w).run(x, Output::new(&mut got, conv.outputs, &Epilogue::default())).unwrap();
         for ((got, expected), squares) in got.into_iter().map(f64::from).zip(&sums).zip(&squares) {
@@ -235,6 +235,7 @@ fn low_precision_stays_near_plain_loops_on_data_of_any_scale() {
     for conv in [
         square(9, [35, 70, 1], 3, 1),
         square(15, [16, 9, 1], 3, 2),
+        square(24, [32, 20, 1], 3, 1),
         Convolution::dense(1, 1100, 130),
         Convolution::dense(210, 41, 20),
     ] {

@@ -3,7 +3,7 @@
 use bytemuck::{cast_slice, cast_slice_mut};
 use mxide_tensor::{DType, Element, Float, Tensor, bf16, convert, f16, narrow_to_bf16};
 
-use crate::vector::{MOST_LANES, Vector, from_lanes, lanes_of};
+use crate::vector::Vector;
 
 /// Adding this leaves the rounded number in the low bits, which vectorises where a cast does not.
 pub(crate) const ROUNDER: f32 = (3 << 22) as f32;
@@ -29,23 +29,17 @@ impl<'a> Term<'a> {
         byte_range(self.dtype).is_some()
     }
 
-    /// Adds a vector of elements from `first` on.
+    /// Adds `count` elements from `first` on.
     ///
     /// # Safety
-    /// It [is of bytes](Self::is_of_bytes), and has those.
+    /// It [is of bytes](Self::is_of_bytes) and has those, which are no more than a vector.
     #[inline(always)]
-    pub(super) unsafe fn add_bytes_to<T: Float, V: Vector<T>>(&self, values: V, first: usize) -> V {
+    pub(super) unsafe fn add_bytes_to<T: Float, V: Vector<T>>(&self, values: V, first: usize, count: usize) -> V {
         // Flipping the top bit of a signed byte makes it an unsigned one that is 128 more.
         let flip = if self.dtype == DType::I8 { 0x80 } else { 0 };
-        let levels: V = from_lanes(
-            #[inline(always)]
-            |lane| {
-                // SAFETY: the caller vouches for a byte for each lane.
-                let byte = unsafe { *self.bytes.get_unchecked(first + lane) };
-                (((i32::from(byte) ^ flip) - flip) as f32).cast()
-            },
-        );
-        values.add(levels.mul(V::splat(self.factor.cast())))
+        // SAFETY: the caller vouches for these bytes.
+        let raised = unsafe { V::load_bytes(self.bytes.as_ptr().add(first), count, flip) };
+        values.add(raised.sub(V::splat(flip.cast())).mul(V::splat(self.factor.cast())))
     }
 
     /// Adds the elements from `first` on.
@@ -80,21 +74,6 @@ pub(super) fn byte_range(dtype: DType) -> Option<[f32; 2]> {
         DType::I8 => Some([-128.0, 127.0]),
         _ => None,
     }
-}
-
-/// Stores a vector that is within a [`byte_range`].
-///
-/// # Safety
-/// A byte for each lane is writable.
-#[inline(always)]
-pub(super) unsafe fn store_bytes<T: Float, V: Vector<T>>(values: V, to: *mut u8) {
-    let rounded = lanes_of(values.add(V::splat(ROUNDER.cast())));
-    let mut bytes = [0; MOST_LANES];
-    for (byte, value) in bytes.iter_mut().zip(&rounded[..V::LANES]) {
-        *byte = value.cast::<f32>().to_bits() as u8;
-    }
-    // SAFETY: the caller vouches for these bytes.
-    unsafe { to.copy_from_nonoverlapping(bytes.as_ptr(), V::LANES) };
 }
 
 #[inline(always)]

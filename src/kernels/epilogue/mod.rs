@@ -33,6 +33,7 @@ pub enum PostOp<'a, T> {
     Clamp(T, T),
     /// With a slope for each column.
     LeakyRelu(&'a [T]),
+    /// For f32 only.
     Gate(Gate<T>),
     /// Any function of one value that [can map tiles](Program::can_map_tiles). For f32 only.
     Map(&'a Program),

@@ -6,12 +6,12 @@ use std::cell::RefCell;
 use std::marker::PhantomData;
 use std::ops::Range;
 
-use mxide_tensor::{DType, Element, Float, Result, Scratch, TensorMut};
+use mxide_tensor::{DType, Element, Float, Result, Scratch, Tensor, TensorMut};
 
-use super::convert::{byte_range, store_bytes};
-use super::{Epilogue, PostOp, store_as};
+use super::convert::byte_range;
+use super::{Epilogue, PostOp, ROUNDER, store_as};
 use crate::expression::MOST_MAPPED;
-use crate::vector::{Disjoint, Vector, VectorKernel, dispatch_once, prefetch};
+use crate::vector::{Disjoint, MOST_UNROLLED, Vector, VectorKernel, dispatch_once, opaque_here, prefetch, unrolled};
 use crate::vectorized;
 
 /// An array of rows of `columns` results, with the epilogue that sums pass on their way into it.
@@ -77,7 +77,8 @@ impl<'a, T: Float> Output<'a, T> {
                 PostOp::Add(values) | PostOp::Multiply(values) => values.len() >= origin + len,
                 PostOp::AddConverted(term) => is_f32 && term.len() >= origin + len,
                 PostOp::Map(program) => is_f32 && program.can_map_tiles(),
-                PostOp::Clamp(..) | PostOp::Gate(_) => true,
+                PostOp::Gate(_) => is_f32,
+                PostOp::Clamp(..) => true,
             });
         }
         let Epilogue { accumulate, ref post_ops } = *epilogue;
@@ -131,6 +132,19 @@ impl<'a, T: Float> Output<'a, T> {
         Ok(())
     }
 
+    /// Has `compute` do all but a [`PostOp::Map`] at the end, which then takes one pass. The output is borrowed here alone.
+    pub(crate) fn mapping_afterwards(self, compute: impl FnOnce(Output<T>) -> Result<()>) -> Result<()> {
+        let ([post_ops @ .., PostOp::Map(program)], DType::F32) = (self.post_ops, self.dtype) else {
+            return compute(self);
+        };
+        compute(Self { post_ops, ..self })?;
+        let shape = [self.len].into();
+        // SAFETY: this took the output by value, and `compute` is done with it.
+        let values = unsafe { std::slice::from_raw_parts_mut(self.bytes.at(0).cast::<f32>(), self.len) };
+        let in_place = Tensor { held_by: Some(0), ..Tensor::of::<f32>(&shape, &[]) };
+        program.evaluate(&[in_place], &mut [TensorMut::of(&shape, values)])
+    }
+
     /// Its post-ops, after one more. The list is kept in `epilogue`.
     pub(crate) fn preceded_by<'b>(&'b self, first: PostOp<'b, T>, epilogue: &'b mut Epilogue<'b, T>) -> Output<'b, T> {
         assert!(!self.accumulate && matches!(first, PostOp::Scale(scales) if scales.len() >= self.columns));
@@ -168,41 +182,45 @@ impl<'a, T: Float> Output<'a, T> {
         sums: [[V; C]; R],
         block: &Block<R>,
     ) {
-        const { assert!(R * C * V::LANES <= MOST_MAPPED) };
+        const { assert!(R * C <= MOST_UNROLLED && R * C * V::LANES <= MOST_MAPPED) };
         let mut values = sums;
+        let is_single = const { size_of::<T>() == 4 };
         let width = (C - 1) * V::LANES + block.last_lanes;
-        let are_whole = const { size_of::<T>() == 4 } && block.last_lanes == V::LANES;
-        // Macros, since a closure that is not inlined would lose the vector instructions.
-        macro_rules! load {
-            ($start:expr, $vector:expr) => {
-                V::load_first(
-                    $start.add($vector * V::LANES),
-                    if $vector == C - 1 { block.last_lanes } else { V::LANES },
-                )
-            };
+        let lanes = |vector: usize| if vector == C - 1 { block.last_lanes } else { V::LANES };
+        // These are macros, since a closure that is not inlined would lose the vector instructions.
+        //
+        // One loop over the values that the compiler chose not to unroll would keep them all in memory, even while they are
+        // summed. And if it saw the first column, it would work out every post-op's addresses ahead of the loop over those.
+        macro_rules! for_each {
+            (|$row:pat_param, $vector:pat_param, $column:pat_param| $body:expr) => {{
+                let first_column = opaque_here(block.column);
+                unrolled!(index in 0..R * C => {
+                    let ($row, $vector, $column) = (R - 1 - index / C, index % C, first_column + index % C * V::LANES);
+                    $body;
+                });
+            }};
         }
         macro_rules! update {
-            ($([$($name:ident = $per_column:expr),+])? |$value:ident $(, $row:ident, $vector:ident)?| $new:expr) => {
-                for vector in 0..C {
-                    $($(let $name = load!($per_column.as_ptr().add(block.column), vector);)+)?
-                    for row in 0..R {
-                        $(let ($row, $vector) = (block.rows[row] + block.column, vector);)?
-                        let $value = values[row][vector];
-                        values[row][vector] = $new;
-                    }
-                }
+            (
+                $(columns: [$($of_column:ident = $per_column:expr),+],)? $(elements: $of_element:ident = $start:expr,)?
+                |$value:ident| $new:expr
+            ) => {
+                for_each!(|row, vector, _column| {
+                    $($(let $of_column = V::load_first($per_column.as_ptr().add(_column), lanes(vector));)+)?
+                    $(let $of_element = V::load_first($start.add(block.rows[row] + _column), lanes(vector));)?
+                    let $value = values[row][vector];
+                    values[row][vector] = $new;
+                })
             };
         }
         // The rows lie end to end, so each one's last vector is overwritten by the next one's first.
-        macro_rules! spilled {
-            (|$spill:ident| $body:expr) => {{
-                let $spill = SPILL.with(RefCell::as_ptr);
-                for row in 0..R {
-                    for vector in 0..C {
-                        values[row][vector].store($spill.cast::<T>().add(row * width + vector * V::LANES));
-                    }
-                }
-                $body
+        macro_rules! spill {
+            () => {{
+                let spill = SPILL.with(RefCell::as_ptr);
+                unrolled!(index in 0..R * C => {
+                    values[index / C][index % C].store(spill.cast::<T>().add(index / C * width + index % C * V::LANES));
+                });
+                &mut *spill
             }};
         }
         let target = self.bytes.at(0).cast::<T>();
@@ -210,58 +228,51 @@ impl<'a, T: Float> Output<'a, T> {
         // lies. The spill is used only if `T` is f32, holds `R × C` vectors, and is borrowed by nothing else.
         unsafe {
             if self.accumulate {
-                update!(|x, row, vector| x.add(load!(target.add(row), vector)));
+                update!(elements: old = target, |x| x.add(old));
             }
             for post_op in self.post_ops {
                 match *post_op {
-                    PostOp::Bias(bias) => update!([bias = bias] | x | x.add(bias)),
-                    PostOp::Scale(scales) => update!([scale = scales] | x | x.mul(scale)),
+                    PostOp::Bias(bias) => update!(columns: [bias = bias], |x| x.add(bias)),
+                    PostOp::Scale(scales) => update!(columns: [scale = scales], |x| x.mul(scale)),
                     PostOp::ScaleAndBias(scales, bias) => {
-                        update!([scale = scales, bias = bias] | x | x.mul_add(scale, bias))
+                        update!(columns: [scale = scales, bias = bias], |x| x.mul_add(scale, bias))
                     }
-                    PostOp::Add(terms) => {
-                        update!(|x, row, vector| x.add(load!(terms.as_ptr().add(self.origin + row), vector)))
-                    }
+                    PostOp::Add(terms) => update!(elements: term = terms.as_ptr().add(self.origin), |x| x.add(term)),
                     PostOp::Multiply(factors) => {
-                        update!(|x, row, vector| x.mul(load!(factors.as_ptr().add(self.origin + row), vector)));
+                        update!(elements: factor = factors.as_ptr().add(self.origin), |x| x.mul(factor))
                     }
                     PostOp::Clamp(low, high) => update!(|x| x.clamp(V::splat(low), V::splat(high))),
-                    PostOp::LeakyRelu(slopes) => update!([slope = slopes] | x | leaky_relu(x, slope)),
-                    PostOp::Gate(gate) => update!(|x| gate.apply(x)),
-                    PostOp::AddConverted(term) if are_whole && term.is_of_bytes() => {
-                        update!(|x, row, vector| term.add_bytes_to(x, self.origin + row + vector * V::LANES));
+                    PostOp::LeakyRelu(slopes) => update!(columns: [slope = slopes], |x| leaky_relu(x, slope)),
+                    PostOp::Gate(gate) if is_single => update!(|x| gate.apply(x)),
+                    PostOp::AddConverted(term) if is_single && term.is_of_bytes() => {
+                        for_each!(|row, vector, column| {
+                            let first = self.origin + block.rows[row] + column;
+                            values[row][vector] = term.add_bytes_to(values[row][vector], first, lanes(vector));
+                        })
                     }
-                    PostOp::AddConverted(_) | PostOp::Map(_) => spilled!(|spill| {
-                        let results = self.apply_to_spill(post_op, &mut *spill, &block.rows, block.column, width);
-                        for row in 0..R {
-                            for vector in 0..C {
-                                values[row][vector] = V::load(results.cast::<T>().add(row * width + vector * V::LANES));
-                            }
-                        }
-                    }),
-                }
-            }
-            if let Some([low, high]) = byte_range(self.dtype).filter(|_| are_whole) {
-                update!(|x| x.clamp(V::splat(low.cast()), V::splat(high.cast())));
-                for row in (0..R).rev() {
-                    for vector in 0..C {
-                        store_bytes(
-                            values[row][vector],
-                            self.bytes.at(block.rows[row] + block.column + vector * V::LANES),
-                        );
+                    _ if is_single => {
+                        let results =
+                            self.apply_to_spill(post_op, spill!(), &block.rows, block.column, width).cast::<T>();
+                        for_each!(|row, vector, _| values[row][vector] =
+                            V::load(results.add(row * width + vector * V::LANES)));
                     }
+                    _ => unreachable!("the others are for f32"),
                 }
-                return;
             }
-            if !self.holds_partial_sums() {
-                return spilled!(|spill| self.store_converted(&*spill, &block.rows, block.column, width));
-            }
-            for row in (0..R).rev() {
-                let start = target.add(block.rows[row] + block.column);
-                for vector in 0..C - 1 {
-                    values[row][vector].store(start.add(vector * V::LANES));
-                }
-                values[row][C - 1].store_first(start.add((C - 1) * V::LANES), block.last_lanes);
+            // `for_each` goes from the last row to the first, as `Block` needs.
+            if !is_single || self.holds_partial_sums() {
+                for_each!(|row, vector, column| match (values[row][vector], target.add(block.rows[row] + column)) {
+                    (value, place) if vector == C - 1 => value.store_first(place, block.last_lanes),
+                    (value, place) => value.store(place),
+                });
+            } else if let Some(range) = byte_range(self.dtype) {
+                let (low, high) = (V::splat(range[0].cast()), V::splat(range[1].cast()));
+                for_each!(|row, vector, column| {
+                    let rounded = values[row][vector].clamp(low, high).add(V::splat(ROUNDER.cast()));
+                    rounded.store_low_bytes(self.bytes.at(block.rows[row] + column), lanes(vector));
+                });
+            } else {
+                self.store_converted(spill!(), &block.rows, block.column, width);
             }
         }
     }

@@ -5,6 +5,7 @@
 
 use mxide_tensor::Scalar;
 
+use super::opcode::{Encoded, encode};
 use super::{Binary, Step, Unary};
 
 /// Where an instruction finds a block of values. Slots are numbered: the inputs, the results, and then working memory.
@@ -30,55 +31,11 @@ pub enum Instruction {
     Select(Operand, Operand),
 }
 
-/// The kinds of operand of a binary instruction, for its opcode.
-pub const WITH_SLOT: u8 = 0;
-pub const WITH_CONSTANT: u8 = 1;
-pub const AFTER_SLOT: u8 = 2;
-pub const AFTER_CONSTANT: u8 = 3;
-
-pub const LOAD_SLOT: u8 = 0;
-pub const LOAD_CONSTANT: u8 = 1;
-pub const STORE: u8 = 2;
-pub const SELECT: u8 = 3;
-
-pub const fn unary_opcode(function: Unary) -> u8 {
-    4 + function as u8
-}
-
-pub const fn binary_opcode(function: Binary, kind: u8) -> u8 {
-    64 + 4 * function as u8 + kind
-}
-
-/// An instruction, with all that selects its code in one number, and the number of its first operand.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Encoded {
-    pub opcode: u8,
-    pub operand: u32,
-    pub instruction: Instruction,
-}
-
-impl From<Instruction> for Encoded {
-    fn from(instruction: Instruction) -> Self {
-        let (opcode, operand) = match instruction {
-            Instruction::Load(Operand::Slot(slot)) => (LOAD_SLOT, slot),
-            Instruction::Load(Operand::Constant(index)) => (LOAD_CONSTANT, index),
-            Instruction::Store(slot) => (STORE, slot),
-            Instruction::Select(..) => (SELECT, 0),
-            Instruction::Unary(function) => (unary_opcode(function), 0),
-            Instruction::Binary(function, Operand::Slot(slot)) => (binary_opcode(function, WITH_SLOT), slot),
-            Instruction::Binary(function, Operand::Constant(index)) => (binary_opcode(function, WITH_CONSTANT), index),
-            Instruction::Reversed(function, Operand::Slot(slot)) => (binary_opcode(function, AFTER_SLOT), slot),
-            Instruction::Reversed(function, Operand::Constant(index)) => {
-                (binary_opcode(function, AFTER_CONSTANT), index)
-            }
-        };
-        Self { opcode, operand, instruction }
-    }
-}
-
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Bytecode {
-    pub instructions: Vec<Encoded>,
+    pub instructions: Vec<Instruction>,
+    /// The same, as the machine of floats reads them.
+    pub encoded: Vec<Encoded>,
     pub constants: Vec<Scalar>,
     /// The slots of working memory.
     pub temporaries: usize,
@@ -108,7 +65,8 @@ impl Bytecode {
             let next = order[position + 1..].iter().map(|&next| steps[next]).find(|step| !step.operands().is_empty());
             compiler.compile_step(index, steps[index], next);
         }
-        compiler.code
+        let encoded = encode(&compiler.code.instructions, compiler.first_temporary() as Slot);
+        Self { encoded, ..compiler.code }
     }
 
     /// Whether a result may go straight into the memory that an input is in.
@@ -245,7 +203,7 @@ impl Compiler<'_> {
     }
 
     fn emit(&mut self, instruction: Instruction) {
-        self.code.instructions.push(instruction.into());
+        self.code.instructions.push(instruction);
     }
 
     fn first_temporary(&self) -> usize {

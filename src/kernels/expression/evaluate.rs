@@ -11,7 +11,7 @@ use mxide_tensor::{DType, Result, Scalar, Scratch, Tensor, TensorMut, convert, f
 use smallvec::SmallVec;
 
 use super::machine::{BLOCK, Lane, Pass, Place};
-use super::{Program, Step};
+use super::{Binary, Program, Step, Unary};
 use crate::parallel;
 use crate::strided::{Axis, Window};
 use crate::vector::MOST_LANES;
@@ -22,6 +22,8 @@ const LONGEST_PERIOD: usize = 4 * TILE;
 /// For fewer integers, finding a narrower type takes longer than it saves.
 const NARROWED_FROM: usize = 256;
 const MOST_KEPT_BYTES: usize = 64 << 10;
+/// Inputs of more bytes together are taken to be in no cache.
+const CACHED_BYTES: usize = 12 << 20;
 
 /// The most values that [`Program::map_tile`] takes: a tile of a product.
 pub(crate) const MOST_MAPPED: usize = 3 * BLOCK;
@@ -44,6 +46,39 @@ enum Feed {
     Staged,
     /// It repeats after this many elements, which are staged once, with a tile more.
     Periodic(usize),
+}
+
+/// A whole program, as most activations are. Its own loop reads, computes and writes at once, which the machine does in
+/// turns.
+#[derive(Clone, Copy)]
+enum LonePrimitive {
+    Unary(Unary),
+    WithConstant(Binary, f32),
+}
+
+impl LonePrimitive {
+    /// There are no fewer values than results.
+    fn map(self, values: &[f32], results: &mut [f32]) {
+        match self {
+            Self::Unary(function) => function.on_floats(values, results),
+            Self::WithConstant(function, right) => function.on_floats_and_constant(values, right, results),
+        }
+    }
+
+    /// In place, if there are no values. Some primitives look through their results again, which should find them cached.
+    fn map_in_tiles(self, values: Option<&[f32]>, results: &mut [f32]) {
+        #[repr(align(64))]
+        struct Tile([f32; TILE]);
+        if let Some(values) = values {
+            let tiles = values.chunks(4 * TILE).zip(results.chunks_mut(4 * TILE));
+            return tiles.for_each(|(values, results)| self.map(values, results));
+        }
+        let mut copy = Tile([0.0; TILE]);
+        for results in results.chunks_mut(TILE) {
+            copy.0[..results.len()].copy_from_slice(results);
+            self.map(&copy.0, results);
+        }
+    }
 }
 
 thread_local! {
@@ -111,14 +146,19 @@ impl Program {
 
     /// Computes the results of at least the first `len` values, on this thread and without allocating.
     pub(crate) fn map_tile(&self, values: &[f32; MOST_MAPPED], results: &mut [f32; MOST_MAPPED], len: usize) {
-        let whole_vectors = &mut results[..len.next_multiple_of(MOST_LANES)];
-        // Most activations are one primitive, and starting the machine would take as long as they do.
-        match self.steps[..] {
-            [Step::Input(_), Step::Unary(function, 0)] => function.on_floats(values, whole_vectors),
-            [Step::Input(_), Step::Constant(right), Step::Binary(function, 0, 1)] => {
-                function.on_floats_and_constant(values, right.get(), whole_vectors);
+        match self.lone_primitive() {
+            Some(primitive) => primitive.map(values, &mut results[..len.next_multiple_of(MOST_LANES)]),
+            None => self.map_tile_on_machine(values, results, len),
+        }
+    }
+
+    fn lone_primitive(&self) -> Option<LonePrimitive> {
+        match (&self.steps[..], &self.results[..]) {
+            (&[Step::Input(0), Step::Unary(function, 0)], [1]) => Some(LonePrimitive::Unary(function)),
+            (&[Step::Input(0), Step::Constant(right), Step::Binary(function, 0, 1)], [2]) => {
+                Some(LonePrimitive::WithConstant(function, right.get()))
             }
-            _ => self.map_tile_on_machine(values, results, len),
+            _ => None,
         }
     }
 
@@ -145,8 +185,16 @@ impl Program {
 
     /// Computes one task's parts, which start at the element `first`.
     fn run<T: Lane>(&self, inputs: &[Input], first: usize, outputs: &mut Parts) -> Result<()> {
-        let code = self.bytecode();
         let count = outputs[0].1.len() / outputs[0].0.size();
+        if let ([Input { tensor, window: None }], [(DType::F32, results)]) = (inputs, &mut outputs[..])
+            && tensor.dtype == DType::F32
+            && let Some(primitive) = self.lone_primitive()
+        {
+            let values = tensor.held_by.is_none().then(|| &tensor.data()[first..]);
+            primitive.map_in_tiles(values, cast_slice_mut(results));
+            return Ok(());
+        }
+        let code = self.bytecode();
         let tile = TILE.min(count.next_multiple_of(BLOCK));
         let mut feeds = SmallVec::<[Feed; 4]>::new();
         inputs.iter().for_each(|input| feeds.push(input.feed::<T>(count)));
@@ -189,6 +237,8 @@ impl Program {
             }
         }
         let stages_nothing = feeds.iter().all(|&feed| feed == Feed::Direct) && !is_direct.contains(&false);
+        let is_uncached = |input: &Input| input.tensor.shape.size() * size_of::<T>() * inputs.len() > CACHED_BYTES;
+        let prefetched = if inputs.len() > 1 && inputs.iter().all(is_uncached) { inputs.len() } else { 0 };
         let mut start = 0;
         while start < count {
             let whole_blocks = (count - start) / BLOCK * BLOCK;
@@ -231,7 +281,7 @@ impl Program {
             }
             // SAFETY: a direct place is a slice of whole blocks of `T`, and a stage has a tile, from any phase of its
             // period. Results are in this task's parts or in the workspace, and inputs share those only where that is safe.
-            unsafe { Pass::new(code, &constants, &places, len) }.run();
+            unsafe { Pass::new(code, &constants, &places, len) }.prefetching(prefetched).run();
             for (result, (dtype, bytes)) in
                 outputs.iter_mut().enumerate().filter(|&(result, _)| is_end || !is_direct[result])
             {

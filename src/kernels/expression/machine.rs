@@ -5,16 +5,19 @@
 
 use std::ptr::NonNull;
 
+use mxide_tensor::prefetch::prefetch_nearest;
 use mxide_tensor::{Element, Float};
 
-use super::bytecode::*;
+use super::bytecode::{Bytecode, Instruction, Operand};
+use super::opcode::*;
 use super::{Binary, Unary};
 use crate::Maths;
-use crate::vector::{Vector, VectorKernel, dispatch, from_lanes, lanes_of};
+use crate::vector::{Vector, VectorKernel, dispatch, from_lanes, lanes_of, zip_lanes};
 
 const REGISTERS: usize = 8;
 /// The elements in the largest block of floats. Memory for a slot has a whole number of these.
 pub const BLOCK: usize = 128;
+const PREFETCH_BYTES: usize = 3 << 10;
 /// Integers pay a call for each instruction, so their blocks are longer.
 const INTEGER_BLOCK: usize = 4 * BLOCK;
 
@@ -43,10 +46,11 @@ impl<T> Place<T> {
 
 /// One pass of some bytecode over `len` elements.
 pub struct Pass<'a, T> {
-    instructions: &'a [Encoded],
+    code: &'a Bytecode,
     constants: &'a [T],
     places: &'a [Place<T>],
     len: usize,
+    prefetched: &'a [Place<T>],
 }
 
 /// A type that programs are computed in.
@@ -64,7 +68,12 @@ impl<'a, T: Lane> Pass<'a, T> {
     /// pass has run.
     pub unsafe fn new(code: &'a Bytecode, constants: &'a [T], places: &'a [Place<T>], len: usize) -> Self {
         assert_eq!(constants.len(), code.constants.len());
-        Self { instructions: &code.instructions, constants, places, len }
+        Self { code, constants, places, len, prefetched: &[] }
+    }
+
+    /// For inputs that are in no cache. The machine reads them in turns, so it would wait for each in turn.
+    pub fn prefetching(self, inputs: usize) -> Self {
+        Self { prefetched: &self.places[..inputs], ..self }
     }
 
     pub fn run(self) {
@@ -128,11 +137,17 @@ impl<T: Float + Lane> VectorKernel<T> for Pass<'_, T> {
 
     #[inline(always)]
     fn run<V: Vector<T>>(self) {
-        let block = REGISTERS * V::LANES;
         let mut spill = Spill([[T::ZERO; BLOCK]; 3]);
-        for start in (0..self.len).step_by(block) {
+        let encoded = &self.code.encoded[..];
+        for start in (0..self.len).step_by(REGISTERS * V::LANES) {
+            for place in self.prefetched {
+                let ahead = place.at(start).wrapping_byte_add(PREFETCH_BYTES);
+                (0..size_of::<Accumulator<V>>())
+                    .step_by(64)
+                    .for_each(|line| prefetch_nearest(ahead.wrapping_byte_add(line)));
+            }
             let mut accumulator = [V::splat(T::ZERO); REGISTERS];
-            for encoded in self.instructions {
+            for encoded in encoded {
                 // SAFETY: the block starts before `len`, and its length divides `BLOCK`.
                 accumulator = unsafe { self.execute(encoded, accumulator, start, &mut spill) };
             }
@@ -173,6 +188,11 @@ impl<T: Float + Lane> Pass<'_, T> {
                 )
             };
         }
+        macro_rules! scaled {
+            () => {
+                combine!(Mul, slot!(), [V::splat(*self.constants.get_unchecked(encoded.factor as usize)); REGISTERS])
+            };
+        }
         // The guards compare with constants, so the compiler makes one jump table of them.
         macro_rules! run_opcode {
             ([$($unary:ident)+] [$($binary:ident)+]) => {
@@ -183,6 +203,10 @@ impl<T: Float + Lane> Pass<'_, T> {
                         store(accumulator, self.places.get_unchecked(number).at(start));
                         accumulator
                     }
+                    LOAD_SCALED => scaled!(),
+                    ADD_SCALED => combine!(Add, accumulator, scaled!()),
+                    SUBTRACT_SCALED => combine!(Sub, accumulator, scaled!()),
+                    SUBTRACT_FROM_SCALED => combine!(Sub, scaled!(), accumulator),
                     SELECT => self.select(encoded.instruction, accumulator, start),
                     $(opcode if opcode == const { unary_opcode(Unary::$unary) } => {
                         zip::<T, V>(accumulator, accumulator, #[inline(always)] |x, _| {
@@ -306,11 +330,7 @@ fn zip<T: Float, V: Vector<T>>(
 ) -> Accumulator<V> {
     let mut results = left;
     for (index, result) in results.iter_mut().enumerate() {
-        let (left, right) = (lanes_of(left[index]), lanes_of(right[index]));
-        *result = from_lanes(
-            #[inline(always)]
-            |lane| function(left[lane], right[lane]),
-        );
+        *result = zip_lanes(left[index], right[index], &function);
     }
     results
 }
@@ -323,7 +343,7 @@ impl<T: Lane> Pass<'_, T> {
             let len = INTEGER_BLOCK.min(self.len - start);
             let [mut current, mut results, spare, other_spare] = memory.each_mut().map(|block| &mut block[..len]);
             let mut loaded = None;
-            for encoded in self.instructions {
+            for &instruction in &self.code.instructions {
                 // SAFETY: these `len` elements are in one block. Functions write to `results` alone, and a store holds no
                 // slice of its target.
                 unsafe {
@@ -331,7 +351,7 @@ impl<T: Lane> Pass<'_, T> {
                         Some(operand) => self.values(operand, start, current),
                         None => &*current,
                     };
-                    match encoded.instruction {
+                    match instruction {
                         Instruction::Load(operand) => {
                             loaded = Some(operand);
                             continue;

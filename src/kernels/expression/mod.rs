@@ -9,6 +9,7 @@ mod derivative;
 mod evaluate;
 mod expr;
 mod machine;
+mod opcode;
 mod primitive;
 mod program;
 #[cfg(test)]

@@ -125,14 +125,16 @@ impl Binary {
         self.map_floats([left, right], results);
     }
 
-    pub(super) fn on_floats_and_constant(self, left: &[f32; MOST_MAPPED], right: f32, results: &mut [f32]) {
+    pub(super) fn on_floats_and_constant(self, left: &[f32], right: f32, results: &mut [f32]) {
         thread_local!(static REPEATED: RefCell<[f32; MOST_MAPPED]> = const { RefCell::new([0.0; MOST_MAPPED]) });
         REPEATED.with_borrow_mut(|repeated| {
             // A layer has the same constant for each of its tiles.
             if repeated[0].to_bits() != right.to_bits() {
                 repeated.fill(right);
             }
-            self.on_floats(left, repeated, results);
+            for (left, results) in left.chunks(MOST_MAPPED).zip(results.chunks_mut(MOST_MAPPED)) {
+                self.on_floats(left, repeated, results);
+            }
         });
     }
 

@@ -25,6 +25,9 @@ fn program(recipes: &[[usize; 4]], results: usize, is_for_integers: bool) -> Pro
             values.push(match kind % 8 {
                 0 => select(a, b, c),
                 1 | 2 => a.unary(unary[kind / 8 % unary.len()]),
+                // Sums of scaled arrays, which have superinstructions.
+                5 if kind % 3 == 0 => (b * 3.0).binary(binary[kind / 8 % 2], a),
+                5 => a.binary(binary[kind / 8 % 2], inputs[kind % INPUTS] * -2.0),
                 3 | 4 => b.binary(binary[kind / 8 % binary.len()], a),
                 _ => a.binary(binary[kind / 8 % binary.len()], b),
             });

@@ -12,8 +12,8 @@ use super::Packed;
 use super::kernels::{Kernel, MOST_ROWS, MatMulKernel};
 use super::tile::Tile;
 use crate::epilogue::{Block, Output};
-use crate::parallel;
 use crate::vector::Vector;
+use crate::{parallel, vectorized};
 
 /// Steps of a panel that are used together. Two such blocks, one in use and one arriving, fit in the second-level cache.
 const BLOCK_STEPS: usize = 512;
@@ -47,7 +47,7 @@ impl Offsets<'_> {
     fn greatest(self, count: usize) -> usize {
         match self {
             Self::Every(stride) => (count - 1).saturating_mul(stride),
-            Self::Listed(offsets) => offsets[..count].iter().fold(0, |a, &b| a.max(b)),
+            Self::Listed(offsets) => vectorized!(f32, |_| offsets[..count].iter().fold(0, |a, &b| a.max(b))),
         }
     }
 }
@@ -331,8 +331,10 @@ unsafe fn run_tile<K: MatMulKernel, const C: usize, const O: usize>(
                 }
             }
         }
-        // Each copy of the epilogue is large, so only the main kernel of f32 has its own.
-        if const { K::K_STEP == 1 && size_of::<K::Float>() == 4 && <K::Vector>::LANES > 4 } {
+        // Each copy of the epilogue is large, so only the main kernel of f32, and the widest tiles of the fastest others,
+        // have their own.
+        let is_main = const { K::K_STEP == 1 && size_of::<K::Float>() == 4 && <K::Vector>::LANES > 4 };
+        if is_main || const { O == 4 && K::STEP_COST == 1.0 } {
             output.store(values, block);
         } else {
             store_apart::<K::Float, K::Vector, O>(output, &values, block);

@@ -18,7 +18,7 @@ mod tile;
 use std::ops::Range;
 
 pub(crate) use driver::{IntegerHooks, Offsets, Patches, Product, Scales, TileSums};
-pub(crate) use kernels::{Domain, Int8Kernel, Kernel, float_kernels, int8_kernels, int16_kernels};
+pub(crate) use kernels::{Domain, Int8Kernel, Kernel, bfloat16_kernels, float_kernels, int8_kernels, int16_kernels};
 use mxide_tensor::{Float, Result, Scratch};
 pub use pack::Packed;
 pub(crate) use pack::PanelLayout;

@@ -29,7 +29,8 @@ impl PanelLayout {
     #[inline(always)]
     fn panel_columns(self, first: usize, columns: usize) -> (usize, usize) {
         let used = self.width.min(columns - first);
-        (used, used.next_multiple_of(self.lanes))
+        // The lanes are a power of two, and a division would show in kernels that ask for each tile.
+        (used, (used + self.lanes - 1) & !(self.lanes - 1))
     }
 }
 

@@ -142,7 +142,7 @@ impl Product<'_, f32, f32, f32> {
     ///
     /// # Safety
     /// The product has passed its check, the band is its own, and nothing else uses these results meanwhile.
-    #[target_feature(enable = "avx512f,avx512dq,avx512vl,avx2,fma")]
+    #[target_feature(enable = "avx512f,avx512dq,avx512vl,avx512bw,avx2,fma")]
     unsafe fn multiply(&self, band: &Band, column: usize, sums: &mut [f32]) {
         let mut panels = [column, column + PANEL].map(|first| self.rhs.panel(first).as_ptr());
         let (values, places) = (band.values.as_ptr(), band.places.as_ptr());

@@ -121,6 +121,10 @@ proptest! {
             let data: Vec<u8> = noise::<f64>(m * k, 1).iter().map(|x| (x.abs() * greatest).round() as u8).collect();
             check_kernel(kernel, Matrix::new(&data, m, k), Matrix::new(&weights, n, k), post_ops & 0b11);
         }
+        for kernel in bfloat16_kernels() {
+            let [a, b] = [(m, 1), (n, 2)].map(|(rows, seed)| noise::<mxide_tensor::bf16>(rows * k, seed));
+            check_kernel(kernel, Matrix::new(&a, m, k), Matrix::new(&b, n, k), post_ops);
+        }
         let words = |len, seed| Vec::from_iter(noise::<f64>(len, seed).iter().map(|x| (x * 1000.0) as i16));
         for kernel in int16_kernels() {
             check_kernel(kernel, Matrix::new(&words(m * k, 1), m, k), Matrix::new(&words(n * k, 2), n, k), post_ops & 0b11);

@@ -3,20 +3,9 @@
 #![allow(clippy::needless_range_loop, reason = "plain indices unroll into registers")]
 
 use super::kernels::{MOST_ROWS, MatMulKernel};
-use crate::vector::prefetch;
+use crate::vector::{opaque_here, prefetch};
 
 const UNROLLED: usize = 4;
-
-/// Hides how a number came about. The compiler would otherwise advance a pointer for each row, in place of one index.
-#[inline(always)]
-fn opaque(mut index: usize) -> usize {
-    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
-    // SAFETY: there is no instruction.
-    unsafe {
-        std::arch::asm!("/* {0} */", inout(reg) index, options(pure, nomem, nostack, preserves_flags));
-    }
-    index
-}
 
 pub struct Tile<'a, K: MatMulKernel> {
     /// Rows that the tile lacks repeat an earlier one.
@@ -89,7 +78,8 @@ impl<K: MatMulKernel> Tile<'_, K> {
                 }
                 // SAFETY: this is one of the run's steps.
                 unsafe { self.step::<R, C>(sums, at, &mut rhs) };
-                at = opaque(at + self.stride);
+                // The compiler would otherwise advance a pointer for each row, in place of one index.
+                at = opaque_here(at + self.stride);
             }
         }
     }

@@ -9,6 +9,10 @@ use super::{INVERSE_ODDS, Maths, abs, by_type, clamp, inverse_factorials, number
 /// The series of `(eʳ - 1 - r) / r²`.
 pub(super) const EXP_SERIES: [f64; 12] = inverse_factorials(2, 1);
 
+/// Of `eʳ` within ±(ln 2) / 2, fitted to a relative error of 2e-9.
+const EXP_SINGLE: [f64; 7] = [1.0, 1.0, 0.499_999_94, 0.166_664_302, 0.041_668_009, 0.008_374_235_6, 0.001_384_355_9];
+const EXP_DOUBLE: [f64; 14] = inverse_factorials(0, 1);
+
 /// ln 2 in two parts. The first is short, so that its multiples by exponents are exact.
 #[inline(always)]
 pub(super) fn ln_2_parts<T: Float>() -> (T, T) {
@@ -23,16 +27,34 @@ pub(super) fn rounder<T: Float>() -> T {
     number(by_type::<T, _>((3u64 << 22) as f64, (3u64 << 51) as f64))
 }
 
+/// What rounds a number, as the [`rounder`] does, to the bits of an exponent.
+#[inline(always)]
+fn exponent_rounder<T: Float>() -> T {
+    rounder::<T>() + number(by_type::<T, _>(127.0, 1023.0))
+}
+
+/// `2ⁿ`, from `n` plus the [`exponent_rounder`].
+#[inline(always)]
+fn low_bits_as_exponent<T: Float>(biased: T) -> T {
+    if T::DTYPE == DType::F32 {
+        number(f32::from_bits(biased.cast::<f32>().to_bits() << 23).into())
+    } else {
+        number(f64::from_bits(biased.as_f64().to_bits() << 52))
+    }
+}
+
 /// For a whole exponent of the normal numbers.
 #[inline(always)]
 fn power_of_two<T: Float>(exponent: T) -> T {
-    if T::DTYPE == DType::F32 {
-        let biased = exponent.cast::<f32>() + (rounder::<f32>() + 127.0);
-        number(f32::from_bits(biased.to_bits() << 23).into())
-    } else {
-        let biased = exponent.as_f64() + (rounder::<f64>() + 1023.0);
-        number(f64::from_bits(biased.to_bits() << 52))
-    }
+    low_bits_as_exponent(exponent + exponent_rounder())
+}
+
+/// `x` as `n ln 2 + r`.
+struct Reduced<T> {
+    whole: T,
+    /// `2ⁿ` times a chosen power of two, if that is a normal number.
+    power: T,
+    rest: T,
 }
 
 /// `x * 2ⁿ`. Two factors reach the subnormal numbers and infinity, which one could not.
@@ -78,27 +100,42 @@ impl Maths {
         self.mul_add(r * r, self.polynomial(r, &EXP_SERIES[..by_type::<T, _>(6, 12)]), r)
     }
 
-    /// `n` and `p` such that `eˣ = 2ⁿ (1 + p)`.
     #[inline(always)]
-    fn split_exp<T: Float>(self, x: T) -> (T, T) {
-        let whole = self.mul_add(x, number(LOG2_E), rounder()) - rounder();
+    fn small_exp<T: Float>(self, r: T) -> T {
+        self.polynomial(r, by_type::<T, &[f64]>(&EXP_SINGLE, &EXP_DOUBLE))
+    }
+
+    /// `shift` is added to the exponent of the power.
+    #[inline(always)]
+    fn reduce<T: Float>(self, x: T, shift: f64) -> Reduced<T> {
+        let rounder = exponent_rounder::<T>() + number(shift);
+        let biased = self.mul_add(x, number(LOG2_E), rounder);
+        let whole = biased - rounder;
         let (high, low) = ln_2_parts::<T>();
         let rest = self.mul_add(whole, -low, self.mul_add(whole, -high, x));
-        (whole, self.small_exp_m1(rest))
+        Reduced { whole, power: low_bits_as_exponent(biased), rest }
     }
 
     /// For a result that is a normal number.
     #[inline(always)]
     pub(super) fn bounded_exp<T: Float>(self, x: T) -> T {
-        let (exponent, fraction) = self.split_exp(x);
-        (T::ONE + fraction) * power_of_two(exponent)
+        let Reduced { power, rest, .. } = self.reduce(x, 0.0);
+        self.small_exp(rest) * power
+    }
+
+    /// `2⁶⁴ eˣ` for `x ≤ 0`, which is a normal number wherever `eˣ` is not 0. Elsewhere it is too small to count.
+    #[inline(always)]
+    pub(crate) fn raised_exp<T: Float>(self, x: T) -> T {
+        let lowest = number(by_type::<T, _>(-120.0, -750.0));
+        let Reduced { power, rest, .. } = self.reduce(if x < lowest { lowest } else { x }, 64.0);
+        self.small_exp(rest) * power
     }
 
     #[inline(always)]
     pub fn exp<T: Float>(self, x: T) -> T {
-        let (exponent, fraction) =
-            self.split_exp(clamp(x, by_type::<T, _>(-104.0, -746.0), by_type::<T, _>(89.0, 710.0)));
-        times_power_of_two(T::ONE + fraction, exponent)
+        let x = clamp(x, by_type::<T, _>(-104.0, -746.0), by_type::<T, _>(89.0, 710.0));
+        let Reduced { whole, rest, .. } = self.reduce(x, 0.0);
+        times_power_of_two(self.small_exp(rest), whole)
     }
 
     #[inline(always)]
@@ -111,19 +148,17 @@ impl Maths {
     /// `eˣ - 1`, accurate near 0.
     #[inline(always)]
     pub fn exp_m1<T: Float>(self, x: T) -> T {
-        let (exponent, fraction) = self.split_exp(clamp(x, -40.0, by_type::<T, _>(89.0, 710.0)));
         // Half of the power is finite wherever the result is.
-        let half_power = power_of_two(exponent - T::ONE);
-        let result = self.mul_add(half_power, fraction, half_power - number(0.5)) * number(2.0);
+        let Reduced { power: half, rest, .. } = self.reduce(clamp(x, -40.0, by_type::<T, _>(89.0, 710.0)), -1.0);
+        let result = self.mul_add(half, self.small_exp_m1(rest), half - number(0.5)) * number(2.0);
         if abs(x) < T::epsilon() { x } else { result }
     }
 
     #[inline(always)]
     pub fn sigmoid<T: Float>(self, x: T) -> T {
         // Half of the power is finite wherever the result is not 0.
-        let (exponent, fraction) = self.split_exp(clamp(-x, -40.0, by_type::<T, _>(89.0, 710.0)));
-        let half_exp = (T::ONE + fraction) * power_of_two(exponent - T::ONE);
-        T::ONE / self.mul_add(half_exp, number(2.0), T::ONE)
+        let Reduced { power: half, rest, .. } = self.reduce(-clamp(x, by_type::<T, _>(-89.0, -710.0), 40.0), -1.0);
+        number::<T>(0.5) / self.mul_add(self.small_exp(rest), half, number(0.5))
     }
 
     /// `ln(1 + eˣ)`.
@@ -168,9 +203,9 @@ impl Maths {
 
     #[inline(always)]
     pub fn tanh<T: Float>(self, x: T) -> T {
-        let (exponent, fraction) = self.split_exp(clamp(abs(x + x), 0.0, 40.0));
-        let power = power_of_two(exponent);
-        let exp_m1 = self.mul_add(power, fraction, power - T::ONE);
+        let doubled = abs(x + x);
+        let Reduced { power, rest, .. } = self.reduce(if doubled > number(40.0) { number(40.0) } else { doubled }, 0.0);
+        let exp_m1 = self.mul_add(power, self.small_exp_m1(rest), power - T::ONE);
         (exp_m1 / (exp_m1 + number(2.0))).copysign(x)
     }
 

@@ -51,7 +51,7 @@ fn clamp<T: Float>(x: T, low: f64, high: f64) -> T {
 
 /// `1 / (first + step * k)!` for each `k`.
 const fn inverse_factorials<const N: usize>(first: usize, step: usize) -> [f64; N] {
-    let mut terms = [0.0; N];
+    let mut terms = [1.0; N];
     let mut factorial = 1.0;
     let mut n = 1;
     while n <= first + step * (N - 1) {

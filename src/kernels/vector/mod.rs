@@ -10,7 +10,7 @@ pub mod x86;
 use std::any::Any;
 
 pub use mxide_tensor::prefetch::prefetch;
-use mxide_tensor::{DType, Float};
+use mxide_tensor::{DType, Element, Float};
 
 use crate::{Isa, Maths};
 
@@ -53,6 +53,33 @@ pub trait Vector<T>: Copy + 'static {
     /// # Safety
     /// `count` elements are writable, and `count <= LANES`.
     unsafe fn store_first(self, to: *mut T, count: usize);
+
+    /// The values of some unsigned bytes, each after an exclusive or with `flip`. The other lanes mean nothing.
+    ///
+    /// # Safety
+    /// `count` bytes are readable, and `count <= LANES`.
+    #[inline(always)]
+    unsafe fn load_bytes(from: *const u8, count: usize, flip: u8) -> Self
+    where
+        T: Float,
+    {
+        // SAFETY: only the first `count` bytes are read.
+        from_lanes(|lane| if lane < count { unsafe { *from.add(lane) ^ flip }.cast() } else { T::ZERO })
+    }
+
+    /// Stores the lowest eight bits of some lanes, as f32 has them.
+    ///
+    /// # Safety
+    /// `count` bytes are writable, and `count <= LANES`.
+    #[inline(always)]
+    unsafe fn store_low_bytes(self, to: *mut u8, count: usize)
+    where
+        T: Float,
+    {
+        let bytes = lanes_of(self).map(|lane| lane.cast::<f32>().to_bits() as u8);
+        // SAFETY: no vector has more lanes than this array, and the caller vouches for the target.
+        unsafe { to.copy_from_nonoverlapping(bytes.as_ptr(), count) };
+    }
 }
 
 /// With [`from_lanes`], it spells out what the compiler turns back into one instruction, such as a shuffle.
@@ -72,6 +99,16 @@ pub fn from_lanes<T: Float, V: Vector<T>>(value_of: impl Fn(usize) -> T) -> V {
     }
     // SAFETY: no vector has more lanes than this array.
     unsafe { V::load(lanes.as_ptr()) }
+}
+
+/// `function` must be `#[inline(always)]`, and without calls.
+#[inline(always)]
+pub fn zip_lanes<T: Float, V: Vector<T>>(left: V, right: V, function: impl Fn(T, T) -> T) -> V {
+    let (left, right) = (lanes_of(left), lanes_of(right));
+    from_lanes(
+        #[inline(always)]
+        |lane| function(left[lane], right[lane]),
+    )
 }
 
 /// Combines a vector's lanes in pairs.
@@ -118,7 +155,20 @@ pub fn add_groups<T: Float, V: Vector<T>>(vectors: &[V], group: usize) -> V {
     level[0]
 }
 
-/// A loop of at most 24 steps that is always unrolled, so that what it indexes can stay in registers.
+/// Hides from the compiler how a number came about, and keeps what follows from it out of earlier code.
+#[inline(always)]
+pub fn opaque_here(mut number: usize) -> usize {
+    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+    // SAFETY: there is no instruction.
+    unsafe {
+        std::arch::asm!("/* {0} */", inout(reg) number, options(nomem, nostack, preserves_flags));
+    }
+    number
+}
+
+pub const MOST_UNROLLED: usize = 24;
+
+/// A loop of at most [`MOST_UNROLLED`] steps that is always unrolled, so that what it indexes can stay in registers.
 macro_rules! unrolled {
     ($index:ident in 0..4 => $body:block) => { unrolled!(@each $index, 4usize, $body, 0 1 2 3) };
     ($index:ident in 0..8 => $body:block) => { unrolled!(@each $index, 8usize, $body, 0 1 2 3 4 5 6 7) };

@@ -4,7 +4,7 @@ macro_rules! vector {
     ($name:ident($register:ty; $lanes:expr, $per_row:expr; $with_features:expr):
      $splat:ident, $mul_add:ident, $add:ident, $sub:ident, $mul:ident,
      $max:ident, $min:ident, $load:ident, $store:ident,
-     |$at:ident, $count:ident, $value:ident| $load_first:expr, $store_first:expr) => {
+     |$at:ident, $count:ident, $value:ident| $load_first:expr, $store_first:expr $(; $($method:item)+)?) => {
         #[derive(Clone, Copy)]
         pub struct $name(pub $register);
 
@@ -82,6 +82,8 @@ macro_rules! vector {
                     if !Self::MASKS_ARE_FREE && $count == $lanes { $store($at.cast(), $value) } else { $store_first }
                 }
             }
+
+            $($($method)+)?
         }
     };
 }

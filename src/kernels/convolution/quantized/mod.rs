@@ -254,7 +254,7 @@ impl<F: Format> ConvAlgorithm<f32> for Quantized<F> {
         let vectors = conv.outputs.div_ceil(kernel.layout.lanes) as f64;
         let finishing = block_count * (4.0 * vectors + 6.0 * conv.outputs.div_ceil(kernel.layout.width) as f64);
         let cycles = conv.pixels() * (kernel.cycles(conv.outputs) * depth as f64 + quantizing + finishing);
-        Some(cycles * F::MARGIN + F::LEAST_SAVING)
+        Some(cycles * F::MARGIN + F::LEAST_SAVING - conv.fetching_saved(size_of::<F::Weight>()))
     }
 
     fn run(filters: &Self::Weights, io: &ConvIo<f32>) -> Result<()> {

@@ -92,7 +92,7 @@ kernel! {
     /// Three instructions for 64 products.
     Pairs512(u8, i8): F32x16 of __m512i, by __m512i, _mm512_cvtepi32_ps;
     rows: 6, registers: 4, domain: Domain::SmallBytes, cost: 2.0;
-    if Isa::current() == Isa::Avx512 && is_x86_feature_detected!("avx512bw"),
+    if Isa::current() == Isa::Avx512,
         with "avx512f,avx512dq,avx512vl,avx512bw,avx2,fma";
     broadcast: |lhs| Vnni::broadcast(lhs);
     load: |rhs| Vnni::load(rhs);

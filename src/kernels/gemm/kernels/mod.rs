@@ -3,6 +3,7 @@
 //! A kernel says only how to add one step of products to a register. Packing, the tile's loops, blocking, threads and
 //! the epilogue are written once, above it.
 
+mod bfloat16;
 mod float;
 #[cfg(target_arch = "aarch64")]
 mod int8_neon;
@@ -14,7 +15,7 @@ use std::sync::LazyLock;
 
 use bytemuck::Pod;
 pub(crate) use float::{Fma, float_kernels};
-use mxide_tensor::Float;
+use mxide_tensor::{Float, bf16};
 
 use super::driver::{Product, Task, run_task};
 use super::pack::PanelLayout;
@@ -57,6 +58,8 @@ pub(crate) unsafe trait MatMulKernel: Sized + 'static {
     const DOMAIN: Domain = Domain::Any;
     /// How long `multiply_add` takes, beside a fused multiply-add of floats.
     const STEP_COST: f64 = 1.0;
+    /// The cycles before its sums can be added to again.
+    const LATENCY: f64 = 4.5;
     /// What `broadcast` takes from every element.
     const LOWERS_BY: i32 = 0;
     /// Whether `Acc` is a vector of i32.
@@ -85,6 +88,7 @@ pub(crate) struct Kernel<L, R, T> {
     pub layout: PanelLayout,
     pub domain: Domain,
     step_cost: f64,
+    latency: f64,
     pub lowers_by: i32,
     pub has_integer_sums: bool,
     pub(super) run: unsafe fn(&Product<L, R, T>, Task),
@@ -98,6 +102,7 @@ impl<L, R, T> Kernel<L, R, T> {
             layout: K::LAYOUT,
             domain: K::DOMAIN,
             step_cost: K::STEP_COST,
+            latency: K::LATENCY,
             lowers_by: K::LOWERS_BY,
             has_integer_sums: K::HAS_INTEGER_SUMS,
             run: run_task::<K>,
@@ -106,7 +111,6 @@ impl<L, R, T> Kernel<L, R, T> {
 
     /// The cycles that one row takes for one element of the depth, on a core with two multipliers and two load ports.
     pub fn cycles(&self, columns: usize) -> f64 {
-        const LATENCY: f64 = 4.5;
         let PanelLayout { lanes, width, k_step } = self.layout;
         let rows = self.rows as f64;
         let of_panel = |columns: usize| {
@@ -114,7 +118,7 @@ impl<L, R, T> Kernel<L, R, T> {
             if columns == 0 {
                 0.0
             } else {
-                (rows * registers * self.step_cost / 2.0).max((rows + registers) * 0.6).max(LATENCY)
+                (rows * registers * self.step_cost / 2.0).max((rows + registers) * 0.6).max(self.latency)
             }
         };
         ((columns / width) as f64 * of_panel(width) + of_panel(columns % width)) / rows / k_step as f64
@@ -155,6 +159,19 @@ pub(crate) fn int16_kernels() -> &'static [Kernel<i16, i16, f32>] {
             #[cfg(target_arch = "x86_64")]
             Kernel::of::<integer_x86::Words256>(),
             Kernel::of::<integer_portable::Portable<i16, i16, 2>>(),
+        ];
+        all.into_iter().flatten().collect()
+    });
+    &KERNELS
+}
+
+/// The fastest first.
+pub(crate) fn bfloat16_kernels() -> &'static [Kernel<bf16, bf16, f32>] {
+    static KERNELS: LazyLock<Vec<Kernel<bf16, bf16, f32>>> = LazyLock::new(|| {
+        let all = [
+            #[cfg(target_arch = "x86_64")]
+            Kernel::of::<bfloat16::Dot512>(),
+            Kernel::of::<bfloat16::Portable>(),
         ];
         all.into_iter().flatten().collect()
     });

@@ -1,0 +1,79 @@
+//! Direct convolution of operands that are rounded to bfloat16. Unlike integers, those need no scales, so each input is
+//! converted once and its patches are read where they lie.
+
+use bytemuck::cast_slice_mut;
+use mxide_tensor::{DType, Result, Scratch, Shape, bf16};
+
+use super::algorithm::{ConvAlgorithm, ConvIo, Cost, Packing};
+use super::direct::for_each_piece;
+use super::{Convolution, PaddedInput};
+use crate::epilogue::store_as;
+use crate::gemm::{Kernel, Offsets, Packed, Patches, Product, bfloat16_kernels};
+use crate::strided::{Window, gather};
+use crate::{Precision, parallel, vectorized};
+
+/// What a layer must save, in cycles, to be worth the loss of accuracy.
+const LEAST_SAVING: f64 = 5_000.0;
+
+pub struct Bfloat16(Packed<bf16>);
+
+fn kernel() -> &'static Kernel<bf16, bf16, f32> {
+    &bfloat16_kernels()[0]
+}
+
+fn rounded(values: &[f32]) -> Result<Scratch<bf16>> {
+    let mut rounded = Scratch::<bf16>::new(values.len())?;
+    parallel::for_rows(&mut rounded, 1, 1, |first, part| {
+        vectorized!(f32, |_| store_as(DType::BF16, &values[first..][..part.len()], cast_slice_mut(part)));
+    });
+    Ok(rounded)
+}
+
+impl Packing<f32> for Bfloat16 {
+    fn pack(conv: &Convolution, weights: &[f32]) -> Result<Self> {
+        let given = Window::whole(&Shape::from([conv.outputs, conv.inputs, conv.sliding.tap_count()]));
+        let mut by_tap = Scratch::new(weights.len())?;
+        gather(&rounded(weights)?, &given.permute(&[0, 2, 1]), &mut by_tap);
+        Packed::from_columns(kernel().layout, &by_tap, conv.filter_len(), conv.outputs).map(Self)
+    }
+}
+
+impl ConvAlgorithm<f32> for Bfloat16 {
+    type Weights = Self;
+
+    const PRECISION: Precision = Precision::Bfloat16;
+
+    fn cost(conv: &Convolution) -> Option<Cost> {
+        let layout = kernel().layout;
+        if conv.groups > 1 || !(conv.run_taps() * conv.inputs).is_multiple_of(layout.k_step) {
+            return None;
+        }
+        // By Intel's own figures, its processors multiply these no faster than f32.
+        let slowness = if crate::isa::is_intel() { 2.0 } else { 1.0 };
+        let products = slowness * kernel().cycles(conv.outputs) * conv.filter_len() as f64;
+        let runs = conv.sliding.tap_count() / conv.run_taps();
+        let panels = conv.outputs.div_ceil(layout.width) as f64;
+        let finishing = panels * (0.5 * runs as f64 + 6.0) + 2.5 * conv.outputs.div_ceil(layout.lanes) as f64;
+        let rounding = 0.2 * conv.sliding.input_len(conv.inputs) as f64;
+        Some(conv.pixels() * (products + finishing) + rounding + LEAST_SAVING - conv.fetching_saved(size_of::<bf16>()))
+    }
+
+    fn run(filters: &Self, io: &ConvIo<f32>) -> Result<()> {
+        for_each_piece(io, |conv, input, output| {
+            let input = rounded(input)?;
+            let input = PaddedInput::for_taps(&input, &conv.sliding, conv.inputs)?;
+            let listed = (!conv.sliding.is_pointwise()).then(|| input.windows(&conv.sliding)).transpose()?;
+            let lhs = Patches {
+                data: input.data(),
+                count: conv.sliding.output_len(1),
+                rows: listed.as_deref().map_or(Offsets::Every(conv.inputs), Offsets::Listed),
+                runs: &input.runs(&conv.sliding, conv.run_taps())?,
+                run_len: conv.run_taps() * conv.inputs,
+                stride: 1,
+            };
+            // SAFETY: the rows are dense, and each piece has its own part of the output.
+            unsafe { Product::new(lhs, &filters.0, &output).run(kernel()) };
+            Ok(())
+        })
+    }
+}
