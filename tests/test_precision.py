@@ -53,6 +53,30 @@ def test_a_level_keeps_its_bound_and_spares_training_and_other_samples(level, bo
     assert np.isnan(spoilt[0][0]).all()
 
 
+def magnified(factor, batch_sizes):
+    """The outputs of one block for each size of batch. The sine's slope is steep, so small errors become large."""
+    symbol = S.sin(network() * factor)
+    arrays = weights(symbol, data=SHAPE)
+    block = mx.gluon.SymbolBlock(symbol, S.var("data", dtype="float32"))
+    for name, parameter in block.collect_params().items():
+        parameter.shape = arrays[name].shape
+        parameter.initialize(mx.init.Zero())
+        parameter.set_data(arrays[name])
+    block(mx.nd.zeros(SHAPE) * np.nan).wait_to_read()
+    return [block(arrays["data"][:size]).asnumpy() for size in batch_sizes]
+
+
+@pytest.mark.parametrize("level, bound", [("high", 1e-3), ("medium", 5e-2)])
+@pytest.mark.parametrize("factor", [10, 1000])
+def test_a_network_that_magnifies_errors_keeps_the_bound_after_a_useless_first_input(level, bound, factor):
+    with mock.patch.dict(os.environ, MXIDE_PRECISION=level), closing(Oracle(OURS)) as process:
+        results = process(magnified, factor, [3, 2, 3])
+    for got, exact in zip(results, magnified(factor, [3, 2, 3])):
+        assert error(got, exact) <= bound
+    if platform.machine() == "x86_64" and (level, factor) == ("medium", 10):
+        assert (got != exact).any(), "some level between the two is good enough"
+
+
 def test_any_other_level_is_an_error():
     with pytest.raises(OriginalFailed, match='MXIDE_PRECISION is "low"'):
         at_level("low", [])

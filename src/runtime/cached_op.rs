@@ -7,7 +7,7 @@ use mxide_graph::{Lru, Registry, Symbol, Topology};
 use mxide_tensor::{Result, ensure, lock};
 use rustc_hash::FxHashSet;
 
-use crate::compiled::Provenance;
+use crate::compiled::{Provenance, Verdicts};
 use crate::imperative::Outputs;
 use crate::schedule::{Grain, Input, Run, Schedule, Typed, Watch};
 use crate::{Mode, Monitor, NDArray, autograd};
@@ -29,6 +29,8 @@ pub struct CachedOp {
     /// Whether autograd sees each node, so that a backward pass from one output leaves the others' inputs alone.
     is_inlined: bool,
     schedules: Lru<CacheKey, Arc<Schedule>, MOST_SHAPES>,
+    /// All its schedules share them, or each new shape would be compared with f32 again.
+    verdicts: Arc<Verdicts>,
     monitor: Mutex<Option<Monitor>>,
 }
 
@@ -66,6 +68,7 @@ impl CachedOp {
             provenance,
             is_inlined: false,
             schedules: Lru::default(),
+            verdicts: Arc::default(),
             monitor: Mutex::default(),
         })
     }
@@ -93,6 +96,7 @@ impl CachedOp {
         let inputs = inputs.iter().map(describe).collect::<Result<_>>()?;
         self.schedules.get_or_make(CacheKey { inputs, numpy: mode.numpy, grain }, |key| {
             let typed = Typed::new(self.topology.clone(), key.inputs.clone(), None, key.numpy)?;
+            let typed = Typed { verdicts: self.verdicts.clone(), ..typed };
             Schedule::new(typed.into(), grain, Some(self.provenance.clone())).map(Arc::new)
         })
     }

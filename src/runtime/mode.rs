@@ -51,7 +51,13 @@ impl Mode {
     }
 
     pub fn context(self, device: Device) -> Context {
-        Context { device, is_train: self.is_training, numpy: self.numpy, random: None }
+        Context {
+            device,
+            is_train: self.is_training,
+            numpy: self.numpy,
+            precision_limit: mxide_kernels::Precision::LOWEST,
+            random: None,
+        }
     }
 }
 

@@ -2,21 +2,22 @@
 
 use mxide_tensor::{Result, ensure};
 
-use super::Fusion;
 use super::pattern::Search;
+use super::{Fusion, Target};
 use crate::builtin::Reshape;
-use crate::{Graph, Op, Value};
+use crate::{Graph, Node, Op, Value};
 
 /// Visits the nodes in order, and tries the fusions on each until none applies. So a node that a fusion made can be
 /// part of a later node's match, and a long chain is fused one link at a time.
-pub fn apply(graph: &mut Graph, fusions: &[&Fusion]) -> Result<()> {
+pub fn apply(graph: &mut Graph, fusions: &[&Fusion], target: Target) -> Result<()> {
     if fusions.is_empty() {
         return Ok(());
     }
     let mut uses = Uses(graph.use_counts().iter().map(|counts| counts.iter().sum()).collect());
     let mut has_changed = false;
     for node in 0..graph.nodes.len() {
-        while graph.nodes[node].outputs.len() == 1 && fuse_at(graph, fusions, &mut uses, node)? {
+        let may_fuse = |node: &Node| node.op.is_some() && node.outputs.len() == 1;
+        while may_fuse(&graph.nodes[node]) && fuse_at(graph, fusions, target, &mut uses, node)? {
             has_changed = true;
         }
     }
@@ -27,10 +28,10 @@ pub fn apply(graph: &mut Graph, fusions: &[&Fusion]) -> Result<()> {
 }
 
 /// Returns whether some fusion has replaced the node.
-fn fuse_at(graph: &mut Graph, fusions: &[&Fusion], uses: &mut Uses, node: usize) -> Result<bool> {
+fn fuse_at(graph: &mut Graph, fusions: &[&Fusion], target: Target, uses: &mut Uses, node: usize) -> Result<bool> {
     let last = Value { node, index: 0 };
     for fusion in fusions {
-        let Some(found) = Search::run(graph, &uses.0, &fusion.pattern, last) else { continue };
+        let Some(found) = Search::run(graph, &uses.0, &fusion.pattern, last, target) else { continue };
         let first_new = graph.nodes.len();
         graph.layer = graph.nodes[node].name.clone();
         let Some(result) = (fusion.replace)(graph, &found)? else {
@@ -114,7 +115,8 @@ mod tests {
     fn operators_left(mut graph: Graph, outputs: &[Value]) -> usize {
         graph.outputs = outputs.to_vec();
         let specs = graph.specs(outputs);
-        apply(&mut graph, &[&one_sum()]).unwrap();
+        apply(&mut graph, &[&one_sum()], Target::new(crate::fusion::Purpose::Inference, mxide_tensor::Device::CPU))
+            .unwrap();
         assert_eq!(graph.specs(&graph.outputs), specs);
         graph.nodes.iter().flat_map(|node| &node.op).count()
     }

@@ -6,6 +6,7 @@ mod pattern;
 
 pub use chain::Link;
 pub use matcher::apply;
+use mxide_kernels::Precision;
 use mxide_tensor::{Device, Result};
 pub use pattern::{Found, Pattern, any, expression, expression_where, op, op_where};
 
@@ -36,9 +37,15 @@ pub enum Purpose {
 pub struct Target {
     pub purpose: Purpose,
     pub device: Device,
+    /// The lowest precision that the user's choice may take it to.
+    pub precision_limit: Precision,
 }
 
 impl Target {
+    pub fn new(purpose: Purpose, device: Device) -> Self {
+        Self { purpose, device, precision_limit: Precision::LOWEST }
+    }
+
     pub fn is_inference(self) -> bool {
         self.purpose == Purpose::Inference
     }

@@ -6,6 +6,7 @@ use mxide_kernels::expression::Program;
 use mxide_tensor::DType;
 use smallvec::SmallVec;
 
+use super::Target;
 use crate::{Graph, Node, Op, Operator, Value};
 
 /// Every node in it but the last must have no other reader, since it is about to go. [`any`] is no node, and is free.
@@ -78,6 +79,7 @@ impl Pattern {
 pub struct Found {
     /// The one that is to be replaced.
     pub last: Value,
+    pub target: Target,
     names: SmallVec<[(&'static str, Value); 8]>,
     /// Those that are to go, each before its inputs.
     nodes: SmallVec<[usize; 8]>,
@@ -118,8 +120,9 @@ pub(super) struct Search<'a> {
 }
 
 impl<'a> Search<'a> {
-    pub fn run(graph: &'a Graph, uses: &'a [usize], pattern: &Pattern, last: Value) -> Option<Found> {
-        let mut search = Self { graph, uses, found: Found { last, names: SmallVec::new(), nodes: SmallVec::new() } };
+    pub fn run(graph: &'a Graph, uses: &'a [usize], pattern: &Pattern, last: Value, target: Target) -> Option<Found> {
+        let mut search =
+            Self { graph, uses, found: Found { last, target, names: SmallVec::new(), nodes: SmallVec::new() } };
         search.matches(pattern, last).then_some(search.found)
     }
 

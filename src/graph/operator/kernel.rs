@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use mxide_cuda::{Session, View, unsupported};
+use mxide_kernels::Precision;
 use mxide_kernels::random::Generator;
 use mxide_tensor::{DType, Device, Result, Shape, Tensor, TensorMut, bail};
 
@@ -16,6 +17,8 @@ pub struct Context {
     pub is_train: bool,
     /// Whether shapes follow NumPy, with scalars and empty dimensions.
     pub numpy: bool,
+    /// The lowest precision that the user's choice may take a kernel to.
+    pub precision_limit: Precision,
     /// The caller's generator, which an operator with [`Traits::is_random`](super::Traits::is_random) gets when it is scheduled.
     pub random: Option<Arc<SharedGenerator>>,
 }

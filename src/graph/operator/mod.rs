@@ -132,7 +132,7 @@ impl Default for Traits {
 /// The twin of an operator for images whose channel axis has moved from second to last.
 pub struct NhwcTwin {
     pub op: Op,
-    /// How many of the first inputs are images. So is the first output.
+    /// How many of the first inputs are images. So is the first output, with those of its shape that follow it.
     pub images: usize,
 }
 

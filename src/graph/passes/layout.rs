@@ -3,7 +3,7 @@
 //! A convolution expands to an NHWC kernel between two transposes. This pass wraps the operators that follow
 //! it in the same way, and [`Graph::permute`] cancels those that meet.
 
-use mxide_tensor::{Result, Shape, Spec};
+use mxide_tensor::{Result, Shape};
 use rustc_hash::FxHashMap;
 
 use crate::builtin::Permute;
@@ -82,9 +82,10 @@ pub fn propagate_nhwc(graph: &mut Graph) -> Result<()> {
             *image = moved.of(graph, *image, rank)?;
         }
         let mut specs = node.outputs.clone();
-        specs[0] = Spec::new(specs[0].shape.permuted(&order), specs[0].dtype);
+        let images = specs.iter().take_while(|spec| spec.shape == node.outputs[0].shape).count();
+        specs[..images].iter_mut().for_each(|spec| spec.shape = spec.shape.permuted(&order));
         let mut outputs = graph.add_expanded(&twin.op, &inputs, &specs)?;
-        outputs[0] = graph.permute(outputs[0], &Permute::inverse(&order));
+        outputs[..images].iter_mut().for_each(|output| *output = graph.permute(*output, &Permute::inverse(&order)));
         Ok(Some(outputs))
     })
 }

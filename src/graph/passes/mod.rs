@@ -31,7 +31,8 @@ pub fn optimize(graph: &mut Graph, target: Target) -> Result<()> {
 
 fn fuse(graph: &mut Graph, stage: Stage, target: Target) -> Result<()> {
     let fusions = Registry::global().fusions().iter();
-    fusion::apply(graph, &Vec::from_iter(fusions.filter(|fusion| fusion.stage == stage && (fusion.serves)(target))))
+    let fusions = Vec::from_iter(fusions.filter(|fusion| fusion.stage == stage && (fusion.serves)(target)));
+    fusion::apply(graph, &fusions, target)
 }
 
 /// All of [`optimize`] before the layers take their final forms.

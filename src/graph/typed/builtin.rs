@@ -181,6 +181,46 @@ impl Kernel for Gather {
     }
 }
 
+/// A kernel whose output plans keep while its inputs do not change. Equal keys must mean equal parameters.
+pub struct Kept<K> {
+    pub kernel: K,
+    pub key: String,
+}
+
+impl<K: Signed> Signed for Kept<K> {
+    fn signature(&self) -> &dyn Signature {
+        self.kernel.signature()
+    }
+}
+
+impl<K: Operator + Kernel> Operator for Kept<K> {
+    fn compute(&self) -> Compute<'_> {
+        Compute::Kernel(self)
+    }
+
+    fn gradient(&self, g: &mut Backward) -> Result<()> {
+        self.kernel.gradient(g)
+    }
+}
+
+impl<K: Kernel> Kernel for Kept<K> {
+    fn operands(&self) -> Operands {
+        self.kernel.operands()
+    }
+
+    fn cache_key(&self) -> Option<String> {
+        Some(self.key.clone())
+    }
+
+    fn cpu(&self, context: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
+        self.kernel.cpu(context, inputs, outputs)
+    }
+
+    fn gpu(&self, gpu: &Session, context: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
+        self.kernel.gpu(gpu, context, inputs, outputs)
+    }
+}
+
 pub struct Scatter {
     pub window: Window,
     /// Whether it adds to its second input, and does not start from zeros.

@@ -36,9 +36,11 @@ pub fn tile(graph: &mut Graph, target: Target) -> Result<()> {
     let (coarse, fine) = (choices.next(), choices.next_back());
     for parts in fine.into_iter().chain(coarse) {
         let mut tiling = Tiling::new(graph, parts);
-        for region in tiling.regions() {
-            tiling.replace(&region, target)?;
+        let regions = tiling.regions();
+        if regions.is_empty() {
+            continue;
         }
+        regions.iter().try_for_each(|region| tiling.replace(region, target))?;
         tiling.redirect_readers();
         graph.compact();
     }

@@ -1,15 +1,18 @@
 //! The plans for one graph: for inference, and for training with each set of wanted gradients.
 
+mod accuracy;
 mod batch_tiling;
 mod single_call;
 mod training;
 
 use std::sync::Arc;
 
+pub(crate) use accuracy::{AccuracyGuard, Verdict, Verdicts};
 pub(crate) use batch_tiling::Tiles;
 use mxide_graph::fusion::{Purpose, Target};
 use mxide_graph::passes::{arrange, lower, optimize};
 use mxide_graph::{Graph, Lru, Op, Symbol};
+use mxide_kernels::Precision;
 use mxide_tensor::{Device, Result};
 pub use single_call::SingleCall;
 pub use training::Training;
@@ -25,6 +28,7 @@ pub type Provenance = Arc<dyn Fn(&str, &[Symbol]) -> Result<Symbol> + Send + Syn
 pub struct Compiled {
     graph: Graph,
     provenance: Provenance,
+    verdict: Arc<Verdict>,
     /// By whether it is for a GPU, and whether it is profiled.
     inference: Lru<(bool, bool), Op, 3>,
     /// By whether it is for a GPU, and the wanted gradients.
@@ -32,8 +36,8 @@ pub struct Compiled {
 }
 
 impl Compiled {
-    pub fn new(graph: Graph, provenance: Provenance) -> Self {
-        Self { graph, provenance, inference: Lru::default(), training: Lru::default() }
+    pub(crate) fn new(graph: Graph, provenance: Provenance, verdict: Arc<Verdict>) -> Self {
+        Self { graph, provenance, verdict, inference: Lru::default(), training: Lru::default() }
     }
 
     /// A [`Plan`] with the graph's inputs and outputs.
@@ -41,13 +45,16 @@ impl Compiled {
         // A profile has a time for each layer, which tiles of a batch would hide.
         let is_profiled = !device.is_gpu() && profiler::is_timing();
         self.inference.get_or_make((device.is_gpu(), is_profiled), |_| {
-            let (mut graph, target) = (self.graph.clone(), Target { purpose: Purpose::Inference, device });
-            arrange(&mut graph, target)?;
-            if !device.is_gpu() && !is_profiled {
-                batch_tiling::tile(&mut graph, target)?;
+            let target = Target::new(Purpose::Inference, device);
+            let may_tile = !device.is_gpu() && !is_profiled;
+            let plan = inference_plan(self.graph.clone(), target, may_tile)?;
+            if device.is_gpu() || Precision::chosen()? == Precision::Highest {
+                return Ok(Op::internal("", plan));
             }
-            lower(&mut graph, target)?;
-            Ok(Op::internal("", Plan::new(graph)?))
+            Ok(Op::internal(
+                "",
+                plan.guarded_by(AccuracyGuard::new(self.graph.clone(), may_tile, self.verdict.clone())),
+            ))
         })
     }
 
@@ -55,8 +62,17 @@ impl Compiled {
     pub fn training(&self, device: Device, wanted: Vec<bool>) -> Result<Op> {
         self.training.get_or_make((device.is_gpu(), wanted), |(_, wanted)| {
             let mut graph = self.graph.clone();
-            optimize(&mut graph, Target { purpose: Purpose::Training, device })?;
+            optimize(&mut graph, Target::new(Purpose::Training, device))?;
             Ok(Op::internal("", Training::new(graph, wanted.clone(), self.provenance.clone())?))
         })
     }
+}
+
+fn inference_plan(mut graph: Graph, target: Target, may_tile: bool) -> Result<Plan> {
+    arrange(&mut graph, target)?;
+    if may_tile {
+        batch_tiling::tile(&mut graph, target)?;
+    }
+    lower(&mut graph, target)?;
+    Plan::new(graph)
 }

@@ -71,7 +71,7 @@ impl SingleCall<'_> {
             graph.outputs.push(output);
         }
         // One plan serves every device, unless it is for inference on the CPU.
-        optimize(&mut graph, Target { purpose: layouts.purpose, device: Device::CPU })?;
+        optimize(&mut graph, Target::new(layouts.purpose, Device::CPU))?;
 
         let is_left_nhwc = |&index: &usize| may_be_nhwc[index] && comes_from_nhwc(&graph, graph.outputs[index]);
         let nhwc_outputs: SmallVec<[usize; 2]> = (0..output_specs.len()).filter(is_left_nhwc).collect();

@@ -18,7 +18,7 @@ use smallvec::SmallVec;
 pub use stages::dispatch_backward;
 pub use storage_ids::plan_storage;
 
-use crate::compiled::Tiles;
+use crate::compiled::{AccuracyGuard, Tiles};
 use crate::profiler::{Allocation, Steps};
 
 /// A program asks for few variants of one plan.
@@ -40,6 +40,7 @@ pub struct Plan {
     stages: OnceLock<Result<Vec<stages::Stage>>>,
     addable_outputs: OnceLock<Vec<bool>>,
     variants: Lru<Variant, Op, MOST_VARIANTS>,
+    guard: Option<Box<AccuracyGuard>>,
 }
 
 impl Plan {
@@ -60,7 +61,15 @@ impl Plan {
             stages: OnceLock::new(),
             addable_outputs: OnceLock::new(),
             variants: Lru::default(),
+            guard: None,
         })
+    }
+
+    /// A plan that draws random numbers, or works in place, cannot be run twice for comparison, and stays as it is.
+    pub(crate) fn guarded_by(self, guard: AccuracyGuard) -> Self {
+        let is_repeatable =
+            !self.traits().is_random && self.layout.mutated_inputs.is_empty() && self.layout.seeds.is_empty();
+        Self { guard: is_repeatable.then(|| guard.into()), ..self }
     }
 
     pub fn graph(&self) -> &Graph {
@@ -116,6 +125,44 @@ impl Plan {
         compute: impl FnOnce() -> Result<T>,
     ) -> Result<Arc<T>> {
         derive(&self.cache_keys[index], stamps, Keep::AtOnce, |_| compute())
+    }
+
+    pub(crate) fn run_steps(&self, context: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
+        let (graph, layout) = (&self.graph, &self.layout);
+        let context = &Context { numpy: graph.numpy, ..context.clone() };
+        let steps = Steps::begin(context.device);
+        let _workspace = Allocation::track(context.device, || self.workspace_bytes());
+        let mut memory = Memory {
+            inputs,
+            cached: Vec::new(),
+            outputs: outputs.iter_mut().map(|output| &mut *output.bytes).collect(),
+            slots: layout.slot_sizes.iter().map(|_| None).collect(),
+        };
+        for (index, &node) in layout.cached_nodes.iter().enumerate() {
+            let node = &graph.nodes[node];
+            let op = node.op.as_ref().expect("only operators are cached");
+            let source = |&input: &Value| memory.read(layout.place(input), graph.spec(input));
+            let compute = || {
+                let sources = Vec::from_iter(node.inputs.iter().map(source));
+                let mut output = OwnedTensor::new(node.outputs[0].clone())?;
+                let result = steps.run(node, || run(op, context, &sources, &mut [output.view_mut()]));
+                result
+                    .map(|()| Cached { value: output, dependents: Dependents::default() })
+                    .map_err(|error| op.blame(error, &node.name))
+            };
+            let value = self.cached(index, node.inputs.iter().map(|input| source(input).stamp), compute)?;
+            memory.cached.push(value);
+        }
+        for &node in &layout.steps {
+            steps.run(&graph.nodes[node], || self.run_step(context, node, &mut memory))?;
+        }
+        for (index, &output) in
+            graph.outputs.iter().enumerate().filter(|&(index, &output)| layout.place(output) != Place::Output(index))
+        {
+            let mut target = TensorMut::new(graph.spec(output), std::mem::take(&mut memory.outputs[index]));
+            copy(memory.read(layout.place(output), graph.spec(output)), &mut target);
+        }
+        Ok(())
     }
 
     fn run_step<'a>(&'a self, context: &Context, node: usize, memory: &mut Memory<'a>) -> Result<()> {
@@ -275,41 +322,10 @@ impl Kernel for Plan {
     }
 
     fn cpu(&self, context: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
-        let (graph, layout) = (&self.graph, &self.layout);
-        let context = &Context { numpy: graph.numpy, ..context.clone() };
-        let steps = Steps::begin(context.device);
-        let _workspace = Allocation::track(context.device, || self.workspace_bytes());
-        let mut memory = Memory {
-            inputs,
-            cached: Vec::new(),
-            outputs: outputs.iter_mut().map(|output| &mut *output.bytes).collect(),
-            slots: layout.slot_sizes.iter().map(|_| None).collect(),
-        };
-        for (index, &node) in layout.cached_nodes.iter().enumerate() {
-            let node = &graph.nodes[node];
-            let op = node.op.as_ref().expect("only operators are cached");
-            let source = |&input: &Value| memory.read(layout.place(input), graph.spec(input));
-            let compute = || {
-                let sources = Vec::from_iter(node.inputs.iter().map(source));
-                let mut output = OwnedTensor::new(node.outputs[0].clone())?;
-                let result = steps.run(node, || run(op, context, &sources, &mut [output.view_mut()]));
-                result
-                    .map(|()| Cached { value: output, dependents: Dependents::default() })
-                    .map_err(|error| op.blame(error, &node.name))
-            };
-            let value = self.cached(index, node.inputs.iter().map(|input| source(input).stamp), compute)?;
-            memory.cached.push(value);
+        match &self.guard {
+            Some(guard) => guard.run(self, context, inputs, outputs),
+            None => self.run_steps(context, inputs, outputs),
         }
-        for &node in &layout.steps {
-            steps.run(&graph.nodes[node], || self.run_step(context, node, &mut memory))?;
-        }
-        for (index, &output) in
-            graph.outputs.iter().enumerate().filter(|&(index, &output)| layout.place(output) != Place::Output(index))
-        {
-            let mut target = TensorMut::new(graph.spec(output), std::mem::take(&mut memory.outputs[index]));
-            copy(memory.read(layout.place(output), graph.spec(output)), &mut target);
-        }
-        Ok(())
     }
 
     fn seed(&self, output: usize) -> Option<usize> {

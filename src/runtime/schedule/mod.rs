@@ -21,7 +21,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use segment::Segment;
 pub use watch::{LayerTimes, Monitor, Visit, Watch};
 
-use crate::compiled::{Compiled, Provenance};
+use crate::compiled::{Compiled, Provenance, Verdicts};
 use crate::sparse;
 
 /// What a schedule depends on of one of the symbol's variables.
@@ -42,6 +42,7 @@ pub struct Typed {
     /// For each node. Without them, a step runs where its first input is.
     pub devices: Option<Vec<Device>>,
     pub numpy: bool,
+    pub(crate) verdicts: Arc<Verdicts>,
 }
 
 impl Typed {
@@ -50,7 +51,7 @@ impl Typed {
         let inferred = topology.infer_specs(&specs, numpy)?;
         let formats: Vec<_> = inputs.iter().map(|input| input.format).collect();
         let formats = sparse::value_formats(&topology, &inferred, &formats)?;
-        Ok(Self { topology, inputs, inferred, formats, devices, numpy })
+        Ok(Self { topology, inputs, inferred, formats, devices, numpy, verdicts: Arc::default() })
     }
 
     fn device_of(&self, node: usize) -> Option<Device> {

@@ -39,7 +39,7 @@ impl Segment {
 
     fn compile(&self, typed: &Typed, inputs: &[Spec]) -> Result<Compiled> {
         let graph = self.part.to_graph(&typed.topology, inputs, &typed.inferred, typed.numpy)?;
-        Ok(Compiled::new(graph, self.provenance.clone()))
+        Ok(Compiled::new(graph, self.provenance.clone(), typed.verdicts.of(self.part.nodes.start)))
     }
 
     pub fn foreseen(&self) -> Option<&Compiled> {

@@ -12,11 +12,16 @@ use crate::batch_norm::BatchNorm;
 
 impl Expand for FusedLayer {
     fn expand(&self, graph: &mut Graph, inputs: &[Value], outputs: &[Spec]) -> Result<Values> {
+        self.planned(graph, inputs, outputs, Precision::Highest).map(Value::alone)
+    }
+}
+
+impl FusedLayer {
+    fn planned(&self, graph: &mut Graph, inputs: &[Value], outputs: &[Spec], precision: Precision) -> Result<Value> {
         let weights = before_narrowing(graph, inputs[1]);
-        // Products of 16-bit integers have more digits than bfloat16 does.
-        let of_type = if self.dtype == DType::BF16 { Precision::High } else { Precision::Highest };
+        let of_type = if self.dtype == DType::BF16 { Precision::Bfloat16 } else { Precision::Highest };
         let stay_the_same = graph.nodes[weights.node].op.is_none();
-        let reuse = if stay_the_same { Reuse::Many(Precision::chosen()?.max(of_type)) } else { Reuse::Once };
+        let reuse = if stay_the_same { Reuse::Many(precision.max(of_type)) } else { Reuse::Once };
         let may_trim = stay_the_same && self.direction == Direction::Forward;
         let trimmed = may_trim.then(|| trim::trimmed(graph, self.geometry, weights)).flatten();
         let (geometry, weights) = trimmed.unwrap_or((self.geometry, weights));
@@ -52,7 +57,7 @@ impl Expand for FusedLayer {
             });
         }
         let layer = PlannedLayer { plan, post_ops, input_count: operands.len() };
-        Ok(graph.add_one(self.name, layer, &operands, outputs[0].clone()).alone())
+        Ok(graph.add_one(self.name, layer, &operands, outputs[0].clone()))
     }
 }
 
@@ -138,7 +143,8 @@ impl Kernel for PlannedLayer {
 fn lower(graph: &mut Graph, found: &Found) -> Result<Option<Value>> {
     let layer: FusedLayer = found.operator(graph, "layer");
     let node = found.node(graph, "layer");
-    Ok(Some(layer.expand(graph, &node.inputs, &node.outputs)?[0]))
+    let precision = Precision::chosen()?.min(found.target.precision_limit);
+    layer.planned(graph, &node.inputs, &node.outputs, precision).map(Some)
 }
 
 pub fn fusions() -> Vec<Fusion> {

@@ -1,8 +1,9 @@
 //! Leaves out the taps that only ever read padding, as most of a dilated filter's do on a small image.
 
+use mxide_graph::builtin::{Gather, Kept};
 use mxide_graph::prelude::*;
 use mxide_kernels::convolution::Convolution;
-use mxide_kernels::strided::{Window, gather_tensor};
+use mxide_kernels::strided::Window;
 
 /// The layer without those taps, and its weights, unless that would save little.
 pub fn trimmed(graph: &mut Graph, conv: Convolution, weights: Value) -> Option<(Convolution, Value)> {
@@ -16,30 +17,6 @@ pub fn trimmed(graph: &mut Graph, conv: Convolution, weights: Value) -> Option<(
     }
     let saves_a_third = 3 * smaller.sliding.tap_count() <= 2 * conv.sliding.tap_count();
     let spec = Spec::new(window.shape(), graph.dtype(weights));
-    saves_a_third.then(|| (smaller, graph.add_one("_gather", UsedTaps(window), &[weights], spec)))
-}
-
-struct UsedTaps(Window);
-
-impl GivenOutputs for UsedTaps {}
-
-impl Operator for UsedTaps {
-    fn compute(&self) -> Compute<'_> {
-        Compute::Kernel(self)
-    }
-}
-
-impl Kernel for UsedTaps {
-    fn operands(&self) -> Operands {
-        Operands::Any
-    }
-
-    fn cache_key(&self) -> Option<String> {
-        Some(format!("taps {:?}", self.0))
-    }
-
-    fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
-        gather_tensor(inputs[0], &self.0, &mut outputs[0]);
-        Ok(())
-    }
+    let used_taps = Kept { key: format!("taps {window:?}"), kernel: Gather(window) };
+    saves_a_third.then(|| (smaller, graph.add_one("_gather", used_taps, &[weights], spec)))
 }

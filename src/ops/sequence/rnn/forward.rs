@@ -37,6 +37,7 @@ pub fn stack<T: Float>(rnn: &Rnn, context: &Context, inputs: &[Tensor], outputs:
     let layout = &Layout::new(rnn, inputs[0].shape);
     let (visible, kept) = outputs.split_at_mut(rnn.visible_outputs());
     let precision = (kept.is_empty() && !context.is_train).then(Precision::chosen).transpose()?;
+    let precision = precision.map(|chosen| chosen.min(context.precision_limit));
     let lengths = rnn.lengths(inputs, layout)?;
     let pass = Pass { rnn, layout, parameters: inputs[1].data::<T>(), array: inputs[1], precision, lengths };
     let (output, final_states) = visible.split_at_mut(1);
