@@ -67,6 +67,8 @@ def bordered(mode):
 
 BETWEEN_LAYERS = {
     **{f"a {mode} border": bordered(mode) for mode in ["constant", "edge", "reflect"]},
+    "parts of rows": lambda f, x: f.concat(*[f.split(x, 3, axis=2)[part] for part in (2, 0)], dim=1),
+    "parts of channels": lambda f, x: f.concat(*[f.split(x, 4, axis=1)[part] for part in (3, 1)], dim=3),
     "merged pixels": lambda f, x: f.reshape(x, (0, 0, -1)).transpose((0, 2, 1)),
     "split pixels": lambda f, x: f.reshape(x, (0, 0, 3, 4, 12)),
 }

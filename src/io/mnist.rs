@@ -72,11 +72,12 @@ impl Batches for Digits {
         self.given += index.len();
         let gather = |bytes: &[u8], shape: &Shape, scale: f32| {
             let len = shape.size_of(1..);
-            let mut values = fallible::with_capacity(shape.size())?;
-            for &sample in index {
-                values.extend(bytes[sample as usize * len..][..len].iter().map(|&byte| f32::from(byte) * scale));
+            let mut floats = OwnedTensor::new(Spec::new(shape, DType::F32))?;
+            for (values, &sample) in floats.view_mut().data::<f32>().chunks_mut(len).zip(index) {
+                let pairs = values.iter_mut().zip(&bytes[sample as usize * len..]);
+                pairs.for_each(|(value, &byte)| *value = f32::from(byte) * scale);
             }
-            OwnedTensor::converted(Tensor::of(shape, &values), dtype)
+            if dtype == DType::F32 { Ok(floats) } else { OwnedTensor::converted(floats.view(), dtype) }
         };
         let (data, label) = (gather(&self.pixels, shape, 1.0 / 256.0)?, gather(&self.labels, &[shape[0]].into(), 1.0)?);
         Batch::new(data, label, fallible::to_vec(index)?).map(Some)

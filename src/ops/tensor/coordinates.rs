@@ -149,27 +149,41 @@ impl Kernel for Ravel {
     }
 
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
-        let (dims, given) = (self.grid.dims()?, Overflow::Refuse.read(inputs[0])?);
-        let mut results = Scratch::<i64>::zeroed(outputs[0].shape.size())?;
-        let count = given.len().min(results.len());
+        let (dims, given, output) = (self.grid.dims()?, inputs[0], &mut outputs[0]);
+        let (strides, dtype) = (dims.strides(), output.dtype);
+        let store = |indices: &[i64], bytes: &mut [u8]| {
+            let bytes = &mut bytes[..indices.len() * dtype.size()];
+            store_indices(indices, &mut TensorMut { shape: &[indices.len()].into(), dtype, bytes })
+        };
         // As in MXNet, nothing need lie inside the shape: the first axis has no bound, and the others carry over.
-        for (axis, (&len, &stride)) in dims.iter().zip(dims.strides().iter()).enumerate() {
-            let [len, stride] = [len as i64, stride as i64];
-            if !self.is_inverse {
-                for (flat, coordinate) in results.iter_mut().zip(&given[axis * count..]) {
-                    *flat = flat.wrapping_add(coordinate.wrapping_mul(stride));
+        if !self.is_inverse {
+            let count = output.shape.size();
+            return parallel::try_for_rows(output.bytes, dtype.size(), dims.len(), |first, bytes| {
+                let mut sums = Scratch::<i64>::zeroed(bytes.len() / dtype.size())?;
+                for (start, &stride) in (first..).step_by(count).zip(strides.iter()) {
+                    Overflow::Refuse.for_each_tile(given, start..start + sums.len(), |done, tile| {
+                        let pairs = sums[done..].iter_mut().zip(tile);
+                        pairs.for_each(|(sum, at)| *sum = sum.wrapping_add(at.wrapping_mul(stride as i64)));
+                        Ok(())
+                    })?;
                 }
-                continue;
-            }
-            ensure!(stride > 0 || count == 0, "shape {dims} has no elements");
-            parallel::for_rows(&mut results[axis * count..][..count], 1, 8, |first, coordinates| {
-                for (coordinate, &flat) in coordinates.iter_mut().zip(&given[first..]) {
-                    let steps = if stride == 1 { flat } else { flat / stride };
-                    *coordinate = if axis == 0 { steps } else { steps % len };
-                }
+                store(&sums, bytes)
             });
         }
-        store_indices(&results, &mut outputs[0])
+        for (axis, bytes) in output.bytes.chunks_mut(given.shape.size() * dtype.size()).enumerate() {
+            let [len, stride] = [dims[axis] as i64, strides[axis] as i64];
+            ensure!(stride > 0, "shape {dims} has no elements");
+            parallel::try_for_rows(bytes, dtype.size(), 8, |first, bytes| {
+                Overflow::Refuse.for_each_tile(given, first..first + bytes.len() / dtype.size(), |done, tile| {
+                    for index in &mut *tile {
+                        let steps = if stride == 1 { *index } else { *index / stride };
+                        *index = if axis == 0 { steps } else { steps % len };
+                    }
+                    store(tile, &mut bytes[done * dtype.size()..])
+                })
+            })?;
+        }
+        Ok(())
     }
 }
 

@@ -213,23 +213,15 @@ impl Signature for Split {
     }
 }
 
-impl Expand for Split {
-    fn expand(&self, graph: &mut Graph, inputs: &[Value], outputs: &[Spec]) -> Result<Values> {
-        let whole = graph.shape(inputs[0]);
-        let axis = whole.axis(self.axis)?;
-        let windows = pieces(&whole, axis, std::iter::repeat_n(whole[axis] / outputs.len(), outputs.len()));
-        Ok(windows.map(|window| graph.gather(inputs[0], window)).collect())
-    }
-}
-
 impl Operator for Split {
     fn compute(&self) -> Compute<'_> {
-        // As slices, the halves of an image's channels stay NHWC.
-        if (self.axis, self.num_outputs, self.squeeze_axis) == (1, 2, false) {
-            Compute::Composite(self)
-        } else {
-            Compute::Kernel(self)
-        }
+        Compute::Kernel(self)
+    }
+
+    fn nhwc_twin(&self, inputs: &[Spec]) -> Option<NhwcTwin> {
+        let shape = Some(&inputs[0].shape).filter(|_| !self.squeeze_axis)?;
+        let twin = Self { axis: channels_last_axis(shape.axis(self.axis).ok()?, shape.len()), ..*self };
+        Some(NhwcTwin { op: Op::internal("SliceChannel", twin), images: 1 })
     }
 
     fn batch_twin(&self, inputs: &[Spec], _: &[Spec], _: usize) -> Option<BatchTwin> {

@@ -1,5 +1,6 @@
 //! Joins the weights and the biases of a recurrent layer into its one vector of parameters.
 
+use mxide_graph::builtin::Kept;
 use mxide_graph::prelude::*;
 
 use crate::join::Concat;
@@ -40,44 +41,9 @@ impl Operator for ParameterConcat {
 
 impl Expand for ParameterConcat {
     fn expand(&self, graph: &mut Graph, inputs: &[Value], outputs: &[Spec]) -> Result<Values> {
-        Ok(graph.add(Op::internal("Concat", JoinedParameters(self.0.clone())), inputs, outputs.to_vec()))
-    }
-}
-
-/// Plans keep it until a weight changes, since joining takes longer than a few steps of the layer do.
-struct JoinedParameters(Concat);
-
-impl Signed for JoinedParameters {
-    fn signature(&self) -> &dyn Signature {
-        &self.0
-    }
-}
-
-impl Operator for JoinedParameters {
-    fn compute(&self) -> Compute<'_> {
-        Compute::Kernel(self)
-    }
-
-    fn gradient(&self, g: &mut Backward) -> Result<()> {
-        self.0.gradient(g)
-    }
-}
-
-impl Kernel for JoinedParameters {
-    fn operands(&self) -> Operands {
-        Operands::Any
-    }
-
-    fn cache_key(&self) -> Option<String> {
-        Some(format!("join along {}", self.0.dim))
-    }
-
-    fn cpu(&self, context: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
-        self.0.cpu(context, inputs, outputs)
-    }
-
-    fn gpu(&self, gpu: &Session, context: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {
-        self.0.gpu(gpu, context, inputs, outputs)
+        // Joining takes longer than a few steps of the layer do.
+        let joined = Kept { kernel: self.0.clone(), key: format!("join along {}", self.0.dim) };
+        Ok(graph.add(Op::internal("Concat", joined), inputs, outputs.to_vec()))
     }
 }
 

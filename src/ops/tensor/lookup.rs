@@ -23,11 +23,12 @@ impl Indexing {
         match self {
             Self::Slices(axis, overflow) => {
                 let (_, len, width) = around(whole, Some(axis))?;
-                let indices = overflow.read(indices)?;
-                let mut positions = fallible::filled(0, indices.len())?;
+                let mut positions = fallible::filled(0, indices.shape.size())?;
                 parallel::try_for_rows(&mut positions, 1, 1, |first, positions| {
-                    let mut pairs = positions.iter_mut().zip(&indices[first..]);
-                    pairs.try_for_each(|(position, &index)| overflow.resolve(index, len).map(|at| *position = at))
+                    overflow.for_each_tile(indices, first..first + positions.len(), |done, tile| {
+                        let mut pairs = positions[done..].iter_mut().zip(tile);
+                        pairs.try_for_each(|(position, index)| overflow.resolve(*index, len).map(|at| *position = at))
+                    })
                 })?;
                 Ok(Rows { len, width, positions })
             }

@@ -165,19 +165,19 @@ impl Expand for FillElement {
 
 /// Fills each row of the output with `off`, except for `on` at its index, if that lies inside the row.
 fn encode(indices: Tensor, [off, on]: [Scalar; 2], output: &mut TensorMut) -> Result<()> {
-    let (indices, depth) = (indices.cast::<f64>()?, output.shape[output.shape.len() - 1]);
+    let depth = output.shape[output.shape.len() - 1];
     let mut pair = OwnedTensor::new(Spec::new([2], output.dtype))?;
     with_number!(output.dtype, T => pair.view_mut().store::<T>(&[off.get(), on.get()]));
-    with_bits!(output.dtype, T => {
-        let pair = pair.view().bits::<T>();
-        parallel::for_each_row(output.bits::<T>(), depth, depth, |at, row| {
-            row.fill(pair[0]);
-            if indices[at] > -1.0 && indices[at] < depth as f64 {
-                row[indices[at] as usize] = pair[1];
+    with_bits!(output.dtype, T => parallel::try_for_rows(output.bits::<T>(), depth, depth, |first, rows| {
+        let (pair, shape) = (pair.view().bits::<T>(), [rows.len() / depth].into());
+        rows.fill(pair[0]);
+        for (row, &index) in rows.chunks_exact_mut(depth).zip(&*indices.part(first, &shape).cast::<f64>()?) {
+            if index > -1.0 && index < depth as f64 {
+                row[index as usize] = pair[1];
             }
-        });
-    });
-    Ok(())
+        }
+        Ok(())
+    }))
 }
 
 operator! {

@@ -249,14 +249,22 @@ impl Operator for Eye {
 }
 
 impl Kernel for Eye {
+    fn operands(&self) -> Operands {
+        Operands::Any
+    }
+
     fn cpu(&self, _: &Context, _: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
-        let width = outputs[0].shape[1];
-        with_float!(outputs[0].dtype, T => parallel::for_each_row(outputs[0].data::<T>(), width, width, |at, row| {
-            row.fill(0.0);
-            if let Some(element) = at.checked_add_signed(self.k as isize).and_then(|column| row.get_mut(column)) {
-                *element = 1.0;
+        let one = OwnedTensor::converted(Tensor::of(&[1].into(), &[1f32]), outputs[0].dtype)?.buffer;
+        let row_len = outputs[0].shape[1] * one.len();
+        parallel::for_rows(outputs[0].bytes, row_len, row_len / 4 + 1, |first, rows| {
+            rows.fill(0);
+            for (at, row) in (first..).zip(rows.chunks_exact_mut(row_len)) {
+                let column = at.checked_add_signed(self.k as isize);
+                if let Some(element) = column.and_then(|column| row.chunks_exact_mut(one.len()).nth(column)) {
+                    element.copy_from_slice(&one);
+                }
             }
-        }));
+        });
         Ok(())
     }
 

@@ -1,6 +1,7 @@
 //! Reading, writing and adding to the rows of an array that indices name.
 
 use std::borrow::Cow;
+use std::ops::Range;
 
 use mxide_graph::prelude::*;
 use mxide_kernels::strided::copy_run;
@@ -8,6 +9,10 @@ use mxide_tensor::Bool;
 use mxide_tensor::prefetch::{ROWS_AHEAD, prefetch_row};
 
 use crate::sums::wrapping_add;
+
+const TILE: usize = 512;
+/// The bytes of a table whose rows need not be asked for ahead.
+const CACHED_BYTES: usize = 256 << 10;
 
 /// What becomes of an index outside its axis.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -22,11 +27,37 @@ pub enum Overflow {
 impl Overflow {
     /// Reads indices of any type.
     pub fn read<'a>(self, indices: Tensor<'a>) -> Result<Cow<'a, [i64]>> {
+        self.refuse_nan(indices)?;
+        indices.cast()
+    }
+
+    /// Gives `visit` some of the indices, a tile at a time, each with how many of those come before it. A list of them all
+    /// would leave the cache.
+    pub fn for_each_tile(
+        self,
+        indices: Tensor,
+        part: Range<usize>,
+        mut visit: impl FnMut(usize, &mut [i64]) -> Result<()>,
+    ) -> Result<()> {
+        let mut tile = [0; TILE];
+        for done in (0..part.len()).step_by(TILE) {
+            let shape = [TILE.min(part.len() - done)].into();
+            let (source, tile) = (indices.part(part.start + done, &shape), &mut tile[..shape[0]]);
+            self.refuse_nan(source)?;
+            mxide_tensor::convert(source.dtype, source.bytes, DType::I64, TensorMut::of(&shape, tile).bytes);
+            visit(done, tile)?;
+        }
+        Ok(())
+    }
+
+    fn refuse_nan(self, indices: Tensor) -> Result<()> {
         if matches!(self, Self::Refuse | Self::FromEnd) && indices.dtype.is_float() {
-            let has_nan = with_float!(indices.dtype, T => indices.cast::<T>()?.iter().any(|index| index.is_nan()));
+            let has_nan = with_float!(indices.dtype, T => {
+                indices.cast::<T>()?.iter().fold(false, |has_nan, index| has_nan | index.is_nan())
+            });
             ensure!(!has_nan, "an index is NaN");
         }
-        indices.cast()
+        Ok(())
     }
 
     /// As [`resolve`](Self::resolve), for all indices at once.
@@ -79,6 +110,10 @@ impl Rows {
     pub fn read<T: Element>(&self, whole: &[T], part: &mut [T]) {
         let &Self { len, width, ref positions } = self;
         parallel::for_rows(part, width, width + 2, |first, part| {
+            if whole.len() == len * width && size_of_val(whole) <= CACHED_BYTES && width > 1 {
+                let pairs = part.chunks_exact_mut(width).zip(&positions[first..]);
+                return pairs.for_each(|(row, &at)| copy_run(&whole[at * width..][..width], row));
+            }
             if whole.len() == len {
                 return part.iter_mut().zip(&positions[first..]).for_each(|(element, &at)| *element = whole[at]);
             }

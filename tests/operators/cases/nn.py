@@ -94,6 +94,7 @@ CASES = [
     ],
     case("Pooling", IMAGES, kernel=(3, 3), pad=(1, 1), pool_type="avg", count_include_pad=False),
     case("Pooling", IMAGES, kernel=(2, 2), layout="NHWC"),
+    case("Pooling", distinct(1, 2, 9, 8), kernel=(7, 9), pad=(3, 4)).but(is_train=True),
     case("Pooling", distinct(2, 3, 10), kernel=(4,), stride=(3,), pooling_convention="same").but(expect=same_maxima),
     *[
         case("Pooling", uniform(1, 2, 2, 3, 7, 8), kernel=(1, 2), stride=(1, 2), pool_type="lp", p_value=power).but(
@@ -127,6 +128,7 @@ CASES = [
     case("LayerNorm", SCORES, normal(5), normal(5), output_mean_var=True).but(compare_gradient=False),
     *[case(name, SCORES, axis=axis) for name in ["softmax", "log_softmax", "softmin"] for axis in [0, 1, -1]],
     case("softmax", normal(2, 100), temperature=2.5),
+    case("softmin", normal(19, 16)),
     case("softmax", normal(2, 100), dtype="float64").but(dtypes=FLOATS[:2], tolerance=20),
     case("softmax", normal(3, 4), constant([1, 4, 2], "int32"), use_length=True),
     case("softmax", normal(2, 4), constant([1, 5], "int32"), use_length=True).but(error="length 5 is out of range"),

@@ -3,6 +3,7 @@
 use mxide_graph::params::Params;
 use mxide_graph::prelude::*;
 use mxide_kernels::random::Mt;
+use mxide_kernels::strided::copy;
 
 use super::same_image;
 use crate::Draws;
@@ -125,11 +126,18 @@ impl Kernel for Recolour {
     }
 
     fn cpu(&self, context: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
-        let mut pixels = OwnedTensor::converted(inputs[0], DType::F32)?;
-        let mut pixels = pixels.view_mut();
-        let pixels = pixels.data::<f32>();
-        colour::apply_all(&self.steps(context)?, pixels, inputs[0].shape[2], inputs[0].dtype == DType::U8);
-        outputs[0].store(pixels);
+        let (steps, image) = (self.steps(context)?, inputs[0]);
+        let recolour = |pixels: &mut TensorMut| {
+            copy(image, pixels);
+            colour::apply_all(&steps, pixels.data(), image.shape[2], image.dtype == DType::U8);
+        };
+        if outputs[0].dtype == DType::F32 {
+            recolour(&mut outputs[0]);
+            return Ok(());
+        }
+        let mut pixels = OwnedTensor::new(Spec::new(image.shape, DType::F32))?;
+        recolour(&mut pixels.view_mut());
+        copy(pixels.view(), &mut outputs[0]);
         Ok(())
     }
 }
