@@ -3,7 +3,7 @@
 use mxide_tensor::{Float, Scratch};
 
 use crate::sliding::{Slide, Sliding};
-use crate::vector::{Vector, VectorKernel, dispatch_once, zip_lanes};
+use crate::vector::{Vector, VectorKernel, dispatch_once, max_lanes};
 use crate::{parallel, vectorized};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -191,12 +191,7 @@ impl<T: Float> Windows<'_, T> {
                         for pixel in 0..COUNT {
                             let value = V::load_first(source.add(pixel * self.pixel_step), lanes);
                             results[pixel] = match IS_MAX {
-                                true => zip_lanes(
-                                    value,
-                                    results[pixel],
-                                    #[inline(always)]
-                                    |a, b| V::MATHS.max(a, b),
-                                ),
+                                true => max_lanes(value, results[pixel]),
                                 false => value.mul_add(weight, results[pixel]),
                             };
                         }

@@ -1,7 +1,8 @@
 //! Sums, products and extremes along axes. Results do not depend on the number of threads.
 
-use mxide_tensor::{DType, Number, Result, Scratch, Shape};
+use mxide_tensor::{DType, Float, Number, Result, Scratch, Shape};
 
+use crate::vector::{MOST_LANES, Vector, VectorKernel, dispatch_once, fold_lanes, max_lanes};
 use crate::{Maths, parallel, vectorized};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,7 +43,7 @@ pub fn reduce<T: Number>(how: Reduction, input: &[T], shape: &Shape, kept: &Shap
 /// Reduces the middle axis of an `(outer, len, inner)` array.
 pub fn reduce_middle<T: Number>(how: Reduction, input: &[T], len: usize, inner: usize, output: &mut [T]) -> Result<()> {
     let is_float = T::DTYPE != DType::I64;
-    let pass = Pass { input, len, inner };
+    let pass = Pass { how, input, len, inner };
     match how {
         // f64 keeps a long f32 sum accurate.
         Reduction::Sum if is_float => pass.run(output, 0.0, |_, a: f64, b| a + b),
@@ -55,6 +56,7 @@ pub fn reduce_middle<T: Number>(how: Reduction, input: &[T], len: usize, inner: 
 }
 
 struct Pass<'a, T> {
+    how: Reduction,
     input: &'a [T],
     len: usize,
     inner: usize,
@@ -62,7 +64,16 @@ struct Pass<'a, T> {
 
 impl<T: Number> Pass<'_, T> {
     fn run<A: Number>(&self, output: &mut [T], identity: A, op: impl Fn(Maths, A, A) -> A + Sync + Copy) -> Result<()> {
-        let Self { input, len, inner } = *self;
+        let Self { how, input, len, inner } = *self;
+        let is_float_extreme = T::DTYPE.is_float() && matches!(how, Reduction::Max | Reduction::Min);
+        let fold = |rows: &[T], first: usize, output: &mut [T]| {
+            if is_float_extreme && inner == 1 && rows.len() >= MOST_LANES {
+                let line = Extreme { values: rows, is_max: how == Reduction::Max, result: &mut output[0] };
+                dispatch_once!([f32, f64] Extreme<'_> -> (), line);
+            } else {
+                fold_rows(rows, inner, first, output, identity, op);
+            }
+        };
         let piece_rows = (PIECE / inner.max(1)).max(64);
         if input.is_empty() {
             output.fill(identity.cast());
@@ -70,26 +81,22 @@ impl<T: Number> Pass<'_, T> {
             let step = parallel::units_per_task(inner.div_ceil(COLUMNS), len * COLUMNS) * COLUMNS;
             if output.len() >= 16 * inner || step >= inner {
                 parallel::for_each_row(output, inner, len * inner, |outer, output| {
-                    fold_rows(&input[outer * len * inner..][..len * inner], inner, 0, output, identity, op);
+                    fold(&input[outer * len * inner..][..len * inner], 0, output);
                 });
             } else {
                 let blocks = output.chunks_mut(inner).zip(input.chunks(len * inner));
                 let parts =
                     blocks.flat_map(|(output, rows)| output.chunks_mut(step).enumerate().zip(std::iter::repeat(rows)));
-                parallel::for_each(parts, |((index, output), rows)| {
-                    fold_rows(rows, inner, index * step, output, identity, op)
-                });
+                parallel::for_each(parts, |((index, output), rows)| fold(rows, index * step, output));
             }
         } else {
             let mut partial = Scratch::<T>::new(len.div_ceil(piece_rows) * inner)?;
             for (output, rows) in output.chunks_mut(inner).zip(input.chunks(len * inner)) {
                 parallel::for_each(
                     partial.chunks_mut(inner).zip(rows.chunks(piece_rows * inner)),
-                    |(partial, rows)| {
-                        fold_rows(rows, inner, 0, partial, identity, op);
-                    },
+                    |(partial, rows)| fold(rows, 0, partial),
                 );
-                fold_rows(&partial, inner, 0, output, identity, op);
+                fold(&partial, 0, output);
             }
         }
         Ok(())
@@ -136,6 +143,33 @@ fn fold_rows<T: Number, A: Number>(
     });
 }
 
+/// The greatest or the least of at least a vector of floats. The compiler would not vectorise the test for NaN by itself.
+struct Extreme<'a, T> {
+    values: &'a [T],
+    is_max: bool,
+    result: &'a mut T,
+}
+
+impl<T: Float> VectorKernel<T> for Extreme<'_, T> {
+    type Output = ();
+
+    #[inline(always)]
+    fn run<V: Vector<T>>(self) {
+        // The least is the negative of the greatest negative.
+        let sign = if self.is_max { T::ONE } else { -T::ONE };
+        let last = self.values.len().checked_sub(V::LANES).expect("there is a vector");
+        let mut peaks = [V::splat(T::LOWEST); 2];
+        for first in (0..self.values.len()).step_by(peaks.len() * V::LANES) {
+            for (at, peak) in (first..).step_by(V::LANES).zip(&mut peaks) {
+                // SAFETY: no vector starts after the last whole one. It does no harm that some values count twice.
+                let values = unsafe { V::load(self.values.as_ptr().add(at.min(last))) };
+                *peak = max_lanes(values.mul(V::splat(sign)), *peak);
+            }
+        }
+        *self.result = sign * fold_lanes(max_lanes(peaks[0], peaks[1]), |a, b| V::MATHS.max(a, b));
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
@@ -143,6 +177,20 @@ mod tests {
     use super::*;
     use crate::strided::Window;
     use crate::testing::{assert_close, noise, seeded};
+
+    #[test]
+    fn an_extreme_or_a_nan_is_found_at_every_place() {
+        for (how, odd) in
+            [(Reduction::Max, 2.0), (Reduction::Min, -2.0), (Reduction::Max, f32::NAN), (Reduction::Min, f32::NAN)]
+        {
+            for (len, place) in [16, 17, 45].into_iter().flat_map(|len| (0..len).map(move |place| (len, place))) {
+                let (mut values, mut got) = (noise::<f32>(len, 1), [0.0]);
+                values[place] = odd;
+                reduce_middle(how, &values, len, 1, &mut got).unwrap();
+                assert!(got[0] == odd || (got[0].is_nan() && odd.is_nan()), "{how:?} at {place} of {len}");
+            }
+        }
+    }
 
     proptest! {
         #![proptest_config(seeded(120))]

@@ -5,7 +5,8 @@ use std::any::{Any, TypeId};
 use mxide_tensor::{Float, Result, Scratch, Shape, Tensor};
 
 use super::bfloat16::Bfloat16;
-use super::depthwise::{Depthwise, TransposedDepthwise};
+use super::depthwise::Depthwise;
+use super::depthwise_transposed::TransposedDepthwise;
 use super::direct::Direct;
 use super::narrow::Narrow;
 use super::phases::Phases;

@@ -8,6 +8,7 @@ mod algorithm;
 mod bfloat16;
 mod depth_first;
 mod depthwise;
+mod depthwise_transposed;
 mod direct;
 mod narrow;
 mod padding;

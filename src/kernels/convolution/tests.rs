@@ -177,7 +177,7 @@ fn sums_of_small_integers_are_exact_in_every_algorithm() {
 fn data_with_many_zeros_gives_the_same_sums_and_the_same_nans() {
     for conv in [Convolution::dense(230, 208, 256), Convolution::dense(25, 32, 384), square(11, [48, 128, 1], 3, 2)] {
         let [x, mut w, dy] = operands::<f32>(&conv);
-        let x = Vec::from_iter(x.iter().map(|x| (x - 0.1).max(0.0)));
+        let x = Vec::from_iter(x.iter().map(|x| (x - 0.5).max(0.0)));
         check::<f32>(conv, &[x.clone(), w.clone(), dy], 0b1010, |got, expected| assert_close(got, expected, 1e-4));
 
         w[0] = f32::INFINITY;

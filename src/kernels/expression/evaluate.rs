@@ -22,8 +22,8 @@ const LONGEST_PERIOD: usize = 4 * TILE;
 /// For fewer integers, finding a narrower type takes longer than it saves.
 const NARROWED_FROM: usize = 256;
 const MOST_KEPT_BYTES: usize = 64 << 10;
-/// Inputs of more bytes together are taken to be in no cache.
-const CACHED_BYTES: usize = 12 << 20;
+/// Operands and results of more bytes together are taken to be in no cache.
+const CACHED_BYTES: usize = 16 << 20;
 
 /// The most values that [`Program::map_tile`] takes: a tile of a product.
 pub(crate) const MOST_MAPPED: usize = 3 * BLOCK;
@@ -237,8 +237,14 @@ impl Program {
             }
         }
         let stages_nothing = feeds.iter().all(|&feed| feed == Feed::Direct) && !is_direct.contains(&false);
-        let is_uncached = |input: &Input| input.tensor.shape.size() * size_of::<T>() * inputs.len() > CACHED_BYTES;
-        let prefetched = if inputs.len() > 1 && inputs.iter().all(is_uncached) { inputs.len() } else { 0 };
+        let mut prefetched_slots = SmallVec::<[usize; 8]>::new();
+        let bytes = inputs.iter().map(|input| input.tensor.shape.size()).max().unwrap_or(0) * size_of::<T>();
+        if bytes * stages.len() > CACHED_BYTES {
+            let is_own_array = |&input: &usize| feeds[input] == Feed::Direct && inputs[input].tensor.held_by.is_none();
+            prefetched_slots.extend((0..inputs.len()).filter(is_own_array));
+            prefetched_slots
+                .extend((0..outputs.len()).filter(|&result| is_direct[result]).map(|result| inputs.len() + result));
+        }
         let mut start = 0;
         while start < count {
             let whole_blocks = (count - start) / BLOCK * BLOCK;
@@ -279,9 +285,10 @@ impl Program {
                 places[slot] =
                     Place::streaming(if is_direct { target.cast() } else { NonNull::from(&mut *stages[slot]).cast() });
             }
+            let prefetched: SmallVec<[_; 8]> = prefetched_slots.iter().map(|&slot| places[slot]).collect();
             // SAFETY: a direct place is a slice of whole blocks of `T`, and a stage has a tile, from any phase of its
             // period. Results are in this task's parts or in the workspace, and inputs share those only where that is safe.
-            unsafe { Pass::new(code, &constants, &places, len) }.prefetching(prefetched).run();
+            unsafe { Pass::new(code, &constants, &places, len) }.prefetching(&prefetched).run();
             for (result, (dtype, bytes)) in
                 outputs.iter_mut().enumerate().filter(|&(result, _)| is_end || !is_direct[result])
             {

@@ -71,9 +71,9 @@ impl<'a, T: Lane> Pass<'a, T> {
         Self { code, constants, places, len, prefetched: &[] }
     }
 
-    /// For inputs that are in no cache. The machine reads them in turns, so it would wait for each in turn.
-    pub fn prefetching(self, inputs: usize) -> Self {
-        Self { prefetched: &self.places[..inputs], ..self }
+    /// For places that are in no cache. The machine goes to them in turns, so it would wait for each in turn.
+    pub fn prefetching(self, prefetched: &'a [Place<T>]) -> Self {
+        Self { prefetched, ..self }
     }
 
     pub fn run(self) {

@@ -26,8 +26,9 @@ const DEPTH: usize = 64;
 const ROWS: Range<usize> = 24..100;
 /// The listed elements of a band, which stay in the second-level cache.
 const MOST_LISTED: usize = 1 << 16;
-/// The share of zeros from which skipping them is quicker.
-const LEAST_ZEROS: f32 = 0.48;
+/// The share of zeros from which skipping them is quicker, and that for just one pair of panels to repay the lists.
+const LEAST_ZEROS: f32 = 0.56;
+const LEAST_ZEROS_FOR_ONE_PAIR: f32 = 0.66;
 const SAMPLED_ROWS: usize = 8;
 
 /// Some rows without their zeros. Each row has a list for each block of the depth, in the order of the blocks.
@@ -71,7 +72,8 @@ impl Product<'_, f32, f32, f32> {
         };
         let zeros =
             |run: &[f32]| run.iter().map(|&value| u32::from(value == 0.0)).sum::<u32>() as f32 / run.len() as f32;
-        (0..SAMPLED_ROWS).map(run_of).map(zeros).sum::<f32>() >= LEAST_ZEROS * SAMPLED_ROWS as f32
+        let least = if self.rhs.columns() == 2 * PANEL { LEAST_ZEROS_FOR_ONE_PAIR } else { LEAST_ZEROS };
+        (0..SAMPLED_ROWS).map(run_of).map(zeros).sum::<f32>() >= least * SAMPLED_ROWS as f32
     }
 
     /// # Safety

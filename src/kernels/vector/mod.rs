@@ -111,6 +111,17 @@ pub fn zip_lanes<T: Float, V: Vector<T>>(left: V, right: V, function: impl Fn(T,
     )
 }
 
+/// NaN where either is.
+#[inline(always)]
+pub fn max_lanes<T: Float, V: Vector<T>>(left: V, right: V) -> V {
+    zip_lanes(
+        left,
+        right,
+        #[inline(always)]
+        |a, b| V::MATHS.max(a, b),
+    )
+}
+
 /// Combines a vector's lanes in pairs.
 #[inline(always)]
 pub fn fold_lanes<T: Float, V: Vector<T>>(vector: V, combine: impl Fn(T, T) -> T) -> T {
