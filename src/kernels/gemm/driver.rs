@@ -103,6 +103,8 @@ pub struct Product<'a, L, R, T> {
     pub first_column: usize,
     pub hooks: Option<IntegerHooks<'a>>,
     pub scales: Option<Scales<'a>>,
+    /// For a right factor of one panel: that of the next product, which is fetched meanwhile.
+    pub next_rhs: Option<&'a Packed<R>>,
 }
 
 /// Some rows of one panel.
@@ -122,6 +124,7 @@ impl<'a, L: Pod + Sync, R: Pod + Sync, T: Float> Product<'a, L, R, T> {
             first_column: 0,
             hooks: None,
             scales: None,
+            next_rhs: None,
         }
     }
 
@@ -238,13 +241,14 @@ unsafe fn run_blocks<K: MatMulKernel, const C: usize, const O: usize>(
         let is_last = done + block_steps == all_steps;
         let output = product.output.for_pass(done == 0, is_last);
         let rhs = panel.wrapping_add(done * step_len);
+        let next_panel = product.next_rhs.filter(|_| is_last).map(|next| next.panel(0).as_ptr());
         let mut tile = Tile::<K> {
             lhs: [lhs.data.as_ptr(); MOST_ROWS],
             runs,
             steps,
             stride,
             rhs,
-            upcoming: rhs.cast::<u8>().wrapping_add(block_steps * step_bytes),
+            upcoming: next_panel.unwrap_or(rhs.wrapping_add(block_steps * step_len)).cast(),
             upcoming_step: step_bytes.div_ceil(tiles).min(64),
         };
         let mut block = Block {

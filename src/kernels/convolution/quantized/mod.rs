@@ -207,10 +207,11 @@ impl<F: Format> Band<F> {
 
     /// # Safety
     /// Nothing else uses the panel's columns of the output meanwhile.
-    unsafe fn multiply(&self, panel: usize, filters: &[Block<F>], output: &Output<f32>) {
+    unsafe fn multiply(&self, panels: &[Vec<Block<F>>], panel: usize, output: &Output<f32>) {
         let kernel = F::kernel();
         let row_len = self.levels.len() / self.rows;
-        for (number, (block, filters)) in blocks::<F>(row_len).zip(filters).enumerate() {
+        let mut later_blocks = panels[panel..].iter().flatten().skip(1);
+        for (number, (block, filters)) in blocks::<F>(row_len).zip(&panels[panel]).enumerate() {
             let data = &self.levels[block.start..];
             let run_len = filters.levels.depth();
             let lhs = Patches { data, count: self.rows, rows: Offsets::Every(row_len), runs: &[0], run_len, stride: 1 };
@@ -218,8 +219,10 @@ impl<F: Format> Band<F> {
             let scales = Some(Scales { rows, column_steps: &filters.steps, column_sums: &filters.sums });
             let output = output.for_pass(number == 0, block.end == row_len);
             let first_column = panel * kernel.layout.width;
+            let next_rhs = later_blocks.next().map(|next| &next.levels);
+            let product = Product { first_column, scales, next_rhs, ..Product::new(lhs, &filters.levels, &output) };
             // SAFETY: the rows are dense, and the caller has these columns of them.
-            unsafe { Product { first_column, scales, ..Product::new(lhs, &filters.levels, &output) }.run(kernel) };
+            unsafe { product.run(kernel) };
         }
     }
 }
@@ -274,9 +277,7 @@ impl<F: Format> ConvAlgorithm<f32> for Quantized<F> {
             };
             let work = rows.len() * conv.filter_len() * F::kernel().layout.width / 16;
             // SAFETY: each panel has its own columns, and each band its own rows.
-            parallel::for_each_unit(panels.iter().enumerate(), work, |(panel, blocks)| unsafe {
-                band.multiply(panel, blocks, &output);
-            });
+            parallel::for_each_unit(0..panels.len(), work, |panel| unsafe { band.multiply(panels, panel, &output) });
             Ok(())
         };
         let run_band = |rows: Range<usize>| {

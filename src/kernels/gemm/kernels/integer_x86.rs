@@ -10,6 +10,16 @@ use super::{Domain, MatMulKernel};
 use crate::vector::x86::{F32x8, F32x16};
 use crate::{Isa, isa};
 
+/// The compiler would regroup plain sums across the steps of an unrolled loop, and then run out of registers.
+#[inline]
+#[target_feature(enable = "avx2")]
+fn add_in_turn(sums: __m256i, terms: __m256i) -> __m256i {
+    let mut sums = _mm256_add_epi32(sums, terms);
+    // SAFETY: there is no instruction.
+    unsafe { std::arch::asm!("/* {0} */", inout(ymm_reg) sums, options(nomem, nostack, preserves_flags)) };
+    sums
+}
+
 /// A kernel of integers, from its types, its tile, and its steps as closures would have them.
 macro_rules! kernel {
     (
@@ -128,7 +138,7 @@ kernel! {
     broadcast: |lhs| _mm256_set1_epi32(lhs.cast::<i32>().read_unaligned());
     load: |rhs| _mm256_loadu_si256(rhs.cast());
     multiply_add: |sums, left, right| {
-        _mm256_add_epi32(sums, _mm256_madd_epi16(_mm256_maddubs_epi16(left, right), _mm256_set1_epi16(1)))
+        add_in_turn(sums, _mm256_madd_epi16(_mm256_maddubs_epi16(left, right), _mm256_set1_epi16(1)))
     };
 }
 
@@ -146,8 +156,8 @@ kernel! {
         [_mm256_srai_epi16(_mm256_slli_epi16(bytes, 8), 8), _mm256_srai_epi16(bytes, 8)]
     };
     multiply_add: |sums, left, right| {
-        let even = _mm256_add_epi32(sums, _mm256_madd_epi16(left[0], right[0]));
-        _mm256_add_epi32(even, _mm256_madd_epi16(left[1], right[1]))
+        let even = add_in_turn(sums, _mm256_madd_epi16(left[0], right[0]));
+        add_in_turn(even, _mm256_madd_epi16(left[1], right[1]))
     };
 }
 
@@ -168,5 +178,5 @@ kernel! {
     if Pairs256::is_supported(), with "avx2,fma";
     broadcast: |lhs| Pairs256::broadcast(lhs.cast());
     load: |rhs| Pairs256::load(rhs.cast());
-    multiply_add: |sums, left, right| _mm256_add_epi32(sums, _mm256_madd_epi16(left, right));
+    multiply_add: |sums, left, right| add_in_turn(sums, _mm256_madd_epi16(left, right));
 }
