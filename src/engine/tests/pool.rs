@@ -3,6 +3,7 @@
 //! Tasks block until the test lets them go, so the threads in a job can be counted. A wrong deal never gives the count
 //! that a test waits for, and only then does `PATIENCE` matter.
 
+#[cfg(target_arch = "x86_64")]
 use std::hint::black_box;
 use std::sync::{Condvar, Mutex, MutexGuard};
 use std::thread::{self, Scope};
