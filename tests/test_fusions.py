@@ -56,22 +56,22 @@ def with_dropout(x):
     return S.batch_dot(S.Dropout(S.softmax(S.batch_dot(x, x, transpose_b=True))), x)
 
 
-def limited(x):
-    lengths = (S.arange(200).reshape((4, 50)) % 51).astype("int32")
+def limited(x, length=50):
+    lengths = (S.arange(4 * length).reshape((4, length)) % (length + 1)).astype("int32")
     return attention(x, length=lengths, use_length=True)
 
 
-def heads_apart(x, keys_order=(0, 2, 1, 3)):
+def heads_apart(x, keys_order=(0, 2, 1, 3), length=50):
     """Self-attention of three heads, with the transposes around it that most models have."""
 
     def heads(x, order, shape):
-        return x.reshape((4, 50, 3, 4)).transpose(order).reshape(shape)
+        return x.reshape((4, length, 3, 4)).transpose(order).reshape(shape)
 
     is_turned = keys_order[-1] == 1
-    queries, values = (heads(part, (0, 2, 1, 3), (12, 50, 4)) for part in (x, S.cos(x)))
-    keys = heads(S.sin(x), keys_order, (12, 4, 50) if is_turned else (12, 50, 4))
+    queries, values = (heads(part, (0, 2, 1, 3), (12, length, 4)) for part in (x, S.cos(x)))
+    keys = heads(S.sin(x), keys_order, (12, 4, length) if is_turned else (12, length, 4))
     mixed = S.batch_dot(S.softmax(S.batch_dot(queries, keys, transpose_b=not is_turned)), values)
-    return mixed.reshape((4, 3, 50, 4)).transpose((0, 2, 1, 3))
+    return mixed.reshape((4, 3, length, 4)).transpose((0, 2, 1, 3))
 
 
 # The graph, its data's shape, and how many steps it takes. Images are transposed on their way in and out.
@@ -113,6 +113,9 @@ FUSED = {
     "attention between transposes": (heads_apart, SEQUENCES, 3),
     "attention with transposed keys": (lambda x: heads_apart(x, (0, 2, 3, 1)), SEQUENCES, 3),
     "attention with lengths": (limited, SEQUENCES, 6),
+    "attention of few queries, with lengths": (lambda x: limited(x, 7), (4, 7, 12), 6),
+    "attention with a negative scale": (lambda x: attention(x, lambda s: s * -0.3), SEQUENCES, 3),
+    "attention over many keys": (lambda x: heads_apart(x, length=150), (4, 150, 12), 3),
     "interleaved self-attention": (self_attention, (60, 3, 24), 1),
     "dropout": (with_dropout, SEQUENCES, 1),
     "interleaved, with dropout": (lambda x: self_attention(x, S.Dropout), (60, 3, 24), 1),

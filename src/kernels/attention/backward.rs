@@ -2,11 +2,14 @@
 
 use mxide_tensor::{Result, Scratch};
 
-use super::{Attention, Heads, Mask, QUERIES};
+use super::{Attention, Heads, Mask};
 use crate::epilogue::Epilogue;
 use crate::gemm::{Matrix, Packed, matmul, matmul_packed};
 use crate::vector::Disjoint;
 use crate::{parallel, vectorized};
+
+/// Queries whose scores are held at once: whole tiles of the product.
+const QUERIES: usize = 96;
 
 /// What the forward pass read, and the gradient of its output.
 #[derive(Clone, Copy)]
@@ -38,8 +41,7 @@ impl Attention {
             parallel::for_rows(gradient, 1, 1, |_, part| part.fill(0.0));
         }
         let targets = places.map(|place| Disjoint::new(gradients[place]));
-        let cost = self.queries.rows * self.keys.rows * (self.values.columns + self.keys.columns) / 8;
-        parallel::try_for_each(parallel::ranges(self.heads, cost), |mut heads| {
+        parallel::try_for_each(parallel::ranges(self.heads, self.head_cost()), |mut heads| {
             heads.try_for_each(|head| {
                 let results = self.gradients_of(head, given)?;
                 for ((heads, target), result) in self.operands().into_iter().zip(targets).zip(results) {
@@ -62,7 +64,7 @@ impl Attention {
         let mut query_gradients = Scratch::new(self.queries.rows * depth)?;
         let mut key_gradients = Scratch::new(key_count * depth)?;
         let mut value_gradients = Scratch::new(key_count * self.values.columns)?;
-        let block_rows = self.queries.rows.div_ceil(self.queries.rows.div_ceil(2 * QUERIES));
+        let block_rows = self.queries.rows.div_ceil(self.queries.rows.div_ceil(QUERIES));
         let mut weights = Scratch::new(block_rows * key_count)?;
         let mut score_gradients = Scratch::new(block_rows * key_count)?;
         let mut row = Scratch::new(key_count)?;

@@ -1,6 +1,7 @@
 //! Attention, a few queries at a time, so that their scores never leave the cache.
 
 mod backward;
+mod lanes;
 
 use std::ops::Range;
 
@@ -8,14 +9,14 @@ pub use backward::Given;
 use mxide_tensor::{Result, Scratch, Shape};
 
 use crate::epilogue::Epilogue;
-use crate::gemm::{Matrix, Packed, matmul_packed};
+use crate::gemm::{Matrix, matmul};
 use crate::softmax::Softmax;
 use crate::strided::Window;
 use crate::vector::Disjoint;
 use crate::{parallel, vectorized};
 
-/// Queries whose scores are held at once: whole tiles of the product.
-const QUERIES: usize = 48;
+/// Fewer queries would leave too many lanes empty.
+const LEAST_IN_LANES: usize = 10;
 
 /// Where a matrix for each head lies in an array.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -155,52 +156,22 @@ impl Attention {
         lengths: Option<&[f64]>,
         output: &mut [f32],
     ) -> Result<()> {
-        let [queries, keys, values] = operands;
-        let key_count = self.keys.rows;
         let width = self.values.columns;
         // The tasks trust these checks.
         assert!(
             self.output.column_stride == 1 && (self.output.rows, self.output.columns) == (self.queries.rows, width)
         );
         assert!(self.output.end(self.heads) <= output.len() && self.output.are_apart(self.heads));
-        let output = Disjoint::new(output);
+        let job = Job { attention: self, operands, mask, lengths, output: Disjoint::new(output) };
+        if self.queries.rows >= LEAST_IN_LANES && self.scale > 0.0 && self.inverse_temperature > 0.0 {
+            return job.run_with_queries_in_lanes();
+        }
+        parallel::try_for_each(parallel::ranges(self.heads, self.head_cost()), |heads| job.run_by_rows(heads))
+    }
 
-        // A head is shared out only if there are too few, since each part packs its keys and values again.
-        let blocks = self.queries.rows.div_ceil(QUERIES);
-        let threads = parallel::available_threads();
-        let parts = if self.heads.is_multiple_of(threads) { 1 } else { (4 * threads).div_ceil(self.heads) };
-        let parts = parts.min(blocks);
-        let cost = self.queries.rows / parts * key_count * (width + self.keys.columns) / 16;
-        parallel::try_for_each(parallel::ranges(self.heads * parts, cost), |tasks| {
-            let most_rows = QUERIES.min(self.queries.rows);
-            let mut scores = Scratch::new(most_rows * key_count)?;
-            let mut row = Scratch::new(key_count)?;
-            let mut mixed = Scratch::new(most_rows * width)?;
-            for task in tasks {
-                let head = task / parts;
-                let keys = &Packed::new(self.keys.matrix(keys, head, 0..key_count).t())?;
-                let values = &Packed::new(self.values.matrix(values, head, 0..key_count))?;
-                for first in (task % parts..blocks).step_by(parts).map(|block| block * QUERIES) {
-                    let rows = first..self.queries.rows.min(first + QUERIES);
-                    let scores = &mut scores[..rows.len() * key_count];
-                    matmul_packed(
-                        self.queries.matrix(queries, head, rows.clone()),
-                        keys,
-                        scores,
-                        &Epilogue::default(),
-                    )?;
-                    self.weigh(scores, head * self.queries.rows + first, mask, lengths, &mut row);
-
-                    let mixed = &mut mixed[..rows.len() * width];
-                    matmul_packed(Matrix::new(scores, rows.len(), key_count), values, mixed, &Epilogue::default())?;
-                    for (row, mixed) in rows.zip(mixed.chunks(width)) {
-                        // SAFETY: the last row of the last head is in bounds, and no other task has these rows.
-                        unsafe { output.at(self.output.start(head, row)).copy_from(mixed.as_ptr(), width) };
-                    }
-                }
-            }
-            Ok(())
-        })
+    /// In the units of [`parallel`].
+    fn head_cost(&self) -> usize {
+        self.queries.rows * self.keys.rows * (self.values.columns + self.keys.columns) / 8
     }
 
     /// Turns the scores of the queries from `first` on, counted through all heads, into weights.
@@ -223,5 +194,35 @@ impl Attention {
             softmax_of(counted.len()).in_place(counted);
             rest.fill(0.0);
         }
+    }
+}
+
+/// One forward pass, whose bounds have been checked.
+struct Job<'a> {
+    attention: &'a Attention,
+    operands: [&'a [f32]; 3],
+    mask: Option<Mask<'a>>,
+    lengths: Option<&'a [f64]>,
+    output: Disjoint<f32>,
+}
+
+impl Job<'_> {
+    /// With a row of scores for each query. Each head is in one call.
+    fn run_by_rows(&self, heads: Range<usize>) -> Result<()> {
+        let Attention { queries, keys, values, output, .. } = self.attention;
+        let mut scores = Scratch::new(queries.rows * keys.rows)?;
+        let mut row = Scratch::new(keys.rows)?;
+        let mut mixed = Scratch::new(queries.rows * values.columns)?;
+        for head in heads {
+            let own = |heads: &Heads, operand: usize| heads.matrix(self.operands[operand], head, 0..heads.rows);
+            matmul(own(queries, 0), own(keys, 1).t(), &mut scores, &Epilogue::default())?;
+            self.attention.weigh(&mut scores, head * queries.rows, self.mask, self.lengths, &mut row);
+            matmul(Matrix::new(&scores, queries.rows, keys.rows), own(values, 2), &mut mixed, &Epilogue::default())?;
+            for (query, mixed) in mixed.chunks(values.columns).enumerate() {
+                // SAFETY: the last row of the last head is in bounds, and no other task has this head.
+                unsafe { self.output.at(output.start(head, query)).copy_from(mixed.as_ptr(), mixed.len()) };
+            }
+        }
+        Ok(())
     }
 }

@@ -123,6 +123,13 @@ impl Maths {
         self.small_exp(rest) * power
     }
 
+    /// `eˣ` for `x ≤ 0`, or 0 where that is nearly subnormal.
+    #[inline(always)]
+    pub(crate) fn flushed_exp(self, x: f32) -> f32 {
+        let exp = self.bounded_exp(x);
+        if x < -87.0 { 0.0 } else { exp }
+    }
+
     /// `2⁶⁴ eˣ` for `x ≤ 0`, which is a normal number wherever `eˣ` is not 0. Elsewhere it is too small to count.
     #[inline(always)]
     pub(crate) fn raised_exp<T: Float>(self, x: T) -> T {
