@@ -1,10 +1,11 @@
 //! Pooling over NHWC images.
 
-use mxide_tensor::{Float, Scratch};
+use mxide_tensor::{Float, Result, Scratch};
+use smallvec::smallvec;
 
-use crate::sliding::{Slide, Sliding};
+use crate::sliding::Sliding;
 use crate::vector::{Vector, VectorKernel, dispatch_once, max_lanes};
-use crate::{parallel, vectorized};
+use crate::{Maths, parallel, vectorized};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pool {
@@ -36,32 +37,26 @@ impl Pooling {
         T::of_f64(1.0 / sizes.product::<usize>().max(1) as f64)
     }
 
-    /// A wide maximum as one along the width and one along the other axes, if those visit far fewer taps.
-    fn separated(&self) -> Option<[Self; 2]> {
-        let Sliding { batch, axes: [depth, height, width] } = self.sliding;
-        let unchanged = |len: usize| Slide { input: len, output: len, ..Slide::UNIT };
-        let passes =
-            [[unchanged(depth.input), unchanged(height.input), width], [depth, height, unchanged(width.output)]];
-        let passes = passes.map(|axes| Self { sliding: Sliding { batch, axes }, ..*self });
-        let visits = |pooling: &Self| pooling.sliding.output_len(pooling.sliding.tap_count() + 1);
-        (self.pool == Pool::Max && 2 * passes.iter().map(visits).sum::<usize>() < visits(self)).then_some(passes)
+    /// Whether it is quicker to combine a window's rows first, once for all the windows that share a column.
+    fn is_separable(&self) -> bool {
+        let [depth, height, width] = self.sliding.axes;
+        let rows = depth.kernel.saturating_mul(height.kernel);
+        let separate_visits = rows.saturating_mul(width.input).saturating_add(width.kernel * width.output);
+        separate_visits.saturating_mul(5) / 4 < self.sliding.tap_count().saturating_mul(width.output)
     }
 
-    pub fn forward<T: Float>(&self, input: &[T], output: &mut [T]) {
-        if let Some([across, down]) = self.separated()
-            && let Ok(mut peaks) = Scratch::new(across.sliding.output_len(self.channels))
-        {
-            across.forward(input, &mut peaks);
-            return down.forward(&peaks, output);
-        }
+    pub fn forward<T: Float>(&self, input: &[T], output: &mut [T]) -> Result<()> {
         let sliding = &self.sliding;
         let row_len = sliding.axes[2].output * self.channels;
         // The rows trust these checks.
         assert!(input.len() >= sliding.input_len(self.channels));
         assert_eq!(output.len(), sliding.output_len(self.channels));
-        parallel::for_rows(output, row_len, row_len * sliding.tap_count() / 2, |first, output| {
-            dispatch_once!([f32, f64] Rows<'_> -> (), Rows { pooling: self, input, first, output });
-        });
+        parallel::try_for_rows(output, row_len, row_len * sliding.tap_count() / 2, |first, output| {
+            let combined_row = self.is_separable().then(|| Scratch::new(sliding.axes[2].input * self.channels));
+            let combined_row = combined_row.transpose()?;
+            dispatch_once!([f32, f64] Rows<'_> -> (), Rows { pooling: self, input, first, output, combined_row });
+            Ok(())
+        })
     }
 
     /// Only a maximum needs `input` and `output`. Its gradient goes to the first element that reaches it.
@@ -107,6 +102,8 @@ struct Rows<'a, T> {
     input: &'a [T],
     first: usize,
     output: &'a mut [T],
+    /// Room for one row of the input, if the pooling is separable.
+    combined_row: Option<Scratch<T>>,
 }
 
 /// The neighbouring pixels that are pooled together, where no window reaches into the padding at the sides.
@@ -116,11 +113,17 @@ impl<T: Float> VectorKernel<T> for Rows<'_, T> {
     type Output = ();
 
     #[inline(always)]
-    fn run<V: Vector<T>>(self) {
+    fn run<V: Vector<T>>(mut self) {
         let Pooling { pool, channels, sliding } = *self.pooling;
         let width = sliding.axes[2];
         for (row, output) in (self.first..).zip(self.output.chunks_exact_mut(width.output * channels)) {
-            let sources = sliding.source_rows(row);
+            let (mut input, mut sources) = (self.input, sliding.source_rows(row));
+            if let Some(combined) = self.combined_row.as_deref_mut().filter(|_| sources.len() > 1) {
+                let len = combined.len();
+                let rows = sources.iter().map(|&(_, first_pixel)| &input[first_pixel * channels..][..len]);
+                combine_rows(V::MATHS, pool, rows, combined);
+                (input, sources) = (combined, smallvec![(0, 0)]);
+            }
             let mut inner_weight = None;
             let mut x = 0;
             while x < width.output {
@@ -137,7 +140,7 @@ impl<T: Float> VectorKernel<T> for Rows<'_, T> {
                 }
                 let weight_here = || self.pooling.weight(row, x);
                 let windows = Windows {
-                    first: self.input.as_ptr().wrapping_add(width.source(x, taps.start) * channels),
+                    first: input.as_ptr().wrapping_add(width.source(x, taps.start) * channels),
                     sources: &sources,
                     channels,
                     taps: taps.len(),
@@ -156,6 +159,21 @@ impl<T: Float> VectorKernel<T> for Rows<'_, T> {
                 }
                 x += count;
             }
+        }
+    }
+}
+
+/// The maxima or the sums down some rows, of which there are at least two.
+#[inline(always)]
+fn combine_rows<'a, T: Float>(maths: Maths, pool: Pool, mut rows: impl Iterator<Item = &'a [T]>, combined: &mut [T]) {
+    let combine = |a: T, b: T| if pool == Pool::Max { maths.max(a, b) } else { a + b };
+    let (Some(first), Some(second)) = (rows.next(), rows.next()) else { return };
+    for (combined, (&a, &b)) in combined.iter_mut().zip(first.iter().zip(second)) {
+        *combined = combine(a, b);
+    }
+    for row in rows {
+        for (combined, &value) in combined.iter_mut().zip(row) {
+            *combined = combine(*combined, value);
         }
     }
 }

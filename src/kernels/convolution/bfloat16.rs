@@ -2,14 +2,14 @@
 //! converted once and its patches are read where they lie.
 
 use bytemuck::cast_slice_mut;
-use mxide_tensor::{DType, Result, Scratch, Shape, bf16};
+use mxide_tensor::{DType, Result, Scratch, bf16};
 
+use super::Convolution;
 use super::algorithm::{ConvAlgorithm, ConvIo, Cost, Packing};
 use super::direct::for_each_piece;
-use super::{Convolution, PaddedInput};
+use super::patches::{InputPatches, pack_filters};
 use crate::epilogue::store_as;
-use crate::gemm::{Kernel, Offsets, Packed, Patches, Product, bfloat16_kernels};
-use crate::strided::{Window, gather};
+use crate::gemm::{Kernel, Packed, Product, bfloat16_kernels};
 use crate::{Precision, parallel, vectorized};
 
 /// What a layer must save, in cycles, to be worth the loss of accuracy.
@@ -31,10 +31,7 @@ fn rounded(values: &[f32]) -> Result<Scratch<bf16>> {
 
 impl Packing<f32> for Bfloat16 {
     fn pack(conv: &Convolution, weights: &[f32]) -> Result<Self> {
-        let given = Window::whole(&Shape::from([conv.outputs, conv.inputs, conv.sliding.tap_count()]));
-        let mut by_tap = Scratch::new(weights.len())?;
-        gather(&rounded(weights)?, &given.permute(&[0, 2, 1]), &mut by_tap);
-        Packed::from_columns(kernel().layout, &by_tap, conv.filter_len(), conv.outputs).map(Self)
+        pack_filters(conv, &rounded(weights)?, kernel().layout).map(Self)
     }
 }
 
@@ -45,10 +42,10 @@ impl ConvAlgorithm<f32> for Bfloat16 {
 
     fn cost(conv: &Convolution) -> Option<Cost> {
         let layout = kernel().layout;
-        if conv.groups > 1 || !(conv.run_taps() * conv.inputs).is_multiple_of(layout.k_step) {
+        if conv.groups > 1 || !kernel().takes_runs_of(conv.run_taps() * conv.inputs) {
             return None;
         }
-        // By Intel's own figures, its processors multiply these no faster than f32.
+        // Untimed on Intel's processors, which are taken to multiply these no faster than f32.
         let slowness = if crate::isa::is_intel() { 2.0 } else { 1.0 };
         let products = slowness * kernel().cycles(conv.outputs) * conv.filter_len() as f64;
         let runs = conv.sliding.tap_count() / conv.run_taps();
@@ -61,18 +58,9 @@ impl ConvAlgorithm<f32> for Bfloat16 {
     fn run(filters: &Self, io: &ConvIo<f32>) -> Result<()> {
         for_each_piece(io, |conv, input, output| {
             let input = rounded(input)?;
-            let input = PaddedInput::for_taps(&input, &conv.sliding, conv.inputs)?;
-            let listed = (!conv.sliding.is_pointwise()).then(|| input.windows(&conv.sliding)).transpose()?;
-            let lhs = Patches {
-                data: input.data(),
-                count: conv.sliding.output_len(1),
-                rows: listed.as_deref().map_or(Offsets::Every(conv.inputs), Offsets::Listed),
-                runs: &input.runs(&conv.sliding, conv.run_taps())?,
-                run_len: conv.run_taps() * conv.inputs,
-                stride: 1,
-            };
+            let patches = InputPatches::new(conv, &input)?;
             // SAFETY: the rows are dense, and each piece has its own part of the output.
-            unsafe { Product::new(lhs, &filters.0, &output).run(kernel()) };
+            unsafe { Product::new(patches.of_group(0), &filters.0, &output).run(kernel()) };
             Ok(())
         })
     }

@@ -125,11 +125,10 @@ impl Stage<'_> {
                 let origin = band.first_output * shape.outputs;
                 let output =
                     Output::of_bytes(bytemuck::cast_slice_mut(output), DType::F32, shape.outputs, epilogue, origin);
-                prepared.run_on(band.sliding, input, output)?;
+                prepared.run_on(band.sliding, input, output)
             }
             Self::Pooling(pooling) => Pooling { sliding: band.sliding, ..*pooling }.forward(input, output),
         }
-        Ok(())
     }
 }
 

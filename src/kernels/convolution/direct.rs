@@ -2,16 +2,17 @@
 
 use std::sync::OnceLock;
 
-use mxide_tensor::{Float, Result, Scratch, Shape, TryCollect};
+use mxide_tensor::{Float, Result, TryCollect};
 
+use super::Convolution;
 use super::algorithm::{ConvAlgorithm, ConvIo, Cost, Packing, mirror};
+use super::borders::Borders;
+use super::patches::{InputPatches, pack_filters};
 use super::winograd::FilterFacts;
-use super::{Convolution, PaddedInput};
 use crate::epilogue::Output;
 use crate::gemm::{Kernel, Matrix, Offsets, Packed, PanelLayout, Patches, Product, float_kernels};
 use crate::parallel;
 use crate::sliding::Piece;
-use crate::strided::{Window, gather};
 
 /// The elements of a padded copy that one thread makes and uses, and of one that all threads share.
 const PRIVATE_PIECE: usize = 1 << 15;
@@ -42,26 +43,27 @@ pub fn row_cost<T: Float>(kernel: &Kernel<T, T, T>, runs: usize, run_len: usize,
     let folding = if k_step > 1 { 1.5 * columns.div_ceil(lanes) as f64 } else { 0.0 };
     let per_panel = 0.5 * runs as f64 + 6.0;
     let vectors = columns.div_ceil(lanes * k_step) as f64;
-    kernel.cycles(columns) * (runs * run_len) as f64
+    kernel.cycles(columns) * (runs * run_len.next_multiple_of(k_step)) as f64
         + per_panel * columns.div_ceil(width) as f64
         + folding
         + 1.5 * vectors
 }
 
+/// What a padded copy of the input costs, if there is one.
+pub fn padding_cost(conv: &Convolution) -> Cost {
+    let is_padded = conv.sliding.axes.iter().any(|axis| axis.pad > 0);
+    if is_padded { 0.15 * conv.sliding.input_len(conv.inputs) as f64 } else { 0.0 }
+}
+
 impl<T: Float, const K_STEP: usize> Packing<T> for PackedFilters<T, K_STEP> {
     fn pack(conv: &Convolution, weights: &[T]) -> Result<Self> {
-        let (inputs, outputs) = conv.group_size();
-        let (len, taps) = (conv.filter_len(), conv.sliding.tap_count());
         let layout = kernel::<T>(K_STEP).expect("the algorithm has a cost").layout;
-        let pack_group = |filters: &[T]| {
-            if K_STEP == 1 {
-                return Packed::of_filters(Matrix::new(filters, outputs, len), taps);
+        Self::of_groups(conv, weights, |filters| {
+            if K_STEP > 1 {
+                return pack_filters(conv, filters, layout);
             }
-            let mut by_tap = Scratch::new(filters.len())?;
-            gather(filters, &Window::whole(&Shape::from([outputs, inputs, taps])).permute(&[0, 2, 1]), &mut by_tap);
-            Packed::from_columns(layout, &by_tap, len, outputs)
-        };
-        Self::of_groups(conv, weights, pack_group)
+            Packed::of_filters(Matrix::new(filters, conv.group_size().1, conv.filter_len()), conv.sliding.tap_count())
+        })
     }
 
     fn pack_mirrored(conv: &Convolution, weights: &[T]) -> Result<Self> {
@@ -83,26 +85,29 @@ impl<T: Float, const K_STEP: usize> PackedFilters<T, K_STEP> {
         Ok(Self { groups, facts: OnceLock::new(), are_finite: OnceLock::new() })
     }
 
-    /// Computes the pixels whose windows start at `windows` in the padded input, into the rows at `targets`.
+    /// Computes all pixels, or those that are listed.
     ///
     /// # Safety
-    /// Those rows do not overlap, and nothing else uses them meanwhile.
+    /// No pixel is listed twice, and nothing else uses the output meanwhile.
     unsafe fn multiply(
         &self,
         conv: &Convolution,
-        input: &PaddedInput<T>,
-        (count, windows): (usize, Offsets),
-        (output, targets): (&Output<T>, Offsets),
+        input: &InputPatches<T>,
+        listed: Option<&ListedPixels>,
+        output: &Output<T>,
     ) -> Result<()> {
         let kernel = kernel(K_STEP).expect("the algorithm has a cost");
-        let (inputs, outputs) = conv.group_size();
-        let runs = input.runs(&conv.sliding, conv.run_taps())?;
-        let run_len = conv.run_taps() * inputs;
+        let outputs = conv.group_size().1;
+        let count = listed.map_or(conv.sliding.output_len(1), |listed| listed.windows.len());
         let product_of = |group: usize| {
-            let data = &input.data()[group * inputs..];
-            let lhs = Patches { data, count, rows: windows, runs: &runs, run_len, stride: 1 };
-            let product = Product::new(lhs, &self.groups[group], output);
-            Product { output_rows: targets, first_column: group * outputs, ..product }
+            let mut product = Product::new(input.of_group(group), &self.groups[group], output);
+            product.first_column = group * outputs;
+            if let Some(ListedPixels { windows, targets, zero_runs }) = listed {
+                product.lhs = Patches { count, rows: Offsets::Listed(windows), ..product.lhs };
+                product.output_rows = Offsets::Listed(targets);
+                product.zero_runs = zero_runs.as_deref();
+            }
+            product
         };
         #[cfg(target_arch = "x86_64")]
         if K_STEP == 1
@@ -127,13 +132,15 @@ impl<T: Float, const K_STEP: usize> PackedFilters<T, K_STEP> {
     /// # Safety
     /// Nothing else uses the output meanwhile.
     unsafe fn run_whole(&self, conv: &Convolution, input: &[T], output: &Output<T>) -> Result<()> {
-        let input = PaddedInput::for_taps(input, &conv.sliding, conv.inputs)?;
-        let listed = (!conv.sliding.is_pointwise()).then(|| input.windows(&conv.sliding)).transpose()?;
-        let windows = listed.as_deref().map_or(Offsets::Every(conv.inputs), Offsets::Listed);
-        // SAFETY: the rows are dense.
-        unsafe {
-            self.multiply(conv, &input, (conv.sliding.output_len(1), windows), (output, Offsets::Every(conv.outputs)))
-        }
+        let Some(borders) = Borders::of(conv, K_STEP) else {
+            // SAFETY: the caller has the output.
+            return unsafe { self.multiply(conv, &InputPatches::new(conv, input)?, None, output) };
+        };
+        let input = InputPatches::in_runs_of(borders.run_taps, conv, input)?;
+        let (pixels, zero_runs) = borders.list()?;
+        let listed = ListedPixels { zero_runs: Some(zero_runs), ..ListedPixels::new(conv, &input, &pixels)? };
+        // SAFETY: the caller has the output, and each pixel is in one zone.
+        unsafe { self.multiply(conv, &input, Some(&listed), output) }
     }
 
     /// Computes just some output pixels, which ascend.
@@ -142,20 +149,30 @@ impl<T: Float, const K_STEP: usize> PackedFilters<T, K_STEP> {
             return Ok(());
         }
         assert!(pixels.is_sorted_by(|earlier, later| earlier < later));
-        let conv = io.conv();
-        let input = PaddedInput::for_taps(io.input(), &conv.sliding, conv.inputs)?;
-        let windows = input.windows(&conv.sliding)?;
-        let sources: Vec<_> = pixels.iter().map(|&pixel| windows[pixel]).try_vec()?;
-        let targets: Vec<_> = pixels.iter().map(|&pixel| pixel * conv.outputs).try_vec()?;
+        let input = InputPatches::new(io.conv(), io.input())?;
+        let listed = ListedPixels::new(io.conv(), &input, pixels)?;
         // SAFETY: no pixel is there twice, and `io` alone has the output.
-        unsafe {
-            self.multiply(
-                conv,
-                &input,
-                (pixels.len(), Offsets::Listed(&sources)),
-                (io.output(), Offsets::Listed(&targets)),
-            )
-        }
+        unsafe { self.multiply(io.conv(), &input, Some(&listed), io.output()) }
+    }
+}
+
+/// Some output pixels, in any order.
+struct ListedPixels {
+    /// Where each one's window is in the padded input, and where its results go.
+    windows: Vec<usize>,
+    targets: Vec<usize>,
+    /// See [`Product::zero_runs`].
+    zero_runs: Option<Vec<u64>>,
+}
+
+impl ListedPixels {
+    fn new<T: Float>(conv: &Convolution, input: &InputPatches<T>, pixels: &[usize]) -> Result<Self> {
+        let windows = input.of_group(0).rows;
+        Ok(Self {
+            windows: pixels.iter().map(|&pixel| windows.of(pixel)).try_vec()?,
+            targets: pixels.iter().map(|&pixel| pixel * conv.outputs).try_vec()?,
+            zero_runs: None,
+        })
     }
 }
 
@@ -165,13 +182,12 @@ impl<T: Float, const K_STEP: usize> ConvAlgorithm<T> for Direct<K_STEP> {
     fn cost(conv: &Convolution) -> Option<Cost> {
         let (inputs, outputs) = conv.group_size();
         let run_len = conv.run_taps() * inputs;
-        let kernel = kernel::<T>(K_STEP).filter(|_| run_len.is_multiple_of(K_STEP))?;
+        let kernel = kernel::<T>(K_STEP).filter(|kernel| kernel.takes_runs_of(run_len))?;
         let runs = conv.sliding.tap_count() / conv.run_taps();
         // A short tile takes nearly as long as a whole one.
         let pixels = if K_STEP > 1 { conv.pixels().max(kernel.rows as f64) } else { conv.pixels() };
-        let is_padded = conv.sliding.axes.iter().any(|axis| axis.pad > 0);
-        let copying = if is_padded { 0.15 * conv.sliding.input_len(conv.inputs) as f64 } else { 0.0 };
-        Some(pixels * conv.groups as f64 * row_cost(kernel, runs, run_len, outputs) + copying)
+        let share = Borders::of(conv, K_STEP).map_or(1.0, |borders| borders.share_computed);
+        Some(share * pixels * conv.groups as f64 * row_cost(kernel, runs, run_len, outputs) + padding_cost(conv))
     }
 
     fn run(filters: &Self::Weights, io: &ConvIo<T>) -> Result<()> {

@@ -6,12 +6,14 @@
 
 mod algorithm;
 mod bfloat16;
+mod borders;
 mod depth_first;
 mod depthwise;
 mod depthwise_transposed;
 mod direct;
 mod narrow;
 mod padding;
+mod patches;
 mod phases;
 mod plan;
 mod quantized;

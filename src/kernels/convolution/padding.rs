@@ -76,6 +76,10 @@ impl<'a, T: Element> PaddedInput<'a, T> {
         Self { images, padded: None, size, channels }
     }
 
+    pub fn width(&self) -> usize {
+        self.size[2]
+    }
+
     pub fn data(&self) -> &[T] {
         self.padded.as_deref().unwrap_or(self.images)
     }

@@ -43,7 +43,10 @@ pub fn slide() -> impl Strategy<Value = Slide> {
 
 /// Any axes, or those that the special algorithms are for.
 fn axes() -> impl Strategy<Value = Vec<Slide>> {
-    let three = || (1..14usize, 1..4usize, 0..4usize).prop_map(|(more, dilate, pad)| slide_of(more, 3, 1, dilate, pad));
+    let of_side = |side: usize| {
+        (1..14usize, 1..4usize, 0..4usize).prop_map(move |(more, dilate, pad)| slide_of(more, side, 1, dilate, pad))
+    };
+    let plane = || prop::sample::select(vec![3, 3, 5]).prop_flat_map(move |side| (of_side(side), of_side(side)));
     let long = (20..50usize, prop::sample::select(vec![3, 3, 5, 7]), 1..3usize, 0..4usize);
     let long = long.prop_map(|(more, kernel, stride, pad)| slide_of(more, kernel, stride, 1, pad));
     let shallow = (1..4usize, 1..4usize, 1..3usize, 0..2usize)
@@ -52,8 +55,8 @@ fn axes() -> impl Strategy<Value = Vec<Slide>> {
     prop_oneof![
         4 => prop::collection::vec(slide(), 0..3),
         1 => prop::collection::vec(shallow.clone(), 3),
-        2 => (three(), three()).prop_map(|(height, width)| vec![height, width]),
-        1 => (shallow.clone(), three(), three()).prop_map(|(depth, height, width)| vec![depth, height, width]),
+        3 => plane().prop_map(|(height, width)| vec![height, width]),
+        1 => (shallow.clone(), plane()).prop_map(|(depth, (height, width))| vec![depth, height, width]),
         2 => (shallow, long).prop_map(|(height, width)| vec![height, width]),
         1 => (tall, slide()).prop_map(|(height, width)| vec![height, width]),
     ]
@@ -156,6 +159,8 @@ fn so_does_each_on_images_that_are_cut_into_pieces() {
         square(90, [6, 10, 1], 3, 2),
         square(50, [40, 40, 40], 3, 1),
         square(9, [130, 70, 1], 3, 1),
+        square(17, [131, 70, 1], 5, 1),
+        square(12, [601, 12, 1], 3, 2),
     ] {
         check::<f32>(conv, &operands(&conv), 0b1001, |got, expected| assert_close(got, expected, 5e-4));
     }
@@ -163,13 +168,29 @@ fn so_does_each_on_images_that_are_cut_into_pieces() {
 
 #[test]
 fn sums_of_small_integers_are_exact_in_every_algorithm() {
-    let conv = square(14, [32, 32, 1], 3, 1);
-    for (data_scale, weight_scale) in [(1.0, 1.0), (255.0, 1.0), (3.0, 100.0)] {
+    for (side, data_scale, weight_scale) in [(3, 1.0, 1.0), (3, 255.0, 1.0), (3, 3.0, 100.0), (5, 255.0, 1.0)] {
+        let conv = square(14, [32, 32, 1], side, 1);
         let [x, w, dy] = operands::<f32>(&conv);
         let whole =
             |values: Vec<f32>, scale: f32| values.iter().map(|x| (x.abs() * scale).ceil().copysign(*x)).collect();
         let operands = [whole(x, data_scale), whole(w, weight_scale), whole(dy, 1.0)];
         check::<f32>(conv, &operands, 0, |got, expected| assert_close(got, expected, 0.0));
+    }
+}
+
+#[test]
+fn an_infinite_input_reaches_just_its_own_windows_in_every_algorithm() {
+    for conv in [square(9, [3, 12, 1], 5, 1), square(8, [1, 8, 1], 7, 2), square(12, [16, 16, 1], 5, 1)] {
+        let [mut x, w, dy] = operands::<f32>(&conv);
+        x[3 * conv.sliding.axes[2].input * conv.inputs + 4] = f32::INFINITY;
+        check::<f32>(conv, &[x, w, dy], 0, |got, expected| {
+            for (&got, &expected) in got.iter().zip(expected) {
+                assert!(
+                    f64::from(got) == expected || (f64::from(got) - expected).abs() < 1e-4,
+                    "{got}, not {expected}"
+                );
+            }
+        });
     }
 }
 
@@ -180,7 +201,8 @@ fn data_with_many_zeros_gives_the_same_sums_and_the_same_nans() {
         let x = Vec::from_iter(x.iter().map(|x| (x - 0.5).max(0.0)));
         check::<f32>(conv, &[x.clone(), w.clone(), dy], 0b1010, |got, expected| assert_close(got, expected, 1e-4));
 
-        w[0] = f32::INFINITY;
+        // The middle tap never reads padding, which may be skipped.
+        w[conv.sliding.tap_count() / 2] = f32::INFINITY;
         let mut got = vec![0.0; conv.sliding.output_len(conv.outputs)];
         let plan = ConvPlan::new(conv, Direction::Forward, DType::F32, EXACT);
         prepared(&plan, &w).run(&x, Output::new(&mut got, conv.outputs, &Epilogue::default())).unwrap();
@@ -320,7 +342,7 @@ proptest! {
             let mut output = vec![0.0; conv.sliding.output_len(conv.outputs)];
             let pooling = Pooling { pool: Pool::Mean { counts_padding: false }, channels: conv.inputs, sliding: conv.sliding };
             if is_pooling {
-                pooling.forward(&expected, &mut output);
+                pooling.forward(&expected, &mut output).unwrap();
                 stages.push(Stage::Pooling(pooling));
             } else {
                 prepared(plan, weights).run(&expected, Output::new(&mut output, conv.outputs, &case.epilogue())).unwrap();

@@ -43,6 +43,16 @@ impl Offsets<'_> {
         }
     }
 
+    /// Those of a tile's rows. The rows that it lacks repeat its last.
+    #[inline(always)]
+    fn of_tile(self, rows: &Range<usize>) -> [usize; MOST_ROWS] {
+        match self {
+            Self::Every(stride) if rows.len() == MOST_ROWS => std::array::from_fn(|row| (rows.start + row) * stride),
+            Self::Listed(offsets) if let Ok(offsets) = offsets[rows.clone()].try_into() => offsets,
+            _ => std::array::from_fn(|row| self.of((rows.start + row).min(rows.end - 1))),
+        }
+    }
+
     /// Saturates, as do the sums that it goes into, so that no check of a bound can wrap around.
     fn greatest(self, count: usize) -> usize {
         match self {
@@ -60,7 +70,7 @@ pub struct Patches<'a, L> {
     pub count: usize,
     pub rows: Offsets<'a>,
     pub runs: &'a [usize],
-    /// A multiple of the kernel's step.
+    /// One that the kernel [takes](Kernel::takes_runs_of). In the right factor, each run is whole steps.
     pub run_len: usize,
     /// 1, unless the kernel's step is.
     pub stride: usize,
@@ -101,6 +111,8 @@ pub struct Product<'a, L, R, T> {
     pub output: &'a Output<'a, T>,
     pub output_rows: Offsets<'a>,
     pub first_column: usize,
+    /// For each row, a bit for each run that is known to be zeros. A tile skips those that all its rows have.
+    pub zero_runs: Option<&'a [u64]>,
     pub hooks: Option<IntegerHooks<'a>>,
     pub scales: Option<Scales<'a>>,
     /// For a right factor of one panel: that of the next product, which is fetched meanwhile.
@@ -122,6 +134,7 @@ impl<'a, L: Pod + Sync, R: Pod + Sync, T: Float> Product<'a, L, R, T> {
             output,
             output_rows: Offsets::Every(output.columns()),
             first_column: 0,
+            zero_runs: None,
             hooks: None,
             scales: None,
             next_rhs: None,
@@ -166,8 +179,8 @@ impl<'a, L: Pod + Sync, R: Pod + Sync, T: Float> Product<'a, L, R, T> {
         let Self { lhs, rhs, output, .. } = self;
         let layout = kernel.layout;
         assert_eq!(rhs.layout(), layout);
-        assert_eq!(lhs.runs.len().checked_mul(lhs.run_len), Some(rhs.depth()));
-        assert!(layout.k_step == 1 || (lhs.stride == 1 && lhs.run_len.is_multiple_of(layout.k_step)));
+        assert_eq!(lhs.runs.len().checked_mul(lhs.run_len.next_multiple_of(layout.k_step)), Some(rhs.depth()));
+        assert!(layout.k_step == 1 || (lhs.stride == 1 && kernel.takes_runs_of(lhs.run_len)));
         if let Some(last_run) = lhs.runs.iter().max().filter(|_| lhs.run_len > 0) {
             let within_run = (lhs.run_len - 1).saturating_mul(lhs.stride);
             assert!(lhs.rows.greatest(lhs.count).saturating_add(*last_run).saturating_add(within_run) < lhs.data.len());
@@ -221,7 +234,7 @@ unsafe fn run_blocks<K: MatMulKernel, const C: usize, const O: usize>(
     task: &Task,
 ) {
     let lhs = &product.lhs;
-    let run_steps = lhs.run_len / K::K_STEP;
+    let run_steps = lhs.run_len.div_ceil(K::K_STEP);
     let all_steps = lhs.runs.len() * run_steps;
     let splits = !K::HAS_INTEGER_SUMS && product.output.holds_partial_sums();
     let most_steps = if splits { BLOCK_STEPS } else { all_steps.max(1) };
@@ -247,6 +260,8 @@ unsafe fn run_blocks<K: MatMulKernel, const C: usize, const O: usize>(
             runs,
             steps,
             stride,
+            overlap: ((first_step + steps) * K::K_STEP).saturating_sub(lhs.run_len),
+            skipped_runs: 0,
             rhs,
             upcoming: next_panel.unwrap_or(rhs.wrapping_add(block_steps * step_len)).cast(),
             upcoming_step: step_bytes.div_ceil(tiles).min(64),
@@ -259,11 +274,15 @@ unsafe fn run_blocks<K: MatMulKernel, const C: usize, const O: usize>(
         let mut first_row = task.rows.start;
         for index in 0..tiles {
             let rows = first_row..first_row + least_rows + usize::from(index < taller_tiles);
-            for place in 0..MOST_ROWS {
-                let row = (first_row + place).min(rows.end - 1);
-                tile.lhs[place] = lhs.data.as_ptr().wrapping_add(lhs.rows.of(row) + first_step * stride);
-                block.rows[place] = product.output_rows.of(row);
+            let starts = lhs.rows.of_tile(&rows);
+            for row in 0..MOST_ROWS {
+                tile.lhs[row] = lhs.data.as_ptr().wrapping_add(starts[row] + first_step * stride);
             }
+            if let Some(zero_runs) = product.zero_runs {
+                let common = zero_runs[rows.clone()].iter().fold(u64::MAX, |common, runs| common & runs);
+                tile.skipped_runs = common.unbounded_shr(run as u32);
+            }
+            block.rows = product.output_rows.of_tile(&rows);
             output.prefetch(&block, C * K::LAYOUT.lanes);
             first_row = rows.end;
             // SAFETY: the product's check covers every step of these rows and their place in the output.

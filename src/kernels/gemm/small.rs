@@ -64,6 +64,8 @@ impl<T: Float> SmallProduct<T> {
             runs: &[0],
             steps: self.depth,
             stride: self.strides.1,
+            overlap: 0,
+            skipped_runs: 0,
             rhs: self.right,
             upcoming: self.upcoming.0,
             upcoming_step: self.upcoming.1.div_ceil(tiles * self.depth).min(64),

@@ -6,6 +6,7 @@ use super::kernels::{MOST_ROWS, MatMulKernel};
 use crate::vector::{opaque_here, prefetch};
 
 const UNROLLED: usize = 4;
+const LINES_AHEAD: usize = 64;
 
 pub struct Tile<'a, K: MatMulKernel> {
     /// Rows that the tile lacks repeat an earlier one.
@@ -14,6 +15,10 @@ pub struct Tile<'a, K: MatMulKernel> {
     pub runs: &'a [usize],
     pub steps: usize,
     pub stride: usize,
+    /// The elements that a run's last step shares with the one before, and leaves out.
+    pub overlap: usize,
+    /// A bit for each of the first runs, which is set if that is left out.
+    pub skipped_runs: u64,
     pub rhs: *const K::Rhs,
     /// The part of the right factor that is needed next, and the bytes of it to fetch at each step.
     pub upcoming: *const u8,
@@ -52,9 +57,15 @@ impl<K: MatMulKernel> Tile<'_, K> {
         let mut rhs = self.rhs;
         let mut upcoming = self.upcoming;
         let upcoming_end = upcoming.wrapping_add(self.runs.len() * self.steps * self.upcoming_step);
-        for &run in self.runs {
-            let mut at = run;
-            let mut remaining = self.steps;
+        let has_overlap = const { K::STEPS_MAY_OVERLAP } && self.overlap > 0;
+        let may_skip = !K::HAS_INTEGER_SUMS && self.skipped_runs != 0;
+        for run in self.runs {
+            if may_skip && self.skips(run) {
+                rhs = rhs.wrapping_add(self.steps * C * K::LAYOUT.lanes * K::K_STEP);
+                continue;
+            }
+            let mut at = *run;
+            let mut remaining = self.steps - usize::from(has_overlap);
             // A step of a narrow tile is too short for a prefetch of its own: asking again and again for one line nearly
             // halves the speed of AMD's first Zen.
             if !is_wide && self.stride == K::K_STEP {
@@ -65,23 +76,38 @@ impl<K: MatMulKernel> Tile<'_, K> {
                     }
                     for step in 0..UNROLLED {
                         // SAFETY: this is one of the run's steps.
-                        unsafe { self.step::<R, C>(sums, at + step * K::K_STEP, &mut rhs) };
+                        unsafe { self.step::<R, C, false>(sums, at + step * K::K_STEP, &mut rhs) };
                     }
                     at += UNROLLED * K::K_STEP;
                     remaining -= UNROLLED;
                 }
             }
             for _ in 0..remaining {
-                if is_wide {
+                if is_wide && R == 1 {
+                    // One row uses its weights as fast as they can arrive.
+                    (0..C).for_each(|register| prefetch(rhs.cast::<K::Right>().wrapping_add(LINES_AHEAD + register)));
+                } else if is_wide {
                     prefetch(upcoming);
                     upcoming = upcoming.wrapping_add(self.upcoming_step);
                 }
                 // SAFETY: this is one of the run's steps.
-                unsafe { self.step::<R, C>(sums, at, &mut rhs) };
+                unsafe { self.step::<R, C, false>(sums, at, &mut rhs) };
                 // The compiler would otherwise advance a pointer for each row, in place of one index.
                 at = opaque_here(at + self.stride);
             }
+            if has_overlap {
+                // SAFETY: this step ends with the run, which is at least one step long.
+                unsafe { self.step::<R, C, true>(sums, at.wrapping_sub(self.overlap), &mut rhs) };
+            }
         }
+    }
+
+    /// Its place is worked out from its address, since a count would take a register that the innermost loop needs.
+    #[cold]
+    #[inline(always)]
+    fn skips(&self, run: &usize) -> bool {
+        let index = (opaque_here(std::ptr::from_ref(run).addr()) - self.runs.as_ptr().addr()) / size_of::<usize>();
+        self.skipped_runs.unbounded_shr(index as u32) & 1 == 1
     }
 
     /// Adds the products of one step of each row with the next step of the right factor, and moves past that.
@@ -89,7 +115,7 @@ impl<K: MatMulKernel> Tile<'_, K> {
     /// # Safety
     /// The processor runs `K`, and both steps are readable.
     #[inline(always)]
-    unsafe fn step<const R: usize, const C: usize>(
+    unsafe fn step<const R: usize, const C: usize, const OVERLAPS: bool>(
         &self,
         sums: &mut [[K::Acc; C]; MOST_ROWS],
         at: usize,
@@ -103,7 +129,8 @@ impl<K: MatMulKernel> Tile<'_, K> {
                 right[register] = K::load(rhs.add(register * register_len));
             }
             for row in 0..R {
-                let left = K::broadcast(self.lhs[row].add(at));
+                let left = K::broadcast(self.lhs[row].offset(at.cast_signed()));
+                let left = if OVERLAPS { K::without_first(left, self.overlap) } else { left };
                 for register in 0..C {
                     sums[row][register] = K::multiply_add(sums[row][register], left, right[register]);
                 }

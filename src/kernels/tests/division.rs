@@ -109,7 +109,7 @@ fn kernels() -> Vec<(&'static str, Vec<usize>)> {
         ("weights' gradient, 8 of 28 × 28 × 128", weight_gradient(layer(8, 28, [128, 128, 1], 3))),
         ("attention, 12 heads of 512", attention(12, 512, false)),
         ("its gradient, 96 heads of 128", attention(96, 128, true)),
-        ("pooling", on_images(|input, output| pooling.forward(input, output))),
+        ("pooling", on_images(|input, output| pooling.forward(input, output).unwrap())),
         ("BatchNorm's statistics", on_images(|input, _| drop(Channels { count: 64, inner: 1 }.moments(input)))),
         ("softmax", on_images(|input, output| Softmax::new(56, 1).run(input, output))),
         ("an expression", on_images(expression)),

@@ -178,8 +178,7 @@ impl Operator for NhwcPooling {
 
 impl Kernel for NhwcPooling {
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
-        with_float!(inputs[0].dtype, T => self.0.forward::<T>(inputs[0].data(), outputs[0].data()));
-        Ok(())
+        with_float!(inputs[0].dtype, T => self.0.forward::<T>(inputs[0].data(), outputs[0].data()))
     }
 
     fn gpu(&self, gpu: &Session, _: &Context, inputs: &[View], outputs: &[View]) -> Result<()> {

@@ -13,8 +13,9 @@ pub use format::{Bytes, Words};
 use format::{Format, LANES, Scaling};
 use mxide_tensor::{Result, Scratch, TryCollect, fallible};
 
+use super::Convolution;
 use super::algorithm::{ConvAlgorithm, ConvIo, Cost, Packing};
-use super::{Convolution, PaddedInput};
+use super::patches::InputPatches;
 use crate::epilogue::Output;
 use crate::gemm::{Matrix, Offsets, Packed, Patches, Product, Scales, matmul_into};
 use crate::vector::{Vector, VectorKernel, dispatch};
@@ -115,13 +116,7 @@ impl<F: Format> Packing<f32> for QuantizedFilters<F> {
     }
 }
 
-/// Where the patches of a convolution lie.
-struct Input<'a> {
-    data: &'a [f32],
-    windows: Offsets<'a>,
-    runs: &'a [usize],
-    run_len: usize,
-}
+type Input<'a> = Patches<'a, f32>;
 
 /// Some patches, quantized.
 struct Band<F: Format> {
@@ -135,7 +130,7 @@ impl Input<'_> {
     /// Writes one patch, times the equalizer and as long as that.
     #[inline(always)]
     fn gather<V: Vector<f32>>(&self, row: usize, equalizer: &[f32], patch: &mut [f32]) {
-        let window = &self.data[self.windows.of(row)..];
+        let window = &self.data[self.rows.of(row)..];
         patch[self.runs.len() * self.run_len..equalizer.len()].fill(0.0);
         for (index, &run) in self.runs.iter().enumerate() {
             let own = index * self.run_len..(index + 1) * self.run_len;
@@ -233,7 +228,7 @@ fn multiply_exactly(io: &ConvIo<f32>, input: &Input, rows: Range<usize>, output:
     let (depth, taps) = (conv.filter_len(), conv.sliding.tap_count());
     let mut patches = Scratch::<f32>::new(rows.len() * depth)?;
     for (row, patch) in rows.clone().zip(patches.chunks_mut(depth)) {
-        let values = input.runs.iter().flat_map(|run| &input.data[input.windows.of(row) + run..][..input.run_len]);
+        let values = input.runs.iter().flat_map(|run| &input.data[input.rows.of(row) + run..][..input.run_len]);
         values.enumerate().for_each(|(at, &value)| patch[at % conv.inputs * taps + at / conv.inputs] = value);
     }
     let weights = io.weights().cast()?;
@@ -262,14 +257,8 @@ impl<F: Format> ConvAlgorithm<f32> for Quantized<F> {
 
     fn run(filters: &Self::Weights, io: &ConvIo<f32>) -> Result<()> {
         let conv = io.conv();
-        let padded = PaddedInput::for_taps(io.input(), &conv.sliding, conv.inputs)?;
-        let listed = (!conv.sliding.is_pointwise()).then(|| padded.windows(&conv.sliding)).transpose()?;
-        let input = Input {
-            data: padded.data(),
-            windows: listed.as_deref().map_or(Offsets::Every(conv.inputs), Offsets::Listed),
-            runs: &padded.runs(&conv.sliding, conv.run_taps())?,
-            run_len: conv.run_taps() * conv.inputs,
-        };
+        let patches = InputPatches::new(conv, io.input())?;
+        let input = patches.of_group(0);
         let multiply = |rows: Range<usize>, output: Output<f32>| {
             let Some(panels) = &filters.panels else { return multiply_exactly(io, &input, rows, output) };
             let Some(band) = Band::<F>::quantize(&input, rows.clone(), &filters.equalizer)? else {

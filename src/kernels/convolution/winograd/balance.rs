@@ -15,7 +15,7 @@ use crate::convolution::Convolution;
 use crate::gemm::{Packed, PanelLayout};
 use crate::{parallel, vectorized};
 
-/// How many times a window's energy its tile may hold. Even data has 4, so errors are at most 16 times the usual.
+/// How many times a window's energy its tile may hold. Even data has 4 for 3 × 3, so errors are at most 16 times the usual.
 const MOST_IMBALANCE: f64 = 1024.0;
 /// The transforms of larger values might overflow.
 const MOST_ENERGY: f64 = 1e60;
@@ -39,13 +39,14 @@ impl FilterFacts {
         let is_any_selective = AtomicBool::new(false);
         let least_bits = AtomicU32::new(f32::MANTISSA_DIGITS);
         let panels = outputs.div_ceil(width);
+        let taps = conv.sliding.axes[2].kernel.pow(2);
         parallel::for_each_unit(0..groups.len() * panels, channels * width, |index| {
             let first = index % panels * width;
             let filters = width.min(outputs - first);
             let row_len = filters.next_multiple_of(lanes);
             // The taps along the depth are summed apart, so each is judged as a filter of its own.
-            for weights in groups[index / panels].panel(first).chunks(9 * channels * row_len) {
-                let panel = Panel { weights, channels, filters, row_len };
+            for weights in groups[index / panels].panel(first).chunks(taps * channels * row_len) {
+                let panel = Panel { weights, taps, channels, filters, row_len };
                 is_any_selective.fetch_or(panel.may_be_selective() && panel.is_selective(), Relaxed);
                 least_bits.fetch_min(panel.least_bits(), Relaxed);
             }
@@ -171,10 +172,20 @@ impl Tiling {
     /// `energies` has one for each group of each pixel.
     #[inline]
     fn balance(&self, place: TilePlace, energies: &[f64], group: usize) -> Balance {
+        match self.side() {
+            3 => self.balance_for::<3>(place, energies, group),
+            _ => self.balance_for::<5>(place, energies, group),
+        }
+    }
+
+    #[inline(always)]
+    fn balance_for<const SIDE: usize>(&self, place: TilePlace, energies: &[f64], group: usize) -> Balance {
         let [_, height, width] = self.conv.sliding.axes;
         let groups = self.conv.groups;
         let (rows, columns) = (height.tile_places::<6>(place.row), width.tile_places::<6>(place.column));
-        // The sums of three neighbours in each of the six rows.
+        let outputs = 7 - SIDE;
+        let mut tile = 0.0;
+        // The sums of a window's width in each of the six rows.
         let mut across = [[0.0; 4]; 6];
         for plane in (0..self.depth_taps()).filter_map(|tap| self.source_plane(place.plane, tap)) {
             for y in (0..6).filter(|&y| rows[y] < height.input) {
@@ -185,20 +196,20 @@ impl Tiling {
                         pixels[x] = row[columns[x] * groups];
                     }
                 }
-                for x in 0..4 {
-                    across[y][x] += pixels[x] + pixels[x + 1] + pixels[x + 2];
+                for x in 0..outputs {
+                    across[y][x] += pixels[x..x + SIDE].iter().sum::<f64>();
                 }
+                tile += pixels.iter().sum::<f64>();
             }
         }
         let mut windows = [[0.0; 4]; 4];
-        for y in 0..4 {
-            for x in 0..4 {
-                windows[y][x] = across[y][x] + across[y + 1][x] + across[y + 2][x];
+        for y in 0..outputs {
+            for x in 0..outputs {
+                windows[y][x] = across[y..y + SIDE].iter().map(|row| row[x]).sum();
             }
         }
         Balance {
-            // The four corners' windows cover the tile once.
-            tile: windows[0][0] + windows[0][3] + windows[3][0] + windows[3][3],
+            tile,
             windows,
             rows: height.tile_places::<4>(place.row).iter().filter(|&&row| row < height.output).count(),
             columns: width.tile_places::<4>(place.column).iter().filter(|&&column| column < width.output).count(),
@@ -239,6 +250,7 @@ fn pixel_energies(images: &[f32], channels: usize, exact_bits: u32) -> Result<Sc
 /// Some packed filters: a row for each tap of each channel, with a weight for each filter.
 struct Panel<'a> {
     weights: &'a [f32],
+    taps: usize,
     channels: usize,
     filters: usize,
     row_len: usize,
@@ -254,12 +266,15 @@ impl Panel<'_> {
     fn least_bits(&self) -> u32 {
         let mut unions = vec![0; self.filters];
         for channel in 0..self.channels.min(16) {
-            unions.iter_mut().zip(self.row(4, channel)).for_each(|(union, weight)| *union |= weight.to_bits());
+            unions
+                .iter_mut()
+                .zip(self.row(self.taps / 2, channel))
+                .for_each(|(union, weight)| *union |= weight.to_bits());
         }
         unions.into_iter().map(significant_bits).min().unwrap_or(0)
     }
 
-    /// Reads a ninth of the weights: an unread tap is 0 in the first channel, and an unread channel in the first tap.
+    /// Reads few of the weights: an unread tap is 0 in the first channel, and an unread channel in the first tap.
     fn may_be_selective(&self) -> bool {
         vectorized!(f32, |_| {
             let zeros = |row: &[f32]| row.iter().map(|&weight| u32::from(weight == 0.0)).sum::<u32>();
@@ -271,7 +286,7 @@ impl Panel<'_> {
                     count += zeros(self.row(0, channel));
                 }
             }
-            for tap in 1..9 {
+            for tap in 1..self.taps {
                 count += zeros(self.row(tap, 0));
             }
             count > 0
@@ -279,14 +294,14 @@ impl Panel<'_> {
     }
 
     fn is_selective(&self) -> bool {
-        const ALL_TAPS: u32 = (1 << 9) - 1;
+        let all_taps: u32 = (1 << self.taps) - 1;
         // For each filter, a bit for each tap that it reads: in any channel, and in the present one.
         let mut taps = vec![0; self.filters];
         let mut taps_here = vec![0; self.filters];
         let mut skips_a_channel = vec![false; self.filters];
         vectorized!(f32, |_| for channel in 0..self.channels {
             taps_here.fill(0);
-            for tap in 0..9 {
+            for tap in 0..self.taps {
                 for (bits, &weight) in taps_here.iter_mut().zip(self.row(tap, channel)) {
                     *bits |= u32::from(weight != 0.0) << tap;
                 }
@@ -297,6 +312,6 @@ impl Panel<'_> {
             }
         });
         // A filter of nothing but zeros gives exact zeros either way.
-        taps.iter().zip(skips_a_channel).any(|(&taps, skips)| taps != 0 && (taps != ALL_TAPS || skips))
+        taps.iter().zip(skips_a_channel).any(|(&taps, skips)| taps != 0 && (taps != all_taps || skips))
     }
 }

@@ -1,4 +1,4 @@
-//! The products of a few tiles. Storing transformed filters would cost more than using them, so they stay in registers.
+//! The products of a few tiles with 3 × 3 filters. Storing transformed filters would cost more than using them, so they stay in registers.
 
 use std::ops::Range;
 
@@ -88,7 +88,7 @@ impl<T: Float> FilterVector<'_, T> {
                     for tap in (ROW..9).step_by(6) {
                         prefetch(taps.wrapping_add(upcoming + tap * tap_stride));
                     }
-                    let filters = points::row_of_filter::<T, V, ROW>(taps, tap_stride);
+                    let filters = points::row_of_filter::<T, V, 3, ROW>(taps, tap_stride);
                     for x in 0..6 {
                         for tile in 0..tiles {
                             let input = V::splat(*inputs.add((x * tiles + tile) * V::LANES + lane));

@@ -26,8 +26,9 @@ impl ConvAlgorithm<f32> for Winograd {
 
     fn cost(conv: &Convolution) -> Option<Cost> {
         let tiling = Tiling::of(conv)?;
-        // Each tile's outputs are scattered over four rows of the image.
-        let arithmetic = tiling.cost(130.0) + 200.0 * (conv.groups * tiling.count()) as f64;
+        // Each tile's outputs are scattered over several rows of the image.
+        let rows = conv.sliding.axes[1].tile_outputs() as f64;
+        let arithmetic = tiling.cost(32.0 * rows) + 50.0 * rows * (conv.groups * tiling.count()) as f64;
         // The transforms wait for images that have left the cache, where a direct product would have work to do meanwhile.
         let elements = conv.sliding.input_len(conv.inputs).saturating_add(conv.sliding.output_len(conv.outputs));
         Some(arithmetic + if elements > CACHED { 0.7 * elements as f64 } else { 0.0 })
@@ -89,9 +90,9 @@ impl<T: Float> VectorKernel<T> for Task<'_, T> {
         let width = V::LANES * V::PER_ROW;
         let (channels, outputs) = job.tiling.conv.group_size();
         let own_channels = job.group * channels..(job.group + 1) * channels;
-        let depth_taps = job.tiling.depth_taps();
+        let (side, depth_taps) = (job.tiling.side(), job.tiling.depth_taps());
         let group = few_tiles::group::<T, V>();
-        let are_few = self.tiles.len() <= few_tiles::most::<T, V>() && depth_taps == 1;
+        let are_few = self.tiles.len() <= few_tiles::most::<T, V>() && (side, depth_taps) == (3, 1);
         let rows = self.tiles.len().next_multiple_of(if are_few { group } else { 1 });
         let tap_width = channels.next_multiple_of(16);
         let mut inputs = Planes::new(POINTS, rows, ((depth_taps * tap_width / 16) | 1) * 16)?;
@@ -130,9 +131,10 @@ impl<T: Float> VectorKernel<T> for Task<'_, T> {
                                 .filters
                                 .panel(first)
                                 .as_ptr()
-                                .add(9 * tap * tap_stride + depth.start * sums.width),
+                                .add(side * side * tap * tap_stride + depth.start * sums.width),
+                            side,
                             tap_stride,
-                            upcoming: if depth.end < channels { len } else { len + 8 * tap_stride },
+                            upcoming: if depth.end < channels { len } else { len + (side * side - 1) * tap_stride },
                         };
                         if are_few {
                             for row in (0..rows).step_by(group) {
@@ -144,7 +146,10 @@ impl<T: Float> VectorKernel<T> for Task<'_, T> {
                         }
                     }
                 }
-                self.finish::<V>(&mut sums, columns);
+                match side {
+                    3 => self.finish::<V, 4, 16>(&mut sums, columns),
+                    _ => self.finish::<V, 2, 4>(&mut sums, columns),
+                }
             }
         }
         Ok(())
@@ -173,7 +178,10 @@ unsafe fn multiply<T: Float, V: Vector<T>>(
         for at in (0..len).step_by(V::LANES) {
             // SAFETY: `len` is a whole number of vectors of each tap, and of each plane.
             unsafe {
-                let line = points::row_of_filter::<T, V, ROW>(filters.start.add(at), filters.tap_stride);
+                let line = match filters.side {
+                    3 => points::row_of_filter::<T, V, 3, ROW>(filters.start.add(at), filters.tap_stride),
+                    _ => points::row_of_filter::<T, V, 5, ROW>(filters.start.add(at), filters.tap_stride),
+                };
                 for x in 0..6 {
                     line[x].store(first.add(x * plane + at));
                 }
@@ -197,7 +205,7 @@ unsafe fn multiply<T: Float, V: Vector<T>>(
             let size = [rows, channels.len(), sums.width / V::LANES];
             let mut product = SmallProduct::new(left, transformed.at(point % 6), sums.at(point), size);
             product.accumulate = channels.start > 0;
-            // Each product fetches a quarter of one tap of the next filters.
+            // Each product fetches a quarter of one of the first nine taps of the next filters.
             let next =
                 filters.start.wrapping_add(filters.upcoming + point / 4 * filters.tap_stride + point % 4 * len / 4);
             product.upcoming = (next.cast(), len / 4 * size_of::<T>());
@@ -207,31 +215,35 @@ unsafe fn multiply<T: Float, V: Vector<T>>(
 }
 
 impl<T: Float> Task<'_, T> {
-    /// Turns the sums into some of its group's columns of the output.
+    /// Turns the sums into some of its group's columns of the output, for tiles of `N × N = PIXELS` outputs.
     ///
     /// # Safety
     /// The sums are those of these columns, and nothing else uses these tiles of them.
     #[inline(always)]
-    unsafe fn finish<V: Vector<T>>(&self, sums: &mut Planes<T>, columns: Range<usize>) {
+    unsafe fn finish<V: Vector<T>, const N: usize, const PIXELS: usize>(
+        &self,
+        sums: &mut Planes<T>,
+        columns: Range<usize>,
+    ) {
         let Job { tiling, output, group, .. } = self.job;
         let first_of_group = group * tiling.conv.group_size().1;
         for (index, &tile) in self.tiles.iter().enumerate() {
             let pixels = tiling.output_pixels(tile);
             let corner = pixels[0][0].expect("every tile has its first output");
-            let mut rows = [0; 16];
-            for at in 0..16 {
-                rows[at] = pixels[at / 4][at % 4].unwrap_or(corner) * tiling.conv.outputs;
+            let mut rows = [0; PIXELS];
+            for at in 0..PIXELS {
+                rows[at] = pixels[at / N][at % N].unwrap_or(corner) * tiling.conv.outputs;
             }
             for column in columns.clone().step_by(V::LANES) {
-                let mut results = [[V::splat(T::ZERO)]; 16];
+                let mut results = [[V::splat(T::ZERO)]; PIXELS];
                 let block =
                     Block { rows, column: first_of_group + column, last_lanes: V::LANES.min(columns.end - column) };
                 // SAFETY: each plane has a row of whole vectors for this tile, and the block has its pixels.
                 unsafe {
                     let first = sums.row(index).add(column - columns.start);
-                    both_axes!(6 => 4, points::to_outputs,
+                    both_axes!(6 => N, points::to_outputs,
                         |y, x| V::load(first.add((y * 6 + x) * sums.plane)),
-                        |y, x, sum| results[y * 4 + x][0] = sum);
+                        |y, x, sum| results[y * N + x][0] = sum);
                     output.store(results, &block);
                 }
             }

@@ -1,4 +1,4 @@
-//! 3 × 3 convolution with a quarter of the multiplications, on tiles of 4 × 4 outputs.
+//! 3 × 3 convolution with a quarter of the multiplications, on tiles of 4 × 4 outputs, and 5 × 5 with 36%, on 2 × 2.
 //!
 //! Each of a tile's 36 points is a product of its own. Filters are transformed as they are needed, from the same packed
 //! form that a direct convolution reads: kept, they would take four times the memory and the bandwidth.
@@ -39,19 +39,26 @@ struct Tiling {
 }
 
 impl Slide {
+    /// The outputs whose windows lie within six inputs.
+    #[inline(always)]
+    fn tile_outputs(&self) -> usize {
+        7 - self.kernel
+    }
+
     fn tile_count(&self) -> usize {
-        let extent = 4 * self.dilate;
+        let extent = self.tile_outputs() * self.dilate;
         self.output / extent * self.dilate + (self.output % extent).min(self.dilate)
     }
 
-    /// The places of a tile's four outputs, or of its six inputs. One outside the image is past its end.
+    /// The places of a tile's outputs (4), or of its inputs (6). One that the image or the tile lacks is past the end.
     #[inline(always)]
     fn tile_places<const N: usize>(&self, tile: usize) -> [usize; N] {
-        let first = if self.dilate == 1 { 4 * tile } else { tile / self.dilate * 4 * self.dilate + tile % self.dilate };
+        let (outputs, dilate) = (self.tile_outputs(), self.dilate);
+        let first = if dilate == 1 { outputs * tile } else { tile / dilate * outputs * dilate + tile % dilate };
         let first = first.wrapping_sub(if N == 6 { self.pad } else { 0 });
         let mut places = [first; N];
         for index in 1..N {
-            places[index] = first.wrapping_add(index * self.dilate);
+            places[index] = if N == 6 || index < outputs { first.wrapping_add(index * dilate) } else { usize::MAX };
         }
         places
     }
@@ -70,7 +77,7 @@ impl Tiling {
     fn of(conv: &Convolution) -> Option<Self> {
         static IS_ALLOWED: LazyLock<bool> = LazyLock::new(|| std::env::var("MXIDE_WINOGRAD").as_deref() != Ok("0"));
         let [_, height, width] = conv.sliding.axes;
-        let fits = [height, width].iter().all(|axis| (axis.kernel, axis.stride) == (3, 1));
+        let fits = matches!((height.kernel, width.kernel), (3, 3) | (5, 5)) && (height.stride, width.stride) == (1, 1);
         let (inputs, outputs) = conv.group_size();
         // The check of the data needs several channels to tell rounded numbers from integers.
         let is_wide = inputs.min(outputs) >= 8;
@@ -85,6 +92,12 @@ impl Tiling {
         self.conv.sliding.batch * self.conv.sliding.axes[0].output * self.down * self.across
     }
 
+    /// Of a filter.
+    #[inline(always)]
+    fn side(&self) -> usize {
+        self.conv.sliding.axes[2].kernel
+    }
+
     fn depth_taps(&self) -> usize {
         self.conv.sliding.axes[0].kernel
     }
@@ -97,8 +110,11 @@ impl Tiling {
         let [input_vectors, output_vectors] = [inputs, outputs].map(|channels| channels.div_ceil(lanes) as f64);
         let (tiles, taps) = (self.count() as f64, self.depth_taps() as f64);
         let per_product = if output_vectors < 2.0 { 0.9 } else { 0.56 };
-        // Transforming a weight takes about as long as using it on three tiles.
-        let products = (tiles + 3.0) * (POINTS * inputs) as f64 * taps * output_vectors * per_product;
+        // Transforming three taps of a filter takes about as long as using it on one tile.
+        let filter_transforms = self.side().pow(2) as f64 / 3.0;
+        // A few tiles go in groups.
+        let rows = if self.count() < 16 { self.count().next_multiple_of(4) as f64 } else { tiles };
+        let products = (rows + filter_transforms) * (POINTS * inputs) as f64 * taps * output_vectors * per_product;
         let transforms = tiles * (taps * (input_vectors * 200.0 + 100.0) + output_vectors * other_side + 450.0);
         let check = self.conv.sliding.input_len(1) as f64 * (3.0 * input_vectors + 8.0);
         self.conv.groups as f64 * (products + transforms + check)
@@ -214,6 +230,7 @@ struct Places<T> {
 /// Some input channels of a panel of packed filters.
 struct Filters<T> {
     start: *const T,
+    side: usize,
     tap_stride: usize,
     /// The distance to those that come next.
     upcoming: usize,

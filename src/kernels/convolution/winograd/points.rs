@@ -1,4 +1,4 @@
-//! Winograd's F(4, 3) along one axis: polynomials are evaluated at 0, ±A, ±B and infinity, and interpolated back.
+//! Winograd's F(4, 3) and F(2, 5) along one axis: polynomials are evaluated at 0, ±A, ±B and infinity, and interpolated back.
 //!
 //! These points lose less precision than the usual ±1 and ±2, whose powers are further apart.
 
@@ -39,71 +39,93 @@ pub fn of_inputs<T: Float, V: Vector<T>>(d: [V; 6]) -> [V; 6] {
     ]
 }
 
+/// The sum of every other coefficient from `first` on, times the powers of `square`.
 #[inline(always)]
-fn of_taps<T: Float, V: Vector<T>>(g: [V; 3]) -> [V; 6] {
-    let (even_a, even_b) = (plus(g[2], AA, g[0]), plus(g[2], BB, g[0]));
-    [g[0], plus(g[1], A, even_a), plus(g[1], -A, even_a), plus(g[1], B, even_b), plus(g[1], -B, even_b), g[2]]
+fn horner<T: Float, V: Vector<T>, const N: usize>(coefficients: [V; N], first: usize, square: f64) -> V {
+    let later_terms = (N - 1 - first) / 2;
+    let mut sum = coefficients[first + 2 * later_terms];
+    for term in (0..later_terms).rev() {
+        sum = plus(sum, square, coefficients[first + 2 * term]);
+    }
+    sum
 }
 
-/// One row of the points of a filter whose nine taps are `stride` apart.
+/// A polynomial's values at the six points, with one factor for those at ±A and one for those at ±B.
+#[inline(always)]
+fn evaluate<T: Float, V: Vector<T>, const N: usize>(coefficients: [V; N], [at_a, at_b]: [f64; 2]) -> [V; 6] {
+    let (even_a, odd_a) = (times(horner(coefficients, 0, AA), at_a), horner(coefficients, 1, AA));
+    let (even_b, odd_b) = (times(horner(coefficients, 0, BB), at_b), horner(coefficients, 1, BB));
+    [
+        coefficients[0],
+        plus(odd_a, A * at_a, even_a),
+        plus(odd_a, -A * at_a, even_a),
+        plus(odd_b, B * at_b, even_b),
+        plus(odd_b, -B * at_b, even_b),
+        coefficients[N - 1],
+    ]
+}
+
+/// The transpose of [`evaluate`].
+#[inline(always)]
+fn power_sums<T: Float, V: Vector<T>, const N: usize>(m: [V; 6], [at_a, at_b]: [f64; 2]) -> [V; N] {
+    const POWERS: [[f64; 2]; 5] = [[1.0, 1.0], [A, B], [AA, BB], [A * AA, B * BB], [AA * AA, BB * BB]];
+    let by_parity = [[m[1].add(m[2]), m[3].add(m[4])], [m[1].sub(m[2]), m[3].sub(m[4])]];
+    let mut sums = [m[0]; N];
+    for power in 0..N {
+        let ([of_a, of_b], [power_of_a, power_of_b]) = (by_parity[power % 2], POWERS[power]);
+        let rest = match power {
+            0 => plus(of_b, power_of_b * at_b, m[0]),
+            _ if power == N - 1 => plus(of_b, power_of_b * at_b, m[5]),
+            _ => times(of_b, power_of_b * at_b),
+        };
+        sums[power] = plus(of_a, power_of_a * at_a, rest);
+    }
+    sums
+}
+
+/// One row of the points of a filter whose `SIDE × SIDE` taps are `stride` apart.
 ///
 /// # Safety
 /// A vector is readable at each tap.
 #[inline(always)]
-pub unsafe fn row_of_filter<T: Float, V: Vector<T>, const ROW: usize>(taps: *const T, stride: usize) -> [V; 6] {
-    let mut line = [V::splat(T::ZERO); 3];
-    for x in 0..3 {
-        // SAFETY: these are three of the nine taps.
-        let column = unsafe {
-            [V::load(taps.add(x * stride)), V::load(taps.add((3 + x) * stride)), V::load(taps.add((6 + x) * stride))]
-        };
-        line[x] = of_taps(column)[ROW];
+pub unsafe fn row_of_filter<T: Float, V: Vector<T>, const SIDE: usize, const ROW: usize>(
+    taps: *const T,
+    stride: usize,
+) -> [V; 6] {
+    let mut line = [V::splat(T::ZERO); SIDE];
+    for x in 0..SIDE {
+        let mut column = [V::splat(T::ZERO); SIDE];
+        for y in 0..SIDE {
+            // SAFETY: this is one of the taps.
+            column[y] = unsafe { V::load(taps.add((y * SIDE + x) * stride)) };
+        }
+        line[x] = evaluate(column, [1.0; 2])[ROW];
     }
-    of_taps(line)
+    evaluate(line, [1.0; 2])
 }
 
 #[inline(always)]
-pub fn to_outputs<T: Float, V: Vector<T>>(m: [V; 6]) -> [V; 4] {
-    let (even_a, odd_a, even_b, odd_b) = (m[1].add(m[2]), m[1].sub(m[2]), m[3].add(m[4]), m[3].sub(m[4]));
-    [
-        plus(even_a, AT_A, plus(even_b, AT_B, m[0])),
-        plus(odd_a, A * AT_A, times(odd_b, B * AT_B)),
-        plus(even_a, AA * AT_A, times(even_b, BB * AT_B)),
-        plus(odd_a, A * AA * AT_A, plus(odd_b, B * BB * AT_B, m[5])),
-    ]
+pub fn to_outputs<T: Float, V: Vector<T>, const N: usize>(products: [V; 6]) -> [V; N] {
+    power_sums(products, [AT_A, AT_B])
 }
 
 /// The transpose of [`to_outputs`], for a gradient.
 #[inline(always)]
-pub fn of_outputs<T: Float, V: Vector<T>>(y: [V; 4]) -> [V; 6] {
-    let (even_a, odd_a) = (times(plus(y[2], AA, y[0]), AT_A), plus(y[3], AA, y[1]));
-    let (even_b, odd_b) = (times(plus(y[2], BB, y[0]), AT_B), plus(y[3], BB, y[1]));
-    [
-        y[0],
-        plus(odd_a, A * AT_A, even_a),
-        plus(odd_a, -A * AT_A, even_a),
-        plus(odd_b, B * AT_B, even_b),
-        plus(odd_b, -B * AT_B, even_b),
-        y[3],
-    ]
+pub fn of_outputs<T: Float, V: Vector<T>, const N: usize>(gradients: [V; N]) -> [V; 6] {
+    evaluate(gradients, [AT_A, AT_B])
 }
 
-/// The transpose of [`of_taps`], for a gradient.
+/// The transpose of a filter's transform, for a gradient.
 #[inline(always)]
-pub fn to_taps<T: Float, V: Vector<T>>(m: [V; 6]) -> [V; 3] {
-    let (even_a, even_b) = (m[1].add(m[2]), m[3].add(m[4]));
-    [
-        m[0].add(even_a).add(even_b),
-        plus(m[1].sub(m[2]), A, times(m[3].sub(m[4]), B)),
-        plus(even_a, AA, plus(even_b, BB, m[5])),
-    ]
+pub fn to_taps<T: Float, V: Vector<T>, const SIDE: usize>(products: [V; 6]) -> [V; SIDE] {
+    power_sums(products, [1.0; 2])
 }
 
 /// Applies one of these along both axes of a square: `both_axes!(FROM => TO, transform, |y, x| load, |y, x, value| store)`.
 ///
 /// It is a macro since a closure that is not inlined would lose the vector instructions.
 macro_rules! both_axes {
-    ($from:literal => $to:literal, $transform:path, |$y:ident, $x:ident| $load:expr,
+    ($from:tt => $to:tt, $transform:path, |$y:ident, $x:ident| $load:expr,
      |$row:ident, $column:ident, $value:ident| $store:expr) => {{
         let mut columns = [[V::splat(T::ZERO); $to]; $from];
         for $x in 0..$from {
@@ -118,7 +140,7 @@ macro_rules! both_axes {
             for x in 0..$from {
                 line[x] = columns[x][$row];
             }
-            let line = $transform(line);
+            let line: [V; $to] = $transform(line);
             for $column in 0..$to {
                 let $value = line[$column];
                 $store;

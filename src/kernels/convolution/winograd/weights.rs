@@ -105,6 +105,17 @@ impl<T: Float> VectorKernel<T> for Task<'_, T> {
 
     #[inline(always)]
     fn run<V: Vector<T>>(self) -> Result<()> {
+        match self.job.tiling.side() {
+            3 => self.run_with::<V, 3, 4>(),
+            _ => self.run_with::<V, 5, 2>(),
+        }
+    }
+}
+
+impl<T: Float> Task<'_, T> {
+    /// For filters of `SIDE × SIDE` taps, and tiles of `N × N` outputs.
+    #[inline(always)]
+    fn run_with<V: Vector<T>, const SIDE: usize, const N: usize>(self) -> Result<()> {
         let Job { tiling, input, gradient } = self.job;
         let WeightBlock { group, depth_tap, ref channels, ref columns } = *self.block;
         let (group_inputs, group_outputs) = tiling.conv.group_size();
@@ -131,7 +142,7 @@ impl<T: Float> VectorKernel<T> for Task<'_, T> {
                     for column in columns.clone().step_by(V::LANES) {
                         let lanes = V::LANES.min(columns.end - column);
                         let first = gradients.row(index).add(column - columns.start);
-                        both_axes!(4 => 6, points::of_outputs,
+                        both_axes!(N => 6, points::of_outputs,
                             |y, x| V::load_first(sources[y][x].add(group * group_outputs + column), lanes),
                             |y, x, value| value.store(first.add((y * 6 + x) * gradients.plane)));
                     }
@@ -145,14 +156,14 @@ impl<T: Float> VectorKernel<T> for Task<'_, T> {
                 }
             }
             for (index, channel) in own_channels.enumerate() {
-                let first_tap = (channel * tiling.depth_taps() + depth_tap) * 9;
+                let first_tap = (channel * tiling.depth_taps() + depth_tap) * SIDE * SIDE;
                 for column in columns.clone().step_by(V::LANES) {
                     let lanes = V::LANES.min(columns.end - column);
                     let first = sums.row(index).add(column - columns.start);
                     let target = self.target.add(first_tap * group_outputs + column);
-                    both_axes!(6 => 3, points::to_taps,
+                    both_axes!(6 => SIDE, points::to_taps,
                         |y, x| V::load(first.add((y * 6 + x) * sums.plane)),
-                        |y, x, value| value.store_first(target.add((y * 3 + x) * group_outputs), lanes));
+                        |y, x, value| value.store_first(target.add((y * SIDE + x) * group_outputs), lanes));
                 }
             }
         }

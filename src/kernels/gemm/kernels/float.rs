@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use mxide_tensor::Float;
 
 use super::{Kernel, MOST_ROWS, MatMulKernel};
-use crate::vector::{Vector, VectorKernel, add_groups, dispatch, for_type, from_lanes};
+use crate::vector::{Vector, VectorKernel, add_groups, dispatch, for_type, from_lanes, zip_lanes};
 
 /// With a `STEP` over 1, each column has that many lanes, for neighbouring elements of the depth. That fills the vectors
 /// of a product with few columns.
@@ -26,6 +26,7 @@ unsafe impl<T: Float, V: Vector<T>, const STEP: usize> MatMulKernel for Fma<T, V
     const REGISTERS: usize = V::PER_ROW;
     const K_STEP: usize = STEP;
     const REGISTERS_PER_VECTOR: usize = STEP;
+    const STEPS_MAY_OVERLAP: bool = STEP > 1;
 
     fn is_supported() -> bool {
         true
@@ -52,6 +53,20 @@ unsafe impl<T: Float, V: Vector<T>, const STEP: usize> MatMulKernel for Fma<T, V
         from_lanes(
             #[inline(always)]
             |lane| step[lane % STEP],
+        )
+    }
+
+    #[inline(always)]
+    unsafe fn without_first(step: V, count: usize) -> V {
+        let places: V = from_lanes(
+            #[inline(always)]
+            |lane| T::of_f64((lane % STEP) as f64),
+        );
+        zip_lanes(
+            step,
+            places.sub(V::splat(T::of_f64(f64::from(count as u8)))),
+            #[inline(always)]
+            |value, place| if place < T::ZERO { T::ZERO } else { value },
         )
     }
 

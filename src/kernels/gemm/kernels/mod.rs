@@ -64,6 +64,8 @@ pub(crate) unsafe trait MatMulKernel: Sized + 'static {
     const LOWERS_BY: i32 = 0;
     /// Whether `Acc` is a vector of i32.
     const HAS_INTEGER_SUMS: bool = false;
+    /// Whether a run need not be whole steps. Its last step then starts early, and leaves out what it reads again.
+    const STEPS_MAY_OVERLAP: bool = false;
 
     const LAYOUT: PanelLayout = {
         let lanes = <Self::Vector>::LANES / Self::REGISTERS_PER_VECTOR;
@@ -74,6 +76,10 @@ pub(crate) unsafe trait MatMulKernel: Sized + 'static {
     unsafe fn with_features(body: impl FnOnce());
     unsafe fn zero() -> Self::Acc;
     unsafe fn broadcast(lhs: *const Self::Lhs) -> Self::Left;
+    /// Sets the first elements of a step to 0.
+    unsafe fn without_first(_step: Self::Left, _count: usize) -> Self::Left {
+        unreachable!("its steps do not overlap")
+    }
     unsafe fn load(rhs: *const Self::Rhs) -> Self::Right;
     unsafe fn multiply_add(sums: Self::Acc, left: Self::Left, right: Self::Right) -> Self::Acc;
     /// From at most `REGISTERS_PER_VECTOR` registers.
@@ -91,6 +97,7 @@ pub(crate) struct Kernel<L, R, T> {
     latency: f64,
     pub lowers_by: i32,
     pub has_integer_sums: bool,
+    steps_may_overlap: bool,
     pub(super) run: unsafe fn(&Product<L, R, T>, Task),
 }
 
@@ -105,8 +112,13 @@ impl<L, R, T> Kernel<L, R, T> {
             latency: K::LATENCY,
             lowers_by: K::LOWERS_BY,
             has_integer_sums: K::HAS_INTEGER_SUMS,
+            steps_may_overlap: K::STEPS_MAY_OVERLAP,
             run: run_task::<K>,
         })
+    }
+
+    pub fn takes_runs_of(&self, len: usize) -> bool {
+        len.is_multiple_of(self.layout.k_step) || (self.steps_may_overlap && len > self.layout.k_step)
     }
 
     /// The cycles that one row takes for one element of the depth, on a core with two multipliers and two load ports.
