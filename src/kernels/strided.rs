@@ -160,14 +160,22 @@ impl Window {
     }
 }
 
-/// Copies between two equally long slices. A few colours of one pixel are not worth a call.
+/// Copies between two equally long slices. The channels of one pixel are often not worth a call.
 #[inline(always)]
 pub fn copy_run<T: Copy>(source: &[T], target: &mut [T]) {
+    /// For from `N` to `2 * N` elements.
+    #[inline(always)]
+    fn from_both_ends<T: Copy, const N: usize>(source: &[T], target: &mut [T]) {
+        let last = source.len() - N;
+        target[..N].copy_from_slice(&source[..N]);
+        target[last..][..N].copy_from_slice(&source[last..][..N]);
+    }
     match source.len() {
         1 => target[0] = source[0],
-        2 => target[..2].copy_from_slice(&source[..2]),
-        3 => target[..3].copy_from_slice(&source[..3]),
-        4 => target[..4].copy_from_slice(&source[..4]),
+        2..4 => from_both_ends::<T, 2>(source, target),
+        4..8 => from_both_ends::<T, 4>(source, target),
+        8..=16 => from_both_ends::<T, 8>(source, target),
+        17..=32 if size_of::<T>() <= 4 => from_both_ends::<T, 16>(source, target),
         _ => target.copy_from_slice(source),
     }
 }

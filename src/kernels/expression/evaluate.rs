@@ -19,6 +19,8 @@ use crate::vector::MOST_LANES;
 const TILE: usize = 4 * BLOCK;
 /// The longest row that is laid out once if it repeats, as a bias does.
 const LONGEST_PERIOD: usize = 4 * TILE;
+/// The fewest elements that repay laying out a row again, as each sample's values for its channels need.
+const LEAST_STRETCH: usize = 8 * TILE;
 /// For fewer integers, finding a narrower type takes longer than it saves.
 const NARROWED_FROM: usize = 256;
 const MOST_KEPT_BYTES: usize = 64 << 10;
@@ -34,6 +36,12 @@ struct Input<'a> {
     tensor: &'a Tensor<'a>,
     /// How it is broadcast, unless it is as large as the results.
     window: Option<Box<Window>>,
+}
+
+/// A broadcast input whose elements repeat with a period, throughout each stretch of the results.
+struct Repetition {
+    period: usize,
+    stretch: usize,
 }
 
 /// One task's part of each output.
@@ -121,8 +129,20 @@ impl Program {
             .map(|output| (output.dtype, output.bytes.chunks_mut(step * output.dtype.size())))
             .collect();
         let next_parts = || chunks.iter_mut().map(|(dtype, chunks)| Some((*dtype, chunks.next()?))).collect();
+        // The stretches are products of the last axes, so the shortest divides the others.
+        let stretches = operands.iter().filter_map(|input| Some(input.repetition()?.stretch));
+        let stretch = stretches.min().unwrap_or(size);
         parallel::try_for_each(std::iter::from_fn(next_parts).enumerate(), |(task, mut parts): (usize, Parts)| {
-            run(self, &operands, task * step, &mut parts)
+            let (mut first, end) = (task * step, size.min((task + 1) * step));
+            while first < end {
+                let len = (stretch - first % stretch).min(end - first);
+                let own = parts
+                    .iter_mut()
+                    .filter_map(|(dtype, bytes)| Some((*dtype, bytes.split_off_mut(..len * dtype.size())?)));
+                run(self, &operands, first, &mut own.collect())?;
+                first += len;
+            }
+            Ok(())
         })
     }
 
@@ -183,7 +203,7 @@ impl Program {
         unsafe { Pass::new(code, &constants[..code.constants.len()], &places, len) }.run();
     }
 
-    /// Computes one task's parts, which start at the element `first`.
+    /// Computes some parts that start at the element `first`, and lie within one stretch of each input that repeats.
     fn run<T: Lane>(&self, inputs: &[Input], first: usize, outputs: &mut Parts) -> Result<()> {
         let count = outputs[0].1.len() / outputs[0].0.size();
         if let ([Input { tensor, window: None }], [(DType::F32, results)]) = (inputs, &mut outputs[..])
@@ -233,7 +253,8 @@ impl Program {
         for ((input, feed), stage) in inputs.iter().zip(&feeds).zip(&mut stages) {
             if let Feed::Periodic(period) = feed {
                 let repeated = &mut stage[..tile + period];
-                repeated.chunks_mut(TILE).enumerate().for_each(|(part, stage)| input.stage(part * TILE, &[], stage));
+                let starts = (first - first % period..).step_by(TILE);
+                repeated.chunks_mut(TILE).zip(starts).for_each(|(stage, start)| input.stage(start, &[], stage));
             }
         }
         let stages_nothing = feeds.iter().all(|&feed| feed == Feed::Direct) && !is_direct.contains(&false);
@@ -306,15 +327,25 @@ impl Program {
 }
 
 impl Input<'_> {
-    /// For a task of `count` elements.
-    fn feed<T: Lane>(&self, count: usize) -> Feed {
-        let period = match self.window.as_ref().map(|window| &window.axes[..]) {
-            None if self.tensor.dtype == T::DTYPE => return Feed::Direct,
-            Some([Axis { stride: 0, .. }]) => 1,
-            Some(&[Axis { stride: 0, .. }, Axis { len, .. }]) => len,
-            _ => return Feed::Staged,
+    fn repetition(&self) -> Option<Repetition> {
+        let (period, stretch) = match self.window.as_ref()?.axes[..] {
+            [Axis { stride: 0, len }] => (1, len),
+            [Axis { stride: 0, len: repeats }, Axis { len, .. }] => (len, repeats * len),
+            [.., Axis { stride: 0, len: repeats }, Axis { len, .. }] if repeats * len >= LEAST_STRETCH => {
+                (len, repeats * len)
+            }
+            _ => return None,
         };
-        if period <= LONGEST_PERIOD && count > 2 * (TILE + period) { Feed::Periodic(period) } else { Feed::Staged }
+        (period <= LONGEST_PERIOD).then_some(Repetition { period, stretch })
+    }
+
+    /// For `count` elements of one stretch.
+    fn feed<T: Lane>(&self, count: usize) -> Feed {
+        match self.repetition() {
+            Some(Repetition { period, .. }) if count > 2 * (TILE + period) => Feed::Periodic(period),
+            None if self.window.is_none() && self.tensor.dtype == T::DTYPE => Feed::Direct,
+            _ => Feed::Staged,
+        }
     }
 
     /// Fills at most a tile with the elements from `first` on. `own` has their bytes, unless they are broadcast.

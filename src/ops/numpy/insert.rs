@@ -82,15 +82,17 @@ impl Insert {
         Ok(if place_count == 1 { value_count } else { place_count })
     }
 
+    fn one_place(&self, len: usize) -> Result<usize> {
+        let index = self.0.int_ind.ok_or_else(|| error!("int_ind must be given"))?;
+        resolve_index(index.into(), len, len + 1)
+    }
+
     /// A vector of the places, along an axis of some length.
     fn places(&self, graph: &mut Graph, inputs: &[Value], len: usize) -> Result<Value> {
-        let Insertion { start, stop, step, int_ind, .. } = self.0;
+        let Insertion { start, stop, step, .. } = self.0;
         let (first, count, step) = match self.1 {
             Places::Slice => slice_of(len, start, stop, step)?,
-            Places::One => {
-                let index = int_ind.ok_or_else(|| error!("int_ind must be given"))?;
-                (resolve_index(index.into(), len, len + 1)?, 1, 1)
-            }
+            Places::One => (self.one_place(len)?, 1, 1),
             Places::Input => {
                 let places = inputs[inputs.len() - 1];
                 let shape = graph.shape(places);
@@ -153,6 +155,11 @@ impl Recipe for Insert {
             count => count,
         };
         let new = stretched(graph, values, Spec::new(shape.with(axis, count), dtype))?;
+        if self.1 == Places::One {
+            let place = self.one_place(shape[axis])?;
+            let parts = [graph.slice(old, axis, 0, place), new, graph.slice(old, axis, place, shape[axis] - place)];
+            return Ok(concat(graph, &parts, axis)?.alone());
+        }
         let (all, places) =
             (concat(graph, &[old, new], axis)?, graph.broadcast(places, Spec::new([count], DType::I64)));
         let order = graph.add_one("_interleave", Interleave, &[places], Spec::new([shape[axis] + count], DType::I64));

@@ -19,8 +19,20 @@ impl Scale {
     }
 }
 
-/// Of a sample and the parameters. A family with one parameter has it twice.
-type LogDensity = fn([Expr; 3]) -> Expr;
+/// The logarithm of a density. A family with one parameter has it twice.
+#[derive(Clone, Copy)]
+struct LogDensity {
+    /// A part that depends on the parameters alone, and so is computed once for all their samples.
+    constant: fn([Expr; 2]) -> Expr,
+    /// From a sample, the parameters and that part.
+    whole: fn([Expr; 4]) -> Expr,
+}
+
+impl LogDensity {
+    fn of(self, [x, first, last]: [Expr; 3]) -> Expr {
+        (self.whole)([x, first, last, (self.constant)([first, last])])
+    }
+}
 
 /// `x ln y`, which is 0 if both are.
 fn x_ln_y(x: Expr, y: Expr) -> Expr {
@@ -31,36 +43,47 @@ fn impossible_if(condition: Expr, log_density: Expr) -> Expr {
     select(condition, f64::NEG_INFINITY, log_density)
 }
 
-fn uniform([x, low, high]: [Expr; 3]) -> Expr {
-    impossible_if((x.lt(low) + x.gt(high)) * low.le(high), -(high - low).ln())
-}
+const UNIFORM: LogDensity = LogDensity {
+    constant: |[low, high]| -(high - low).ln(),
+    whole: |[x, low, high, constant]| impossible_if((x.lt(low) + x.gt(high)) * low.le(high), constant),
+};
 
-fn normal([x, mean, deviation]: [Expr; 3]) -> Expr {
-    let score = (x - mean) / deviation;
-    -0.5 * score * score - (deviation * TAU.sqrt()).ln()
-}
+const NORMAL: LogDensity = LogDensity {
+    constant: |[_, deviation]| -(deviation * TAU.sqrt()).ln(),
+    whole: |[x, mean, deviation, constant]| {
+        let score = (x - mean) / deviation;
+        -0.5 * score * score + constant
+    },
+};
 
-fn gamma([x, shape, rate]: [Expr; 3]) -> Expr {
-    impossible_if(x.lt(0.0), shape * rate.ln() + x_ln_y(shape - 1.0, x) - rate * x - shape.ln_gamma())
-}
+const GAMMA: LogDensity = LogDensity {
+    constant: |[shape, rate]| shape * rate.ln() - shape.ln_gamma(),
+    whole: |[x, shape, rate, constant]| impossible_if(x.lt(0.0), x_ln_y(shape - 1.0, x) - rate * x + constant),
+};
 
-fn exponential([x, rate, _]: [Expr; 3]) -> Expr {
-    impossible_if(x.lt(0.0), rate.ln() - rate * x)
-}
+const EXPONENTIAL: LogDensity = LogDensity {
+    constant: |[rate, _]| rate.ln(),
+    whole: |[x, rate, _, constant]| impossible_if(x.lt(0.0), constant - rate * x),
+};
 
-fn poisson([x, rate, _]: [Expr; 3]) -> Expr {
-    impossible_if(x.lt(0.0), x_ln_y(x, rate) - (x + 1.0).ln_gamma() - rate)
-}
+const POISSON: LogDensity = LogDensity {
+    constant: |[rate, _]| -rate,
+    whole: |[x, rate, _, constant]| impossible_if(x.lt(0.0), x_ln_y(x, rate) - (x + 1.0).ln_gamma() + constant),
+};
 
-fn negative_binomial([x, k, p]: [Expr; 3]) -> Expr {
-    let orders = (x + k).ln_gamma() - (x + 1.0).ln_gamma() - k.ln_gamma();
-    impossible_if(x.lt(0.0), orders + k * p.ln() + x_ln_y(x, 1.0 - p))
-}
+const NEGATIVE_BINOMIAL: LogDensity = LogDensity {
+    constant: |[k, p]| k * p.ln() - k.ln_gamma(),
+    whole: |[x, k, p, constant]| {
+        impossible_if(x.lt(0.0), (x + k).ln_gamma() - (x + 1.0).ln_gamma() + constant + x_ln_y(x, 1.0 - p))
+    },
+};
 
-fn gamma_poisson([x, mean, dispersion]: [Expr; 3]) -> Expr {
-    let mixed = negative_binomial([x, 1.0 / dispersion, 1.0 / (mean * dispersion + 1.0)]);
-    select(dispersion.eq(0.0), poisson([x, mean, mean]), mixed)
-}
+const GAMMA_POISSON: LogDensity = LogDensity {
+    constant: |[mean, dispersion]| 1.0 / (mean * dispersion + 1.0),
+    whole: |[x, mean, dispersion, p]| {
+        select(dispersion.eq(0.0), POISSON.of([x, mean, mean]), NEGATIVE_BINOMIAL.of([x, 1.0 / dispersion, p]))
+    },
+};
 
 /// The parameters' axes are the samples' first ones, but for `event_rank` that are their last ones.
 fn infer_shapes(shapes: &mut Shapes, event_rank: usize) -> Result<()> {
@@ -102,7 +125,10 @@ impl Expand for Density {
     fn expand(&self, graph: &mut Graph, inputs: &[Value], _: &[Spec]) -> Result<Values> {
         let first = aligned(graph, inputs[1], inputs[0], 0)?;
         let last = inputs.get(2).map_or(Ok(first), |&second| aligned(graph, second, inputs[0], 0))?;
-        let density = graph.expression([inputs[0], first, last], |operands| self.0.apply(self.1(operands)))?;
+        let widened = [first, last].map(|parameter| graph.cast(parameter, graph.dtype(parameter).as_float()));
+        let constant = graph.expression(widened, self.1.constant)?;
+        let operands = [inputs[0], first, last, constant];
+        let density = graph.expression(operands, |operands| self.0.apply((self.1.whole)(operands)))?;
         Ok(density.alone())
     }
 }
@@ -151,13 +177,13 @@ pub fn operators() -> Vec<OpDef> {
     }
     let of = |log_density: LogDensity| move |scale| Density(scale, log_density);
     vec![
-        density!("uniform", "a uniform distribution", ["low", "high"], of(uniform)),
-        density!("normal", "a normal distribution", ["mu", "sigma"], of(normal)),
-        density!("gamma", "a gamma distribution whose rate, not scale, is beta", ["alpha", "beta"], of(gamma)),
-        density!("exponential", "an exponential distribution", ["lam"], of(exponential)),
-        density!("poisson", "a Poisson distribution", ["lam"], of(poisson)),
-        density!("negative_binomial", "a negative binomial distribution", ["k", "p"], of(negative_binomial)),
-        density!("generalized_negative_binomial", "a gamma-Poisson distribution", ["mu", "alpha"], of(gamma_poisson)),
+        density!("uniform", "a uniform distribution", ["low", "high"], of(UNIFORM)),
+        density!("normal", "a normal distribution", ["mu", "sigma"], of(NORMAL)),
+        density!("gamma", "a gamma distribution whose rate, not scale, is beta", ["alpha", "beta"], of(GAMMA)),
+        density!("exponential", "an exponential distribution", ["lam"], of(EXPONENTIAL)),
+        density!("poisson", "a Poisson distribution", ["lam"], of(POISSON)),
+        density!("negative_binomial", "a negative binomial distribution", ["k", "p"], of(NEGATIVE_BINOMIAL)),
+        density!("generalized_negative_binomial", "a gamma-Poisson distribution", ["mu", "alpha"], of(GAMMA_POISSON)),
         density!("dirichlet", "a Dirichlet distribution over the last axis", ["alpha"], Dirichlet),
     ]
 }

@@ -1,7 +1,7 @@
 //! Joining arrays along an axis, and splitting them.
 
 use mxide_graph::prelude::*;
-use mxide_kernels::strided::{Window, gather_tensor, scatter_tensor};
+use mxide_kernels::strided::{Window, copy_run, gather_tensor, scatter_tensor};
 
 use crate::rules::{derive, joined};
 
@@ -29,6 +29,18 @@ fn join_gradients(g: &mut Backward, axis: usize, lens: impl IntoIterator<Item = 
 fn join(inputs: &[Tensor], output: &mut TensorMut, axis: usize, lens: impl IntoIterator<Item = usize>) {
     let windows = pieces(output.shape, axis, lens);
     inputs.iter().zip(windows).for_each(|(&input, window)| scatter_tensor(input, &window, output));
+}
+
+/// Makes each of the output's rows of one row of each input.
+fn join_rows<T: Element>(inputs: &[Tensor], rows: usize, output: &mut [T]) {
+    let row_len = output.len() / rows;
+    let sources = Vec::from_iter(inputs.iter().map(|input| (input.bits::<T>(), input.shape.size() / rows)));
+    parallel::for_each_row(output, row_len, row_len, |row, mut target| {
+        for &(source, len) in &sources {
+            let part = target.split_off_mut(..len).expect("the rows add up to the output's");
+            copy_run(&source[row * len..][..len], part);
+        }
+    });
 }
 
 /// Copies pieces of the input with these lengths to the outputs.
@@ -138,14 +150,7 @@ impl Kernel for Concat {
         // With many short rows, a pass for each input would fetch the output again and again.
         let rows = output.shape.size_of(..axis);
         if rows >= 64 && inputs.iter().all(|input| input.dtype == output.dtype) {
-            let row_len = output.bytes.len() / rows;
-            let sources = Vec::from_iter(inputs.iter().map(|input| (input.bytes, input.bytes.len() / rows)));
-            parallel::for_each_row(output.bytes, row_len, row_len / 4, |row, mut target| {
-                for &(source, len) in &sources {
-                    let part = target.split_off_mut(..len).expect("the rows add up to the output's");
-                    part.copy_from_slice(&source[row * len..][..len]);
-                }
-            });
+            with_bits!(output.dtype, B => join_rows::<B>(inputs, rows, output.bits()));
             return Ok(());
         }
         let windows = pieces(output.shape, axis, inputs.iter().map(|input| input.shape[axis]));

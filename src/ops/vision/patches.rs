@@ -1,6 +1,7 @@
 //! Unfolding the patches that a convolution would see into columns, and folding them back.
 
 use mxide_graph::prelude::*;
+use mxide_kernels::strided::copy_run;
 
 operator! {
     /// Copies each patch that a sliding kernel covers into a column.
@@ -65,10 +66,21 @@ fn for_each_run(slides: &[Slide], tap: usize, patch: usize, pixel: usize, visit:
 }
 
 /// Neighbouring patches, and the pixels that they have at one tap.
+#[derive(Clone)]
 struct Run {
     patches: std::ops::Range<usize>,
     pixel: usize,
     stride: usize,
+}
+
+/// Those of each tap, which all channels share.
+fn runs_by_tap(slides: &[Slide]) -> Result<Vec<Vec<Run>>> {
+    let runs_of = |tap: usize| {
+        let mut runs = fallible::with_capacity(matrix_size(&slides[..slides.len() - 1])[1])?;
+        for_each_run(slides, tap, 0, 0, &mut |run| runs.push(run));
+        Ok(runs)
+    };
+    (0..matrix_size(slides)[0]).map(runs_of).try_values()
 }
 
 impl Unfold {
@@ -119,14 +131,19 @@ impl Kernel for Unfold {
 
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
         let (data, slides) = (inputs[0], self.slides(&inputs[0].shape[2..])?);
-        let [taps, patches] = matrix_size(&slides);
-        with_number!(data.dtype, T => parallel::for_each_row(outputs[0].data::<T>(), patches, patches, |index, row| {
-            let plane = &data.data::<T>()[index / taps * data.shape.size_of(2..)..];
-            row.fill(T::ZERO);
-            for_each_run(&slides, index % taps, 0, 0, &mut |Run { patches, pixel, stride }| match stride {
-                1 => row[patches.clone()].copy_from_slice(&plane[pixel..][..patches.len()]),
-                _ => row[patches].iter_mut().zip(plane[pixel..].iter().step_by(stride)).for_each(|(to, from)| *to = *from),
-            });
+        let ([taps, patches], runs, area) = (matrix_size(&slides), runs_by_tap(&slides)?, data.shape.size_of(2..));
+        with_number!(data.dtype, T => parallel::for_rows(outputs[0].data::<T>(), patches, patches, |first, rows| {
+            let images = data.data::<T>();
+            for (index, row) in (first..).zip(rows.chunks_mut(patches)) {
+                let plane = &images[index / taps * area..];
+                row.fill(T::ZERO);
+                for Run { patches, pixel, stride } in runs[index % taps].iter().cloned() {
+                    match stride {
+                        1 => copy_run(&plane[pixel..][..patches.len()], &mut row[patches]),
+                        _ => row[patches].iter_mut().zip(plane[pixel..].iter().step_by(stride)).for_each(|(to, from)| *to = *from),
+                    }
+                }
+            }
         }));
         Ok(())
     }
@@ -170,18 +187,18 @@ impl Kernel for Fold {
 
     fn cpu(&self, _: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
         let (slides, area) = (self.adjoint().slides(&outputs[0].shape[2..])?, outputs[0].shape.size_of(2..));
-        let ([taps, patches], columns) = (matrix_size(&slides), inputs[0]);
+        let ([taps, patches], runs, columns) = (matrix_size(&slides), runs_by_tap(&slides)?, inputs[0]);
         with_number!(columns.dtype, T => {
             parallel::for_each_row(outputs[0].data::<T>(), area, taps * patches, |index, plane| {
                 plane.fill(T::ZERO);
-                for (tap, row) in columns.data::<T>().chunks(patches).skip(index * taps).take(taps).enumerate() {
-                    for_each_run(&slides, tap, 0, 0, &mut |Run { patches, pixel, stride }| {
+                for (runs, row) in runs.iter().zip(columns.data::<T>()[index * taps * patches..].chunks(patches)) {
+                    for Run { patches, pixel, stride } in runs.iter().cloned() {
                         let add = |(sum, term): (&mut T, &T)| *sum += *term;
                         match stride {
                             1 => plane[pixel..].iter_mut().zip(&row[patches]).for_each(add),
                             _ => plane[pixel..].iter_mut().step_by(stride).zip(&row[patches]).for_each(add),
                         }
-                    });
+                    }
                 }
             });
         });
