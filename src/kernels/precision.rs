@@ -34,6 +34,11 @@ impl Precision {
         CHOSEN.clone()
     }
 
+    /// What the user chose, or this if it is more accurate.
+    pub fn limiting_choice(self) -> Result<Self> {
+        Ok(Self::chosen()?.min(self))
+    }
+
     /// How far a network's outputs may be from those of f32, relative to their norm.
     pub fn tolerance(self) -> f64 {
         match self {

@@ -18,6 +18,9 @@ pub trait Element: Pod + Default + PartialOrd + Debug + Send + Sync {
 
     #[inline(always)]
     fn cast<U: Element>(self) -> U {
+        if const { matches!((Self::DTYPE, U::DTYPE), (DType::F32, DType::BF16)) } {
+            return bytemuck::cast(narrow_to_bf16(bytemuck::cast(self)));
+        }
         // Both ways are exact for a small integer, but processors convert 64-bit ones one at a time.
         let is_by_float =
             Self::DTYPE.is_float() || (size_of::<Self>() < 8 && matches!(U::DTYPE, DType::F32 | DType::F64));
@@ -173,10 +176,6 @@ fn convert_run<S: Element, T: Element>(source: &[u8], target: &mut [u8]) {
 
 #[inline(always)]
 fn convert_each<S: Element, T: Element>(source: &[u8], target: &mut [u8]) {
-    if const { matches!((S::DTYPE, T::DTYPE), (DType::F32, DType::BF16)) } {
-        let pairs = cast_slice_mut(target).iter_mut().zip(cast_slice(source));
-        return pairs.for_each(|(target, &value)| *target = narrow_to_bf16(value));
-    }
     for (target, source) in cast_slice_mut::<_, T>(target).iter_mut().zip(cast_slice::<_, S>(source)) {
         *target = source.cast();
     }

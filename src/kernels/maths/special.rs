@@ -135,7 +135,8 @@ impl Maths {
     pub fn gelu<T: Float>(self, x: T) -> T {
         if T::DTYPE == DType::F32 {
             // One polynomial serves here, where the error function needs two for its relative accuracy near 0.
-            let tail = self.bounded_exp(self.polynomial(clamp(abs(x), f64::NEG_INFINITY, 6.0), &NORMAL_TAIL_SINGLE));
+            let distance = if abs(x) > number(6.0) { number(6.0) } else { abs(x) };
+            let tail = self.bounded_exp(self.polynomial(distance, &NORMAL_TAIL_SINGLE));
             let lower_tail = if x < number(-6.0) { T::ZERO } else { tail };
             return x * if x > T::ZERO { T::ONE - tail } else { lower_tail };
         }

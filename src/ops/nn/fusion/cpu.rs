@@ -143,7 +143,7 @@ impl Kernel for PlannedLayer {
 fn lower(graph: &mut Graph, found: &Found) -> Result<Option<Value>> {
     let layer: FusedLayer = found.operator(graph, "layer");
     let node = found.node(graph, "layer");
-    let precision = Precision::chosen()?.min(found.target.precision_limit);
+    let precision = found.target.precision_limit.limiting_choice()?;
     layer.planned(graph, &node.inputs, &node.outputs, precision).map(Some)
 }
 

@@ -36,8 +36,8 @@ impl<T: Float> Dense<'_, T> {
 pub fn stack<T: Float>(rnn: &Rnn, context: &Context, inputs: &[Tensor], outputs: &mut [TensorMut]) -> Result<()> {
     let layout = &Layout::new(rnn, inputs[0].shape);
     let (visible, kept) = outputs.split_at_mut(rnn.visible_outputs());
-    let precision = (kept.is_empty() && !context.is_train).then(Precision::chosen).transpose()?;
-    let precision = precision.map(|chosen| chosen.min(context.precision_limit));
+    let is_inference = kept.is_empty() && !context.is_train;
+    let precision = is_inference.then(|| context.precision_limit.limiting_choice()).transpose()?;
     let lengths = rnn.lengths(inputs, layout)?;
     let pass = Pass { rnn, layout, parameters: inputs[1].data::<T>(), array: inputs[1], precision, lengths };
     let (output, final_states) = visible.split_at_mut(1);
