@@ -14,7 +14,7 @@ use super::quantized::{Bytes, Quantized, Words};
 use super::scatter::Scatter;
 use super::small_groups::SmallGroups;
 use super::unpacked::Unpacked;
-use super::winograd::Winograd;
+use super::winograd::{Winograd, Winograd1d};
 use super::{Convolution, Direction};
 use crate::Precision;
 use crate::epilogue::Output;
@@ -152,6 +152,7 @@ impl<T: Float> Algorithm<T> {
             Algorithm::of::<Direct<16>>(Forward),
             Algorithm::of::<Unpacked>(Forward),
             Algorithm::of::<Winograd>(Forward),
+            Algorithm::of::<Winograd1d>(Forward),
             Algorithm::of::<Narrow>(Forward),
             Algorithm::of::<Depthwise>(Forward),
             Algorithm::of::<SmallGroups>(Forward),

@@ -28,11 +28,12 @@ impl Slide {
         let mut first = 0;
         std::iter::from_fn(move || {
             let taps = (first < self.output).then(|| self.taps(first))?;
-            let end = if taps.len() == self.kernel {
-                self.output.min((self.input + self.pad - self.span()) / self.stride + 1)
-            } else {
-                (first..self.output).find(|&output| self.taps(output) != taps).unwrap_or(self.output)
-            };
+            // It ends where the tap before these enters the input, or the last of them leaves it.
+            let first_reaching =
+                |place: usize, tap: usize| place.saturating_sub(tap * self.dilate).div_ceil(self.stride);
+            let enters = taps.start.checked_sub(1).map(|tap| first_reaching(self.pad, tap));
+            let leaves = taps.end.checked_sub(1).map(|tap| first_reaching(self.pad + self.input, tap));
+            let end = enters.into_iter().chain(leaves).fold(self.output, usize::min);
             Some(Zone { outputs: std::mem::replace(&mut first, end)..end, taps })
         })
     }
@@ -102,5 +103,26 @@ impl Borders {
         let of_row = columns.taps.clone().fold(0, |bits, x| bits | 1 << x);
         let of_plane = rows.taps.clone().fold(0, |bits, y| bits | of_row << (y * width.kernel));
         planes.taps.clone().fold(0, |bits, z| bits | of_plane << (z * height.kernel * width.kernel))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use crate::convolution::tests::slide;
+    use crate::testing::seeded;
+
+    proptest! {
+        #![proptest_config(seeded(500))]
+        #[test]
+        fn zones_give_each_output_its_own_taps(mut axis in slide(), more_padding in 0..9usize) {
+            axis.pad += more_padding;
+            axis.output += 2 * more_padding / axis.stride;
+            let zones = Vec::from_iter(axis.zones().take(axis.output + 1));
+            prop_assert!(zones.iter().all(|zone| !zone.outputs.is_empty()));
+            let listed = zones.iter().flat_map(|zone| zone.outputs.clone().map(|output| (output, zone.taps.clone())));
+            prop_assert!(listed.eq((0..axis.output).map(|output| (output, axis.taps(output)))));
+        }
     }
 }

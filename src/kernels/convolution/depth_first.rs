@@ -44,7 +44,8 @@ pub struct StageShape {
 impl StageShape {
     /// `None` for a layer that wants whole images: a transposed one, and Winograd's, whose tiles share its transforms.
     pub fn of_convolution(plan: &ConvPlan) -> Option<Self> {
-        let conv = plan.as_forward().filter(|_| plan.algorithm_name::<f32>() != "Winograd" && plan.packs::<f32>())?;
+        let is_winograd = plan.algorithm_name::<f32>().starts_with("Winograd");
+        let conv = plan.as_forward().filter(|_| !is_winograd && plan.packs::<f32>())?;
         let (inputs, outputs) = (conv.inputs, conv.outputs);
         Some(Self {
             sliding: conv.sliding,

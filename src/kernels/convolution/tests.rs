@@ -55,6 +55,7 @@ fn axes() -> impl Strategy<Value = Vec<Slide>> {
     prop_oneof![
         4 => prop::collection::vec(slide(), 0..3),
         1 => prop::collection::vec(shallow.clone(), 3),
+        2 => prop_oneof![of_side(3), of_side(5)].prop_map(|width| vec![width]),
         3 => plane().prop_map(|(height, width)| vec![height, width]),
         1 => (shallow.clone(), plane()).prop_map(|(depth, (height, width))| vec![depth, height, width]),
         2 => (shallow, long).prop_map(|(height, width)| vec![height, width]),
@@ -152,6 +153,11 @@ fn square(side: usize, [inputs, outputs, groups]: [usize; 3], kernel: usize, str
     Convolution { inputs, outputs, groups, sliding: Sliding::new(2, &[axis, axis]) }
 }
 
+fn line(len: usize, [inputs, outputs]: [usize; 2], kernel: usize) -> Convolution {
+    let axis = slide_of(len + 1 - kernel, kernel, 1, 1, kernel / 2);
+    Convolution { inputs, outputs, groups: 1, sliding: Sliding::new(2, &[axis]) }
+}
+
 #[test]
 fn so_does_each_on_images_that_are_cut_into_pieces() {
     for conv in [
@@ -161,6 +167,7 @@ fn so_does_each_on_images_that_are_cut_into_pieces() {
         square(9, [130, 70, 1], 3, 1),
         square(17, [131, 70, 1], 5, 1),
         square(12, [601, 12, 1], 3, 2),
+        line(411, [140, 70], 3),
     ] {
         check::<f32>(conv, &operands(&conv), 0b1001, |got, expected| assert_close(got, expected, 5e-4));
     }
@@ -168,8 +175,14 @@ fn so_does_each_on_images_that_are_cut_into_pieces() {
 
 #[test]
 fn sums_of_small_integers_are_exact_in_every_algorithm() {
-    for (side, data_scale, weight_scale) in [(3, 1.0, 1.0), (3, 255.0, 1.0), (3, 3.0, 100.0), (5, 255.0, 1.0)] {
-        let conv = square(14, [32, 32, 1], side, 1);
+    let [three, five] = [3, 5].map(|side| square(14, [32, 32, 1], side, 1));
+    for (conv, data_scale, weight_scale) in [
+        (three, 1.0, 1.0),
+        (three, 255.0, 1.0),
+        (three, 3.0, 100.0),
+        (five, 255.0, 1.0),
+        (line(50, [32, 32], 3), 9.0, 9.0),
+    ] {
         let [x, w, dy] = operands::<f32>(&conv);
         let whole =
             |values: Vec<f32>, scale: f32| values.iter().map(|x| (x.abs() * scale).ceil().copysign(*x)).collect();
@@ -180,9 +193,11 @@ fn sums_of_small_integers_are_exact_in_every_algorithm() {
 
 #[test]
 fn an_infinite_input_reaches_just_its_own_windows_in_every_algorithm() {
-    for conv in [square(9, [3, 12, 1], 5, 1), square(8, [1, 8, 1], 7, 2), square(12, [16, 16, 1], 5, 1)] {
+    for conv in
+        [square(9, [3, 12, 1], 5, 1), square(8, [1, 8, 1], 7, 2), square(12, [16, 16, 1], 5, 1), line(30, [16, 16], 3)]
+    {
         let [mut x, w, dy] = operands::<f32>(&conv);
-        x[3 * conv.sliding.axes[2].input * conv.inputs + 4] = f32::INFINITY;
+        x[(conv.sliding.axes[2].input + 4) * conv.inputs] = f32::INFINITY;
         check::<f32>(conv, &[x, w, dy], 0, |got, expected| {
             for (&got, &expected) in got.iter().zip(expected) {
                 assert!(

@@ -6,7 +6,7 @@ use mxide_tensor::{Float, Result, Scratch};
 
 use super::Matrix;
 use crate::epilogue::Output;
-use crate::vector::{MOST_LANES, Vector, VectorKernel, add_groups, dispatch_once, lanes_of, prefetch};
+use crate::vector::{MOST_LANES, Vector, VectorKernel, add_groups, dispatch_once, lanes_of};
 use crate::{Maths, parallel, vectorized};
 
 /// With more rows, a packed tile reads a row-major right factor sooner.
@@ -161,9 +161,6 @@ impl<T: Float> Dots<'_, T> {
         }
         let whole = depth - depth % V::LANES;
         for at in (0..whole).step_by(V::LANES) {
-            if row == 0 {
-                right.iter().for_each(|column| prefetch(column.wrapping_add(4 * b.column_stride + at)));
-            }
             add_products!(at, V::LANES);
         }
         if whole < depth {

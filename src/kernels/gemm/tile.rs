@@ -6,7 +6,6 @@ use super::kernels::{MOST_ROWS, MatMulKernel};
 use crate::vector::{opaque_here, prefetch};
 
 const UNROLLED: usize = 4;
-const LINES_AHEAD: usize = 64;
 
 pub struct Tile<'a, K: MatMulKernel> {
     /// Rows that the tile lacks repeat an earlier one.
@@ -83,10 +82,7 @@ impl<K: MatMulKernel> Tile<'_, K> {
                 }
             }
             for _ in 0..remaining {
-                if is_wide && R == 1 {
-                    // One row uses its weights as fast as they can arrive.
-                    (0..C).for_each(|register| prefetch(rhs.cast::<K::Right>().wrapping_add(LINES_AHEAD + register)));
-                } else if is_wide {
+                if is_wide {
                     prefetch(upcoming);
                     upcoming = upcoming.wrapping_add(self.upcoming_step);
                 }

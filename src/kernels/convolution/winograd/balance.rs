@@ -39,7 +39,7 @@ impl FilterFacts {
         let is_any_selective = AtomicBool::new(false);
         let least_bits = AtomicU32::new(f32::MANTISSA_DIGITS);
         let panels = outputs.div_ceil(width);
-        let taps = conv.sliding.axes[2].kernel.pow(2);
+        let taps = conv.sliding.axes[1].kernel * conv.sliding.axes[2].kernel;
         parallel::for_each_unit(0..groups.len() * panels, channels * width, |index| {
             let first = index % panels * width;
             let filters = width.min(outputs - first);
@@ -52,6 +52,11 @@ impl FilterFacts {
             }
         });
         Self { is_any_selective: is_any_selective.into_inner(), least_bits: least_bits.into_inner() }
+    }
+
+    /// Data of no more significant bits might have exact sums with these filters.
+    pub fn exact_bits(&self) -> u32 {
+        MOST_EXACT_BITS.saturating_sub(self.least_bits)
     }
 }
 
@@ -86,6 +91,21 @@ pub struct Division {
     pub direct_pixels: Vec<usize>,
 }
 
+impl Division {
+    pub fn new<P: Iterator<Item = usize>>(are_even: Vec<bool>, pixels_of: impl Fn(usize) -> P) -> Result<Self> {
+        let mut division = Self::default();
+        for (tile, is_even) in are_even.into_iter().enumerate() {
+            if is_even {
+                division.even_tiles.try_push(tile)?;
+            } else {
+                division.direct_pixels.try_extend(pixels_of(tile))?;
+            }
+        }
+        division.direct_pixels.sort_unstable();
+        Ok(division)
+    }
+}
+
 /// The energies around one tile.
 struct Balance {
     tile: f64,
@@ -111,21 +131,10 @@ impl Balance {
 impl Tiling {
     pub fn divide(&self, input: &[f32], facts: &FilterFacts) -> Result<Division> {
         let (channels, groups) = (self.conv.group_size().0, self.conv.groups);
-        let exact_bits = MOST_EXACT_BITS.saturating_sub(facts.least_bits);
-        let energies = pixel_energies(input, channels, exact_bits)?;
+        let energies = pixel_energies(input, channels, facts.exact_bits())?;
         let are_even =
             self.judge_tiles(|place| (0..groups).all(|group| self.balance(place, &energies, group).is_even()));
-
-        let mut division = Division::default();
-        for (tile, is_even) in are_even.into_iter().enumerate() {
-            if is_even {
-                division.even_tiles.try_push(tile)?;
-            } else {
-                division.direct_pixels.try_extend(self.output_pixels(tile).as_flattened().iter().flatten().copied())?;
-            }
-        }
-        division.direct_pixels.sort_unstable();
-        Ok(division)
+        Division::new(are_even, |tile| self.output_pixels(tile).into_iter().flatten().flatten())
     }
 
     /// Whether the weights' gradient is right to rounding. It sums over all tiles, so they are judged together.
@@ -218,13 +227,13 @@ impl Tiling {
 }
 
 /// False for NaN.
-fn is_balanced(mixed: f64, own: f64) -> bool {
+pub fn is_balanced(mixed: f64, own: f64) -> bool {
     mixed <= MOST_IMBALANCE * own && mixed <= MOST_ENERGY
 }
 
 /// In f64, where the square of an f32 neither overflows nor vanishes. A pixel that is not 0 and has at most `exact_bits`
 /// significant bits gets NaN, which no tile tolerates.
-fn pixel_energies(images: &[f32], channels: usize, exact_bits: u32) -> Result<Scratch<f64>> {
+pub fn pixel_energies(images: &[f32], channels: usize, exact_bits: u32) -> Result<Scratch<f64>> {
     let mut energies = Scratch::new(images.len() / channels)?;
     parallel::for_rows(&mut energies, 1, channels, |first, energies| {
         let pixels = images[first * channels..].chunks_exact(channels);

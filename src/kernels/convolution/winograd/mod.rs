@@ -8,6 +8,7 @@
 mod balance;
 mod few_tiles;
 mod forward;
+mod lines;
 mod points;
 mod weights;
 
@@ -15,6 +16,7 @@ use std::ops::Range;
 use std::sync::LazyLock;
 
 pub use balance::FilterFacts;
+pub use lines::Winograd1d;
 use mxide_tensor::{Float, Result, Scratch};
 use points::both_axes;
 
@@ -64,6 +66,13 @@ impl Slide {
     }
 }
 
+fn is_allowed(conv: &Convolution) -> bool {
+    static IS_ALLOWED: LazyLock<bool> = LazyLock::new(|| std::env::var("MXIDE_WINOGRAD").as_deref() != Ok("0"));
+    let (inputs, outputs) = conv.group_size();
+    // The check of the data needs several channels to tell rounded numbers from integers.
+    inputs.min(outputs) >= 8 && *IS_ALLOWED
+}
+
 /// Where a tile is.
 #[derive(Clone, Copy)]
 struct TilePlace {
@@ -75,17 +84,9 @@ struct TilePlace {
 
 impl Tiling {
     fn of(conv: &Convolution) -> Option<Self> {
-        static IS_ALLOWED: LazyLock<bool> = LazyLock::new(|| std::env::var("MXIDE_WINOGRAD").as_deref() != Ok("0"));
         let [_, height, width] = conv.sliding.axes;
         let fits = matches!((height.kernel, width.kernel), (3, 3) | (5, 5)) && (height.stride, width.stride) == (1, 1);
-        let (inputs, outputs) = conv.group_size();
-        // The check of the data needs several channels to tell rounded numbers from integers.
-        let is_wide = inputs.min(outputs) >= 8;
-        (fits && is_wide && *IS_ALLOWED).then(|| Self {
-            conv: *conv,
-            down: height.tile_count(),
-            across: width.tile_count(),
-        })
+        (fits && is_allowed(conv)).then(|| Self { conv: *conv, down: height.tile_count(), across: width.tile_count() })
     }
 
     fn count(&self) -> usize {
@@ -206,13 +207,16 @@ impl<'a, T: Float> Images<'a, T> {
     }
 
     #[inline(always)]
+    fn address(&self, pixel: Option<usize>) -> *const T {
+        pixel.map_or(self.zeros.as_ptr(), |pixel| self.values.as_ptr().wrapping_add(pixel * self.zeros.len()))
+    }
+
+    #[inline(always)]
     fn addresses<const N: usize>(&self, pixels: [[Option<usize>; N]; N]) -> [[*const T; N]; N] {
         let mut addresses = [[self.zeros.as_ptr(); N]; N];
         for y in 0..N {
             for x in 0..N {
-                if let Some(pixel) = pixels[y][x] {
-                    addresses[y][x] = self.values.as_ptr().wrapping_add(pixel * self.zeros.len());
-                }
+                addresses[y][x] = self.address(pixels[y][x]);
             }
         }
         addresses

@@ -83,6 +83,20 @@ fn power_sums<T: Float, V: Vector<T>, const N: usize>(m: [V; 6], [at_a, at_b]: [
     sums
 }
 
+/// The points of a line of taps that are `stride` apart.
+///
+/// # Safety
+/// A vector is readable at each tap.
+#[inline(always)]
+pub unsafe fn of_taps<T: Float, V: Vector<T>, const TAPS: usize>(taps: *const T, stride: usize) -> [V; 6] {
+    let mut line = [V::splat(T::ZERO); TAPS];
+    for tap in 0..TAPS {
+        // SAFETY: this is one of the taps.
+        line[tap] = unsafe { V::load(taps.add(tap * stride)) };
+    }
+    evaluate(line, [1.0; 2])
+}
+
 /// One row of the points of a filter whose `SIDE × SIDE` taps are `stride` apart.
 ///
 /// # Safety
@@ -94,12 +108,8 @@ pub unsafe fn row_of_filter<T: Float, V: Vector<T>, const SIDE: usize, const ROW
 ) -> [V; 6] {
     let mut line = [V::splat(T::ZERO); SIDE];
     for x in 0..SIDE {
-        let mut column = [V::splat(T::ZERO); SIDE];
-        for y in 0..SIDE {
-            // SAFETY: this is one of the taps.
-            column[y] = unsafe { V::load(taps.add((y * SIDE + x) * stride)) };
-        }
-        line[x] = evaluate(column, [1.0; 2])[ROW];
+        // SAFETY: this is one column of the taps.
+        line[x] = unsafe { of_taps::<T, V, SIDE>(taps.add(x * stride), SIDE * stride) }[ROW];
     }
     evaluate(line, [1.0; 2])
 }
@@ -115,7 +125,7 @@ pub fn of_outputs<T: Float, V: Vector<T>, const N: usize>(gradients: [V; N]) -> 
     evaluate(gradients, [AT_A, AT_B])
 }
 
-/// The transpose of a filter's transform, for a gradient.
+/// The transpose of [`of_taps`], for a gradient.
 #[inline(always)]
 pub fn to_taps<T: Float, V: Vector<T>, const SIDE: usize>(products: [V; 6]) -> [V; SIDE] {
     power_sums(products, [1.0; 2])
