@@ -223,6 +223,7 @@ CALLS: dict[str, Call] = {
     "_npi_eig": lambda n: np.linalg.eig(square(n)),
     "_npi_tensorinv": lambda n: np.linalg.tensorinv(square(n), ind=1),
     "_npi_tensorsolve": lambda n: np.linalg.tensorsolve(square(n), square(n)[0]),
+    "_npi_polyval": lambda n: np.polyval(x(8).as_np_ndarray(), table(n).as_np_ndarray()),
     "_np_diagflat": lambda n: np.diagflat(x(round(700 * n**0.5)).as_np_ndarray()),
     "_npi_diag_indices_from": lambda n: np.diag_indices_from(x(*[round(700 * n**0.5)] * 2).as_np_ndarray()),
     "_contrib_calibrate_entropy": calibrate,

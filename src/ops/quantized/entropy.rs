@@ -42,7 +42,12 @@ fn divergence(counts: &[f32], first: usize, last: usize, levels: usize) -> Resul
         bins.filter(|&bin| clipped[bin] != 0.0).for_each(|bin| quantized[bin] = mean);
     }
     let both = smoothed(clipped).zip(smoothed(quantized));
-    Ok(both.map(|(clipped, quantized)| clipped.iter().zip(quantized).map(|(p, q)| p * (p / q).ln()).sum()))
+    Ok(both.map(|(clipped, mut terms)| {
+        vectorized!(f64, |maths| for (term, &p) in terms.iter_mut().zip(&clipped) {
+            *term = p * maths.ln(p / *term);
+        });
+        terms.iter().sum()
+    }))
 }
 
 impl Signature for CalibrateEntropy {

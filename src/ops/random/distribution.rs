@@ -97,10 +97,18 @@ impl GammaProposals {
         (centre > 0.0 && centre.is_finite()).then_some(Self { shape, centre })
     }
 
-    /// The proposal that a standard normal number stands for, and the logarithm of its chance to be accepted.
-    pub fn at(self, deviate: f64) -> Option<(f64, f64)> {
+    /// The proposal that a standard normal number stands for.
+    pub fn at(self, deviate: f64) -> Option<f64> {
         let cube = (1.0 + deviate / (9.0 * self.centre).sqrt()).powi(3);
-        (cube > 0.0).then(|| (self.centre * cube, 0.5 * deviate * deviate + self.centre * (1.0 - cube + cube.ln())))
+        (cube > 0.0).then_some(self.centre * cube)
+    }
+
+    /// Whether a uniform number accepts it. The squeeze settles most without a logarithm.
+    pub fn accepts(self, deviate: f64, proposal: f64, uniform: f64) -> bool {
+        let square = deviate * deviate;
+        let is_squeezed = self.shape >= 0.0 && uniform < 1.0 - 0.0331 * square * square;
+        let cube = proposal / self.centre;
+        is_squeezed || uniform.ln() < 0.5 * square + self.centre * (1.0 - cube + cube.ln())
     }
 
     /// The sample that an accepted proposal gives. Only a shape below 1 takes a uniform number.
@@ -113,8 +121,9 @@ impl GammaProposals {
 pub fn gamma<T: Float>(stream: &mut Mt, shape: f64) -> f64 {
     let Some(proposals) = GammaProposals::new(shape) else { return f64::NAN };
     loop {
-        let Some((proposal, log_chance)) = proposals.at(normal::<T>(stream).as_f64()) else { continue };
-        if (-uniform::<T>(stream).as_f64()).ln_1p() < log_chance {
+        let deviate = normal::<T>(stream).as_f64();
+        let Some(proposal) = proposals.at(deviate) else { continue };
+        if proposals.accepts(deviate, proposal, 1.0 - uniform::<T>(stream).as_f64()) {
             return proposals.finish(proposal, || uniform::<T>(stream).as_f64());
         }
     }

@@ -30,12 +30,12 @@ fn most_classes(dtype: DType) -> usize {
 /// Turns a row of weights into the share of the total up to each.
 ///
 /// Probabilities stay as they are, so that a seed gives MXNet's classes. Weights with another sum are normalised.
-fn accumulate(row: &mut [f64]) {
+fn accumulate(weights: &[f64], row: &mut [f64]) {
     const ROUNDING: f64 = 0.01;
     let mut total = 0.0;
-    for weight in row.iter_mut() {
-        total += *weight;
-        *weight = total;
+    for (share, weight) in row.iter_mut().zip(weights) {
+        total += weight;
+        *share = total;
     }
     if !total.is_finite() || total <= 0.0 {
         return;
@@ -48,10 +48,10 @@ fn accumulate(row: &mut [f64]) {
 /// Draws equally many classes from each row of weights. A row without any weight gives `width`, as in MXNet.
 pub fn draw_classes(context: &Context, weights: &[f64], width: usize, classes: &mut [i64]) -> Result<()> {
     let mut shares = Scratch::new(weights.len())?;
-    shares.copy_from_slice(weights);
-    shares.chunks_mut(width).for_each(accumulate);
+    parallel::for_each_row(&mut shares, width, 4 * width, |row, shares| accumulate(&weights[row * width..], shares));
     let points = serial_uniforms::<f32>(context, classes.len())?;
     let each = classes.len() / (weights.len() / width);
+    let (shares, points) = (&shares[..], &points[..]);
     parallel::for_each_row(classes, 1, 16, |sample, class| {
         // A point of 0 would fall to a first class without weight.
         let point = f64::from(points[sample].max(f32::MIN_POSITIVE));

@@ -113,8 +113,10 @@ fn gammas_in_rounds(context: &Context, count: usize, shape_of: impl Fn(usize) ->
         context.with_random(|generator| deviates.fill_with(|| normal_pair(generator.serial_stream())[0]));
         let attempt = |at: usize| {
             let Some(proposals) = GammaProposals::new(shape_of(at)) else { return f64::NAN };
-            let accepted = proposals.at(deviates[at]).filter(|&(_, log_chance)| uniforms[2 * at].ln() < log_chance);
-            accepted.map_or(OPEN, |(proposal, _)| proposals.finish(proposal, || uniforms[2 * at + 1]))
+            let accepted = proposals
+                .at(deviates[at])
+                .filter(|&proposal| proposals.accepts(deviates[at], proposal, uniforms[2 * at]));
+            accepted.map_or(OPEN, |proposal| proposals.finish(proposal, || uniforms[2 * at + 1]))
         };
         parallel::for_rows(&mut samples, 1, 16, |first, samples| {
             (first..)
