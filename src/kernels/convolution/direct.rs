@@ -11,8 +11,8 @@ use super::patches::{InputPatches, pack_filters};
 use super::winograd::FilterFacts;
 use crate::epilogue::Output;
 use crate::gemm::{Kernel, Matrix, Offsets, Packed, PanelLayout, Patches, Product, float_kernels};
-use crate::parallel;
 use crate::sliding::Piece;
+use crate::{Isa, parallel};
 
 /// The elements of a padded copy that one thread makes and uses, and of one that all threads share.
 const PRIVATE_PIECE: usize = 1 << 15;
@@ -40,7 +40,9 @@ fn kernel<T: Float>(k_step: usize) -> Option<&'static Kernel<T, T, T>> {
 /// What one row of a product costs: its steps, the start of each run, and the epilogue.
 pub fn row_cost<T: Float>(kernel: &Kernel<T, T, T>, runs: usize, run_len: usize, columns: usize) -> Cost {
     let PanelLayout { lanes, width, k_step } = kernel.layout;
-    let folding = if k_step > 1 { 1.5 * columns.div_ceil(lanes) as f64 } else { 0.0 };
+    // AVX2 has no shuffle of two registers, so each halving of the lanes takes it several.
+    let per_register = if Isa::current() == Isa::Avx2 { 1.5 + 0.9 * k_step as f64 } else { 1.5 };
+    let folding = if k_step > 1 { per_register * columns.div_ceil(lanes) as f64 } else { 0.0 };
     let per_panel = 0.5 * runs as f64 + 6.0;
     let vectors = columns.div_ceil(lanes * k_step) as f64;
     kernel.cycles(columns) * (runs * run_len.next_multiple_of(k_step)) as f64

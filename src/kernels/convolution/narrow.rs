@@ -18,9 +18,9 @@ use crate::parallel;
 use crate::sliding::Slide;
 use crate::vector::{Vector, VectorKernel, dispatch, unrolled};
 
-/// The pixels in registers, for a processor with 32 of those and for one with 16.
+/// The pixels in registers, for a processor with 32 of those and for one with 16, where twelve would spill.
 const MANY_PIXELS: usize = 16;
-const FEW_PIXELS: usize = 12;
+const FEW_PIXELS: usize = 8;
 
 pub struct Narrow;
 

@@ -37,6 +37,20 @@ pub(crate) struct Block<const R: usize> {
     pub last_lanes: usize,
 }
 
+impl<const R: usize> Block<R> {
+    /// Asks for `width` of its columns in an array that is laid out as the output is.
+    #[inline(always)]
+    pub fn prefetch<T>(&self, array: *const T, width: usize) {
+        // If the compiler saw the column, it would work out the addresses for an array that is not there.
+        let start = array.wrapping_add(opaque_here(self.column));
+        for row in self.rows {
+            for column in (0..width).step_by(64 / size_of::<T>()) {
+                prefetch(start.wrapping_add(row + column));
+            }
+        }
+    }
+}
+
 #[repr(C, align(64))]
 struct Spill {
     values: [f32; MOST_MAPPED],
@@ -152,24 +166,13 @@ impl<'a, T: Float> Output<'a, T> {
         Output { post_ops: &epilogue.post_ops, ..*self }
     }
 
-    /// Asks for the memory that storing `width` columns of a block will touch.
-    #[inline(always)]
-    pub(crate) fn prefetch<const R: usize>(&self, block: &Block<R>, width: usize) {
-        let fetch = |array: *const u8, size: usize| {
-            for row in block.rows {
-                for byte in (0..width * size).step_by(64) {
-                    prefetch(array.wrapping_add((row + block.column) * size + byte));
-                }
-            }
-        };
-        if self.holds_partial_sums() {
-            fetch(self.bytes.at(0), size_of::<T>());
-        }
-        for post_op in self.post_ops {
-            if let PostOp::Add(values) | PostOp::Multiply(values) = post_op {
-                fetch(values.as_ptr().wrapping_add(self.origin).cast(), size_of::<T>());
-            }
-        }
+    /// The arrays that are worth fetching ahead of a [`store`](Self::store): its own, and a residual or a factor.
+    pub(crate) fn touched_arrays(&self) -> [Option<*const T>; 2] {
+        let operand = self.post_ops.iter().find_map(|post_op| match post_op {
+            PostOp::Add(values) | PostOp::Multiply(values) => Some(values.as_ptr().wrapping_add(self.origin)),
+            _ => None,
+        });
+        [self.holds_partial_sums().then_some(self.bytes.at(0).cast_const().cast()), operand]
     }
 
     /// Applies the epilogue to some sums, and stores the results.

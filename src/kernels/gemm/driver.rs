@@ -253,6 +253,7 @@ unsafe fn run_blocks<K: MatMulKernel, const C: usize, const O: usize>(
         let block_steps = runs.len() * steps;
         let is_last = done + block_steps == all_steps;
         let output = product.output.for_pass(done == 0, is_last);
+        let touched_arrays = output.touched_arrays();
         let rhs = panel.wrapping_add(done * step_len);
         let next_panel = product.next_rhs.filter(|_| is_last).map(|next| next.panel(0).as_ptr());
         let mut tile = Tile::<K> {
@@ -283,7 +284,9 @@ unsafe fn run_blocks<K: MatMulKernel, const C: usize, const O: usize>(
                 tile.skipped_runs = common.unbounded_shr(run as u32);
             }
             block.rows = product.output_rows.of_tile(&rows);
-            output.prefetch(&block, C * K::LAYOUT.lanes);
+            for array in touched_arrays.into_iter().flatten() {
+                block.prefetch(array, C * K::LAYOUT.lanes);
+            }
             first_row = rows.end;
             // SAFETY: the product's check covers every step of these rows and their place in the output.
             unsafe { run_tile::<K, C, O>(product, &tile, rows, &task.columns, &output, &block) };

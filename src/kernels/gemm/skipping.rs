@@ -163,7 +163,9 @@ impl Product<'_, f32, f32, f32> {
                 let block =
                     Block { rows: [self.output_rows.of(row)], column: self.first_column + column, last_lanes: LANES };
                 if is_last {
-                    self.output.prefetch(&block, 2 * PANEL);
+                    for array in self.output.touched_arrays().into_iter().flatten() {
+                        block.prefetch(array, 2 * PANEL);
+                    }
                 }
                 let mut totals = [<F32x16 as Vector<f32>>::splat(0.0); VECTORS];
                 // SAFETY: the lists are within the band, their places within this block, and `kept` has `VECTORS`.

@@ -164,7 +164,7 @@ impl Maths {
     #[inline(always)]
     pub fn sigmoid<T: Float>(self, x: T) -> T {
         // Half of the power is finite wherever the result is not 0.
-        let Reduced { power: half, rest, .. } = self.reduce(-clamp(x, by_type::<T, _>(-89.0, -710.0), 40.0), -1.0);
+        let Reduced { power: half, rest, .. } = self.reduce(clamp(-x, -40.0, by_type::<T, _>(89.0, 710.0)), -1.0);
         number::<T>(0.5) / self.mul_add(self.small_exp(rest), half, number(0.5))
     }
 

@@ -12,6 +12,26 @@ unsafe fn first_words(count: usize) -> __m256i {
     unsafe { _mm256_cmpgt_epi32(_mm256_set1_epi32(count as i32), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7)) }
 }
 
+/// Stores the first `count` 32-bit lanes, which are under eight. A masked store takes AMD's Zen 3 about 18 cycles.
+#[inline(always)]
+unsafe fn store_first_words(mut to: *mut f32, count: usize, value: __m256) {
+    // SAFETY: the caller has AVX2, and the pieces add up to `count` lanes.
+    unsafe {
+        let mut rest = _mm256_castps256_ps128(value);
+        if count & 4 != 0 {
+            _mm_storeu_ps(to, rest);
+            (to, rest) = (to.add(4), _mm256_extractf128_ps::<1>(value));
+        }
+        if count & 2 != 0 {
+            _mm_storeu_si64(to.cast(), _mm_castps_si128(rest));
+            (to, rest) = (to.add(2), _mm_movehl_ps(rest, rest));
+        }
+        if count & 1 != 0 {
+            _mm_store_ss(to, rest);
+        }
+    }
+}
+
 /// At most eight, and without a call if there are that many.
 #[inline(always)]
 unsafe fn copy_bytes(from: *const u8, to: *mut u8, count: usize) {
@@ -51,7 +71,7 @@ vector!(F32x8(__m256; 8, 2; with_avx2):
     _mm256_set1_ps, _mm256_fmadd_ps, _mm256_add_ps, _mm256_sub_ps, _mm256_mul_ps,
     _mm256_max_ps, _mm256_min_ps, _mm256_loadu_ps, _mm256_storeu_ps,
     |at, count, value| _mm256_maskload_ps(at.cast(), first_words(count)),
-    _mm256_maskstore_ps(at.cast(), first_words(count), value);
+    store_first_words(at.cast(), count, value);
 
     #[inline(always)]
     unsafe fn load_bytes(from: *const u8, count: usize, flip: u8) -> Self {
@@ -76,4 +96,4 @@ vector!(F64x4(__m256d; 4, 2; with_avx2):
     _mm256_set1_pd, _mm256_fmadd_pd, _mm256_add_pd, _mm256_sub_pd, _mm256_mul_pd,
     _mm256_max_pd, _mm256_min_pd, _mm256_loadu_pd, _mm256_storeu_pd,
     |at, count, value| _mm256_maskload_pd(at.cast(), first_words(2 * count)),
-    _mm256_maskstore_pd(at.cast(), first_words(2 * count), value));
+    store_first_words(at.cast(), 2 * count, _mm256_castpd_ps(value)));

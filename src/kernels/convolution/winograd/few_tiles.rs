@@ -1,4 +1,5 @@
-//! The products of a few tiles with 3 × 3 filters. Storing transformed filters would cost more than using them, so they stay in registers.
+//! The products of a few tiles with 3 × 3 filters. Storing transformed filters would cost more than using them, so they
+//! stay in registers.
 
 use std::ops::Range;
 
@@ -8,19 +9,22 @@ use super::points;
 use super::{Filters, Places, Planes};
 use crate::vector::{Vector, VectorKernel, dispatch, prefetch};
 
-/// The tiles whose sums for one row of points fill three quarters of the registers.
-pub const fn group<T, V: Vector<T>>() -> usize {
-    V::PER_ROW
-}
+/// The tiles whose sums for one row of points fill three quarters of 32 registers.
+pub const GROUP: usize = 4;
 
 /// The most tiles that gain from this. Each group reads the filters again, which Intel's processors hide less well.
-pub fn most<T, V: Vector<T>>() -> usize {
-    group::<T, V>() * if crate::isa::is_intel() { 2 } else { group::<T, V>() }
+pub fn most() -> usize {
+    GROUP * if crate::isa::is_intel() { 2 } else { 4 }
+}
+
+/// Sixteen registers have no room for a row of filters beside the sums.
+pub const fn has_registers<T, V: Vector<T>>() -> bool {
+    V::PER_ROW > 2
 }
 
 /// Where the transformed inputs of one group of tiles go: by row of points, vector of channels, point and tile.
 pub fn places<T, V: Vector<T>>(start: *mut T, channels: usize) -> Places<T> {
-    let point = group::<T, V>() * V::LANES;
+    let point = GROUP * V::LANES;
     Places { start, tile: V::LANES, vector: 6 * point, points: [channels.div_ceil(V::LANES) * 6 * point, point] }
 }
 
@@ -45,7 +49,7 @@ impl<T: Float> VectorKernel<T> for FilterVector<'_, T> {
 
     #[inline(always)]
     fn run<V: Vector<T>>(mut self) {
-        while self.column < self.strides[1] {
+        while const { has_registers::<T, V>() } && self.column < self.strides[1] {
             // SAFETY: the filters and the sums have whole vectors up to this width.
             unsafe {
                 self.row::<V, 0>();
@@ -75,14 +79,14 @@ impl<T: Float> FilterVector<'_, T> {
     #[inline(always)]
     unsafe fn row<V: Vector<T>, const ROW: usize>(&self) {
         let Filters { tap_stride, upcoming, .. } = *self.filters;
-        let (tiles, [plane, width]) = (group::<T, V>(), self.strides);
+        let [plane, width] = self.strides;
         let place = |x: usize, tile: usize| self.sums.wrapping_add((ROW * 6 + x) * plane + tile * width + self.column);
-        let mut sums = [[V::splat(T::ZERO); 4]; 6];
+        let mut sums = [[V::splat(T::ZERO); GROUP]; 6];
         // SAFETY: only the part's channels are read, and only its vector of the group's rows is written.
         unsafe {
             let mut taps = self.filters.start.add(self.column);
             for first in self.channels.clone().step_by(V::LANES) {
-                let inputs = self.inputs.start.add(ROW * self.inputs.points[0] + first * 6 * tiles);
+                let inputs = self.inputs.start.add(ROW * self.inputs.points[0] + first * 6 * GROUP);
                 for lane in 0..V::LANES.min(self.channels.end - first) {
                     // Between them, the six rows fetch the nine taps of the next filters.
                     for tap in (ROW..9).step_by(6) {
@@ -90,8 +94,8 @@ impl<T: Float> FilterVector<'_, T> {
                     }
                     let filters = points::row_of_filter::<T, V, 3, ROW>(taps, tap_stride);
                     for x in 0..6 {
-                        for tile in 0..tiles {
-                            let input = V::splat(*inputs.add((x * tiles + tile) * V::LANES + lane));
+                        for tile in 0..GROUP {
+                            let input = V::splat(*inputs.add((x * GROUP + tile) * V::LANES + lane));
                             sums[x][tile] = input.mul_add(filters[x], sums[x][tile]);
                         }
                     }
@@ -99,7 +103,7 @@ impl<T: Float> FilterVector<'_, T> {
                 }
             }
             for x in 0..6 {
-                for tile in 0..tiles {
+                for tile in 0..GROUP {
                     let earlier = if self.channels.start > 0 { V::load(place(x, tile)) } else { V::splat(T::ZERO) };
                     sums[x][tile].add(earlier).store(place(x, tile));
                 }

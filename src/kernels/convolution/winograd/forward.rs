@@ -91,8 +91,10 @@ impl<T: Float> VectorKernel<T> for Task<'_, T> {
         let (channels, outputs) = job.tiling.conv.group_size();
         let own_channels = job.group * channels..(job.group + 1) * channels;
         let (side, depth_taps) = (job.tiling.side(), job.tiling.depth_taps());
-        let group = few_tiles::group::<T, V>();
-        let are_few = self.tiles.len() <= few_tiles::most::<T, V>() && (side, depth_taps) == (3, 1);
+        let group = few_tiles::GROUP;
+        let are_few = const { few_tiles::has_registers::<T, V>() }
+            && self.tiles.len() <= few_tiles::most()
+            && (side, depth_taps) == (3, 1);
         let rows = self.tiles.len().next_multiple_of(if are_few { group } else { 1 });
         let tap_width = channels.next_multiple_of(16);
         let mut inputs = Planes::new(POINTS, rows, ((depth_taps * tap_width / 16) | 1) * 16)?;
