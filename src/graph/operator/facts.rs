@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use mxide_tensor::{DType, Error, Result, Shape, error};
+use mxide_tensor::{DType, Error, Result, Shape, bail, error};
 
 use super::{Op, Signature};
 use crate::params::Dims;
@@ -189,6 +189,20 @@ impl DTypes<'_> {
     /// Gives an input a type unless it has one, for inputs such as labels that may have any.
     pub fn suggest_input(&mut self, index: usize, dtype: Option<DType>) {
         self.inputs[index] = self.inputs[index].or(dtype);
+    }
+
+    /// For an operator whose results an integer would cut down to nothing, such as probabilities.
+    pub fn ensure_float_output(&self) -> Result<()> {
+        match self.output(0) {
+            Some(dtype) if !dtype.is_float() => bail!("the data must be floating point, not {dtype}"),
+            _ => Ok(()),
+        }
+    }
+
+    /// Says that all inputs and outputs have one floating-point type.
+    pub fn all_same_floats(&mut self) -> Result<()> {
+        self.all_same()?;
+        self.ensure_float_output()
     }
 
     /// As [`all_same`](Self::all_same), but a mix of float32 and 16-bit floats gives float32.

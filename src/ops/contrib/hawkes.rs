@@ -146,10 +146,7 @@ impl Signature for Hawkes {
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
         dtypes.set_input(MARKS, DType::I32)?;
         dtypes.same((0..8).filter(|&input| input != MARKS), 0..2)?;
-        match dtypes.input(0) {
-            Some(dtype) if !dtype.is_float() => bail!("the arrays must be floating point, not {dtype}"),
-            _ => Ok(()),
-        }
+        dtypes.ensure_float_output()
     }
 }
 

@@ -96,10 +96,7 @@ impl Signature for Loss {
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
         (1..dtypes.input_count()).for_each(|input| dtypes.suggest_input(input, dtypes.input(0)));
         dtypes.same([0], [0])?;
-        match dtypes.input(0) {
-            Some(dtype) if !dtype.is_float() => bail!("the predictions must be floating point, not {dtype}"),
-            _ => Ok(()),
-        }
+        dtypes.ensure_float_output()
     }
 }
 

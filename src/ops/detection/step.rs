@@ -29,10 +29,7 @@ pub struct WithoutGradient<S>(pub S);
 
 pub fn same_floats(dtypes: &mut DTypes, outputs: usize) -> Result<()> {
     dtypes.same(0..dtypes.input_count(), 0..outputs)?;
-    match dtypes.input(0) {
-        Some(dtype) if !dtype.is_float() => bail!("the arrays must be floating point, not {dtype}"),
-        _ => Ok(()),
-    }
+    dtypes.ensure_float_output()
 }
 
 impl<S: Step> Signature for WithoutGradient<S> {

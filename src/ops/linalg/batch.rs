@@ -28,14 +28,6 @@ pub fn same_squares(shapes: &mut Shapes) -> Result<()> {
     shapes.partial_input(0).map_or(Ok(()), |shape| split_square(&shape).map(drop))
 }
 
-pub fn same_floats(dtypes: &mut DTypes) -> Result<()> {
-    dtypes.all_same()?;
-    match dtypes.input(0) {
-        Some(dtype) if !dtype.is_float() => bail!("the matrices must be floating point, not {dtype}"),
-        _ => Ok(()),
-    }
-}
-
 /// NumPy's type rule for the first `count` inputs: the outputs are f32 if they all are, and otherwise f64.
 pub fn promoted(dtypes: &mut DTypes, count: usize) -> Result<()> {
     let Some(inputs) = (0..count).map(|input| dtypes.input(input)).collect::<Option<Vec<_>>>() else { return Ok(()) };
@@ -73,7 +65,7 @@ pub trait Definition: Send + Sync + 'static {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()>;
 
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
-        same_floats(dtypes)
+        dtypes.all_same_floats()
     }
 
     fn outputs(&self) -> Names {

@@ -6,8 +6,7 @@ use faer::Side;
 use mxide_graph::prelude::*;
 
 use crate::batch::{
-    Work, are_small, joined, map_matrices, same_floats, same_squares, scaled, split, split_square, transposed,
-    transposed_if,
+    Work, are_small, joined, map_matrices, same_squares, scaled, split, split_square, transposed, transposed_if,
 };
 use crate::eigen::symmetric_eigen;
 use crate::parts::{mirrored, on_diagonal};
@@ -25,7 +24,7 @@ impl Signature for Cholesky {
     }
 
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
-        same_floats(dtypes)
+        dtypes.all_same_floats()
     }
 }
 
@@ -85,7 +84,7 @@ impl Signature for Lq {
     }
 
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
-        same_floats(dtypes)
+        dtypes.all_same_floats()
     }
 }
 
@@ -134,7 +133,7 @@ impl Signature for Eigen {
     }
 
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
-        same_floats(dtypes)
+        dtypes.all_same_floats()
     }
 }
 

@@ -4,7 +4,7 @@ use faer::linalg::solvers::DenseSolveCore;
 use faer::{Mat, MatRef};
 use mxide_graph::prelude::*;
 
-use crate::batch::{Work, joined, map_matrices, same_floats, same_squares, scaled, split_square, transposed};
+use crate::batch::{Work, joined, map_matrices, same_squares, scaled, split_square, transposed};
 use crate::small::{SMALL, Small};
 use crate::solve::is_singular;
 
@@ -44,7 +44,7 @@ impl Signature for Inverse {
     }
 
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
-        same_floats(dtypes)
+        dtypes.all_same_floats()
     }
 }
 
@@ -111,7 +111,7 @@ impl Signature for Determinant {
     }
 
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
-        same_floats(dtypes)
+        dtypes.all_same_floats()
     }
 }
 

@@ -5,8 +5,8 @@ use faer::{Mat, MatRef};
 use mxide_graph::prelude::*;
 
 use crate::batch::{
-    Defined, Definition, Work, check_finite, joined, leading_sign, map_matrices, promoted, same_floats, split,
-    split_square, transposed,
+    Defined, Definition, Work, check_finite, joined, leading_sign, map_matrices, promoted, split, split_square,
+    transposed,
 };
 use crate::parts::{mirrored, on_diagonal};
 
@@ -35,7 +35,7 @@ impl Signature for Svd {
     }
 
     fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
-        same_floats(dtypes)
+        dtypes.all_same_floats()
     }
 }
 

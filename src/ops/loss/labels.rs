@@ -6,7 +6,7 @@ use mxide_graph::prelude::*;
 pub fn dtypes(dtypes: &mut DTypes) -> Result<()> {
     dtypes.same([0], [0])?;
     dtypes.suggest_input(1, dtypes.input(0));
-    Ok(())
+    dtypes.ensure_float_output()
 }
 
 /// Says that there is one label for each run along the data's last axis.

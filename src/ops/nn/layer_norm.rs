@@ -32,6 +32,10 @@ impl Signature for LayerNorm {
             shapes.set_input(index, [data[axis]]).and(shapes.set_output(index, data.with(axis, 1)))
         })
     }
+
+    fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
+        dtypes.all_same_floats()
+    }
 }
 
 impl Operator for LayerNorm {

@@ -96,7 +96,7 @@ impl Signature for Softmax {
             None => dtypes.same([0], [0])?,
         }
         (0..dtypes.input_count()).for_each(|input| dtypes.suggest_input(input, dtypes.output(0)));
-        Ok(())
+        dtypes.ensure_float_output()
     }
 }
 
@@ -150,7 +150,11 @@ operator! {
     }
 }
 
-impl Signature for SoftmaxActivation {}
+impl Signature for SoftmaxActivation {
+    fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
+        dtypes.all_same_floats()
+    }
+}
 
 impl Operator for SoftmaxActivation {
     fn compute(&self) -> Compute<'_> {

@@ -29,6 +29,10 @@ impl Signature for LocalResponse {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         with_channels(shapes).map(drop)
     }
+
+    fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
+        dtypes.all_same_floats()
+    }
 }
 
 impl LocalResponse {

@@ -27,6 +27,10 @@ impl Signature for InstanceNorm {
         let Some(data) = with_channels(shapes)? else { return Ok(()) };
         (1..3).try_for_each(|input| shapes.set_input(input, [data[1]]))
     }
+
+    fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
+        dtypes.all_same_floats()
+    }
 }
 
 impl Operator for InstanceNorm {
@@ -73,6 +77,10 @@ impl Signature for GroupNorm {
         ensure!(channels == UNKNOWN || channels % groups == 0, "{channels} channels do not make {groups} equal groups");
         (1..3).try_for_each(|index| shapes.set_input(index, [groups]).and(shapes.set_output(index, [data[0], groups])))
     }
+
+    fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
+        dtypes.all_same_floats()
+    }
 }
 
 impl Operator for GroupNorm {
@@ -104,6 +112,10 @@ operator! {
 impl Signature for L2Normalization {
     fn shapes(&self, shapes: &mut Shapes) -> Result<()> {
         if self.mode == Extent::Instance { shapes.all_same() } else { with_channels(shapes).map(drop) }
+    }
+
+    fn dtypes(&self, dtypes: &mut DTypes) -> Result<()> {
+        dtypes.all_same_floats()
     }
 }
 

@@ -37,6 +37,7 @@ CASES = [
     case("softmax_cross_entropy", x, label).but(compare_gradient=False),
     case("softmax_cross_entropy", values([[0, 50]]), constant([0])).but(expect=lambda data, label: 50),
     case("softmax_cross_entropy", x, constant([0, 5, 0, 0])).but(error="label 5 is out of range for 5 classes"),
+    case("softmax_cross_entropy", x, label).but(dtypes=("int32",), error="must be floating point, not int32"),
     # Without momentum, a second pass gives the same gradient.
     layer("IdentityAttachKLSparseReg", uniform(0, 1, 4, 3), constant([0.4] * 3), penalty=0.5, momentum=0).but(
         dtypes=("float32",)

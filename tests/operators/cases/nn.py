@@ -132,6 +132,8 @@ CASES = [
     case("softmax", normal(2, 100), dtype="float64").but(dtypes=FLOATS[:2], tolerance=20),
     case("softmax", normal(3, 4), constant([1, 4, 2], "int32"), use_length=True),
     case("softmax", normal(2, 4), constant([1, 5], "int32"), use_length=True).but(error="length 5 is out of range"),
+    case("softmax", normal(2, 4)).but(dtypes=("int32",), error="must be floating point, not int32"),
+    case("LayerNorm", SCORES, normal(5), normal(5)).but(dtypes=("int32",), error="must be floating point, not int32"),
     case("SoftmaxActivation", SCORES, mode="channel").but(dtypes=("float32",)),
     case("SoftmaxActivation", SCORES).but(expect=lambda x: np.exp(x) / np.exp(x).sum((1, 2), keepdims=True)),
     case("SoftmaxActivation", normal(5)).but(dtypes=("float32",), compare_gradient=False),

@@ -74,6 +74,12 @@ CASES = [
     case("LRN", x, nsize=3, alpha=0.5, beta=0.6, knorm=1.5).but(dtypes=SINGLE, is_train=True),
     case("LRN", x, nsize=4).but(dtypes=("float32",), compare_gradient=False),
     case("LRN", x, nsize=0).but(error="nsize must be positive"),
+    *[
+        case(name, x, normal(4), normal(4), **params).but(dtypes=("int32",), error="must be floating point, not int32")
+        for name, params in [("InstanceNorm", {}), ("GroupNorm", {"num_groups": 4})]
+    ],
+    case("L2Normalization", x).but(dtypes=("int32",), error="must be floating point, not int32"),
+    case("LRN", x, nsize=3).but(dtypes=("int32",), error="must be floating point, not int32"),
     case("Crop", x, num_args=1, h_w=(2, 3), offset=(1, 3)).but(dtypes=SINGLE),
     case("Crop", x, normal(2, 1, 2, 3), num_args=2, center_crop=True).but(dtypes=SINGLE),
     case("Crop", x, num_args=1, h_w=(2, 3), offset=(1, 4)).but(error=r"2 by 3 at \(1,4\) does not fit"),
