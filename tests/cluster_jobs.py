@@ -142,6 +142,12 @@ def held(store):
     return values(store)
 
 
+def reported(error):
+    # A launcher would end the other workers along with this one, before they have had their error.
+    atexit.register(time.sleep, 10)
+    return np.array(str(error))
+
+
 def endless(store):
     """Pushes and pulls until that fails, and gives the error."""
     value = nd.zeros(2_000_000)
@@ -152,9 +158,7 @@ def endless(store):
             value.wait_to_read()
             announce_running(store)
     except mx.MXNetError as error:
-        # A launcher would end the other workers along with this one, before they have had their error.
-        atexit.register(time.sleep, 10)
-        return np.array(str(error))
+        return reported(error)
 
 
 def failing(mishap):
@@ -171,7 +175,7 @@ def failing(mishap):
             store.pushpull(1, value)
             value.wait_to_read()
         except mx.MXNetError as error:
-            return np.array(str(error))
+            return reported(error)
 
     return job
 
