@@ -295,7 +295,7 @@ primitives! {
     CopySign copysign: a.copysign(b), [if (a < 0) == (b < 0) { a } else { a.wrapping_neg() }], "copysign($0, $1)",
         [Expr::from(1.0).copysign(a) * Expr::from(1.0).copysign(b), 0.0.into()];
     /// The first where it is positive, and elsewhere `eᵃ - 1` times the second.
-    Elu elu: if a > T::ZERO { a } else { maths.exp_m1(a) * b }, [], "$0 > 0 ? $0 : expm1($0) * $1",
+    Elu elu: maths.elu(a, b), [], "$0 > 0 ? $0 : expm1($0) * $1",
         [select(a.gt(0.0), 1.0, a.exp() * b), select(a.gt(0.0), 0.0, a.exp_m1())];
     BitAnd bit_and: T::of_i64(a.as_i64() & b.as_i64()), [a & b], "(long long)$0 & (long long)$1", [0.0, 0.0];
     BitOr bit_or: T::of_i64(a.as_i64() | b.as_i64()), [a | b], "(long long)$0 | (long long)$1", [0.0, 0.0];

@@ -161,6 +161,20 @@ impl Maths {
         if abs(x) < T::epsilon() { x } else { result }
     }
 
+    /// `eˣ - 1`, where `eˣ` is a normal number.
+    #[inline(always)]
+    fn bounded_exp_m1<T: Float>(self, x: T) -> T {
+        let Reduced { power, rest, .. } = self.reduce(x, 0.0);
+        self.mul_add(power, self.small_exp_m1(rest), power - T::ONE)
+    }
+
+    /// `x` where it is positive, and elsewhere `eˣ - 1` times the slope.
+    #[inline(always)]
+    pub(crate) fn elu<T: Float>(self, x: T, slope: T) -> T {
+        let negative = self.bounded_exp_m1(if x < number(-40.0) { number(-40.0) } else { x }) * slope;
+        if x >= T::ZERO { x } else { negative }
+    }
+
     #[inline(always)]
     pub fn sigmoid<T: Float>(self, x: T) -> T {
         // Half of the power is finite wherever the result is not 0.
@@ -211,8 +225,7 @@ impl Maths {
     #[inline(always)]
     pub fn tanh<T: Float>(self, x: T) -> T {
         let doubled = abs(x + x);
-        let Reduced { power, rest, .. } = self.reduce(if doubled > number(40.0) { number(40.0) } else { doubled }, 0.0);
-        let exp_m1 = self.mul_add(power, self.small_exp_m1(rest), power - T::ONE);
+        let exp_m1 = self.bounded_exp_m1(if doubled > number(40.0) { number(40.0) } else { doubled });
         (exp_m1 / (exp_m1 + number(2.0))).copysign(x)
     }
 
