@@ -48,7 +48,9 @@ impl Offsets<'_> {
     fn of_tile(self, rows: &Range<usize>) -> [usize; MOST_ROWS] {
         match self {
             Self::Every(stride) if rows.len() == MOST_ROWS => std::array::from_fn(|row| (rows.start + row) * stride),
-            Self::Listed(offsets) if let Ok(offsets) = offsets[rows.clone()].try_into() => offsets,
+            Self::Listed(offsets) if rows.len() == MOST_ROWS => {
+                offsets[rows.clone()].try_into().expect("it has that many")
+            }
             _ => std::array::from_fn(|row| self.of((rows.start + row).min(rows.end - 1))),
         }
     }
